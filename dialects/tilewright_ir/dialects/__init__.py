@@ -1,0 +1,1 @@
+"""Where MLIR's bindings look for the op classes of the `tile` dialect."""
