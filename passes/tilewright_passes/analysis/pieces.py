@@ -1,0 +1,60 @@
+"""Cuts a tile that must pass through shared memory into pieces for which there is room."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from mlir import ir
+from mlir.dialects import arith
+
+from tilewright_ir import tile
+from tilewright_ir.builders import constant
+from tilewright_ir.types import element_bytes, shape_of, space_of
+
+from .buffers import shared_layout
+from .structure import ancestors, attribute, target_of, walk
+
+Piece = tuple[range, ...]
+
+_SLACK_BYTES = 4096
+"""For alignment, mbarriers and partial results."""
+_LEAST_PIECE_BYTES = 8192
+"""Buffers that leave less than this probably take turns in their memory."""
+
+
+def room_bytes(kernel: tile.KernelOp) -> int:
+    """What the buffers leave of shared memory, if each pipelined one gets all its stages."""
+    allocs = (op.result for op in walk(kernel, tile.AllocOp))
+    slots = {buffer: 1 for buffer in allocs if space_of(buffer) == "shared"}
+    for copy in walk(kernel, tile.CopyOp):
+        if space_of(copy.source) == "global" and copy.target in slots:
+            stages = (attribute(outer, "tile.stages", 1) for outer in ancestors(copy))
+            slots[copy.target] = max((slots[copy.target], *stages))
+    taken = sum(shared_layout(buffer).size_bytes * count for buffer, count in slots.items())
+    return max(target_of(kernel).shared_bytes - taken - _SLACK_BYTES, _LEAST_PIECE_BYTES)
+
+
+def pieces_of(value: ir.Value, most_bytes: int) -> list[Piece]:
+    """Halves the longest side of a tile or fragment until a piece fits. All have one shape."""
+    shape = shape_of(value)
+    sides = list(shape)
+    while math.prod(sides) * element_bytes(value) > most_bytes:
+        sides[sides.index(max(sides))] = -(-max(sides) // 2)
+    cuts = [
+        [range(start, start + side) for start in range(0, size, side)]
+        for size, side in zip(shape, sides, strict=True)
+    ]
+    return list(itertools.product(*cuts))
+
+
+def locate(indices: Sequence[ir.Value], piece: Piece) -> tuple[ir.Value, list[ir.Value]]:
+    """Emits whether an element is in the piece, and its indices there."""
+    order, tests, position = arith.CmpIPredicate, [], []
+    for index, side in zip(indices, piece, strict=True):
+        start, stop = constant(side.start, index.type), constant(side.stop, index.type)
+        tests += [arith.cmpi(order.sge, index, start), arith.cmpi(order.slt, index, stop)]
+        position.append(arith.subi(index, start))
+    return reduce(arith.andi, tests), position

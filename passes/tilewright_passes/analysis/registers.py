@@ -1,0 +1,134 @@
+"""How many registers the threads need, and how many they can have."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.targets import (
+    MAX_THREAD_REGISTERS,
+    REGISTERS_PER_SM,
+    WARP_THREADS,
+    WARPGROUP_THREADS,
+)
+from tilewright_ir.types import element_bytes, is_tile, layout_of
+
+from .mma import AROUND_WGMMA, plan_mma
+from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, ops, target_of, walk
+
+OVERHEAD = 32
+"""Addresses, counters and temporaries, on top of the live tiles."""
+_GRAIN = 8
+_PARTITIONS = 4
+"""An SM's registers are in four files, and a warp lives in one."""
+_TMA_PRODUCER, _LEAN_PRODUCER, _COPYING_PRODUCER = 40, 24, 64
+_FOR_SCHEDULING = 24
+"""Spare registers that let `ptxas` overlap independent work."""
+
+
+def tile_registers(value: ir.Value) -> int:
+    """The 32-bit registers that each thread needs for a tile. A constant needs none."""
+    if not is_tile(value) or isinstance(definer(value), tile.SplatOp | tile.UndefOp):
+        return 0
+    return -(-layout_of(value).registers * max(element_bytes(value), 1) // 4)
+
+
+def peak_registers(kernel: tile.KernelOp) -> int:
+    """An estimate that takes each op to reuse the registers of operands that die in it."""
+    return _peak(body(kernel), set()) + OVERHEAD
+
+
+def _used_by(op: Op) -> set[ir.Value]:
+    """The tiles from outside `op` that its regions use, or for a plain op its operands."""
+    if not op.regions or isinstance(op, tile.ParallelOp | tile.ReduceOp):
+        return set(filter(is_tile, op.operands))
+    used: set[ir.Value] = set()
+    for block in blocks(op):
+        inner = ops(block)
+        own = {*block.arguments, *(value for other in inner for value in other.results)}
+        used |= {value for other in inner for value in _used_by(other)} - own
+    return used if isinstance(op, LOOPS) else used | set(filter(is_tile, op.operands))
+
+
+def _peak(block: ir.Block, outer: set[ir.Value]) -> int:
+    live, peak = set(outer), sum(map(tile_registers, outer))
+    held = _held_until_waits(block)
+    for op in reversed(ops(block)):
+        live -= set(op.results) - outer
+        live |= held.get(identity(op), set())
+        if op.regions and not isinstance(op, tile.ParallelOp | tile.ReduceOp):
+            through = live | _used_by(op) if isinstance(op, LOOPS) else live
+            peak = max(peak, *(_peak(inner, through) for inner in blocks(op)))
+        live |= _used_by(op) | set(filter(is_tile, op.operands))
+        peak = max(peak, sum(map(tile_registers, live)))
+    return peak
+
+
+def _held_until_waits(block: ir.Block) -> dict[int, set[ir.Value]]:
+    """For each wait, the register operands of the products that may be in flight until then."""
+    held: dict[int, set[ir.Value]] = {}
+    flying: list[ir.Value] = []
+    for op in ops(block):
+        if isinstance(op, tile.GemmOp) and op.in_flight:
+            flying.append(op.a)
+        elif isinstance(op, tile.MmaWaitOp):
+            held[identity(op)] = set(filter(is_tile, flying))
+            flying = flying[max(len(flying) - op.pending.value, 0) :]
+    return held
+
+
+def launch_registers(threads: int, blocks_per_sm: int) -> int:
+    """What each thread can have when that many blocks share an SM."""
+    warps = -(-(-(-threads // WARP_THREADS) * blocks_per_sm) // _PARTITIONS)
+    each = REGISTERS_PER_SM // _PARTITIONS // WARP_THREADS // warps // _GRAIN * _GRAIN
+    return min(each, MAX_THREAD_REGISTERS)
+
+
+def least_at_launch(kernel: tile.KernelOp) -> int:
+    """`ptxas` fits each single wgmma into the registers at launch, whatever `setmaxnreg` adds."""
+    gemms = (op for op in walk(kernel, tile.GemmOp) if attribute(op, "via") == "wgmma")
+    return max((plan_mma(op).instruction_n // 2 + AROUND_WGMMA for op in gemms), default=0)
+
+
+@dataclass(frozen=True)
+class Budget:
+    producer_threads: int
+    consumer: int
+    producer: int | None = None
+    """If set, `setmaxnreg` moves registers from the producer to the consumers."""
+
+
+def plan_budget(kernel: tile.KernelOp, needed: int, blocks_per_sm: int, by_threads: bool) -> Budget:
+    """Shares an SM's registers between the author's threads and a producer.
+
+    `by_threads` says that the producer's threads copy, rather than one of them starting TMA.
+    """
+    threads = kernel.threads.value
+    helpers = WARPGROUP_THREADS if by_threads else WARP_THREADS
+    plain = Budget(helpers, launch_registers(threads + helpers, blocks_per_sm))
+    can_move = target_of(kernel).has_tma and threads % WARPGROUP_THREADS == 0
+    if plain.consumer >= needed + _FOR_SCHEDULING or not can_move:
+        return plain
+    total = threads + WARPGROUP_THREADS
+    if launch_registers(total, blocks_per_sm) < least_at_launch(kernel):
+        return plain
+    pool = launch_registers(total, blocks_per_sm) // _GRAIN * _GRAIN * total
+
+    def leaving(producer: int) -> Budget:
+        share = (pool - producer * WARPGROUP_THREADS) // threads // _GRAIN * _GRAIN
+        return Budget(WARPGROUP_THREADS, min(share, 248), producer)
+
+    moved = leaving(_COPYING_PRODUCER if by_threads else _TMA_PRODUCER)
+    if not by_threads and moved.consumer < needed + _FOR_SCHEDULING:
+        moved = max(moved, leaving(_LEAN_PRODUCER), key=lambda budget: budget.consumer)
+    return moved if moved.consumer > plain.consumer else plain
+
+
+def consumer_registers(kernel: tile.KernelOp, needed: int, blocks_per_sm: int = 1) -> int:
+    """What the author's threads can have, given the producer that the kernel's fetches need."""
+    vias = {attribute(op, "via") for op in walk(kernel, tile.FetchOp)}
+    if not vias:
+        return launch_registers(kernel.threads.value, blocks_per_sm)
+    return plan_budget(kernel, needed, blocks_per_sm, "threads" in vias).consumer

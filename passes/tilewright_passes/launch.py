@@ -1,0 +1,102 @@
+"""What a launch must know about a lowered kernel. It travels as the attribute `tile.launch`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from mlir import ir
+
+from tilewright_ir.shared_layout import SharedLayout
+
+ATTRIBUTE = "tile.launch"
+
+
+@dataclass(frozen=True)
+class Param:
+    """One parameter of the PTX entry, made from the kernel's argument number `argument`.
+
+    | kind | value |
+    |---|---|
+    | `pointer` | the tensor's address |
+    | `scalar` | the scalar, with a boolean as one byte |
+    | `size`, `stride` | that of dimension `dim`, in elements, as a 64-bit integer |
+    | `tensor_map` | a map of the whole tensor; `box` is ordered like its shape |
+    | `grid` | the logical grid's size along axis `dim`, as a 32-bit integer |
+    """
+
+    kind: Literal["pointer", "scalar", "size", "stride", "tensor_map", "grid"]
+    argument: int = 0
+    dim: int = 0
+    box: tuple[int, ...] = ()
+    swizzle_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class SharedBuffer:
+    """A buffer, or an array of barriers, in the block's pool."""
+
+    name: str
+    offset_bytes: int
+    layout: SharedLayout
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    symbol: str
+    threads: int
+    shared_bytes: int
+    params: tuple[Param, ...]
+    written: tuple[int, ...]
+    """The arguments that it may write."""
+    buffers: tuple[SharedBuffer, ...]
+    cluster: int
+    """Blocks per cluster, along x. The PTX states it too."""
+    blocks_per_sm: int
+    """How many blocks its registers and shared memory were budgeted for."""
+    persistent: bool
+    """If so, launch a row of as many clusters as fit the device at once, or fewer if the logical
+    grid has fewer blocks. Any number gives the same result. If not, launch the logical grid."""
+    dependent_launch: bool
+    """Whether it waits by itself for the kernel before it, and so may start early."""
+
+    def to_attribute(self) -> ir.Attribute:
+        return _encode(asdict(self))
+
+    @staticmethod
+    def from_fields(fields: dict[str, Any]) -> KernelInfo:
+        """The inverse of `dataclasses.asdict`, with lists allowed for tuples."""
+
+        def layout(entry: dict[str, Any]) -> SharedLayout:
+            return SharedLayout(**{**entry, "shape": tuple(entry["shape"])})
+
+        params = (Param(**{**entry, "box": tuple(entry["box"])}) for entry in fields["params"])
+        buffers = (SharedBuffer(**{**b, "layout": layout(b["layout"])}) for b in fields["buffers"])
+        nested = {"params": params, "buffers": buffers, "written": fields["written"]}
+        return KernelInfo(**{**fields, **{name: tuple(items) for name, items in nested.items()}})
+
+
+def kernel_infos(module: ir.Module) -> list[KernelInfo]:
+    """The kernels of a module that has been lowered to threads."""
+    attributes = module.operation.attributes
+    return [KernelInfo.from_fields(_decode(entry)) for entry in attributes[ATTRIBUTE]]
+
+
+def _encode(value: Any) -> ir.Attribute:
+    if isinstance(value, dict):
+        return ir.DictAttr.get({key: _encode(item) for key, item in value.items()})
+    if isinstance(value, tuple):
+        return ir.ArrayAttr.get([_encode(item) for item in value])
+    if isinstance(value, bool):
+        return ir.BoolAttr.get(value)
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
+def _decode(attribute: ir.Attribute) -> Any:
+    if isinstance(attribute, ir.DictAttr):
+        return {entry.name: _decode(entry.attr) for entry in attribute}
+    if isinstance(attribute, ir.ArrayAttr):
+        return [_decode(item) for item in attribute]
+    return attribute.value

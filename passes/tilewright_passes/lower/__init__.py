@@ -1,0 +1,1 @@
+"""From scheduled `tile` IR to per-thread code."""

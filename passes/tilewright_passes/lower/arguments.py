@@ -1,0 +1,104 @@
+"""What a kernel's arguments become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects.arith import CmpIPredicate
+
+from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.types import element_of, space_of
+
+from ..analysis.buffers import global_facts
+from ..analysis.structure import argument_attribute, body
+from ..launch import Param
+from .engine import Lowering
+from .forms import Int
+from .integers import compare
+from .literals import literal
+from .registers import Scalar, bits_of, held_as
+from .views import GlobalMemory, View
+
+
+def bind_arguments(cx: Lowering, changing: set[ir.Value]) -> None:
+    """Defines the arguments that are used. The buffers in `changing` may be written meanwhile."""
+    arguments = list(body(cx.kernel).arguments)
+    grains = _size_grains(arguments)
+    for number, value in enumerate(arguments):
+        if next(iter(value.uses), None) is None:
+            continue
+        if space_of(value):
+            cx.define(value, [_buffer(cx, value, value not in changing, grains)])
+        elif number in grains or argument_attribute(value, "tile.size") is not None:
+            cx.define(value, [_size(cx, number, grains)])
+        else:
+            cx.define(value, [_scalar(cx, number, held_as(str(value.type)))])
+
+
+def row_major_strides(cx: Lowering, sizes: Sequence[Int]) -> list[Int]:
+    strides = [Int(1)]
+    for size in reversed(sizes[1:]):
+        strides.insert(0, cx.ints.multiply(size, strides[0], 64))
+    return strides[: len(sizes)]
+
+
+def _size_grains(arguments: Sequence[ir.Value]) -> dict[int, int]:
+    """A divisor of each scalar argument that is the size of a buffer."""
+    grains: dict[int, int] = {}
+    for value in arguments:
+        for dim, number in enumerate(argument_attribute(value, "tile.sizes") or ()):
+            if number >= 0:
+                grains[number] = math.lcm(grains.get(number, 1), _grain(value, dim))
+    return grains
+
+
+def _grain(buffer: ir.Value, dim: int) -> int:
+    """A divisor of a dynamic size."""
+    facts = global_facts(buffer)
+    is_row = facts.aligned and dim == len(facts.sizes) - 1
+    return VECTOR_BYTES // facts.element_bytes if is_row else 1
+
+
+def _size(cx: Lowering, number: int, grains: dict[int, int]) -> Int:
+    type = str(body(cx.kernel).arguments[number].type)
+    value = cx.signature.get(Param("scalar", number), type)
+    return cx.ints.counter(value, bits_of(type), 0, grains.get(number, 1))
+
+
+def _scalar(cx: Lowering, number: int, type: str) -> Scalar:
+    if type != "i1":
+        return cx.signature.get(Param("scalar", number), type)
+    byte = cx.signature.get(Param("scalar", number), "i8")
+    return compare(cx.emit, CmpIPredicate.ne, byte, cx.emit.zero("i8"))
+
+
+def _buffer(cx: Lowering, value: ir.Value, is_constant: bool, grains: dict[int, int]) -> View:
+    number, facts = value.arg_number, global_facts(value)
+    alignment = VECTOR_BYTES if facts.aligned else facts.element_bytes
+    address = cx.signature.get(
+        Param("pointer", number), GlobalMemory.pointer_type, f"{{llvm.align = {alignment} : i64}}"
+    )
+    equals = list(argument_attribute(value, "tile.sizes") or [-1] * len(facts.sizes))
+    sizes = []
+    for dim, size in enumerate(facts.sizes):
+        if size is not None or equals[dim] >= 0:
+            sizes.append(_size(cx, equals[dim], grains) if size is None else Int(size))
+        else:
+            param = cx.signature.get(Param("size", number, dim), "i64")
+            sizes.append(cx.ints.counter(param, 64, 0, _grain(value, dim)))
+
+    def stride(dim: int) -> Int:
+        if (known := facts.strides[dim]) is not None:
+            return Int(known)
+        param = cx.signature.get(Param("stride", number, dim), "i64")
+        return cx.ints.counter(param, 64, 0, alignment // facts.element_bytes)
+
+    strides = [stride(dim) for dim in range(len(sizes))]
+    element = held_as(str(element_of(value)))
+    fill = None if facts.fill is None else cx.registers.value(literal(cx, facts.fill), element)
+    memory = GlobalMemory(
+        element, address, number, sizes, strides, facts.aligned, is_constant, fill
+    )
+    return View.whole(memory, len(sizes))

@@ -1,0 +1,42 @@
+"""Remarks on shared-memory accesses whose lanes collide in a bank."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilewright_ir.diagnostics import remark
+from tilewright_ir.targets import WARP_THREADS
+
+from .engine import Lowering
+from .forms import Int
+from .nodes import Node
+from .views import Memory, SharedMemory
+
+BANKS = 32
+BANK_BYTES = 4
+
+
+def remark_conflicts(cx: Lowering, node: Node, memory: Memory, offset: Int, size: int) -> None:
+    """Judges an op by its first access, in which each lane moves `size` bytes at `offset`."""
+    if not isinstance(memory, SharedMemory) or node in cx.remarked:
+        return
+    cx.remarked.add(node)
+    offsets = offset.sample
+    if isinstance(offsets, np.ndarray) and (ways := conflict_ways(offsets.tolist(), size)) > 1:
+        remark(
+            node.op,
+            "banks",
+            f"this access to `{memory.label}` has {ways}-way bank conflicts, "
+            f"at {size} bytes for each thread",
+            taken=False,
+        )
+
+
+def conflict_ways(offsets: list[int], size: int) -> int:
+    """The most words that one bank gives in one phase, which serves 128 bytes' worth of lanes."""
+    lanes = min(WARP_THREADS, BANKS * BANK_BYTES // size)
+    ways = 1
+    for first in range(0, len(offsets), lanes):
+        words = {offset // BANK_BYTES for offset in offsets[first : first + lanes]}
+        ways = max(ways, int(np.bincount([word % BANKS for word in words]).max()))
+    return ways

@@ -1,0 +1,257 @@
+"""Creating ops quickly, and each pure one only once.
+
+Types and attributes are given as their MLIR text, which is parsed once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+from mlir import ir
+
+T = TypeVar("T")
+
+Condition: TypeAlias = ir.Value | bool
+"""An `i1`, or what it is known to be."""
+
+_CONSTRAINTS = {
+    "i1": "b",
+    "i16": "h",
+    "f16": "h",
+    "bf16": "h",
+    "f32": "f",
+    "i64": "l",
+    "f64": "d",
+    "!llvm.ptr<1>": "l",
+}
+_MISSING = object()
+
+
+def struct_of(types: Sequence[str]) -> str:
+    return f"!llvm.struct<({', '.join(types)})>"
+
+
+def constraint_of(type: str) -> str:
+    """The letter of a register class in inline PTX."""
+    return _CONSTRAINTS.get(type, "r")
+
+
+def segments(*counts: int) -> str:
+    """The attribute that tells the groups of an op's operands apart."""
+    return f"array<i32: {', '.join(map(str, counts))}>"
+
+
+class Emitter:
+    """Appends to the body of one function. The body starts with a prologue that can still grow."""
+
+    def __init__(self, entry: ir.Block, location: ir.Location) -> None:
+        self.location = location
+        self._entry_location = location
+        self._types: dict[str, ir.Type] = {}
+        self._attributes: dict[str, ir.Attribute] = {}
+        self._constants: dict[tuple[str, object], ir.Value] = {}
+        self._conjuncts: dict[ir.Value, frozenset[ir.Value]] = {}
+        self._known: dict[Hashable, Any] = {}
+        self._known_at_entry: dict[Hashable, Any] = {}
+        self._point = ir.InsertionPoint(entry)
+        self._marker = self.op("llvm.mlir.undef", (), ["i1"])
+        self._prologue = ir.InsertionPoint(self._marker)
+
+    def finish(self) -> None:
+        self.op("llvm.return")
+        self._marker.erase()
+
+    def type(self, text: str) -> ir.Type:
+        found = self._types.get(text)
+        if found is None:
+            found = self._types[text] = ir.Type.parse(text)
+        return found
+
+    def attribute(self, text: str | ir.Attribute) -> ir.Attribute:
+        if not isinstance(text, str):
+            return text
+        found = self._attributes.get(text)
+        if found is None:
+            found = self._attributes[text] = ir.Attribute.parse(text)
+        return found
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[ir.Value] = (),
+        results: Sequence[str] = (),
+        regions: int = 0,
+        /,
+        **attributes: str | ir.Attribute,
+    ) -> ir.Operation:
+        return ir.Operation.create(
+            name,
+            [self.type(text) for text in results],
+            operands,
+            {key: self.attribute(text) for key, text in attributes.items()} if attributes else None,
+            None,
+            regions,
+            self.location,
+            self._point,
+        )
+
+    def pure(
+        self, name: str, type: str, /, *operands: ir.Value, **attributes: str | ir.Attribute
+    ) -> ir.Value:
+        """The result of an op without effects, or that of an equal op in scope."""
+        key = (name, type, operands, *attributes.values())
+        found = self._known.get(key)
+        if found is None:
+            found = self._known[key] = self.op(name, operands, (type,), **attributes).result
+        return found
+
+    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key earlier in scope, or gives now."""
+        found = self._known.get(key, _MISSING)
+        if found is _MISSING:
+            found = self._known[key] = make()
+        return found
+
+    def constant(self, number: int | float | str, type: str = "i32") -> ir.Value:
+        """Integers wrap."""
+        found = self._constants.get((type, number))
+        if found is None:
+            text = number
+            if isinstance(number, int) and type != "index":
+                half = 1 << (int(type[1:]) - 1)
+                text = (number + half) % (2 * half) - half
+            with self.at_entry():
+                found = self.op("arith.constant", (), (type,), value=f"{text} : {type}").result
+            self._constants[type, number] = found
+        return found
+
+    def undefined(self, type: str) -> ir.Value:
+        with self.at_entry():
+            return self.pure("llvm.mlir.undef", type)
+
+    def zero(self, type: str) -> ir.Value:
+        if type[0] == "i":
+            return self.constant(0, type)
+        if type[0] in "bf":
+            return self.constant("0.0", type)
+        with self.at_entry():
+            return self.pure("llvm.mlir.zero", type)
+
+    def bitcast(self, value: ir.Value, type: str) -> ir.Value:
+        return value if value.type == self.type(type) else self.pure("llvm.bitcast", type, value)
+
+    def intrinsic(self, name: str, type: str, *operands: ir.Value) -> ir.Value:
+        """A call of one of LLVM's pure intrinsics."""
+        return self.pure(
+            "llvm.call_intrinsic",
+            type,
+            *operands,
+            intrin=f'"llvm.{name}"',
+            operandSegmentSizes=segments(len(operands), 0),
+            op_bundle_sizes="array<i32>",
+        )
+
+    def assembly(
+        self,
+        text: str,
+        constraints: Sequence[str],
+        operands: Sequence[ir.Value],
+        result: str | None = None,
+    ) -> ir.Operation:
+        """Inline PTX that keeps its place among memory accesses and other inline PTX."""
+        return self.op(
+            "llvm.inline_asm",
+            operands,
+            () if result is None else (result,),
+            asm_string=ir.StringAttr.get(text),
+            constraints=ir.StringAttr.get(",".join([*constraints, "~{memory}"])),
+            has_side_effects="unit",
+        )
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Emits at the end of the prologue, which every thread runs first."""
+        saved = self._point, self._known, self.location
+        self._point, self._known = self._prologue, self._known_at_entry
+        self.location = self._entry_location
+        try:
+            yield
+        finally:
+            self._point, self._known, self.location = saved
+
+    @contextmanager
+    def inside(self, op: ir.Operation, region: int = 0, *types: str) -> Iterator[list[ir.Value]]:
+        """Fills a region of `op` with a new block, and yields the block's arguments."""
+        block = op.regions[region].blocks.append(
+            *map(self.type, types), arg_locs=[self.location] * len(types)
+        )
+        point, location, count = self._point, self.location, len(self._known)
+        self._point = ir.InsertionPoint(block)
+        try:
+            yield list(block.arguments)
+        finally:
+            self._point, self.location = point, location
+            while len(self._known) > count:
+                self._known.popitem()
+
+    @contextmanager
+    def when(self, condition: Condition) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
+        with self.inside(self.op("scf.if", [self.flag(condition)], (), 2)):
+            yield
+            self.op("scf.yield")
+
+    def guarded(self, guard: Condition, type: str, make: Callable[[], ir.Value]) -> ir.Value:
+        """What `make` emits under `guard`, and otherwise zero."""
+        if isinstance(guard, bool):
+            return make() if guard else self.zero(type)
+        choice = self.op("scf.if", [guard], [type], 2)
+        with self.inside(choice):
+            self.op("scf.yield", [make()])
+        with self.inside(choice, 1):
+            self.op("scf.yield", [self.zero(type)])
+        return choice.result
+
+    def flag(self, condition: Condition) -> ir.Value:
+        return self.constant(int(condition), "i1") if isinstance(condition, bool) else condition
+
+    def assume(self, condition: Condition) -> None:
+        """Lets `both` drop a condition for the rest of the current region."""
+        if not isinstance(condition, bool):
+            for part in (condition, *self._conjuncts.get(condition, ())):
+                self._known["holds", part] = True
+
+    def both(self, first: Condition, second: Condition) -> Condition:
+        if second is not True and ("holds", second) in self._known:
+            return first
+        if first is True or second is False:
+            return second
+        if second is True or first is False:
+            return first
+        have, more = (self._conjuncts.get(c) or frozenset([c]) for c in (first, second))
+        if more <= have:
+            return first
+        result = self.pure("arith.andi", "i1", first, second)
+        self._conjuncts[result] = have | more
+        return result
+
+    def either(self, first: Condition, second: Condition) -> Condition:
+        if first is False or second is True:
+            return second
+        if second is False or first is True or first == second:
+            return first
+        return self.pure("arith.ori", "i1", first, second)
+
+    def negate(self, condition: Condition) -> Condition:
+        if isinstance(condition, bool):
+            return not condition
+        return self.pure("arith.xori", "i1", condition, self.flag(True))
+
+    def select(self, condition: Condition, type: str, yes: ir.Value, no: ir.Value) -> ir.Value:
+        if isinstance(condition, bool):
+            return yes if condition else no
+        return self.pure("arith.select", type, condition, yes, no)

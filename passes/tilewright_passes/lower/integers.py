@@ -1,0 +1,247 @@
+"""Arithmetic on linear forms, which emits ops only for what is not linear."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+from mlir.dialects.arith import CmpIPredicate
+
+from .emitter import Condition, Emitter
+from .forms import Atom, Int, Sum, lowest_bit
+
+_MAX_TERMS = 12
+"""A longer sum becomes an atom, so that the cost of an operation is bounded."""
+
+
+class Integers:
+    """`bits` is the width in which an operation is computed."""
+
+    def __init__(self, emit: Emitter) -> None:
+        self._emit = emit
+        self._forms: dict[ir.Value, Int] = {}
+        self._ages = itertools.count()
+
+    def atom(
+        self,
+        value: ir.Value,
+        bits: int = 32,
+        low: float | None = None,
+        high: float | None = None,
+        divisor: int = 1,
+        sample: Any = None,
+    ) -> Int:
+        """The form of a value. The facts given with its first mention hold wherever it is used."""
+        if value not in self._forms:
+            half, divisor = 1 << (bits - 1), divisor or 1
+            if low is None or high is None or -math.inf < low < -half or half <= high < math.inf:
+                divisor = min(lowest_bit(divisor), half)
+                low, high = -half, half - divisor
+            atom = Atom(value, bits, low, high, divisor, sample, next(self._ages))
+            self._forms[value] = Int(0, Sum.of([(atom, 1)]))
+        return self._forms[value]
+
+    def counter(self, value: ir.Value, bits: int = 32, least: int = 0, divisor: int = 1) -> Int:
+        return self.atom(value, bits, least, math.inf, divisor, 0)
+
+    def one_of(self, value: ir.Value, bits: int, choices: Sequence[Int]) -> Int:
+        """The form of a value that equals one of `choices`."""
+        divisor = math.gcd(*(choice.divisor for choice in choices))
+        if not all(choice.fits(bits) for choice in choices):
+            return self.atom(value, bits, divisor=divisor)
+        low, high = min(choice.low for choice in choices), max(choice.high for choice in choices)
+        return self.atom(value, bits, low, high, divisor)
+
+    def value(self, form: Int, bits: int = 32) -> ir.Value:
+        emit, type = self._emit, f"i{bits}"
+        if form.is_constant:
+            return emit.constant(form.const, type)
+        total = emit.memo((form.sum, bits), lambda: self._add_terms(form.sum, bits))
+        if form.const:
+            return emit.pure("arith.addi", type, total, emit.constant(form.const, type))
+        return total
+
+    def _add_terms(self, terms: Sum, bits: int) -> ir.Value:
+        emit, type, total = self._emit, f"i{bits}", None
+        for atom, factor in terms.terms:
+            term = atom.value
+            if atom.bits != bits:
+                wider = "arith.extui" if atom.low >= 0 else "arith.extsi"
+                term = emit.pure("arith.trunci" if atom.bits > bits else wider, type, term)
+            if factor != 1:
+                term = emit.pure("arith.muli", type, term, emit.constant(factor, type))
+            total = term if total is None else emit.pure("arith.addi", type, total, term)
+        return total
+
+    def exact(self, form: Int, bits: int) -> Int:
+        """A form that equals the signed value to which this one wraps."""
+        if form.fits(bits):
+            return form
+        half = 1 << (bits - 1)
+        if form.is_constant:
+            return Int((form.const + half) % (2 * half) - half)
+        # Wrapping keeps a power-of-two divisor, so what lies below it can be added afterwards.
+        grain = min(lowest_bit(form.sum.divisor), half)
+        rest = form.const % grain
+        return self.atom(self.value(form - rest, bits), bits, divisor=grain) + rest
+
+    def shortened(self, form: Int, bits: int) -> Int:
+        if len(form.sum.terms) <= _MAX_TERMS:
+            return form
+        return self.one_of(self.value(form.variable, bits), bits, [form.variable]) + form.const
+
+    def binary(self, name: str, left: Int, right: Int, bits: int) -> ir.Value:
+        return self._emit.pure(name, f"i{bits}", self.value(left, bits), self.value(right, bits))
+
+    def multiply(self, left: Int, right: Int, bits: int = 32) -> Int:
+        """Constants are multiplied out, so that neighbouring indices share one product."""
+        if left.is_constant or right.is_constant:
+            return right * left.const if left.is_constant else left * right.const
+        first, second = left.variable, right.variable
+        product = self._emit.memo(
+            ("product", first.sum, second.sum, bits), lambda: self._product(first, second, bits)
+        )
+        return product + first * right.const + right * left.const
+
+    def _product(self, left: Int, right: Int, bits: int) -> Int:
+        value, divisor = self.binary("arith.muli", left, right, bits), left.divisor * right.divisor
+        if max(abs(a * b) for a in left.sum.reach for b in right.sum.reach) >= 1 << (bits - 1):
+            return self.atom(value, bits, divisor=divisor)
+        ends = [a and b and a * b for a in (left.low, left.high) for b in (right.low, right.high)]
+        samples = left.sample, right.sample
+        sample = None if samples[0] is None or samples[1] is None else samples[0] * samples[1]
+        return self.atom(value, bits, min(ends), max(ends), divisor, sample)
+
+    def quotient(self, form: Int, by: int, bits: int = 32) -> Int:
+        """The floor of an exact form over a positive number."""
+        whole, _, core, rest_by, _ = _divide(form, by, bits)
+        if core is None:
+            return whole
+        if rest_by == lowest_bit(rest_by):
+            value = self.binary("arith.shrsi", core, Int(rest_by.bit_length() - 1), bits)
+        else:
+            value = self.floor_divide(core, Int(rest_by), bits)[0]
+        low, high = (end if math.isinf(end) else end // rest_by for end in (core.low, core.high))
+        divisor = core.divisor // rest_by if core.divisor % rest_by == 0 else 1
+        sample = None if core.sample is None else core.sample // rest_by
+        return whole + self.atom(value, bits, low, high, divisor, sample)
+
+    def remainder(self, form: Int, by: int, bits: int = 32) -> Int:
+        _, small, core, rest_by, scale = _divide(form, by, bits)
+        if core is None:
+            return small
+        if rest_by == lowest_bit(rest_by):
+            value = self.binary("arith.andi", core, Int(rest_by - 1), bits)
+        else:
+            value = self.floor_divide(core, Int(rest_by), bits)[1]
+        divisor = math.gcd(core.divisor, rest_by)
+        sample = None if core.sample is None else core.sample % rest_by
+        return small + self.atom(value, bits, 0, rest_by - divisor, divisor, sample) * scale
+
+    def floor_divide(self, left: Int, right: Int, bits: int) -> tuple[ir.Value, ir.Value]:
+        """Python's `divmod` of exact forms."""
+        if left.low >= 0 and right.low >= 0:
+            quotient = self.binary("arith.divui", left, right, bits)
+            return quotient, self.binary("arith.remui", left, right, bits)
+        return floor_divide(self._emit, f"i{bits}", self.value(left, bits), self.value(right, bits))
+
+    def less(self, left: Int, right: Int, bits: int = 32) -> Condition:
+        """Compares exact forms. Comparisons that must agree give the same condition."""
+        difference = left - right
+        if difference.high < 0 or difference.low >= 0:
+            return difference.high < 0
+        grain = difference.sum.divisor
+        limit = Int(-(difference.const // grain) * grain)
+        if difference.variable.fits(bits) and limit.fits(bits):
+            return self.compare(CmpIPredicate.slt, difference.variable, limit, bits)
+        grain = min(lowest_bit(math.gcd(left.sum.divisor, right.sum.divisor)), 1 << (bits - 1))
+        below = left.const % grain, right.const % grain
+        order = CmpIPredicate.sle if below[0] < below[1] else CmpIPredicate.slt
+        return self.compare(order, left - below[0], right - below[1], bits)
+
+    def equal(self, left: Int, right: Int, bits: int = 32) -> Condition:
+        difference = left - right
+        if difference.is_constant or difference.high < 0 or difference.low > 0:
+            return difference.is_constant and difference.const == 0
+        return self.compare(CmpIPredicate.eq, difference.variable, Int(-difference.const), bits)
+
+    def within(self, index: Int, size: Int, bits: int = 32) -> Condition:
+        """Whether `0 <= index < size`."""
+        if index.high < 0:
+            return False
+        if index.low >= 0 and index.fits(bits):
+            return self.less(index, size, bits)
+        grain = lowest_bit(math.gcd(index.sum.divisor, size.divisor)) or 1
+        return self.compare(CmpIPredicate.ult, index - index.const % grain, size, bits)
+
+    def compare(self, order: CmpIPredicate, left: Int, right: Int, bits: int) -> ir.Value:
+        return compare(self._emit, order, self.value(left, bits), self.value(right, bits))
+
+    def xor(self, left: Int, right: Int, bits: int = 32) -> Int:
+        """Of exact forms."""
+        if left.is_constant and right.is_constant:
+            return Int(left.const ^ right.const)
+        if not left.possible_bits & right.possible_bits:
+            return left + right
+        for one, other in ((left, right), (right, left)):
+            # Bits below the variable part are constant, which keeps neighbours next to each other.
+            grain = lowest_bit(math.gcd(one.sum.divisor, other.divisor))
+            if one.const % grain:
+                return self.xor(one - one.const % grain, other, bits) + one.const % grain
+        samples = left.sample, right.sample
+        sample = None if samples[0] is None or samples[1] is None else samples[0] ^ samples[1]
+        value = self.binary("arith.xori", left, right, bits)
+        return self.masked(value, bits, left.possible_bits | right.possible_bits, sample)
+
+    def masked(self, value: ir.Value, bits: int, mask: int, sample: Any = None) -> Int:
+        """The form of a value that has no bits outside `mask`."""
+        if not mask:
+            return Int()
+        low, high = (0, mask) if mask > 0 else (None, None)
+        return self.atom(value, bits, low, high, lowest_bit(mask), sample)
+
+
+def _divide(form: Int, by: int, bits: int) -> tuple[Int, Int, Int | None, int, int]:
+    """`whole`, `small`, `core`, `rest_by` and `scale`, with as little in `core` as can be.
+
+    The quotient is `whole + core // rest_by`, and the remainder `small + core % rest_by * scale`.
+    """
+    terms = form.sum.terms
+    whole = Int(form.const // by, Sum.of((a, f // by) for a, f in terms if f % by == 0))
+    rest = form - whole * by
+    if not rest.fits(bits) or (rest.low < 0 <= form.low and by != lowest_bit(by)):
+        whole, rest = Int(), form
+    if math.isfinite(rest.high - rest.low) and rest.low // by == rest.high // by:
+        steps = int(rest.low // by)
+        return whole + steps, rest - steps * by, None, 1, 1
+    ordered = sorted(rest.sum.terms, key=lambda term: abs(term[1]) * term[0].divisor)
+    for count in reversed(range(len(ordered))):
+        grain = math.gcd(by, Sum.of(ordered[count:]).divisor)
+        small = Int(rest.const % grain, Sum.of(ordered[:count]))
+        if small.low >= 0 and small.high < grain:
+            break
+    scale = math.gcd(grain, *(factor for _, factor in ordered[count:]))
+    core = Int(
+        (rest.const - small.const) // scale, Sum.of((a, f // scale) for a, f in ordered[count:])
+    )
+    return whole, small, core, by // scale, scale
+
+
+def compare(emit: Emitter, order: CmpIPredicate, left: ir.Value, right: ir.Value) -> ir.Value:
+    return emit.pure("arith.cmpi", "i1", left, right, predicate=f"{order.value} : i64")
+
+
+def floor_divide(
+    emit: Emitter, type: str, left: ir.Value, right: ir.Value
+) -> tuple[ir.Value, ir.Value]:
+    """Python's `divmod` of signed values, from the division that rounds toward zero."""
+    zero = emit.zero(type)
+    quotient, rest = (emit.pure(name, type, left, right) for name in ("arith.divsi", "arith.remsi"))
+    opposed = compare(emit, CmpIPredicate.slt, emit.pure("arith.xori", type, rest, right), zero)
+    too_high = emit.both(opposed, compare(emit, CmpIPredicate.ne, rest, zero))
+    lower = emit.pure("arith.subi", type, quotient, emit.constant(1, type))
+    raised = emit.pure("arith.addi", type, rest, right)
+    return emit.select(too_high, type, lower, quotient), emit.select(too_high, type, raised, rest)

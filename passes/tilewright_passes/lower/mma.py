@@ -1,0 +1,104 @@
+"""A product on `mma.sync`, which takes every operand from registers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from tilewright_ir.layout import Layout
+from tilewright_ir.types import element_of, is_tile, shape_of
+
+from ..analysis.mma import COLUMN_GRAIN, STEP_BYTES, WARP_ROWS, MmaPlan
+from . import fp8, transfer
+from .emitter import segments, struct_of
+from .engine import Lowering
+from .gemm_operands import keeps_accumulator, operand_types, without_padding
+from .nodes import Node
+from .points import offsets_of
+from .registers import Scalar, Tile, batches, held_as, is_fp8
+
+_A_WORDS, _B_WORDS, _SUMS = 4, 2, 4
+"""The registers of one instruction."""
+
+Fragments = list[Sequence[ir.Value]]
+"""The words of each of a warp's instructions along M or N."""
+
+
+def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
+    op, registers = node.op, cx.registers
+    type, keep = str(element_of(op.result)), keeps_accumulator(cx, op)
+    zero = cx.emit.zero(type)
+    given = [zero] * plan.result_layout.registers if op.acc is None else cx.one(op.acc)
+    sums = list(batches([registers.select(keep, scalar, zero, type) for scalar in given], _SUMS))
+    a_of = _operand(cx, node, op.a, plan, plan.a_layout, _A_WORDS, int(not plan.transpose_a))
+    b_of = _operand(cx, node, op.b, plan, plan.b_layout, _B_WORDS, int(plan.transpose_b))
+    types = ("f16", "f16") if is_fp8(str(element_of(op.a))) else operand_types(op)
+    for step in range(plan.k_steps):
+        for a_words, b_words in zip(a_of(step), b_of(step), strict=True):
+            for block, (a, b) in enumerate(itertools.product(a_words, b_words)):
+                sums[block] = _issue(cx, a, b, sums[block], types, type)
+    return [scalar for block in sums for scalar in block]
+
+
+def _operand(
+    cx: Lowering, node: Node, value: ir.Value, plan: MmaPlan, layout: Layout, words: int, k_dim: int
+) -> Callable[[int], list[Fragments]]:
+    """What gives a step's fragments for each instruction along K. Buffers are read by steps."""
+    type, size = str(element_of(value)), words * 4 // plan.element_bytes
+    offsets = offsets_of(layout, 2)
+    held = without_padding(cx, value, plan, k_dim) if is_tile(value) else None
+
+    def fragments(step: int) -> list[Fragments]:
+        numbers = [n for n in range(len(offsets)) if n // size % plan.k_steps == step]
+        if held is not None:
+            scalars = [held[n] for n in numbers]
+        else:
+            chosen = [offsets[n] for n in numbers]
+            elements = transfer.Elements(layout, chosen, shape_of(value), cx.range.thread)
+            scalars = transfer.read(cx, node, cx.one(value), elements)
+        if not is_fp8(type):
+            return [list(batches(cx.registers.words(scalars, held_as(type)), words))]
+        halves = list(batches(scalars, size // 2))
+        return [[_widened(cx, half, type) for half in halves[first::2]] for first in (0, 1)]
+
+    return fragments
+
+
+def _widened(cx: Lowering, scalars: Sequence[Scalar], type: str) -> list[ir.Value]:
+    """Half of an fp8 fragment as a whole f16 one.
+
+    Each word's lower pair takes the place of the lower half of K. A and B are permuted alike.
+    """
+    pairs = [fp8.widen(cx, pair, type) for pair in batches(scalars, 2)]
+    return pairs[::2] + pairs[1::2]
+
+
+def _issue(
+    cx: Lowering,
+    a: Sequence[ir.Value],
+    b: Sequence[ir.Value],
+    sums: Tile,
+    types: tuple[str, str],
+    sum_type: str,
+) -> list[Scalar]:
+    emit = cx.emit
+    word = "vector<2xf16>" if types[0] == "f16" else "i32"
+    depth = STEP_BYTES // {"f16": 2, "bf16": 2, "tf32": 4}.get(types[0], 1)
+    operands = [emit.bitcast(value, word) for value in (*a, *b)]
+    operands += [cx.registers.value(scalar, sum_type) for scalar in sums]
+    wraps = {"intOverflowBehavior": "#nvvm.mma_int_overflow<wrapped>"} if sum_type == "i32" else {}
+    whole = emit.op(
+        "nvvm.mma.sync",
+        operands,
+        [struct_of([sum_type] * _SUMS)],
+        shape=f"#nvvm.shape<m = {WARP_ROWS}, n = {COLUMN_GRAIN}, k = {depth}>",
+        layoutA="#nvvm.mma_layout<row>",
+        layoutB="#nvvm.mma_layout<col>",
+        multiplicandAPtxType=f"#nvvm.mma_type<{types[0]}>",
+        multiplicandBPtxType=f"#nvvm.mma_type<{types[1]}>",
+        operandSegmentSizes=segments(_A_WORDS, _B_WORDS, _SUMS),
+        **wraps,
+    ).result
+    return cx.registers.fields(whole, _SUMS, sum_type)

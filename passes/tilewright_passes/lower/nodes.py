@@ -1,0 +1,63 @@
+"""A kernel as plain Python objects, which are quicker to visit repeatedly than the IR."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlir import ir
+
+from tilewright_ir.diagnostics import spans
+
+from ..analysis.structure import Op, blocks
+
+
+@dataclass(eq=False)
+class Body:
+    arguments: list[ir.Value]
+    nodes: list[Node]
+    """All but the terminator."""
+    yielded: list[ir.Value]
+
+    @staticmethod
+    def of(block: ir.Block, terminated: bool = True) -> Body:
+        ops = list(block.operations)
+        yielded = list(ops.pop().operands) if terminated else []
+        return Body(list(block.arguments), [Node(op) for op in ops], yielded)
+
+
+class Node:
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.name: str = op.operation.name
+        self.operands: list[ir.Value] = list(op.operands)
+        self.results: list[ir.Value] = list(op.results)
+        self.location = line_of(op)
+
+    @cached_property
+    def bodies(self) -> list[Body]:
+        return [Body.of(block) for block in blocks(self.op)]
+
+    @cached_property
+    def operand_types(self) -> list[str]:
+        return [str(value.type) for value in self.operands]
+
+    @cached_property
+    def type(self) -> str:
+        """That of its first result."""
+        return str(self.results[0].type)
+
+    @cached_property
+    def attributes(self) -> dict[str, ir.Attribute]:
+        return dict(self.op.attributes.items())
+
+    @cached_property
+    def fastmath(self) -> str:
+        return str(self.attributes.get("fastmath", ""))
+
+
+def line_of(op: Op) -> ir.Location:
+    """The start of an op's innermost span, which is all that a `.loc` line can say."""
+    for span in spans(op.location):
+        return ir.Location.file(span.file, span.line, span.column)
+    return ir.Location.unknown()

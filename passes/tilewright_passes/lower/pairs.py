@@ -1,0 +1,41 @@
+"""TMA loads for a pair of blocks, which report to the barrier of the even one."""
+
+from __future__ import annotations
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import KernelError
+
+from ..analysis.tma import plan_tma
+from .emitter import segments
+from .engine import Lowering
+from .forms import Int
+from .tma import TensorMap, in_cluster
+from .views import SharedMemory, View
+
+
+def load_for_pair(cx: Lowering, op: tile.TmaLoadOp, rank: Int) -> None:
+    emit, plan = cx.emit, plan_tma(op)
+    if plan.bulk:
+        message = "a plain bulk copy cannot signal the barrier of a pair"
+        raise KernelError(op.location, message, help="give it a barrier from `T.alloc_barrier`")
+    far, near = cx.one(op.source), cx.one(op.target)
+    assert isinstance(near, View) and isinstance(near.memory, SharedMemory)
+    own = cx.one(op.barriers).pointer(cx, cx.index(op.index))
+    even = cx.ints.value(rank - cx.ints.remainder(rank, 2))
+    with emit.when(cx.range.elect()):
+        barrier = emit.pure("nvvm.mapa", "!llvm.ptr<7>", own, even)
+        expect = "nvvm.mbarrier.arrive.expect_tx" if op.arrive else "nvvm.mbarrier.expect_tx"
+        emit.op(expect, [barrier, emit.constant(plan.size_bytes)])
+        # Upstream's op takes the barrier as a pointer into this block, whichever it names.
+        address = emit.pure("llvm.ptrtoint", "i64", barrier)
+        signal = emit.pure("llvm.inttoptr", SharedMemory.pointer_type, address)
+        tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+        for origin in plan.origins:
+            target = in_cluster(cx, near.memory.unswizzled(cx, near.index(origin)))
+            index = [cx.ints.value(number) for number in reversed(far.index(origin))]
+            emit.op(
+                "nvvm.cp.async.bulk.tensor.shared.cluster.global",
+                [target, tensor_map.pointer, *index, signal],
+                group="#nvvm.cta_group<cta_2>",
+                operandSegmentSizes=segments(1, 1, len(index), 1, 0, 0, 0, 0),
+            )

@@ -1,0 +1,43 @@
+"""How each op is lowered, by topic. Importing a module registers its rules."""
+
+from . import (
+    atomics,
+    control,
+    copies,
+    debug,
+    floats,
+    foreign,
+    gemm,
+    identifiers,
+    instructions,
+    integer_ops,
+    maths,
+    mbarriers,
+    memory,
+    ordering,
+    parallel,
+    reductions,
+    tensor_cores,
+    tiles,
+)
+
+__all__ = [
+    "atomics",
+    "control",
+    "copies",
+    "debug",
+    "floats",
+    "foreign",
+    "gemm",
+    "identifiers",
+    "instructions",
+    "integer_ops",
+    "maths",
+    "mbarriers",
+    "memory",
+    "ordering",
+    "parallel",
+    "reductions",
+    "tensor_cores",
+    "tiles",
+]

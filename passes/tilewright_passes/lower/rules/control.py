@@ -1,0 +1,160 @@
+"""Branches, loops and roles."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from tilewright_ir.types import is_tile
+
+from ...analysis.structure import Threads, threads_inside, trip_count, walk
+from ..emitter import Condition
+from ..engine import Frame, Lowering, Points, alone, lockstep
+from ..forms import Int
+from ..nodes import Body, Node
+from ..registers import FORM_TYPES, bits_of, held_as, same
+from ..thread_range import ThreadRange
+from .parallel import LOCKSTEP_POINTS, has_carried_locals
+
+VECTORIZED = "tile.vectorized"
+"""Marks an `scf.for` with constant bounds whose iterations are independent."""
+_NO_UNROLL = "#llvm.loop_annotation<unroll = <disable = true>>"
+_FULL_UNROLL = "#llvm.loop_annotation<unroll = <full = true>>"
+
+
+@lockstep("scf.if")
+def _if(cx: Lowering, node: Node) -> None:
+    then, *otherwise = node.bodies
+    conditions = [cx.registers.condition(c) for c in cx.frame.find(node.operands[0])]
+    if all(same(conditions[0], other) for other in conditions):
+        second = (lambda: cx.call(otherwise[0])) if otherwise else None
+        if conditions[0] is False and second is None:
+            return
+        results = cx.branch(conditions[0], node.results, lambda: cx.call(then), second)
+    else:
+        # The points part ways, so both sides run, each with its effects guarded.
+        sides = [_run_where(cx, then, conditions)]
+        sides += [_run_where(cx, b, [cx.emit.negate(c) for c in conditions]) for b in otherwise]
+        results = [
+            [
+                cx.registers.select(condition, yes, no, held_as(str(value.type)))
+                for condition, yes, no in zip(conditions, *map(cx.spread, choices), strict=True)
+            ]
+            for value, *choices in zip(node.results, *sides, strict=True)
+        ]
+    cx.frame.values.update(zip(node.results, results, strict=True))
+
+
+def _run_where(cx: Lowering, body: Body, conditions: Sequence[Condition]) -> list[Points]:
+    guards = [cx.emit.both(*pair) for pair in zip(cx.guards, conditions, strict=True)]
+    with cx.entering(Frame(guards, cx.frame, has_same_points=True)):
+        return cx.call(body)
+
+
+@lockstep("scf.for")
+def _for(cx: Lowering, node: Node) -> None:
+    if VECTORIZED in node.attributes and _can_vectorize(cx, node):
+        first, last, step = (cx.index(bound).const for bound in node.operands)
+        indices = [Int(index) for index in range(first, last, step)]
+        with cx.entering(Frame(cx.guards * len(indices), cx.frame)):
+            cx.call(node.bodies[0], [indices])
+    elif all(map(cx.is_shared_by_points, node.operands[:3])):
+        _counted_loop(cx, node)
+    else:
+        cx.each(node, _counted_loop)
+
+
+def _can_vectorize(cx: Lowering, node: Node) -> bool:
+    if len(cx.guards) > 1 or node.results or node.operand_types[0] not in FORM_TYPES:
+        return False
+    is_short = 0 < (trip_count(node.op) or 0) <= LOCKSTEP_POINTS
+    return is_short and not has_carried_locals(node.op, node.bodies[0].arguments)
+
+
+def _counted_loop(cx: Lowering, node: Node) -> None:
+    emit, (body,), type = cx.emit, node.bodies, node.operand_types[0]
+    first, last, step = (cx.value(bound) for bound in node.operands[:3])
+    if trip_count(node.op) is None and not any(guard is True for guard in cx.guards):
+        # Padding may hold any bound.
+        last = emit.select(functools.reduce(emit.either, cx.guards), type, last, first)
+    types = cx.carried_types(node.results)
+    initial = cx.carry(node.results, [cx.frame.find(value) for value in node.operands[3:]])
+    attributes = {key: a for key, a in node.attributes.items() if not key.startswith("tile.")}
+    if node.attributes.keys() & {"tile.unroll", VECTORIZED} and trip_count(node.op) is not None:
+        attributes.setdefault("loop_annotation", _FULL_UNROLL)
+    elif any(any(map(is_tile, op.results)) for op in walk(node.op)):
+        # Tile ops are unrolled already, and a second copy of them costs registers and cache.
+        attributes.setdefault("loop_annotation", _NO_UNROLL)
+    loop = emit.op("scf.for", [first, last, step, *initial], types, 1, **attributes)
+    with emit.inside(loop, 0, type, *types) as (counter, *carried):
+        is_plain = type in FORM_TYPES and "unsignedCmp" not in attributes
+        index = _induction(cx, node, counter) if is_plain else counter
+        yielded = cx.call(body, [[index], *cx.receive(node.results, carried)])
+        emit.op("scf.yield", cx.carry(node.results, yielded))
+    cx.frame.values.update(zip(node.results, cx.receive(node.results, loop.results), strict=True))
+
+
+def _induction(cx: Lowering, node: Node, counter: ir.Value) -> Int:
+    first, last, step = (cx.index(bound) for bound in node.operands[:3])
+    bits, divisor = bits_of(node.operand_types[0]), math.gcd(first.divisor, step.divisor) or 1
+    high = last.high - 1
+    high = math.inf if high >= (1 << bits - 1) - 1 - last.divisor else high // divisor * divisor
+    return cx.ints.atom(counter, bits, first.low, max(high, first.low), divisor, first.sample)
+
+
+@alone("scf.while")
+def _while(cx: Lowering, node: Node) -> None:
+    emit, (before, after) = cx.emit, node.bodies
+    types, result_types = cx.carried_types(node.operands), cx.carried_types(node.results)
+    initial = cx.carry(node.operands, [cx.frame.find(value) for value in node.operands])
+    loop = emit.op("scf.while", initial, result_types, 2)
+    with emit.inside(loop, 0, *types) as carried:
+        (proceed,), *passed = cx.call(before, cx.receive(node.operands, carried))
+        flag = cx.registers.value(proceed, "i1")
+        emit.op("scf.condition", [flag, *cx.carry(node.results, passed)])
+    with emit.inside(loop, 1, *result_types) as carried:
+        yielded = cx.call(after, cx.receive(node.results, carried))
+        emit.op("scf.yield", cx.carry(node.operands, yielded))
+    cx.frame.values.update(zip(node.results, cx.receive(node.results, loop.results), strict=True))
+
+
+@alone("tile.role")
+def _role(cx: Lowering, node: Node) -> None:
+    """Neighbouring roles that share no thread become one chain of branches.
+
+    That shows ptxas that no thread runs two of them, so each can have its own registers.
+    """
+    chain = [node]
+    while cx.following and cx.following[-1].name == node.name:
+        threads = threads_inside(cx.following[-1].op)
+        if any(threads.overlaps(threads_inside(role.op)) for role in chain):
+            break
+        chain.append(cx.following.pop())
+    results = [value for role in chain for value in role.results]
+    cx.frame.values.update(zip(results, _choose_role(cx, chain, cx.range.threads), strict=True))
+
+
+def _choose_role(cx: Lowering, chain: list[Node], left: Threads) -> list[Points]:
+    """`left` holds all threads that get this far."""
+    role, *others = chain
+    threads, outer = threads_inside(role.op), cx.range
+    later = [value for other in others for value in other.results]
+
+    def run() -> list[Points | None]:
+        cx.range = ThreadRange(cx.ids, threads)
+        yielded = cx.call(role.bodies[0])
+        cx.range = outer
+        return [*yielded, *[None] * len(later)]
+
+    def skip() -> list[Points | None]:
+        first = threads.last if threads.first == left.first else left.first
+        last = threads.first if threads.last == left.last else left.last
+        return [*[None] * len(role.results), *_choose_role(cx, others, Threads(first, last))]
+
+    cx.emit.location = role.location
+    return cx.branch(
+        cx.ids.inside(threads, left), role.results + later, run, skip if others else None
+    )

@@ -1,0 +1,121 @@
+"""Asynchronous copies between global and shared memory."""
+
+from __future__ import annotations
+
+from tilewright_ir.layout import Shape, blocked
+from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.types import shape_of
+
+from ...analysis.tma import plan_tma
+from .. import accesses
+from ..emitter import Condition, segments
+from ..engine import Lowering, alone
+from ..forms import Int
+from ..nodes import Node
+from ..pairs import load_for_pair
+from ..points import Point, for_all_points
+from ..tma import TensorMap, commit_stores, in_cluster
+from ..views import GlobalMemory, Place, SharedMemory, View, shared_pointer
+from .identifiers import cluster_rank, cluster_size
+from .ordering import require_sm_90
+
+_LEAST_ASYNC_BYTES = 4
+
+
+def _sides(
+    cx: Lowering, far: View, near: View, position: list[Int] | Shape
+) -> tuple[list[Int], Int]:
+    """The index in the tensor, and the offset in the pool, of a position in two windows."""
+    assert isinstance(near.memory, SharedMemory)
+    return far.index(position), near.memory.unswizzled(cx, near.index(position))
+
+
+@alone("tile.tma_load")
+def _tma_load(cx: Lowering, node: Node) -> None:
+    require_sm_90(cx, node)
+    if node.op.pair:
+        load_for_pair(cx, node.op, cluster_rank(cx))
+        return
+    op, emit, plan = node.op, cx.emit, plan_tma(node.op)
+    far, near, barriers, slot = *map(cx.one, node.operands[:3]), cx.index(op.index)
+    shares = cluster_size(cx) if op.multicast and not plan.bulk else 1
+    blocks = [emit.constant((1 << shares) - 1, "i16")] if shares > 1 else []
+    with emit.when(cx.range.elect()):
+        barriers.expect(cx, slot, Int(plan.size_bytes), bool(op.arrive))
+        for origin in plan.origins:
+            rank = cluster_rank(cx) if shares > 1 else Int()
+            position = [rank * step + n for n, step in zip(origin, plan.share_step, strict=True)]
+            index, offset = _sides(cx, far, near, position)
+            if plan.bulk:
+                places = in_cluster(cx, offset), far.pointer(cx, origin), barriers.pointer(cx, slot)
+                emit.op(
+                    "nvvm.cp.async.bulk.shared.cluster.global",
+                    [*places, emit.constant(plan.size_bytes)],
+                    operandSegmentSizes=segments(1, 1, 1, 1, 0, 0),
+                )
+            else:
+                tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+                tensor_map.load(cx, index, offset, barriers, slot, blocks)
+
+
+@alone("tile.tma_store")
+def _tma_store(cx: Lowering, node: Node) -> None:
+    require_sm_90(cx, node)
+    emit, plan, (near, far) = cx.emit, plan_tma(node.op), map(cx.one, node.operands)
+    with emit.when(cx.range.elect()):
+        for origin in plan.origins:
+            index, offset = _sides(cx, far, near, origin)
+            if plan.bulk:
+                emit.op(
+                    "nvvm.cp.async.bulk.global.shared.cta",
+                    [
+                        far.pointer(cx, origin),
+                        shared_pointer(cx, offset),
+                        emit.constant(plan.size_bytes),
+                    ],
+                    operandSegmentSizes=segments(1, 1, 1, 0, 0),
+                )
+            else:
+                TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes).store(cx, index, offset)
+        commit_stores(cx)
+
+
+@alone("tile.async_copy")
+def _async_copy(cx: Lowering, node: Node) -> None:
+    (far, near), shape = map(cx.one, node.operands), shape_of(node.operands[0])
+    layout = blocked(shape, cx.range.count, VECTOR_BYTES // far.memory.element_bytes)
+    with cx.emit.when(cx.range.holds_first_copy(layout)):
+        for_all_points(cx, layout, shape, lambda points: _copy_points(cx, node, far, near, points))
+    cx.emit.op("nvvm.cp.async.commit.group")
+
+
+def _copy_points(cx: Lowering, node: Node, far: View, near: View, points: list[Point]) -> None:
+    memory = far.memory
+    assert isinstance(memory, GlobalMemory)
+    sources = [far.locate(cx, point.position) for point in points]
+    targets = [near.locate(cx, *point) for point in points]
+    at_once = dict.fromkeys(n for n, point in enumerate(points) if point.guard is not False)
+    for run in accesses.runs_of(memory, sources, memory.vector_bytes):
+        size, places = len(run.points) * memory.element_bytes, [targets[p[0]] for p in run.points]
+        is_one_access = len(list(accesses.runs_of(near.memory, places, size))) == 1
+        is_whole = all(place.guard is not False for place in places)
+        fills_zeros = memory.fill is None or run.guard is True
+        if size >= _LEAST_ASYNC_BYTES and is_one_access and is_whole and fills_zeros:
+            _start_copy(cx, far, run.offset, run.guard, places[0], size)
+            for point, *_ in run.points:
+                del at_once[point]
+    scalars = accesses.load(cx, node, memory, [sources[n] for n in at_once])
+    accesses.store(cx, node, near.memory, [targets[n] for n in at_once], scalars)
+
+
+def _start_copy(
+    cx: Lowering, far: View, source: Int, inside: Condition, target: Place, size: int
+) -> None:
+    """Outside the tensor it reads no bytes, and the rest of the target becomes zero."""
+    emit = cx.emit
+    operands = [shared_pointer(cx, target.offset), far.memory.pointer(cx, source)]
+    if inside is not True:
+        operands.append(emit.select(inside, "i32", emit.constant(size), emit.constant(0)))
+    modifier = f"#nvvm<load_cache_modifier {'cg' if size == VECTOR_BYTES else 'ca'}>"
+    with emit.when(target.guard):
+        emit.op("nvvm.cp.async.shared.global", operands, size=f"{size} : i32", modifier=modifier)

@@ -1,0 +1,60 @@
+"""Printing and assertions. Their text is stored as bytes, never in an instruction."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from tilewright_ir.diagnostics import spans
+
+from ..emitter import segments, struct_of
+from ..engine import Lowering, alone
+from ..nodes import Node
+
+_POINTER = "!llvm.ptr"
+
+
+def _text(cx: Lowering, text: bytes) -> ir.Value:
+    symbol = cx.symbols.string(text)
+    address = cx.emit.pure("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=symbol)
+    return cx.emit.pure("llvm.addrspacecast", _POINTER, address)
+
+
+def _call(cx: Lowering, name: str, results: list[str], operands: list[ir.Value]) -> None:
+    types = [str(value.type) for value in operands]
+    cx.emit.op(
+        "llvm.call",
+        operands,
+        results,
+        callee=cx.symbols.external(name, results[0] if results else "void", types),
+        operandSegmentSizes=segments(len(operands), 0),
+        op_bundle_sizes="array<i32>",
+    )
+
+
+@alone("tile.print")
+def _print(cx: Lowering, node: Node) -> None:
+    emit, packed = cx.emit, cx.emit.zero(_POINTER)
+    if node.operands:
+        type = struct_of(node.operand_types)
+        with emit.at_entry():
+            packed = emit.op("llvm.alloca", [emit.constant(1)], [_POINTER], elem_type=type).result
+        for number, value in enumerate(node.operands):
+            indices = f"array<i32: 0, {number}>"
+            field = emit.pure(
+                "llvm.getelementptr", _POINTER, packed, rawConstantIndices=indices, elem_type=type
+            )
+            emit.op("llvm.store", [cx.value(value), field])
+    _call(cx, "vprintf", ["i32"], [_text(cx, node.op.format.value_bytes), packed])
+
+
+@alone("tile.assert")
+def _assert(cx: Lowering, node: Node) -> None:
+    emit = cx.emit
+    failed = emit.negate(cx.registers.condition(cx.one(node.operands[0])))
+    if failed is False:
+        return
+    file, line = next(((span.file, span.line) for span in spans(node.op.location)), ("", 0))
+    with emit.when(failed):
+        message, function = node.op.message.value_bytes, cx.kernel.sym_name.value_bytes
+        place = [_text(cx, file.encode()), emit.constant(line), _text(cx, function)]
+        _call(cx, "__assertfail", [], [_text(cx, message), *place, emit.constant(1, "i64")])

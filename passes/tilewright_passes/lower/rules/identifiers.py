@@ -1,0 +1,63 @@
+"""The ops that say where in the grid and the block a thread is."""
+
+from __future__ import annotations
+
+from ...analysis.structure import attribute, grid_of
+from ...launch import Param
+from ..engine import Lowering, pointwise
+from ..forms import Int
+from ..nodes import Node
+
+
+def cluster_size(cx: Lowering) -> int:
+    size: int = attribute(cx.kernel, "tile.cluster", 1)
+    return size
+
+
+def _index(cx: Lowering, register: str, count: int | None) -> Int:
+    if count == 1:
+        return Int()
+    value = cx.ids.special(register)
+    return cx.ints.counter(value) if count is None else cx.ints.atom(value, 32, 0, count - 1, 1, 0)
+
+
+def cluster_rank(cx: Lowering) -> Int:
+    return _index(cx, "cluster.ctarank", cluster_size(cx))
+
+
+@pointwise("tile.thread_id")
+def _thread_id(cx: Lowering, node: Node) -> Int:
+    return cx.range.thread + cx.range.threads.first
+
+
+@pointwise("tile.cluster_rank")
+def _cluster_rank(cx: Lowering, node: Node) -> Int:
+    return cluster_rank(cx)
+
+
+@pointwise("tile.block_id")
+def _block_id(cx: Lowering, node: Node) -> Int:
+    axis = node.op.axis.value
+    return _index(cx, f"ctaid.{'xyz'[axis]}", grid_of(cx.kernel)[axis])
+
+
+@pointwise("tile.grid_size")
+def _grid_size(cx: Lowering, node: Node) -> Int:
+    axis = node.op.axis.value
+    if (size := grid_of(cx.kernel)[axis]) is not None:
+        return Int(size)
+    if "tile.persistent" in cx.kernel.attributes:
+        return cx.ints.counter(cx.signature.get(Param("grid", dim=axis), "i32"))
+    return cx.ints.counter(cx.ids.special(f"nctaid.{'xyz'[axis]}"), least=1)
+
+
+@pointwise("tile.worker_id")
+def _worker_id(cx: Lowering, node: Node) -> Int:
+    # ptxas makes `%clusterid` with a division, after which it no longer knows it to be uniform.
+    return cx.ints.quotient(_index(cx, "ctaid.x", None), cluster_size(cx))
+
+
+@pointwise("tile.worker_count")
+def _worker_count(cx: Lowering, node: Node) -> Int:
+    size = cluster_size(cx)
+    return cx.ints.quotient(cx.ints.counter(cx.ids.special("nctaid.x"), least=size), size)

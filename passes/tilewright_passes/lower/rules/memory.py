@@ -1,0 +1,174 @@
+"""Buffers, views, and the accesses that are complete when the op ends."""
+
+from __future__ import annotations
+
+import math
+
+from mlir import ir
+
+from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.types import element_of, layout_of, shape_of, sizes_of, space_of
+
+from ...analysis.buffers import label_of, shared_layout
+from .. import accesses, tensor_memory, transfer
+from ..arguments import row_major_strides
+from ..barrier_arrays import Barriers
+from ..emitter import Condition
+from ..engine import Lowering, alone, lockstep, pointwise
+from ..forms import Int
+from ..nodes import Node
+from ..points import offsets_of
+from ..registers import Scalar, Tile, held_as
+from ..staging import write_through
+from ..views import GlobalMemory, LocalMemory, Memory, Place, SharedMemory, View, shared_address
+
+
+@lockstep("tile.alloc")
+def _allocate(cx: Lowering, node: Node) -> None:
+    (buffer,) = node.results
+    shape, element, space = shape_of(buffer), held_as(str(element_of(buffer))), space_of(buffer)
+    memories: list[Memory]
+    if space == "shared":
+        start = Int(node.op.offset.value)
+        memories = [SharedMemory(element, label_of(buffer), start, shared_layout(buffer))]
+    elif space == "local":
+        memories = [LocalMemory(element, _stack(cx, shape, element), shape) for _ in cx.guards]
+    else:
+        raise KernelError(
+            node.op.location,
+            f"a {space} buffer cannot be lowered to threads",
+            help="run the earlier stages first",
+        )
+    cx.define(buffer, [View.whole(memory, len(shape)) for memory in memories])
+
+
+def _stack(cx: Lowering, shape: tuple[int, ...], element: str) -> ir.Value:
+    """LLVM turns only the allocas of the entry block into registers."""
+    type = f"!llvm.array<{math.prod(shape)} x {accesses.stored_as(element)}>"
+    with cx.emit.at_entry():
+        one, alignment = cx.emit.constant(1), f"{VECTOR_BYTES} : i64"
+        return cx.emit.op(
+            "llvm.alloca", [one], ["!llvm.ptr"], elem_type=type, alignment=alignment
+        ).result
+
+
+def _position(cx: Lowering, indices: tuple[Scalar, ...], types: list[str]) -> list[Int]:
+    return [cx.registers.exact(index, type) for index, type in zip(indices, types, strict=True)]
+
+
+@pointwise("tile.slice")
+def _slice(cx: Lowering, node: Node, view: View, *indices: Scalar) -> View:
+    types = node.operand_types[1:]
+    start = view.index(_position(cx, indices, types))
+    dims = tuple(view.dims[dim] for dim in node.op.dims)
+    return View(view.memory, tuple(start), dims, view.widened(types).index_bits)
+
+
+@pointwise("tile.reinterpret")
+def _reinterpret(cx: Lowering, node: Node, view: View, *dynamic: Scalar) -> View:
+    (buffer,), old = node.results, view.memory
+    element, first = held_as(str(element_of(buffer))), view.locate(cx, [0] * len(view.dims)).offset
+    memory: Memory
+    if isinstance(old, SharedMemory):
+        memory = SharedMemory(element, old.label, first, shared_layout(buffer))
+    elif isinstance(old, GlobalMemory):
+        given = iter(dynamic)
+        sizes = [_size(cx, next(given)) if n is None else Int(n) for n in sizes_of(buffer)]
+        memory = GlobalMemory(
+            element,
+            old.pointer(cx, first),
+            old.argument,
+            sizes,
+            row_major_strides(cx, sizes),
+            old.is_aligned and first.divisor % VECTOR_BYTES == 0,
+            old.is_constant,
+            old.fill if element == old.element else None,
+        )
+    else:
+        memory = LocalMemory(element, old.pointer(cx, first), shape_of(buffer))
+    return View.whole(memory, len(sizes_of(buffer)))
+
+
+def _size(cx: Lowering, scalar: Scalar) -> Int:
+    size = cx.registers.exact(scalar)
+    if size.low >= 0:
+        return size
+    return cx.ints.counter(cx.ints.binary("arith.maxsi", size, Int(), 32), divisor=size.divisor)
+
+
+@pointwise("tile.address")
+def _address(cx: Lowering, node: Node, buffer: View | Barriers, *indices: Scalar) -> Scalar:
+    position = _position(cx, indices, node.operand_types[1:])
+    if isinstance(buffer, Barriers):
+        return shared_address(cx, buffer.offset(position[0]))
+    if isinstance(buffer.memory, SharedMemory):
+        return shared_address(cx, buffer.locate(cx, position).offset)
+    if buffer.memory.space == "tmem":
+        return buffer.locate(cx, position).offset
+    return cx.emit.pure("llvm.ptrtoint", node.type, buffer.pointer(cx, position))
+
+
+def element_places(
+    cx: Lowering, buffer: ir.Value, indices: list[ir.Value], guard: Condition = True
+) -> dict[Memory, dict[int, Place]]:
+    """The place of an element at each point, by the memory that the point's buffer is part of."""
+    types = [str(index.type) for index in indices]
+    places: dict[Memory, dict[int, Place]] = {}
+    rows = zip(cx.guards, cx.points(buffer), *map(cx.points, indices), strict=True)
+    for point, (own, view, *index) in enumerate(rows):
+        position, both = _position(cx, tuple(index), types), cx.emit.both(own, guard)
+        places.setdefault(view.memory, {})[point] = view.widened(types).locate(cx, position, both)
+    return places
+
+
+@lockstep("tile.load")
+def _load(cx: Lowering, node: Node) -> None:
+    loaded: dict[int, Scalar] = {}
+    for memory, places in element_places(cx, node.operands[0], node.operands[1:]).items():
+        scalars = accesses.load(cx, node, memory, list(places.values()))
+        loaded.update(zip(places, scalars, strict=True))
+    cx.define(node.results[0], [loaded[point] for point in range(len(cx.guards))])
+
+
+@lockstep("tile.store")
+def _store(cx: Lowering, node: Node) -> None:
+    value, buffer, *indices = node.operands
+    guard = cx.range.is_first() if _is_same_in_all_threads(cx, node) else True
+    scalars = cx.points(value)
+    for memory, places in element_places(cx, buffer, indices, guard).items():
+        accesses.store(cx, node, memory, list(places.values()), [scalars[n] for n in places])
+
+
+def _is_same_in_all_threads(cx: Lowering, node: Node) -> bool:
+    threads = cx.range.threads
+    if space_of(node.operands[1]) == "local" or cx.uniformity.divergent_control(node.op, threads):
+        return False
+    return not any(cx.uniformity.varies(value, threads) for value in node.operands)
+
+
+def _whole_tile(cx: Lowering, value: ir.Value) -> transfer.Elements:
+    layout, shape = layout_of(value), shape_of(value)
+    return transfer.Elements(layout, offsets_of(layout, len(shape)), shape, cx.range.thread)
+
+
+@alone("tile.read")
+def _read(cx: Lowering, node: Node) -> None:
+    view, elements = cx.one(node.operands[0]), _whole_tile(cx, node.results[0])
+    read = tensor_memory.read if view.memory.space == "tmem" else transfer.read
+    cx.give(node, read(cx, node, view, elements))
+
+
+@alone("tile.write")
+def _write(cx: Lowering, node: Node) -> None:
+    op = node.op
+    scalars: Tile = cx.one(op.value)
+    view, elements = cx.one(op.target), _whole_tile(cx, op.value)
+    if op.staging is not None:
+        write_through(cx, node, view, cx.one(op.staging), elements, scalars)
+    elif view.memory.space == "tmem":
+        tensor_memory.write(cx, node, view, elements, scalars)
+    elif op.accumulate:
+        transfer.add(cx, view, elements, scalars)
+    else:
+        transfer.write(cx, node, view, elements, scalars)

@@ -1,0 +1,94 @@
+"""Barriers of threads, fences and waits for groups of asynchronous work."""
+
+from __future__ import annotations
+
+from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.targets import WARP_THREADS
+
+from ...analysis.structure import attribute
+from ..emitter import segments
+from ..engine import Lowering, alone
+from ..nodes import Node
+from ..tma import fence_proxy, wait_for_stores
+
+
+def sync_block(cx: Lowering) -> None:
+    cx.emit.op("nvvm.barrier0")
+
+
+@alone("tile.sync")
+def _sync(cx: Lowering, node: Node) -> None:
+    op, emit, threads = node.op, cx.emit, cx.range.threads
+    if op.id is not None:
+        cx.named_barriers.reserve(op, cx.index(op.id))
+        number = cx.value(op.id)
+    elif threads.count == cx.ids.count:
+        sync_block(cx)
+        return
+    elif threads.first // WARP_THREADS == (threads.last - 1) // WARP_THREADS:
+        cx.range.sync_warp()
+        return
+    elif threads.first % WARP_THREADS or (
+        threads.last % WARP_THREADS and threads.last < cx.ids.count
+    ):
+        raise KernelError(
+            op.location,
+            f"{threads} need a barrier, but are neither whole warps nor within one warp",
+            help="start and end the range on multiples of 32",
+        )
+    else:
+        number = emit.constant(cx.named_barriers.of_range(op, threads))
+    count = attribute(op, "count", -(-threads.count // WARP_THREADS) * WARP_THREADS)
+    if count % WARP_THREADS or count < 1:
+        raise KernelError(op.location, f"a named barrier counts whole warps, not {count} threads")
+    operands = number, emit.constant(count)
+    if op.no_wait:
+        emit.op("nvvm.barrier.arrive", operands)
+    else:
+        emit.op("nvvm.barrier", operands, operandSegmentSizes=segments(1, 1, 0))
+
+
+@alone("tile.cluster_sync")
+def _cluster_sync(cx: Lowering, node: Node) -> None:
+    require_sm_90(cx, node)
+    cx.emit.op("nvvm.cluster.arrive")
+    cx.emit.op("nvvm.cluster.wait")
+
+
+@alone("tile.proxy_fence")
+def _proxy_fence(cx: Lowering, node: Node) -> None:
+    require_sm_90(cx, node)
+    fence_proxy(cx, bool(node.op.with_global))
+
+
+@alone("tile.set_registers")
+def _set_registers(cx: Lowering, node: Node) -> None:
+    require_sm_90(cx, node)
+    action = f"#nvvm<action {'increase' if node.op.increase else 'decrease'}>"
+    cx.emit.op("nvvm.setmaxregister", regCount=f"{node.op.count.value} : i32", action=action)
+
+
+@alone("nvvm.griddepcontrol")
+def _dependent_launch(cx: Lowering, node: Node) -> None:
+    """Where no kernel can start early, there is nothing to wait for or to release."""
+    if cx.target.has_tma:
+        cx.emit.op(node.name, **node.attributes)
+
+
+@alone("tile.async_wait")
+def _async_wait(cx: Lowering, node: Node) -> None:
+    cx.emit.op("nvvm.cp.async.wait.group", n=f"{node.op.pending.value} : i32")
+
+
+@alone("tile.store_wait")
+def _store_wait(cx: Lowering, node: Node) -> None:
+    require_sm_90(cx, node)
+    wait_for_stores(cx, node.op.pending.value, bool(node.op.source_only))
+
+
+def require_sm_90(cx: Lowering, node: Node) -> None:
+    if not cx.target.has_tma:
+        raise KernelError(
+            node.op.location,
+            f"`{node.name}` needs sm_90a or later, but the target is {cx.target.name}",
+        )

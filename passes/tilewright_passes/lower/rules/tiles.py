@@ -1,0 +1,76 @@
+"""Ops that only make tiles or rename their registers."""
+
+from __future__ import annotations
+
+from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.types import element_of, is_tile, layout_of
+
+from ..engine import Lowering, alone, lockstep, pointwise
+from ..nodes import Node
+from ..points import offsets_of
+from ..registers import Scalar, Tile, held_as
+from .parallel import moves_between
+
+
+@pointwise("tile.undef")
+def _undefined(cx: Lowering, node: Node) -> Scalar | Tile:
+    (result,) = node.results
+    if not is_tile(result):
+        return cx.emit.zero(held_as(node.type))
+    return [cx.emit.undefined(held_as(str(element_of(result))))] * layout_of(result).registers
+
+
+@pointwise("tile.splat")
+def _splat(cx: Lowering, node: Node, scalar: Scalar) -> Tile:
+    return [scalar] * layout_of(node.results[0]).registers
+
+
+@pointwise("tile.convert")
+def _convert(cx: Lowering, node: Node, scalars: Tile) -> Tile:
+    (source,), (target,) = node.operands, node.results
+    return [scalars[n] for n in moves_between(node, layout_of(source), layout_of(target), source)]
+
+
+@pointwise("tile.reshape")
+def _reshape(cx: Lowering, node: Node, scalars: Tile) -> Tile:
+    """Its layouts keep every element in its thread and register."""
+    return scalars
+
+
+@pointwise("tile.extract")
+def _extract(cx: Lowering, node: Node, scalars: Tile) -> Scalar:
+    return scalars[_register_of(node)]
+
+
+@alone("tile.insert")
+def _insert(cx: Lowering, node: Node) -> None:
+    scalars = list(cx.one(node.op.value))
+    scalars[_register_of(node)] = cx.one(node.op.element)
+    cx.give(node, scalars)
+
+
+def _register_of(node: Node) -> int:
+    layout, position = layout_of(node.op.value), tuple(node.op.position)
+    offsets = offsets_of(layout, len(position))
+    if layout.replication != layout.threads or position not in offsets:
+        raise KernelError(
+            node.op.location,
+            f"`{node.name}` needs a layout in which every thread holds the element",
+            help="run the earlier stages first",
+        )
+    return offsets.index(position)
+
+
+@lockstep("arith.select")
+def _select(cx: Lowering, node: Node) -> None:
+    registers, (result,) = cx.registers, node.results
+    if not is_tile(result) and not node.type.startswith("!tile."):
+        type = held_as(node.type)
+        cx.map(
+            node, lambda _, __, c, yes, no: registers.select(registers.condition(c), yes, no, type)
+        )
+        return
+    condition = registers.condition(cx.one(node.operands[0]))
+    choices = (cx.carry([result], [cx.frame.find(value)]) for value in node.operands[1:])
+    rows = zip(cx.carried_types([result]), *choices, strict=True)
+    cx.define(result, cx.receive([result], [cx.emit.select(condition, *row) for row in rows])[0])

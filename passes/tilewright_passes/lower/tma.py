@@ -1,0 +1,129 @@
+"""The instructions of the tensor memory accelerator, for the one thread that issues them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_ir.layout import Shape
+
+from ..launch import Param
+from .accesses import stored_as
+from .barrier_arrays import Barriers
+from .emitter import segments
+from .engine import Lowering
+from .forms import Int
+from .signature import TENSOR_MAP
+from .views import GlobalMemory, as_index, shared_memref, shared_pointer
+
+_NVGPU_SWIZZLES = {0: "none", 128: "swizzle_128b"}
+"""`nvgpu` takes no other span, since it wants swizzled rows of 128 bytes."""
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A kernel parameter that describes a whole tensor. Indices are ordered like its shape."""
+
+    pointer: ir.Value
+    box_type: str
+    descriptor: ir.Value | None
+    """The parameter as `nvgpu` takes it, if it can."""
+
+    @staticmethod
+    def of(cx: Lowering, memory: GlobalMemory, box: Shape, swizzle_bytes: int) -> TensorMap:
+        param = Param("tensor_map", memory.argument, box=box, swizzle_bytes=swizzle_bytes)
+        with cx.emit.at_entry():
+            return cx.emit.memo(param, lambda: _declare(cx, param, stored_as(memory.element)))
+
+    def load(
+        self,
+        cx: Lowering,
+        index: Sequence[Int],
+        offset: Int,
+        barriers: Barriers,
+        slot: Int,
+        blocks: Sequence[ir.Value],
+    ) -> None:
+        """`blocks` holds the mask of a multicast, or nothing."""
+        if self.descriptor is not None:
+            target = shared_memref(cx, offset, self.box_type)
+            numbers = [as_index(cx, number) for number in (*reversed(index), slot)]
+            cx.emit.op(
+                "nvgpu.tma.async.load",
+                [target, barriers.group(cx), self.descriptor, *numbers, *blocks],
+                operandSegmentSizes=segments(1, 1, 1, len(index), 1, len(blocks), 0),
+            )
+            return
+        target, barrier = in_cluster(cx, offset), barriers.pointer(cx, slot)
+        cx.emit.op(
+            "nvvm.cp.async.bulk.tensor.shared.cluster.global",
+            [target, self.pointer, *_coordinates(cx, index), barrier, *blocks],
+            operandSegmentSizes=segments(1, 1, len(index), 1, 0, len(blocks), 0, 0),
+        )
+
+    def store(self, cx: Lowering, index: Sequence[Int], offset: Int) -> None:
+        if self.descriptor is not None:
+            source = shared_memref(cx, offset, self.box_type)
+            cx.emit.op(
+                "nvgpu.tma.async.store",
+                [source, self.descriptor, *(as_index(cx, number) for number in reversed(index))],
+                operandSegmentSizes=segments(1, 1, len(index), 0),
+            )
+            return
+        cx.emit.op(
+            "nvvm.cp.async.bulk.tensor.global.shared.cta",
+            [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
+            operandSegmentSizes=segments(1, 1, len(index), 0, 0),
+        )
+
+    def add(self, cx: Lowering, index: Sequence[Int], offset: Int) -> None:
+        cx.emit.op(
+            "nvvm.cp.async.bulk.tensor.reduce",
+            [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
+            redKind="#nvvm.tma_redux_kind<add>",
+            operandSegmentSizes=segments(1, 1, len(index), 0),
+        )
+
+
+def _declare(cx: Lowering, param: Param, element: str) -> TensorMap:
+    emit, pointer = cx.emit, cx.signature.get(param, "!llvm.ptr", TENSOR_MAP)
+    box_type = f"memref<{'x'.join(map(str, param.box))}x{element}, 3>"
+    is_first = emit.flag(cx.ints.equal(cx.ids.thread, Int()))
+    emit.op("nvvm.prefetch", [pointer, is_first], tensormap="unit")
+    if param.swizzle_bytes not in _NVGPU_SWIZZLES:
+        return TensorMap(pointer, box_type, None)
+    type = (
+        f"!nvgpu.tensormap.descriptor<tensor = {box_type}, "
+        f"swizzle = {_NVGPU_SWIZZLES[param.swizzle_bytes]}, "
+        "l2promo = l2promo_128b, oob = zero, interleave = none>"
+    )
+    descriptor = emit.pure("builtin.unrealized_conversion_cast", type, pointer)
+    return TensorMap(pointer, box_type, descriptor)
+
+
+def _coordinates(cx: Lowering, index: Sequence[Int]) -> list[ir.Value]:
+    return [cx.ints.value(number) for number in reversed(index)]
+
+
+def in_cluster(cx: Lowering, offset: Int) -> ir.Value:
+    """An offset in this block's pool, as an address in the cluster's shared memory."""
+    return cx.emit.pure("llvm.addrspacecast", "!llvm.ptr<7>", shared_pointer(cx, offset))
+
+
+def commit_stores(cx: Lowering) -> None:
+    cx.emit.op("nvvm.cp.async.bulk.commit.group")
+
+
+def wait_for_stores(cx: Lowering, pending: int, source_only: bool) -> None:
+    read = {"read": "unit"} if source_only else {}
+    cx.emit.op("nvvm.cp.async.bulk.wait_group", group=f"{pending} : i32", **read)
+
+
+def fence_proxy(cx: Lowering, with_global: bool = False) -> None:
+    if with_global:
+        cx.emit.op("nvvm.fence.proxy", kind="#nvvm.proxy_kind<async>")
+    else:
+        kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
+        cx.emit.op("nvvm.fence.proxy", kind=kind, space=space)

@@ -1,0 +1,126 @@
+"""The pass that turns block-level kernels into per-thread functions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import nvvm
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.shared_layout import SharedLayout
+from tilewright_ir.targets import MBARRIER_BYTES
+from tilewright_ir.types import is_tile, space_of
+
+from ..analysis.buffers import shared_layout
+from ..analysis.effects import changing_arguments, written_arguments
+from ..analysis.registers import launch_registers
+from ..analysis.structure import Op, attribute, body, ops, target_of, walk
+from ..base import Pass
+from ..launch import ATTRIBUTE, KernelInfo, SharedBuffer
+from .arguments import bind_arguments
+from .engine import Lowering
+from .nodes import Body, line_of
+from .rules.mbarriers import initialise_barriers
+from .symbols import Symbols
+
+
+@dataclass(frozen=True)
+class Lower(Pass):
+    """Rebuilds each scheduled kernel as the `llvm.func` that one thread runs.
+
+    It needs a layout on every tile and parallel loop, an instruction for every gemm, an offset for
+    every shared buffer and mbarrier, and all barriers and fences in place. It leaves one
+    `gpu.module` of upstream ops, and the module attribute `tile.launch`.
+    """
+
+    name = "tile-lower"
+
+    def run(self, module: ir.Module) -> None:
+        kernels = [op for op in ops(module.body) if isinstance(op, tile.KernelOp)]
+        if not kernels:
+            return
+        with line_of(kernels[0]):
+            symbols = Symbols(module, target_of(kernels[0]))
+            infos = [_lower(kernel, symbols).to_attribute() for kernel in kernels]
+        module.operation.attributes[ATTRIBUTE] = ir.ArrayAttr.get(infos)
+        for kernel in kernels:
+            kernel.erase()
+
+
+def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
+    inner = walk(kernel)
+    for op in inner:
+        _check_scheduled(op)
+    threads, cluster = kernel.threads.value, attribute(kernel, "tile.cluster", 1)
+    attributes = {"nvvm.kernel": "unit", "nvvm.maxntid": f"array<i32: {threads}, 1, 1>"}
+    # Without a number of blocks, ptxas ignores `setmaxnreg`.
+    sets_registers = any(isinstance(op, tile.SetRegistersOp) for op in inner)
+    blocks_per_sm = attribute(kernel, "tile.blocks_per_sm", 1)
+    if sets_registers or "tile.blocks_per_sm" in kernel.attributes:
+        attributes["nvvm.minctasm"] = f"{blocks_per_sm} : i32"
+    # A role cannot raise its registers to fewer than it was launched with.
+    raised = [op.count.value for op in inner if isinstance(op, tile.SetRegistersOp) and op.increase]
+    if raised and min(raised) < launch_registers(threads, blocks_per_sm):
+        attributes["nvvm.maxnreg"] = f"{min(raised)} : i32"
+    if cluster > 1:
+        attributes["nvvm.cluster_dim"] = f"array<i32: {cluster}, 1, 1>"
+    function = symbols.kernel(kernel.sym_name.value, line_of(kernel), **attributes)
+
+    waits = target_of(kernel).has_tma and any(
+        isinstance(op, nvvm.GriddepcontrolOp) and "wait" in str(op.kind) for op in inner
+    )
+    cx = Lowering(kernel, function.regions[0].blocks.append(), symbols)
+    # A kernel that starts early can see the one before it write any argument.
+    bind_arguments(cx, set(body(kernel).arguments) if waits else changing_arguments(kernel))
+    initialise_barriers(cx, [op for op in inner if isinstance(op, tile.AllocBarriersOp)])
+    cx.run(Body.of(body(kernel), terminated=False))
+    cx.emit.finish()
+    cx.signature.complete(function)
+
+    buffers = [_shared_buffer(op) for op in inner if _is_in_pool(op)]
+    end = max((buffer.offset_bytes + buffer.layout.size_bytes for buffer in buffers), default=0)
+    return KernelInfo(
+        symbol=function.attributes["sym_name"].value,
+        threads=threads,
+        shared_bytes=max(attribute(kernel, "tile.shared_bytes", 0), end),
+        params=tuple(cx.signature.params),
+        written=tuple(sorted(value.arg_number for value in written_arguments(kernel))),
+        buffers=tuple(buffers),
+        cluster=cluster,
+        blocks_per_sm=blocks_per_sm,
+        persistent="tile.persistent" in kernel.attributes,
+        dependent_launch=waits,
+    )
+
+
+def _is_in_pool(op: Op) -> bool:
+    is_shared = isinstance(op, tile.AllocOp) and space_of(op.result) == "shared"
+    return is_shared or isinstance(op, tile.AllocBarriersOp)
+
+
+def _shared_buffer(op: Op) -> SharedBuffer:
+    if isinstance(op, tile.AllocBarriersOp):
+        layout = SharedLayout((len(op.arrivals),), MBARRIER_BYTES)
+    else:
+        layout = shared_layout(op.result)
+    return SharedBuffer(op.label.value, op.offset.value, layout)
+
+
+def _check_scheduled(op: Op) -> None:
+    missing = None
+    if any(is_tile(value) and value.type.encoding is None for value in op.results):
+        missing = "a layout for its result"
+    elif isinstance(op, tile.ParallelOp) and op.layout is None:
+        missing = "a layout"
+    elif isinstance(op, tile.GemmOp) and op.via is None:
+        missing = "an instruction"
+    elif _is_in_pool(op) and op.offset is None:
+        missing = "an offset"
+    if missing:
+        raise KernelError(
+            op.location,
+            f"`{op.operation.name}` needs {missing} before it is lowered to threads",
+            help="run the earlier stages first",
+        )

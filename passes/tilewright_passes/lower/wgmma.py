@@ -1,0 +1,219 @@
+"""A product on Hopper's warpgroup instruction."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.types import element_of, is_tile, space_of
+
+from ..analysis.mma import WARP_ROWS, WGMMA_ROWS, MmaPlan, plan_mma
+from ..analysis.structure import (
+    LOOPS,
+    Op,
+    definer,
+    enclosing,
+    identity,
+    is_defined_in,
+    parent,
+    walk,
+)
+from .descriptors import Descriptors
+from .emitter import Condition, constraint_of, struct_of
+from .engine import Lowering
+from .forms import Int
+from .gemm_operands import keeps_accumulator, operand_types, without_padding
+from .nodes import Node
+from .registers import Scalar, Tile, batches, held_as
+
+_WARPS = WARPGROUP_THREADS // WARP_THREADS
+_A_WORDS = 4
+_MAX_HELD_DESCRIPTORS = 24
+"""Each takes two of a warp's 63 uniform registers; more spill into ordinary ones."""
+_MAX_CHAINED_PRODUCTS = 8
+"""LLVM and ptxas both take time quadratic in the products that write one set of registers."""
+
+
+def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
+    op, emit = node.op, cx.emit
+    type, count = str(element_of(op.result)), plan.instruction_n // 2
+    instruction = _Instruction(plan, type, *operand_types(op))
+    keep = keeps_accumulator(cx, op)
+    cx.chained_products[op.result] = cx.chained_products.get(op.acc, 0) % _MAX_CHAINED_PRODUCTS + 1
+
+    # 1. Finish every write of the registers that the instructions take.
+    if keep is False:
+        sums = [[emit.undefined(type)] * count for _ in range(plan.m_repeats * plan.n_repeats)]
+    else:
+        sums = [
+            cx.registers.pinned(block, type) for block in batches(_accumulator(cx, op, type), count)
+        ]
+    a_words: list[Scalar] = []
+    if is_tile(op.a):
+        scalars = without_padding(cx, op.a, plan, 0 if plan.transpose_a else 1)
+        words = cx.registers.words(scalars, held_as(str(element_of(op.a))))
+        is_reused = (loop := enclosing(op, LOOPS)) is not None and not _is_fresh(op.a, loop)
+        a_words = (
+            [_copied(cx, word) for word in words]
+            if is_reused
+            else cx.registers.pinned(words, "i32")
+        )
+
+    # 2. Find this warpgroup's part of the result.
+    group, groups_down = cx.ints.quotient(cx.range.warp, _WARPS), plan.warps_m // _WARPS
+    top = cx.ints.remainder(group, groups_down) * WGMMA_ROWS
+    left = cx.ints.quotient(group, groups_down) * plan.warp_columns
+
+    is_crowded = emit.memo(("crowded", identity(parent(op))), lambda: _is_crowded(parent(op)))
+    descriptors = Descriptors(cx, stay_here=is_crowded, for_tcgen05=False)
+
+    # 3. Issue all instructions as one group.
+    emit.op("nvvm.wgmma.fence.aligned")
+    steps = range(plan.k_steps), range(plan.m_repeats), range(plan.n_repeats)
+    for step, down, across in itertools.product(*steps):
+        depth, block = Int(step * plan.instruction_k), down * plan.n_repeats + across
+        a: ir.Value | Sequence[Scalar]
+        if a_words:
+            first = (down * plan.k_steps + step) * _A_WORDS
+            a = a_words[first : first + _A_WORDS]
+        else:
+            row = top + down * WARP_ROWS * plan.warps_m
+            a = descriptors.matrix(cx.one(op.a), row, depth, plan.a_is_k_major)
+        column = left + across * plan.instruction_n
+        b = descriptors.matrix(cx.one(op.b), column, depth, plan.b_is_k_major)
+        sums[block] = instruction.issue(cx, sums[block], a, b, True if step else keep)
+    emit.op("nvvm.wgmma.commit.group.sync.aligned")
+
+    # 4. Wait, unless a later op does.
+    if not op.in_flight:
+        wait(cx, 0)
+        sums = [cx.registers.pinned(block, type) for block in sums]
+    return [scalar for block in sums for scalar in block]
+
+
+def _accumulator(cx: Lowering, op: tile.GemmOp, type: str) -> Tile:
+    """The registers that a product adds to. A long chain moves to new ones now and then."""
+    scalars: Tile = cx.one(op.acc)
+    if cx.chained_products.get(op.acc, 0) < _MAX_CHAINED_PRODUCTS:
+        return scalars
+    if isinstance(last := definer(op.acc), tile.GemmOp) and last.in_flight:
+        wait(cx, 0)
+    # ptxas removes these moves. LLVM would remove them too soon, unless they are in an `asm`.
+    constraints = [f"={constraint_of(type)}", constraint_of(type)]
+    values = (cx.registers.value(scalar, type) for scalar in scalars)
+    return [cx.emit.assembly("mov.b32 $0, $1;", constraints, [v], type).result for v in values]
+
+
+def wait(cx: Lowering, pending: int) -> None:
+    cx.emit.op("nvvm.wgmma.wait.group.sync.aligned", group=f"{pending} : i64")
+
+
+def _is_fresh(value: ir.Value, loop: Op) -> bool:
+    """Whether each iteration of `loop` certainly computes a tile anew."""
+    values = [value]
+    for each in values:
+        if not is_defined_in(each, loop):
+            continue
+        op = definer(each)
+        if op is None or isinstance(op, tile.GemmOp):
+            return True
+        if isinstance(op, tile.ReadOp) and space_of(op.source) != "global":
+            return True
+        values += [operand for operand in op.operands if is_tile(operand) and operand not in values]
+    return False
+
+
+def _copied(cx: Lowering, word: Scalar) -> Scalar:
+    """A copy that `ptxas` keeps, as it would not keep a `mov`.
+
+    Version 13.0 may take the registers of A to be free after a wgmma, though the next iteration of
+    the loop needs them again.
+    """
+    value = cx.registers.value(word, "i32")
+    return cx.emit.assembly("prmt.b32 $0, $1, 0, 0x3210;", ["=r", "r"], [value], "i32").result
+
+
+def _is_crowded(outer: Op) -> bool:
+    """Whether the descriptors of the products in `outer` outnumber the uniform registers."""
+    count = 0
+    for gemm in walk(outer, tile.GemmOp):
+        if gemm.via.value == "wgmma":
+            plan = plan_mma(gemm)
+            count += plan.k_steps * (plan.n_repeats + plan.m_repeats * (not is_tile(gemm.a)))
+    return count > _MAX_HELD_DESCRIPTORS
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    plan: MmaPlan
+    sum_type: str
+    a_type: str
+    b_type: str
+
+    def issue(
+        self, cx: Lowering, sums: Tile, a: ir.Value | Sequence[Scalar], b: ir.Value, keep: Condition
+    ) -> list[Scalar]:
+        """`a` is a descriptor or four registers."""
+        if isinstance(a, ir.Value) and isinstance(keep, bool):
+            whole = self._as_op(cx, sums, a, b, keep)
+        else:
+            whole = self._as_text(cx, sums, a, b, keep)
+        return cx.registers.fields(whole, len(sums), self.sum_type)
+
+    @property
+    def _d_type(self) -> str:
+        return "s32" if self.sum_type == "i32" else self.sum_type
+
+    def _as_op(self, cx: Lowering, sums: Tile, a: ir.Value, b: ir.Value, keep: bool) -> ir.Value:
+        plan, one = self.plan, "#nvvm.wgmma_scale_in<one>"
+        n, k = plan.instruction_n, plan.instruction_k
+        return cx.emit.op(
+            "nvvm.wgmma.mma_async",
+            [cx.registers.struct(sums, self.sum_type), a, b],
+            [struct_of([self.sum_type] * len(sums))],
+            shape=f"#nvvm.shape<m = {WGMMA_ROWS}, n = {n}, k = {k}>",
+            typeA=f"#nvvm.wgmma_type<{self.a_type}>",
+            typeB=f"#nvvm.wgmma_type<{self.b_type}>",
+            typeD=f"#nvvm.wgmma_type<{self._d_type}>",
+            scaleD=f"#nvvm.wgmma_scale_out<{'one' if keep else 'zero'}>",
+            scaleA=one,
+            scaleB=one,
+            layoutA=f"#nvvm.mma_layout<{'row' if plan.a_is_k_major else 'col'}>",
+            layoutB=f"#nvvm.mma_layout<{'col' if plan.b_is_k_major else 'row'}>",
+        ).result
+
+    def _as_text(
+        self, cx: Lowering, sums: Tile, a: ir.Value | Sequence[Scalar], b: ir.Value, keep: Condition
+    ) -> ir.Value:
+        """Upstream's op takes A only by descriptor, and `keep` only as a constant."""
+        plan, count, in_memory = self.plan, len(sums), isinstance(a, ir.Value)
+        a_values = [a] if isinstance(a, ir.Value) else [cx.registers.value(w, "i32") for w in a]
+        names = (f"${number}" for number in itertools.count(2 * count))
+        a_text = ", ".join(next(names) for _ in a_values)
+        operands = [
+            "{" + ", ".join(f"${number}" for number in range(count)) + "}",
+            a_text if in_memory else f"{{{a_text}}}",
+            next(names),
+            next(names),
+        ]
+        if self.sum_type != "i32":
+            operands += ["1", "1"]
+        if plan.element_bytes == 2:
+            operands += [str(int(not plan.a_is_k_major))] * in_memory
+            operands.append(str(int(not plan.b_is_k_major)))
+        text = (
+            f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{plan.instruction_n}k{plan.instruction_k}"
+            f".{self._d_type}.{self.a_type}.{self.b_type} {', '.join(operands)};"
+        )
+        constraints = [f"={constraint_of(self.sum_type)}"] * count + [str(n) for n in range(count)]
+        constraints += ["l" if in_memory else "r"] * len(a_values) + ["l", "b"]
+        values = [cx.registers.value(scalar, self.sum_type) for scalar in sums]
+        values += [*a_values, b, cx.emit.flag(keep)]
+        return cx.emit.assembly(
+            text, constraints, values, struct_of([self.sum_type] * count)
+        ).result

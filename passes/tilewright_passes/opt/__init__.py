@@ -1,0 +1,1 @@
+"""`tile-opt`: runs our passes and upstream's on textual IR."""

@@ -1,0 +1,137 @@
+"""Every pass, and the order in which they run."""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.passmanager import PassManager
+
+from .base import Pass
+from .lower.to_threads import Lower
+from .transform.acquire_tensor_memory import AcquireTensorMemory
+from .transform.check_indices import CheckIndices
+from .transform.check_instructions import CheckInstructions
+from .transform.expand_copies import ExpandThreadCopies, ExpandTmaCopies
+from .transform.expand_exchanges import ExpandExchanges
+from .transform.form_roles import FormRoles
+from .transform.forward_stores import ForwardStores
+from .transform.fragment_views import FragmentViews
+from .transform.infer_layouts import InferLayouts
+from .transform.insert_barriers import InsertBarriers
+from .transform.lift_fragments import LiftFragments
+from .transform.multicast import Multicast
+from .transform.order_tensor_memory import OrderTensorMemory
+from .transform.overlap_mma import OverlapMma
+from .transform.pair_products import PairProducts
+from .transform.persist import Persist
+from .transform.place_memory import PlaceMemory
+from .transform.place_tensor_memory import PlaceTensorMemory
+from .transform.prefetch_copies import PrefetchCopies
+from .transform.promote import Promote
+from .transform.repeat_in_roles import RepeatInRoles
+from .transform.rotate_loops import RotateLoops
+from .transform.schedule_products import ScheduleProducts
+from .transform.select_copies import SelectCopies
+from .transform.select_gemms import SelectGemms
+from .transform.select_swizzles import SelectSwizzles
+from .transform.settle import Settle
+from .transform.simplify import Simplify
+from .transform.slice_epilogues import SliceEpilogues
+from .transform.specialize import Specialize
+from .transform.specialize_products import SpecializeProducts
+from .transform.split_conditions import SplitConditions
+from .transform.split_masks import SplitMasks
+from .transform.stage_fragments import StageFragments
+from .transform.stage_pieces import StagePieces
+from .transform.stage_writes import StageWrites
+from .transform.stream_copies import StreamCopies
+from .transform.take_turns import TakeTurns
+from .transform.unroll import Unroll
+from .transform.use_tensor_memory import UseTensorMemory
+from .transform.walk_grid import WalkGrid
+
+_TIDY = "canonicalize,cse"
+
+STAGES: dict[str, tuple[Pass | str, ...]] = {
+    "values": (
+        # Scalar variables come first, since roles and constant indices are found through them.
+        Promote(fragments=False),
+        _TIDY,
+        CheckIndices(),
+        Unroll(),
+        _TIDY,
+        SplitConditions(),
+        FormRoles(),
+        CheckInstructions(),
+        FragmentViews(),
+        StagePieces(),
+        StageFragments(),
+        LiftFragments(),
+        Settle(),
+        Promote(),
+        _TIDY,
+        Simplify(),
+        _TIDY,
+        Simplify(),
+        ForwardStores(),
+        RepeatInRoles(),
+    ),
+    "scheduled": (
+        SelectGemms(),
+        InferLayouts(),
+        ExpandExchanges(),
+        SelectSwizzles(),
+        SelectCopies(),
+        StreamCopies(),
+        PrefetchCopies(),
+        ExpandThreadCopies(),
+        # The grid is planned on the loops as written, whose trip counts are still plain.
+        Persist(),
+        Multicast(),
+        PairProducts(),
+        # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
+        RotateLoops(),
+        SplitMasks(),
+        _TIDY,
+        Simplify(),
+        _TIDY,
+        Simplify(),
+        OverlapMma(),
+        Simplify(),
+        StageWrites(),
+        SliceEpilogues(),
+        WalkGrid(),
+        _TIDY,
+        # Barriers are derived on bytes, so that they also order buffers that share memory.
+        PlaceMemory(),
+        InsertBarriers(),
+        TakeTurns(),
+        ExpandTmaCopies(),
+        # Until here a tcgen05 product is one blocking op on values, which every pass understands.
+        UseTensorMemory(),
+        SliceEpilogues(),
+        ScheduleProducts(),
+        PlaceTensorMemory(),
+        SpecializeProducts(),
+        Specialize(),
+        PlaceMemory(),
+        AcquireTensorMemory(),
+        OrderTensorMemory(),
+        Promote(),
+        _TIDY,
+    ),
+    "threads": (Lower(),),
+}
+
+PASSES: dict[str, type[Pass]] = {
+    step.name: type(step) for steps in STAGES.values() for step in steps if isinstance(step, Pass)
+}
+
+
+def run_stage(module: ir.Module, name: str) -> None:
+    """Raises `KernelError` if a kernel is ill-formed."""
+    with module.context:
+        for step in STAGES[name]:
+            if isinstance(step, Pass):
+                step.run(module)
+            else:
+                PassManager.parse(f"builtin.module({step})").run(module.operation)

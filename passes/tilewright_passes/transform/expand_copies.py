@@ -1,0 +1,144 @@
+"""Copies that stay in order become the ops that make them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith
+
+from tilewright_ir import tile
+from tilewright_ir.builders import constant, empty_parallel
+from tilewright_ir.layout import blocked
+from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.types import element_bytes, element_of, integer, shape_of, space_of, tile_type
+
+from ..analysis.buffers import overlap, placement, root_of
+from ..analysis.effects import accesses, is_effect_free, talks_to_other_blocks
+from ..analysis.structure import (
+    Op,
+    attribute,
+    block_of,
+    body,
+    in_authors_loop,
+    ops,
+    threads_of,
+    walk,
+)
+from ..analysis.tma import BULK
+from ..base import KernelPass
+from ..edit import at_start, before, new_barriers, set_attribute, variable
+
+
+@dataclass(frozen=True)
+class ExpandThreadCopies(KernelPass):
+    """Turns each `tile.copy` via threads into a `tile.parallel` with the widest accesses.
+
+    A copy between buffers that may overlap reads all of its source before it writes.
+    """
+
+    name = "tile-expand-thread-copies"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        may_alias = "tile.may_alias" in kernel.attributes
+        for copy in walk(kernel, tile.CopyOp):
+            if attribute(copy, "via") == "threads":
+                both_global = space_of(copy.source) == space_of(copy.target) == "global"
+                overlap = root_of(copy.source) == root_of(copy.target) or (
+                    may_alias and both_global
+                )
+                with before(copy):
+                    _copy_with_threads(copy, overlap)
+                copy.erase()
+
+
+def _copy_with_threads(copy: tile.CopyOp, overlap: bool) -> None:
+    shape, run = shape_of(copy.source), VECTOR_BYTES // element_bytes(copy.source)
+    layout = blocked(shape, threads_of(copy).count, run)
+    if overlap or not shape:
+        value = tile.read(tile_type(shape, element_of(copy.source), layout), copy.source)
+        tile.write(value, copy.target)
+        return
+    block = body(empty_parallel(shape, layout=layout.without_copies(shape)))
+    with ir.InsertionPoint(block):
+        indices = list(block.arguments)
+        tile.store(tile.load(copy.source, indices), copy.target, indices)
+        tile.yield_([])
+
+
+@dataclass(frozen=True)
+class ExpandTmaCopies(KernelPass):
+    """Turns each `tile.copy` via TMA into its start and its wait.
+
+    It runs after barriers are in place. Each load gets an mbarrier, and neighbouring loads start
+    before the first is awaited. A store is awaited only until it has read its source, unless the
+    kernel could see the result. The kernel ends by waiting for the stores of staged writes.
+    """
+
+    name = "tile-expand-tma-copies"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op)]
+        holders = dict.fromkeys(map(block_of, copies))
+        loads = [pair for block in holders for pair in _with_ends_of_neighbours(block)]
+        stores = [op for op in copies if space_of(op.target) == "global"]
+        seen = _seen_arguments(kernel) if stores else set()
+        for copy, last in loads:
+            _load(copy, last, kernel)
+        for copy in stores:
+            is_seen = root_of(copy.target) in seen or in_authors_loop(copy)
+            with before(copy):
+                _mark(tile.TmaStoreOp(copy.source, copy.target), copy)
+                tile.store_wait(0, source_only=not is_seen)
+        for copy in copies:
+            copy.erase()
+        if any(op.staging is not None for op in walk(kernel, tile.WriteOp)):
+            with ir.InsertionPoint(body(kernel)):
+                tile.store_wait(0, source_only=True)
+
+
+def _is_tma(op: Op) -> bool:
+    return isinstance(op, tile.CopyOp) and attribute(op, "via") != "threads"
+
+
+def _mark(op: Op, copy: tile.CopyOp) -> None:
+    if attribute(copy, "via") == "bulk":
+        set_attribute(op, BULK)
+
+
+def _with_ends_of_neighbours(block: ir.Block) -> Iterator[tuple[tile.CopyOp, Op]]:
+    """Each load, and the last of those that follow it with nothing but arithmetic between."""
+    runs: list[list[Op]] = [[]]
+    filled: list[range] = []
+    for op in ops(block):
+        if _is_tma(op) and space_of(op.target) == "shared":
+            own = placement(root_of(op.target))
+            if not runs[-1] or any(overlap(own, other) for other in filled):
+                runs.append([])
+                filled.clear()
+            runs[-1].append(op)
+            filled.append(own)
+        elif runs[-1] and not is_effect_free(op):
+            runs.append([])
+    return ((load, run[-1]) for run in runs for load in run)
+
+
+def _load(copy: tile.CopyOp, last: Op, kernel: tile.KernelOp) -> None:
+    with at_start(kernel), copy.location:
+        barrier, phase = new_barriers("loaded", 1, 1), variable("phase", integer(32))
+    with before(copy):
+        _mark(tile.TmaLoadOp(copy.source, copy.target, barrier, constant(0), arrive=True), copy)
+    with ir.InsertionPoint.after(last.operation), copy.location:
+        parity = tile.load(phase, [])
+        tile.wait(barrier, constant(0), parity)
+        tile.store(arith.xori(parity, constant(1)), phase, [])
+
+
+def _seen_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
+    """Those that the kernel may read or rewrite after a store, or tell another block of."""
+    counts = Counter(access.root for access in accesses(kernel, "global"))
+    if "tile.may_alias" in kernel.attributes or talks_to_other_blocks(kernel):
+        return set(counts)
+    return {root for root, count in counts.items() if count > 1}

@@ -1,0 +1,67 @@
+"""Gives each shared buffer and barrier its bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import KernelError, place, remark
+from tilewright_ir.targets import MBARRIER_BYTES
+from tilewright_ir.types import element_of, shape_of
+
+from ..analysis.buffers import is_ring, label_of, shared_layout
+from ..analysis.pool import Pool, plan_pool
+from ..analysis.structure import attribute, origin, target_of, walk
+from ..base import KernelPass
+from ..edit import set_attribute
+
+SHARED_BYTES = "tile.shared_bytes"
+
+
+@dataclass(frozen=True)
+class PlaceMemory(KernelPass):
+    """Sets `offset` on shared buffers and barriers, and `tile.shared_bytes` on the kernel.
+
+    Buffers that are never live together share bytes if that makes the kernel fit, or fits more
+    blocks on an SM. A second run only appends the barriers that are new.
+    """
+
+    name = "tile-place-memory"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        end = attribute(kernel, SHARED_BYTES)
+        if end is None:
+            pool = plan_pool(kernel)
+            if pool.size_bytes > target_of(kernel).shared_bytes:
+                raise _too_large(kernel, pool)
+            for buffer, offset in pool.offsets.items():
+                set_attribute(origin(buffer), "offset", offset)
+            end = pool.buffer_bytes
+            total = sum(shared_layout(buffer).size_bytes for buffer in pool.offsets)
+            if total > end:
+                remark(kernel, "memory", f"buffers of {total} bytes in all take turns in {end}")
+        for op in walk(kernel, tile.AllocBarriersOp):
+            if op.offset is None:
+                set_attribute(op, "offset", end)
+                end += len(op.arrivals) * MBARRIER_BYTES
+        set_attribute(kernel, SHARED_BYTES, end)
+
+
+def _too_large(kernel: tile.KernelOp, pool: Pool) -> KernelError:
+    buffers = sorted(pool.offsets, key=lambda buffer: -shared_layout(buffer).size_bytes)
+    notes = []
+    for buffer in buffers:
+        shape = [str(size) for size in shape_of(buffer)]
+        stages = f"{shape.pop(0)} stages of " if is_ring(buffer) else ""
+        notes.append(
+            f"`{label_of(buffer)}` takes {shared_layout(buffer).size_bytes} bytes: "
+            f"{stages}{'x'.join(shape)} {element_of(buffer)}, from {place(origin(buffer))}"
+        )
+    target = target_of(kernel)
+    return KernelError(
+        origin(buffers[0]).location if buffers else kernel.location,
+        f"this kernel needs {pool.size_bytes} bytes of shared memory, "
+        f"but {target.name} has {target.shared_bytes} for a block",
+        notes,
+        "use smaller tiles or fewer pipeline stages",
+    )

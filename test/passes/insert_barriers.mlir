@@ -1,0 +1,186 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-insert-barriers | FileCheck %s
+
+!cells = !tile.shared<256xi32>
+
+// One barrier orders the read after the write, and one the next write after the read.
+// CHECK-LABEL: @around_a_loop
+// CHECK-NOT: tile.sync
+// CHECK: scf.for
+// CHECK-NEXT: tile.sync
+// CHECK-NEXT: tile.store
+// CHECK-NEXT: tile.sync
+// CHECK-NEXT: tile.load
+tile.kernel @around_a_loop(%n: i32) threads(64) grid(1) {
+  %t = tile.thread_id
+  %s = tile.alloc "s" {offset = 0} : !cells
+  scf.for %k = %n to %n step %n : i32 {
+    // expected-remark @+1 {{a barrier for threads 0 to 63 comes first, because `s` was read at}}
+    tile.store %k, %s[%t] : !cells
+    // expected-remark @+1 {{because `s` was written at}}
+    %v = tile.load %s[%n] : !cells
+  }
+}
+
+// -----
+
+!cells = !tile.shared<256xi32>
+
+// A thread's own element, the other half of a buffer, and atomics that commute.
+// CHECK-LABEL: @none_needed
+// CHECK-NOT: tile.sync
+tile.kernel @none_needed(%n: i32, %x: !tile.global<8xi32>) threads(64) grid(1) {
+  %t = tile.thread_id
+  %c64 = arith.constant 64 : i32
+  %s = tile.alloc "s" {offset = 0} : !cells
+  tile.store %n, %s[%t] : !cells
+  %own = tile.load %s[%t] : !cells
+  %beyond = tile.load %s[%c64] : !cells
+  %first = tile.atomic "add" %x[%n], %own : !tile.global<8xi32>, i32
+  %second = tile.atomic "add" %x[%t], %beyond : !tile.global<8xi32>, i32
+}
+
+// -----
+
+!cells = !tile.shared<256xi32>
+
+// CHECK-LABEL: @shared_bytes_before_a_loop
+// CHECK: tile.sync
+// CHECK-NEXT: scf.for
+// CHECK-NOT: tile.sync
+tile.kernel @shared_bytes_before_a_loop(%n: i32) threads(64) grid(1) {
+  %t = tile.thread_id
+  %early = tile.alloc "early" {offset = 0} : !cells
+  %late = tile.alloc "late" {offset = 512} : !cells
+  %v = tile.load %early[%t] : !cells
+  // expected-remark @+1 {{because `early` was read at}}
+  scf.for %k = %n to %n step %n : i32 {
+    tile.store %v, %late[%t] : !cells
+  }
+}
+
+// -----
+
+!cells = !tile.shared<256xi32>
+
+// CHECK-LABEL: @fence_before_tma
+// CHECK: tile.store
+// CHECK-NEXT: tile.proxy_fence
+// CHECK-NEXT: tile.sync
+// CHECK-NEXT: tile.copy
+tile.kernel @fence_before_tma(%x: !tile.global<256xi32>) threads(256) grid(1) {
+  %t = tile.thread_id
+  %s = tile.alloc "s" {offset = 0} : !cells
+  tile.store %t, %s[%t] : !cells
+  // expected-remark @+1 {{because `s` was written at}}
+  tile.copy %s to %x via "tma" : !cells, !tile.global<256xi32>
+}
+
+// -----
+
+// Each round fills another slot, but a slow thread must not miss a phase of the copy's mbarrier.
+// CHECK-LABEL: @tma_load_in_a_loop
+// CHECK: tile.sync
+// CHECK-NEXT: tile.copy
+tile.kernel @tma_load_in_a_loop(%x: !tile.global<64xi32>) threads(64) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c4 = arith.constant 4 : i32
+  %s = tile.alloc "s" {offset = 0} : !tile.shared<4x64xi32>
+  scf.for %k = %c0 to %c4 step %c1 : i32 {
+    %slot = tile.slice %s[%k, %c0] along [1] : !tile.shared<4x64xi32> -> !tile.shared<64xi32>
+    // expected-remark @+1 {{because `s` was written at}}
+    tile.copy %x to %slot via "tma" : !tile.global<64xi32>, !tile.shared<64xi32>
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @before_a_release
+// CHECK: tile.sync
+// CHECK-NEXT: tile.role
+tile.kernel @before_a_release(%x: !tile.global<64xi32>, %flag: !tile.global<i32>) threads(64) grid(1) {
+  %t = tile.thread_id
+  tile.store %t, %x[%t] : !tile.global<64xi32>
+  // expected-remark @+1 {{because it publishes `argument 0`}}
+  tile.role 0 to 1 {
+    %old = tile.atomic "add" %flag[], %t {order = "release"} : !tile.global<i32>, i32
+  }
+}
+
+// -----
+
+!cells = !tile.shared<256xi32>
+
+// Between the roles, the barrier would keep the second from the arrival that the first waits for.
+// CHECK-LABEL: @roles_that_wait
+// CHECK: tile.sync
+// CHECK-NEXT: tile.role 0 to 32
+// CHECK-NOT: tile.sync
+tile.kernel @roles_that_wait(%n: i32) threads(64) grid(1) {
+  %t = tile.thread_id
+  %table = tile.alloc "table" {offset = 0} : !cells
+  %message = tile.alloc "message" {offset = 1024} : !cells
+  %sent = tile.alloc_barriers "sent" arrivals [32] : !tile.barriers<1>
+  tile.store %t, %table[%t] : !cells
+  // expected-remark @+1 {{because `table` was written at}}
+  tile.role 0 to 32 {
+    tile.wait %sent[%n] parity %n : !tile.barriers<1>
+    %v = tile.load %message[%n] : !cells
+  }
+  tile.role 32 to 64 {
+    %v = tile.load %table[%n] : !cells
+    tile.store %v, %message[%t] : !cells
+    tile.arrive %sent[%n] : !tile.barriers<1>
+  }
+}
+
+// -----
+
+!cells = !tile.shared<256xi32>
+
+// CHECK-LABEL: @turned_off
+// CHECK-NOT: tile.sync
+// CHECK: tile.store %{{.*}}, %own
+// CHECK-NEXT: tile.sync
+module attributes {tile.disable = ["barriers"]} {
+  tile.kernel @turned_off(%n: i32) threads(64) grid(1) {
+    %t = tile.thread_id
+    %authors = tile.alloc "authors" {offset = 0} : !cells
+    %own = tile.alloc "own" {offset = 1024, tile.scratch} : !cells
+    tile.store %t, %authors[%t] : !cells
+    %v = tile.load %authors[%n] : !cells
+    tile.store %v, %own[%t] : !cells
+    // expected-remark @+1 {{because `own` was written at}}
+    %w = tile.load %own[%n] : !cells
+  }
+}
+
+// -----
+
+tile.kernel @no_such_barrier(%n: i32) threads(64) grid(1) {
+  %t = tile.thread_id
+  %s = tile.alloc "s" {offset = 0} : !tile.shared<64xi32>
+  tile.role 0 to 40 {
+    tile.store %t, %s[%t] : !tile.shared<64xi32>
+    // expected-error @+2 {{this needs a barrier, and the hardware has none for threads 0 to 39}}
+    // expected-note @+1 {{`s` was written at}}
+    %v = tile.load %s[%n] : !tile.shared<64xi32>
+  }
+}
+
+// -----
+
+tile.kernel @race_in_a_divergent_branch() threads(64) grid(1) {
+  %t = tile.thread_id
+  %c0 = arith.constant 0 : i32
+  %c40 = arith.constant 40 : i32
+  %s = tile.alloc "s" {offset = 0} : !tile.shared<64xi32>
+  %some = arith.cmpi slt, %t, %c40 : i32
+  scf.if %some {
+    tile.store %t, %s[%t] : !tile.shared<64xi32>
+    // expected-error @+3 {{another thread also uses `s[0]`, and no barrier can stand between the two}}
+    // expected-note @+2 {{the other access is at}}
+    // expected-note @+1 {{only some threads enter the branch at}}
+    %v = tile.load %s[%c0] : !tile.shared<64xi32>
+  }
+}

@@ -1,0 +1,82 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-stream-copies \
+// RUN:   --tile-overlap-mma --tile-simplify | FileCheck %s
+
+// The peeled product needs no cleared accumulator. Each slot is released one iteration late.
+// CHECK-LABEL: @over_the_back_edge
+// CHECK: tile.gemm %{{[0-9]+}}, %{{[0-9]+}} via "wgmma" {in_flight
+// CHECK-NOT: tile.release
+// CHECK: %[[END:.*]] = scf.for
+// CHECK: tile.gemm {{.*}} into {{.*}}in_flight
+// CHECK-NEXT: tile.mma_wait 1
+// CHECK-NEXT: tile.release
+// CHECK: tile.mma_wait 0
+// CHECK-NEXT: tile.release
+// CHECK-NEXT: tile.settle %[[END]]
+tile.kernel @over_the_back_edge(%x: !tile.global<64x?xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %start = tile.splat %zero : tensor<64x64xf32>
+  // expected-remark @+1 {{run while the next iteration starts}}
+  %end = scf.for %k = %c0 to %n step %c1 iter_args(%acc = %start) -> tensor<64x64xf32> : i32 {
+    %column = arith.muli %k, %c64 : i32
+    %from = tile.slice %x[%c0, %column] along [0, 1] : !tile.global<64x?xf16> -> !tile.global<64x64xf16>
+    tile.copy %from to %a : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
+    %next = tile.gemm %a, %a into %acc {transpose_b} : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    scf.yield %next : tensor<64x64xf32>
+  } {tile.stages = 2}
+  tile.write %end to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+}
+
+// -----
+
+// Holding the only slot over the back edge would starve the next fetch.
+// CHECK-LABEL: @one_stage
+// CHECK: scf.for
+// CHECK: tile.gemm
+// CHECK-NEXT: tile.mma_wait 0
+// CHECK-NEXT: tile.settle
+// CHECK-NEXT: tile.release
+tile.kernel @one_stage(%x: !tile.global<64x?xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %start = tile.splat %zero : tensor<64x64xf32>
+  // expected-remark @+1 {{`a` has too few stages}}
+  %end = scf.for %k = %c0 to %n step %c1 iter_args(%acc = %start) -> tensor<64x64xf32> : i32 {
+    %column = arith.muli %k, %c64 : i32
+    %from = tile.slice %x[%c0, %column] along [0, 1] : !tile.global<64x?xf16> -> !tile.global<64x64xf16>
+    tile.copy %from to %a : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
+    %next = tile.gemm %a, %a into %acc {transpose_b} : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    scf.yield %next : tensor<64x64xf32>
+  } {tile.stages = 1}
+  tile.write %end to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+}
+
+// -----
+
+// Each wait sinks to the first use of its result, or to the first write of its operand.
+// CHECK-LABEL: @waits_sink
+// CHECK: %[[FIRST:.*]] = tile.gemm %a, %a
+// CHECK-NEXT: %[[SECOND:.*]] = tile.gemm %b, %b
+// CHECK-NEXT: tile.mma_wait 1
+// CHECK-NEXT: %[[DONE:.*]] = tile.settle %[[FIRST]]
+// CHECK-NEXT: tile.write %[[DONE]]
+// CHECK-NEXT: tile.store %{{.*}}, %a[
+// CHECK-NEXT: tile.mma_wait 0
+// CHECK-NEXT: tile.settle %[[SECOND]]
+// CHECK-NEXT: tile.store %{{.*}}, %b[
+tile.kernel @waits_sink(%y: !tile.global<64x64xf32>, %z: !tile.global<64x64xf32>, %i: i32, %v: f16) threads(128) grid(1) {
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %b = tile.alloc "b" : !tile.shared<64x64xf16>
+  %first = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+  %second = tile.gemm %b, %b : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+  tile.write %first to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+  tile.store %v, %a[%i, %i] : !tile.shared<64x64xf16>
+  tile.store %v, %b[%i, %i] : !tile.shared<64x64xf16>
+  tile.write %second to %z : tensor<64x64xf32>, !tile.global<64x64xf32>
+}

@@ -1,0 +1,54 @@
+// RUN: tile-opt %s --target sm_100a --split-input-file --tile-pair-products | FileCheck %s
+
+!s = !tile.shared<128x128xf16>
+!ring = !tile.shared<3x128x128xf16>
+!g = !tile.global<128x128xf16>
+
+// CHECK-LABEL: @shared_b
+// CHECK: %b = tile.alloc {{.*}} !tile.shared<3x128x64xf16>
+// CHECK: %[[RANK:.+]] = tile.cluster_rank
+// CHECK: arith.muli %[[RANK]], %c64
+// CHECK: tile.fetch %{{.+}} into %b via "tma" : !tile.global<128x64xf16>
+// CHECK: tile.gemm {{.*}} {pair}
+tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
+  %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
+  %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
+  %left = tile.fetch %x into %a via "tma" : !g, !ring -> !s
+  %right = tile.fetch %x into %b via "tma" {multicast} : !g, !ring -> !s
+  %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
+}
+
+// -----
+
+!s = !tile.shared<128x128xf16>
+!ring = !tile.shared<3x128x128xf16>
+!g = !tile.global<128x128xf16>
+
+// CHECK-LABEL: @shared_a
+// CHECK: {multicast}
+// CHECK-NOT: {pair}
+tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
+  %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
+  %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
+  %left = tile.fetch %x into %a via "tma" {multicast} : !g, !ring -> !s
+  %right = tile.fetch %x into %b via "tma" : !g, !ring -> !s
+  %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
+}
+
+// -----
+
+!s = !tile.shared<128x128xf16>
+!ring = !tile.shared<3x128x128xf16>
+!g = !tile.global<128x128xf16>
+
+// CHECK-LABEL: @threads_read_b_too
+// CHECK: {multicast}
+// CHECK-NOT: {pair}
+tile.kernel @threads_read_b_too(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
+  %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
+  %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
+  %left = tile.fetch %x into %a via "tma" : !g, !ring -> !s
+  %right = tile.fetch %x into %b via "tma" {multicast} : !g, !ring -> !s
+  %held = tile.read %right : !s -> tensor<128x128xf16>
+  %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
+}

@@ -1,0 +1,43 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-place-memory | FileCheck %s
+
+// Small buffers stay apart, which spares barriers.
+// CHECK-LABEL: @apart
+// CHECK-SAME: tile.shared_bytes = 1296
+// CHECK: "plain" {offset = 1024
+// CHECK: "swizzled" {offset = 0
+// CHECK: "ready" arrivals [1, 1] {offset = 1280
+tile.kernel @apart(%i: i32, %v: f32) threads(128) grid(1) {
+  %plain = tile.alloc "plain" : !tile.shared<64xf32>
+  %swizzled = tile.alloc "swizzled" {swizzle = 128} : !tile.shared<8x32xf32>
+  %ready = tile.alloc_barriers "ready" arrivals [1, 1] : !tile.barriers<2>
+  tile.store %v, %plain[%i] : !tile.shared<64xf32>
+  tile.store %v, %swizzled[%i, %i] : !tile.shared<8x32xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @in_turn
+// CHECK: "first" {offset = 0
+// CHECK: "second" {offset = 0
+// expected-remark @+1 {{buffers of 262144 bytes in all take turns in 131072}}
+tile.kernel @in_turn(%i: i32, %v: f32) threads(128) grid(1) {
+  %first = tile.alloc "first" : !tile.shared<32768xf32>
+  %second = tile.alloc "second" : !tile.shared<32768xf32>
+  tile.store %v, %first[%i] : !tile.shared<32768xf32>
+  tile.store %v, %second[%i] : !tile.shared<32768xf32>
+}
+
+// -----
+
+// In a loop, each may hold something for the next iteration.
+tile.kernel @too_large(%n: i32, %v: f32) threads(128) grid(1) {
+  // expected-error @+3 {{needs 262144 bytes of shared memory, but sm_90a has 232448 for a block}}
+  // expected-note @+2 {{`first` takes 131072 bytes: 32768 f32}}
+  // expected-note @+1 {{`second` takes 131072 bytes: 2 stages of 16384 f32}}
+  %first = tile.alloc "first" : !tile.shared<32768xf32>
+  %second = tile.alloc "second" {tile.ring} : !tile.shared<2x16384xf32>
+  scf.for %i = %n to %n step %n : i32 {
+    tile.store %v, %first[%i] : !tile.shared<32768xf32>
+    tile.store %v, %second[%i, %i] : !tile.shared<2x16384xf32>
+  }
+}

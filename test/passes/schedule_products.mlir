@@ -1,0 +1,92 @@
+// RUN: tile-opt %s --target sm_100a --split-input-file --tile-schedule-products --canonicalize | FileCheck %s
+// RUN: tile-opt %s --target sm_100a --split-input-file --tile-schedule-products --tile-specialize-products --tile-promote --canonicalize | FileCheck %s --check-prefix=SPLIT
+
+#held = #tile.layout<registers = [2: d1*1, 2: d0*8, 8: d1*8], threads = [4: d1*2, 8: d0*1, 4: d0*16]>
+!s = !tile.shared<64x64xf16>
+!ring = !tile.shared<2x64x64xf16>
+!sums = !tile.tmem<64x64xf32>
+
+// CHECK-LABEL: @runs_ahead
+// CHECK: tile.alloc "accumulator" {{.*}} !tile.tmem<2x64x64xf32>
+// CHECK-NOT: ready
+// CHECK: tile.wait %accumulator_free{{.*}}tile.issuer
+// CHECK: tile.tensor_mma {{.*}} {tile.issuer}
+// CHECK: tile.tensor_commit %accumulator_done{{.*}}tile.issuer
+// CHECK: tile.wait %accumulator_done
+// CHECK-NEXT: tile.read
+// CHECK-NEXT: tile.arrive %accumulator_free
+
+// SPLIT-LABEL: @runs_ahead
+// SPLIT-SAME: threads(192)
+// SPLIT: tile.alloc_barriers "a empty" arrivals [1, 1]
+// SPLIT: tile.role 0 to 128
+// SPLIT-NOT: {{%a_full|%a_empty|tensor_mma}}
+// SPLIT: tile.role 128 to 160
+// SPLIT: tile.tma_load
+// SPLIT: tile.role 160 to 192
+// SPLIT: tile.wait %a_full
+// SPLIT: tile.tensor_mma
+// SPLIT: tile.tensor_commit %a_empty
+// SPLIT: tile.wait %products_done
+tile.kernel @runs_ahead(%x: !tile.global<64x64xf16> {tile.aligned}, %out: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) attributes {tile.shared_bytes = 16384} {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %false = arith.constant false
+  %ring = tile.alloc "a" {offset = 0, swizzle = 128, tile.ring} : !ring
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    %a = tile.fetch %x into %ring via "tma" : !tile.global<64x64xf16>, !ring -> !s
+    %sums = tile.alloc "accumulator" {tile.scratch} : !sums
+    tile.tensor_mma %a, %a into %sums if %false {blocking} : !s, !s, !sums
+    tile.release %ring : !ring
+    %tile = tile.read %sums : !sums -> tensor<64x64xf32, #held>
+    tile.write %tile to %out : tensor<64x64xf32, #held>, !tile.global<64x64xf32>
+  }
+}
+
+// -----
+
+#held = #tile.layout<registers = [2: d1*1, 2: d0*8, 8: d1*8], threads = [4: d1*2, 8: d0*1, 4: d0*16]>
+!s = !tile.shared<64x64xf16>
+!ring = !tile.shared<2x64x64xf16>
+!sums = !tile.tmem<64x64xf32>
+
+// The threads provide an operand, which they may change as soon as the product has ended.
+// CHECK-LABEL: @waits_for_the_threads
+// CHECK: !tile.tmem<1x64x64xf32>
+// CHECK: tile.arrive %accumulator_ready
+// CHECK: tile.wait %accumulator_ready{{.*}}tile.issuer
+// CHECK: tile.tensor_commit %accumulator_done
+// CHECK: tile.wait %accumulator_done
+// CHECK: tile.sync
+
+// SPLIT-LABEL: @waits_for_the_threads
+tile.kernel @waits_for_the_threads(%x: !tile.global<64x64xf16> {tile.aligned}, %out: !tile.global<64x64xf32>) threads(128) grid(1) attributes {tile.shared_bytes = 24576} {
+  %false = arith.constant false
+  %ring = tile.alloc "a" {offset = 0, swizzle = 128, tile.ring} : !ring
+  %b = tile.alloc "b" {offset = 16384, swizzle = 128} : !s
+  %a = tile.fetch %x into %ring via "tma" : !tile.global<64x64xf16>, !ring -> !s
+  %sums = tile.alloc "accumulator" {tile.scratch} : !sums
+  tile.tensor_mma %a, %b into %sums if %false {blocking} : !s, !s, !sums
+  tile.release %ring : !ring
+  tile.sync
+  %tile = tile.read %sums : !sums -> tensor<64x64xf32, #held>
+  tile.write %tile to %out : tensor<64x64xf32, #held>, !tile.global<64x64xf32>
+}
+
+// -----
+
+!s = !tile.shared<64x64xf16>
+
+// CHECK-LABEL: @no_producer
+// CHECK: tile.sync
+// CHECK-NEXT: tile.tensor_mma %a, %a into %sums if %{{[a-z0-9]+}} :
+// CHECK-NEXT: tile.tensor_commit %product_done
+// CHECK-NEXT: tile.wait %product_done
+
+// SPLIT-LABEL: @no_producer
+// SPLIT-NOT: tile.role
+tile.kernel @no_producer(%keep: i1) threads(128) grid(1) {
+  %a = tile.alloc "a" : !s
+  %sums = tile.alloc "sums" : !tile.tmem<64x64xf32>
+  tile.tensor_mma %a, %a into %sums if %keep {blocking} : !s, !s, !tile.tmem<64x64xf32>
+}

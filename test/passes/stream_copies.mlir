@@ -1,0 +1,100 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-stream-copies \
+// RUN:   --tile-prefetch-copies | FileCheck %s
+
+// The slot is given back after its last use. A load outside the loop gets a ring of one slot.
+// CHECK-LABEL: @streams
+// CHECK-DAG: %[[RING:.*]] = tile.alloc "row" {{.*}}tile.ring} : !tile.shared<3x64xf32>
+// CHECK-DAG: %[[ONCE:.*]] = tile.alloc "bias" {{.*}}tile.ring} : !tile.shared<1x64xf32>
+// CHECK: tile.fetch %{{.*}} into %[[ONCE]]
+// CHECK: scf.for
+// CHECK: %[[SLOT:.*]] = tile.fetch %{{.*}} into %[[RING]] via "tma"
+// CHECK: tile.load %[[SLOT]]
+// CHECK-NEXT: tile.release %[[RING]]
+// CHECK: tile.release %[[ONCE]]
+tile.kernel @streams(%x: !tile.global<8x64xf32>, %b: !tile.global<64xf32>, %y: !tile.global<8xf32>) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  %row = tile.alloc "row" : !tile.shared<64xf32>
+  %bias = tile.alloc "bias" : !tile.shared<64xf32>
+  tile.copy %b to %bias via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+  scf.for %k = %c0 to %c8 step %c1 : i32 {
+    %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
+    // expected-remark @+1 {{a producer fills `row` ahead, in a ring of 3 slots}}
+    tile.copy %from to %row via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+    %v = tile.load %row[%k] : !tile.shared<64xf32>
+    %w = tile.load %bias[%k] : !tile.shared<64xf32>
+    %sum = arith.addf %v, %w : f32
+    tile.store %sum, %y[%k] : !tile.global<8xf32>
+  } {tile.stages = 3}
+}
+
+// -----
+
+// CHECK-LABEL: @stays_in_order
+// CHECK-NOT: tile.fetch
+tile.kernel @stays_in_order(%x: !tile.global<8x64xf32>, %y: !tile.global<8x64xf32>) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  %late = tile.alloc "late" : !tile.shared<64xf32>
+  %own = tile.alloc "own" : !tile.shared<64xf32>
+  %half = tile.alloc "half" : !tile.shared<2x64xf32>
+  %picked = tile.alloc "picked" : !tile.shared<64xf32>
+  %order = tile.alloc "order" : !tile.shared<8xi32>
+  scf.for %k = %c0 to %c8 step %c1 : i32 {
+    %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
+    %v = tile.load %late[%k] : !tile.shared<64xf32>
+    // expected-remark @+1 {{may need it after its iteration has ended}}
+    tile.copy %from to %late via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+
+    tile.store %v, %y[%k, %k] : !tile.global<8x64xf32>
+    %written = tile.slice %y[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
+    // expected-remark @+1 {{the kernel may write}}
+    tile.copy %written to %own via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+
+    %part = tile.slice %half[%c1, %c0] along [1] : !tile.shared<2x64xf32> -> !tile.shared<64xf32>
+    // expected-remark @+1 {{it fills only part of `half`}}
+    tile.copy %from to %part via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+
+    %n = tile.load %order[%k] : !tile.shared<8xi32>
+    %chosen = tile.slice %x[%n, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
+    // expected-remark @+1 {{where or whether it copies depends on the value computed at}}
+    tile.copy %chosen to %picked via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+  } {tile.stages = 2}
+}
+
+// -----
+
+// CHECK-LABEL: @no_room_for_a_producer
+// CHECK-NOT: tile.fetch
+tile.kernel @no_room_for_a_producer(%x: !tile.global<64xf32>, %n: i32) threads(1024) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %row = tile.alloc "row" : !tile.shared<64xf32>
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    // expected-remark @+1 {{there is no producer, because no producer warps can follow 1024 threads}}
+    tile.copy %x to %row via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+  } {tile.stages = 2}
+}
+
+// -----
+
+// Slots are released oldest first, so the inner copy goes into the outer one's slot, in order.
+// CHECK-LABEL: @nested_copies
+// CHECK: %[[SLOT:.*]] = tile.fetch
+// CHECK: scf.if
+// CHECK-NEXT: tile.copy %{{.*}} to %[[SLOT]]
+// CHECK: tile.release
+tile.kernel @nested_copies(%x: !tile.global<64xf64>, %y: !tile.global<64xf64>, %n: i32, %again: i1) threads(32) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %row = tile.alloc "row" : !tile.shared<64xf64>
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    tile.copy %x to %row via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
+    scf.if %again {
+      // expected-remark @+1 {{the copy to `row` stays in order}}
+      tile.copy %y to %row via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
+      %v = tile.load %row[%k] : !tile.shared<64xf64>
+      tile.print "%f", %v : f64
+    }
+  } {tile.stages = 2}
+}

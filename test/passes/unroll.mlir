@@ -1,0 +1,53 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-unroll='max-ops=16' | FileCheck %s
+
+// CHECK-LABEL: @makes_indices_constant
+// CHECK-NOT: scf.for
+// CHECK-COUNT-2: tile.store
+// CHECK-NOT: tile.store
+tile.kernel @makes_indices_constant(%v: f32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c2 = arith.constant 2 : i32
+  %c4 = arith.constant 4 : i32
+  %small = tile.alloc "small" : !tile.fragment<4xf32>
+  scf.for %k = %c0 to %c4 step %c2 : i32 {
+    tile.store %v, %small[%k] : !tile.fragment<4xf32>
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @marked
+// CHECK-NOT: scf.for
+// CHECK-COUNT-3: tile.sync
+tile.kernel @marked() threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c3 = arith.constant 3 : i32
+  scf.for %k = %c0 to %c3 step %c1 : i32 {
+    tile.sync
+  } {tile.unroll}
+}
+
+// -----
+
+// An unmarked loop, a scalar loop, one of unknown length and a long one.
+// CHECK-LABEL: @stay
+// CHECK-COUNT-4: scf.for
+tile.kernel @stay(%n: i32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c9 = arith.constant 9 : i32
+  scf.for %k = %c0 to %c1 step %c1 : i32 {
+    tile.sync
+  }
+  scf.for %k = %c0 to %c1 step %c1 : i32 {
+    tile.print "%d", %k : i32
+  } {tile.unroll}
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    tile.sync
+  } {tile.unroll}
+  // expected-remark @+1 {{9 iterations are too many to unroll}}
+  scf.for %k = %c0 to %c9 step %c1 : i32 {
+    tile.sync
+  } {tile.unroll}
+}
