@@ -1,0 +1,62 @@
+"""Collects findings and folds repeats."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from tilewright.sim.limits import MAX_FINDINGS
+from tilewright.sim.machine.op import Op
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.report import Dim3, Finding, Kind, Severity, Site
+
+
+class Halt(Exception):
+    """Ends a run after a finding from which it cannot go on."""
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Some threads at an instruction."""
+
+    role: str
+    op: Op
+    block: Dim3
+    threads: Threads
+
+    def site(self) -> Site:
+        op, threads = self.op, self.threads
+        return Site(
+            self.role, op.opcode, op.ptx_line, op.source, self.block, threads.warps, str(threads)
+        )
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._first: dict[Hashable, Finding] = {}
+        self._counts: dict[Hashable, int] = {}
+
+    def add(
+        self,
+        kind: Kind,
+        rule: str,
+        message: str,
+        witnesses: Sequence[Witness],
+        help: str = "",
+        severity: Severity = "error",
+    ) -> None:
+        """Records a finding. Those of one rule at the same source lines count as one."""
+        key = (kind, rule, severity, frozenset(witness.op.place for witness in witnesses))
+        self._counts[key] = self._counts.get(key, 0) + 1
+        if key in self._first:
+            return
+        sites = tuple(witness.site() for witness in witnesses)
+        self._first[key] = Finding(kind, severity, message, sites, help)
+        if sum(finding.severity == "error" for finding in self._first.values()) == MAX_FINDINGS:
+            self.add("incomplete", "flood", f"the run stopped after {MAX_FINDINGS} errors", ())
+            raise Halt
+
+    def collect(self) -> tuple[Finding, ...]:
+        counted = (dataclasses.replace(f, count=self._counts[k]) for k, f in self._first.items())
+        return tuple(sorted(counted, key=lambda finding: finding.severity))

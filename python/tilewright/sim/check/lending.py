@@ -1,0 +1,169 @@
+"""Registers that an asynchronous instruction is still using.
+
+LLVM copies such registers freely, for loop-carried values and tied operands, and ptxas removes the
+copies. So a move is not a use: its result is simply on loan too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilewright.sim.check.events import Actor
+from tilewright.sim.machine.op import Op
+from tilewright.sim.machine.registers import Register
+from tilewright.sim.machine.threads import Threads, threads_of
+from tilewright.sim.report import Severity
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.block import Block
+
+
+@dataclass(eq=False)
+class Loan:
+    """Registers that `actor` reads, or writes, until the threads in `bits` wait for it."""
+
+    actor: Actor
+    bits: int
+    registers: frozenset[Register]
+    is_written: bool
+    copies: set[Register]
+    severity: Severity = "error"
+
+
+def watched_ops(ops: Sequence[Op]) -> list[bool]:
+    """For each op, whether it names a register that is ever lent, or a copy of one."""
+    neighbours: dict[Register, list[Register]] = {}
+    for op in ops:
+        if op.is_move:
+            named = [r for r in op.reads + op.writes if r.constant is None]
+            for register in named:
+                neighbours.setdefault(register, []).extend(named)
+    watched = {register for op in ops for register in op.lent}
+    pending = list(watched)
+    while pending:
+        found = set(neighbours.get(pending.pop(), ())) - watched
+        watched |= found
+        pending += found
+    return [not op.lent and not watched.isdisjoint(op.reads + op.writes) for op in ops]
+
+
+class Lending:
+    """The loans of one block, and the register writes that no wgmma.fence has followed yet."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self.loans: list[Loan] = []
+        self._unfenced: dict[Register, tuple[int, Op]] = {}
+        # The threads that ran wgmma.fence since they started, or last drained their wgmmas.
+        self._fenced = 0
+        self._ever_fenced = 0
+
+    def lend(
+        self,
+        actor: Actor,
+        registers: frozenset[Register],
+        is_written: bool,
+        severity: Severity = "error",
+    ) -> Loan:
+        self.loans.append(Loan(actor, actor.threads.bits, registers, is_written, set(), severity))
+        return self.loans[-1]
+
+    def settle(self, loans: Iterable[Loan], bits: int) -> None:
+        for loan in loans:
+            loan.bits &= ~bits
+        self.loans = [loan for loan in self.loans if loan.bits]
+
+    def touch(self, op: Op, threads: Threads) -> None:
+        """Checks an ordinary instruction's use of registers that may be on loan."""
+        named = op.reads + op.writes
+        for loan in self.loans:
+            if loan.bits & threads.bits and not (
+                loan.registers.isdisjoint(named) and loan.copies.isdisjoint(named)
+            ):
+                self._touch(loan, op, threads)
+        unfenced = self._unfenced
+        bits, writer = threads.bits, op
+        if op.is_move and all(source.constant is None for source in op.reads):
+            inherited = [unfenced[source] for source in op.reads if source in unfenced]
+            bits, writer = (bits & inherited[0][0], inherited[0][1]) if inherited else (0, op)
+        for register in op.writes:
+            before = unfenced.pop(register, (0, op))[0] & ~threads.bits
+            if before | bits:
+                unfenced[register] = (before | bits, writer)
+
+    def _touch(self, loan: Loan, op: Op, threads: Threads) -> None:
+        read = [r for r in op.reads if r in loan.registers or r in loan.copies]
+        if op.is_move and read:
+            loan.copies.update(op.writes)
+            return
+        loan.copies.difference_update(op.writes)
+        if read and loan.is_written:
+            self.report(loan, read[0], "read", threads)
+        elif written := loan.registers.intersection(op.writes):
+            self.report(loan, min(written, key=lambda r: r.id), "write", threads)
+
+    def report(self, loan: Loan, register: Register, verb: str, threads: Threads) -> None:
+        name, completion = loan.actor.op.opcode.split(".sync")[0], loan.actor.completion
+        assert completion is not None
+        self._block.report(
+            "race" if loan.severity == "error" else "missing-fence",
+            "register",
+            f"a {verb} of register {register.name} while {name} may still be "
+            f"{'writing' if loan.is_written else 'reading'} it",
+            threads_of(loan.bits & threads.bits, threads.width),
+            role=verb,
+            others=[loan.actor.witness("in flight")],
+            help=f"await it first with {completion.awaited_by}",
+            severity=loan.severity,
+        )
+
+    def fence(self, threads: Threads) -> None:
+        self._fenced |= threads.bits
+        self._ever_fenced |= threads.bits
+        self._unfenced = {
+            register: (bits & ~threads.bits, op)
+            for register, (bits, op) in self._unfenced.items()
+            if bits & ~threads.bits
+        }
+
+    def lend_to_wgmma(
+        self, actor: Actor, written: frozenset[Register], read: frozenset[Register], adds: bool
+    ) -> list[Loan]:
+        """Checks a wgmma against those in flight. Only a chain of one shape may share results."""
+        threads = actor.threads
+        self._check_fenced(written | read if adds else read, threads)
+        for loan in self.loans:
+            if not loan.bits & threads.bits:
+                continue
+            if loan.is_written and (clash := read & (loan.registers | loan.copies)):
+                self.report(loan, min(clash, key=lambda r: r.id), "read", threads)
+            is_chained = loan.is_written and loan.actor.pipeline == actor.pipeline
+            if not is_chained and (clash := written & loan.registers):
+                self.report(loan, min(clash, key=lambda r: r.id), "write", threads)
+        return [self.lend(actor, part, part is written) for part in (written, read) if part]
+
+    def _check_fenced(self, registers: frozenset[Register], threads: Threads) -> None:
+        """Checks that a wgmma.fence stands between a wgmma and earlier writes of its registers."""
+        block, help = self._block, "run wgmma.fence after the registers are written"
+        late = [r for r in registers & self._unfenced.keys() if self._unfenced[r][0] & threads.bits]
+        has_fence = not threads.bits & ~self._fenced
+        if late:
+            register = min(late, key=lambda r: r.id)
+            # LLVM may sink a write past the fence. ptxas then puts in a fence of its own.
+            block.report(
+                "missing-fence",
+                "wgmma",
+                f"no wgmma.fence stands between this wgmma and the write of {register.name}",
+                threads,
+                others=[block.witness("write", threads, self._unfenced[register][1])],
+                help=help,
+                severity="warning" if has_fence else "error",
+            )
+        elif threads.bits & ~self._ever_fenced:
+            message = "the first wgmma of a warpgroup has no wgmma.fence before it"
+            block.report("missing-fence", "wgmma", message, threads, help=help)
+
+    def drain(self, threads: Threads) -> None:
+        self._fenced &= ~threads.bits

@@ -1,0 +1,60 @@
+"""A block's shared memory exists only while the block runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tilewright.sim.check.clocks import Clock
+from tilewright.sim.check.events import Actor, Unit
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.block import Block
+
+_CLOSING_BARRIER = "end the kernel with barrier.cluster, after asynchronous work has been awaited"
+
+
+def visit(block: Block, actor: Actor, owner: Block) -> None:
+    """Notes that `actor` uses the shared memory of `owner`, which must outlive the use."""
+    if owner is not block:
+        _check_running(block, actor, owner)
+    elif actor.unit in (Unit.THREAD, Unit.CP_ASYNC):
+        return
+    owner.visitors[actor] = None
+    if len(owner.visitors) > owner.visitor_limit:
+        known = owner.clocks.release(owner.threads, block.machine.now)
+        owner.visitors = {a: None for a in owner.visitors if not _is_over(a, known)}
+        owner.visitor_limit += len(owner.visitors)
+
+
+def _check_running(block: Block, actor: Actor, owner: Block) -> None:
+    target = f"the shared memory of block {owner.identity.index}"
+    if not owner.live:
+        message = f"{target} is used after that block has exited"
+        block.report("protocol", "exit", message, actor.threads, help=_CLOSING_BARRIER)
+    elif any(
+        owner.identity.serial not in view.clock.times
+        for _, view in block.clocks.views(actor.threads.bits)
+    ):
+        message = f"{target} is used before that block is known to have started"
+        help = "begin the kernel with barrier.cluster"
+        block.report("protocol", "start", message, actor.threads, help=help)
+
+
+def check_exit(block: Block) -> None:
+    """Reports the uses of a block's shared memory that may come after its last thread's exit."""
+    known = block.clocks.release(block.threads, block.machine.now)
+    for actor in block.visitors:
+        if _is_over(actor, known):
+            continue
+        if actor.block is not block.identity:
+            what, help = "another block", _CLOSING_BARRIER
+        else:
+            assert actor.completion is not None
+            what = "an asynchronous operation"
+            help = f"await it with {actor.completion.awaited_by}"
+        message = f"block {block.identity.index} exits while {what} may still use its shared memory"
+        block.machine.findings.add("protocol", "exit", message, [actor.witness("use")], help)
+
+
+def _is_over(actor: Actor, known: Clock) -> bool:
+    return not actor.threads.bits & ~actor.finished(known)

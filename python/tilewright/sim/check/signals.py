@@ -1,0 +1,73 @@
+"""Synchronisation through memory: what releasing writes leave for acquiring reads."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilewright.sim.check.clocks import EMPTY, Clock, Scope
+from tilewright.sim.check.events import Actor
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.access import Piece
+    from tilewright.sim.machine.block import Block
+    from tilewright.sim.machine.memory import Region
+
+# A scope, and which block, cluster or GPU of that scope.
+_Domain = tuple[Scope, int]
+
+
+class Signals:
+    def __init__(self) -> None:
+        self._left: dict[Region, dict[int, dict[_Domain, Clock]]] = {}
+
+    def publish(
+        self, block: Block, actor: Actor, piece: Piece, releases: bool, continues: bool
+    ) -> None:
+        """Notes a strong write. An atomic `continues` what earlier writes released."""
+        domains = _domains(block, actor)
+        if not releases and block.clocks.release_relaxed(actor.threads, Scope.CTA) is EMPTY:
+            if not continues and piece.region in self._left:
+                for start in piece.starts.tolist():
+                    self._left[piece.region].pop(start, None)
+            return
+        block.cluster.has_released |= actor.scope is Scope.GPU
+        cells = self._left.setdefault(piece.region, {})
+        starts = np.unique(piece.starts).tolist()
+        for start in starts:
+            # Lanes that write different addresses release together, which keeps clocks shared.
+            if start == starts[0]:
+                clocks = {
+                    domain: block.clocks.release(actor.threads, block.machine.now)
+                    if releases
+                    else block.clocks.release_relaxed(actor.threads, domain[0])
+                    for domain in domains
+                }
+            before = cells.get(start, {}) if continues else {}
+            cells[start] = before | {d: c.join(before.get(d, EMPTY)) for d, c in clocks.items()}
+
+    def receive(self, block: Block, actor: Actor, piece: Piece, acquires: bool) -> None:
+        """Notes a strong read."""
+        cells = self._left.get(piece.region)
+        if not cells:
+            return
+        for domain in _domains(block, actor):
+            readers: dict[Clock, int] = {}
+            for start, lane in zip(piece.starts.tolist(), piece.lanes[:, 0].tolist(), strict=True):
+                if clock := cells.get(start, {}).get(domain):
+                    readers[clock] = readers.get(clock, 0) | 1 << 8 * lane
+            for clock, bits in readers.items():
+                if acquires:
+                    block.clocks.acquire(bits, clock)
+                else:
+                    block.clocks.observe(bits, domain[0], clock)
+
+    def forget(self, region: Region) -> None:
+        self._left.pop(region, None)
+
+
+def _domains(block: Block, actor: Actor) -> list[_Domain]:
+    assert actor.scope is not None
+    names = (block.identity.serial, block.identity.cluster, 0)
+    return [(scope, names[scope]) for scope in Scope if scope <= actor.scope]

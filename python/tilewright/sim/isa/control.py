@@ -1,0 +1,77 @@
+"""Branches, exits and hints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilewright.sim.isa.decoder import Decoder, nothing, rule
+from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.op import Step
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.ptx.syntax import Name
+from tilewright.sim.ptx.types import Array
+
+
+def by_value(threads: Threads, values: Array) -> Iterator[tuple[int, Threads]]:
+    """Splits threads by their values, of which each has one."""
+    if len(values) == 1 or not np.count_nonzero(values != values[0]):
+        yield int(values[0]), threads
+        return
+    for value in np.unique(values).tolist():
+        yield value, threads.pick(threads.index[values == value])
+
+
+@rule("bra")
+def _bra(d: Decoder) -> Step:
+    d.ignore("uni")
+    target, d.falls_through = d.label(), False
+
+    def step(block: Block, threads: Threads) -> int:
+        block.resume(target, threads.bits)
+        return threads.bits
+
+    return step
+
+
+@rule("brx.idx")
+def _brx(d: Decoder) -> Step:
+    d.ignore("uni")
+    index, table, d.falls_through = d.source("u32"), d.term(), False
+    name = table.text if isinstance(table, Name) else ""
+    lists = (scope.branch_targets.get(name) for scope in d.instruction.scope.chain())
+    targets = [d.label(Name(label)) for label in next(filter(None, lists), ())]
+    if not targets:
+        raise d.malformed(f"`{name}` is not a list of branch targets")
+
+    def step(block: Block, threads: Threads) -> int:
+        indices = block.defined(index, threads, "decides a branch")[threads.select]
+        for value, part in by_value(threads, indices):
+            if value >= len(targets):
+                message = f"a branch takes entry {value} of a list of {len(targets)}"
+                block.halt("out-of-bounds", message, part)
+            block.resume(targets[value], part.bits)
+        return threads.bits
+
+    return step
+
+
+@rule("exit")
+def _exit(d: Decoder) -> Step:
+    d.falls_through = False
+    return Block.exit
+
+
+@rule("trap", "brkpt")
+def _trap(d: Decoder) -> Step:
+    d.falls_through = False
+    return lambda block, threads: block.halt("protocol", "the kernel trapped", threads)
+
+
+# Launches run one after another, so griddepcontrol never has anything to wait for.
+@rule("nanosleep", "pmevent", "griddepcontrol", "prefetch", "prefetchu", "applypriority")
+@rule("cp.async.bulk.prefetch")
+def _hint(d: Decoder) -> Step:
+    d.ignore_rest()
+    return nothing

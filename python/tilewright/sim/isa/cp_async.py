@@ -1,0 +1,87 @@
+"""cp.async. The bytes move at once; the checker holds them in flight until they are awaited."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilewright.sim.check.clocks import Plane
+from tilewright.sim.check.events import Completion, Unit
+from tilewright.sim.isa.control import by_value
+from tilewright.sim.isa.decoder import Decoder, rule
+from tilewright.sim.isa.groups import Groups
+from tilewright.sim.isa.mbarrier import barriers
+from tilewright.sim.machine import access
+from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.op import Step
+from tilewright.sim.machine.registers import Register
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.ptx.syntax import Name
+
+
+def _groups(block: Block) -> Groups[Completion]:
+    return Groups()
+
+
+@rule("cp.async.ca", "cp.async.cg")
+def _copy(d: Decoder) -> Step:
+    d.cache_hints()
+    target, source, size = d.pointer(d.space()), d.pointer(d.space()), d.literal()
+    if size not in (4, 8, 16):
+        raise d.malformed("the size must be 4, 8 or 16")
+    last = d.lookup(d.terms[0].text) if d.terms and isinstance(d.terms[0], Name) else None
+    is_flag = isinstance(last, Register) and last.size_bytes == 1
+    limit = d.source("pred" if is_flag else "u32") if d.terms else None
+
+    def step(block: Block, threads: Threads) -> None:
+        completion = Completion("cp.async.wait_group", Plane.CP_ASYNC_DONE)
+        actor = block.actor(threads, Unit.CP_ASYNC, completion)
+        sizes = np.full(len(threads.index), size)
+        if limit is not None:
+            sizes = block.defined(limit, threads)[threads.select]
+            sizes = np.where(sizes, 0, size) if is_flag else sizes
+        data = np.zeros((len(sizes), size), np.uint8)
+        for count, part in by_value(threads, sizes):
+            if count > size:
+                block.halt("protocol", f"a copy of {size} bytes is told to read {count}", part)
+            if count:
+                addresses = source.each(block, part)
+                rows = access.Rows(source.space, addresses, count, part.index[:, None], size)
+                data[sizes == count, :count] = access.load(block, actor, rows)[0]
+        rows = access.Rows.per_thread(target.space, target.each(block, threads), size, threads)
+        access.store(block, actor, rows, data)
+        block.state(_groups).add(threads, completion)
+
+    return step
+
+
+@rule("cp.async.commit_group")
+def _commit(d: Decoder) -> Step:
+    return lambda block, threads: block.state(_groups).commit(threads)
+
+
+@rule("cp.async.wait_group", "cp.async.wait_all")
+def _wait(d: Decoder) -> Step:
+    commits = d.name.endswith("all")
+    allowed = 0 if commits else d.count()
+
+    def step(block: Block, threads: Threads) -> None:
+        groups, now = block.state(_groups), block.machine.tick()
+        if commits:
+            groups.commit(threads)
+        for bits, completion in groups.wait(threads, allowed):
+            completion.wait(block.subset(bits), now)
+
+    return step
+
+
+@rule("cp.async.mbarrier.arrive")
+def _arrive(d: Decoder) -> Step:
+    d.ignore("b64")
+    counts, pointer = d.flag("noinc"), d.pointer(d.space())
+
+    def step(block: Block, threads: Threads) -> None:
+        for barrier, part in barriers(block, threads, pointer):
+            clock = block.clocks.completed(part, Plane.CP_ASYNC_DONE, block.machine.now)
+            barrier.arrive(block, part, len(part.index) if counts else 0, clock)
+
+    return step

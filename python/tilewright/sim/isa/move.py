@@ -1,0 +1,102 @@
+"""Moves between registers, and conversions between address spaces."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilewright.sim.isa import special
+from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
+from tilewright.sim.isa.elementwise import copy, elementwise
+from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.memory import FIRST_GLOBAL_SLOT, RANK_SHIFT, SLOT_BITS, SPACE_BASE
+from tilewright.sim.machine.op import Step
+from tilewright.sim.machine.registers import Vector
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.ptx.syntax import Group, Name
+from tilewright.sim.ptx.types import ADDRESS_TYPES, STORAGE, Array, bits_type
+
+_RANK_BITS = 0xFF << RANK_SHIFT
+
+
+@rule("mov")
+def _mov(d: Decoder) -> Step:
+    d.is_move = True
+    if d.flag("b128"):
+        return _repack(d, d.halves(d.result), d.halves(d.source))
+    t = d.type()
+    counts = [len(term.items) if isinstance(term, Group) else 1 for term in d.terms]
+    if len(counts) == 2 and counts != [1, 1]:
+        size = STORAGE[t].itemsize
+        if not all(count and size % count == 0 for count in counts):
+            raise d.malformed("the vector does not fill the type")
+        to, source = (bits_type(size // count) for count in counts)
+        return _repack(d, d.result_vector(to), d.source_vector(source))
+    result, term = d.result(t), d.term()
+    if not (isinstance(term, Name) and term.text in special.CLOCKS):
+        return copy(result, d.source(t, term))
+
+    def read_clock(block: Block, threads: Threads) -> None:
+        block.registers.write(result, block.machine.tick(), threads)
+
+    return read_clock
+
+
+def _repack(d: Decoder, results: Vector, sources: Vector) -> Step:
+    dtype = results.operands[0].dtype
+    if len(results) * dtype.itemsize != len(sources) * sources.operands[0].dtype.itemsize:
+        raise d.malformed("the two sides differ in size")
+
+    def step(block: Block, threads: Threads) -> None:
+        registers = block.registers
+        values = registers.gather_bytes(sources, threads).view(dtype)
+        registers.scatter(results, values, threads, registers.undefined_in(sources, threads))
+
+    return step
+
+
+@rule("cvta")
+def _cvta(d: Decoder) -> Step:
+    sign, space, t = -1 if d.flag("to") else 1, d.space(), d.type()
+    if t != "u64":
+        raise Unsupported("generic addresses have 64 bits")
+    base = sign * SPACE_BASE[space]
+    result, source = d.result("s64"), d.source("s64")
+    return elementwise(lambda address: address + base, result, source)
+
+
+@rule("isspacep")
+def _isspacep(d: Decoder) -> Step:
+    space = d.space()
+    operands = d.result("pred"), d.source("u64")
+    if space == "global":
+        return elementwise(lambda address: address >> SLOT_BITS >= FIRST_GLOBAL_SLOT, *operands)
+    if space != "shared":
+        slot = SPACE_BASE[space] >> SLOT_BITS
+        return elementwise(lambda address: address >> SLOT_BITS == slot, *operands)
+    rank, first = d.source("u32", Name("%cluster_ctarank")), SPACE_BASE[space] >> RANK_SHIFT
+    return elementwise(lambda address, own: address >> RANK_SHIFT == first + own, *operands, rank)
+
+
+@rule("mapa")
+def _mapa(d: Decoder) -> Step:
+    d.space()
+    t = d.choice(ADDRESS_TYPES)
+
+    def move(address: Array, rank: Array) -> Array:
+        return np.asarray(address ^ address & _RANK_BITS | rank << RANK_SHIFT)
+
+    return elementwise(move, d.result(t), *d.sources(t, "u32"))
+
+
+@rule("getctarank")
+def _getctarank(d: Decoder) -> Step:
+    d.space()
+    t = d.choice(ADDRESS_TYPES)
+    return elementwise(lambda a: (a & _RANK_BITS) >> RANK_SHIFT, d.result("u32"), d.source(t))
+
+
+@rule("createpolicy")
+def _createpolicy(d: Decoder) -> Step:
+    result = d.result("b64")
+    d.ignore_rest()
+    return lambda block, threads: block.registers.write(result, 0, threads)

@@ -1,0 +1,115 @@
+"""The arithmetic of the tensor cores, and how undefined values spread through it.
+
+Products are summed in float32 in no particular order, so a result equals the hardware's when every
+partial sum is exact, as with small integers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.sim.isa.formats import FORMATS
+from tilewright.sim.machine.registers import Origin, Undefined
+from tilewright.sim.ptx.types import STORAGE, Array
+
+_INTEGERS = {name: STORAGE[name] for name in ("s8", "u8", "s32")}
+ELEMENT_BYTES = {name: form.dtype.itemsize for name, form in FORMATS.items()} | {
+    name: dtype.itemsize for name, dtype in _INTEGERS.items()
+}
+_TF32_BITS = np.uint32(0xFFFFE000)
+
+Arrange = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Values, and a flag for each if any is undefined. Leading dimensions are a batch."""
+
+    values: Array
+    undefined: Array | None = None
+    origin: Origin | None = None
+
+    @staticmethod
+    def of(data: Array, undefined: Undefined | None, type_name: str, arrange: Arrange) -> Matrix:
+        """Decodes rows of bytes or registers, and lets `arrange` put the elements in place."""
+        size = ELEMENT_BYTES[type_name]
+        if data.itemsize != size:
+            data = np.ascontiguousarray(data).view(f"u{size}")
+        if type_name in _INTEGERS:
+            # float64 holds every sum exactly, and NumPy multiplies it far faster than integers.
+            values = data.view(_INTEGERS[type_name]).astype(np.float64)
+        else:
+            values = FORMATS[type_name].decode(data & _TF32_BITS if type_name == "tf32" else data)
+        if undefined is None:
+            return Matrix(arrange(values))
+        flags = undefined.bytes.reshape(len(data), -1, size).max(axis=2)
+        return Matrix(arrange(values), arrange(flags), undefined.origin)
+
+    def arranged(self, arrange: Arrange) -> Matrix:
+        flags = None if self.undefined is None else arrange(self.undefined)
+        return Matrix(arrange(self.values), flags, self.origin)
+
+    @staticmethod
+    def stacked(matrices: Sequence[Matrix]) -> Matrix:
+        values = np.stack([matrix.values for matrix in matrices])
+        origin = next((matrix.origin for matrix in matrices if matrix.origin), None)
+        if origin is None:
+            return Matrix(values)
+        clear = np.zeros(values.shape[1:], np.bool_)
+        flags = [clear if matrix.undefined is None else matrix.undefined for matrix in matrices]
+        return Matrix(values, np.stack(flags), origin)
+
+    def scaled(self, factor: float) -> Matrix:
+        return self if factor == 1 else Matrix(self.values * factor, self.undefined, self.origin)
+
+    def widened(self) -> Matrix:
+        return Matrix(self.values.astype(np.float64), self.undefined, self.origin)
+
+    def times(self, other: Matrix) -> Matrix:
+        values, origin = self.values @ other.values, self.origin or other.origin
+        if origin is None:
+            return Matrix(values)
+        flags = np.zeros(values.shape, np.bool_)
+        if self.undefined is not None:
+            flags |= self.undefined.any(axis=-1, keepdims=True)
+        if other.undefined is not None:
+            flags |= other.undefined.any(axis=-2, keepdims=True)
+        return Matrix(values, flags, origin)
+
+    def combined(self, function: np.ufunc, other: Matrix) -> Matrix:
+        """Applies a function to the elements of two matrices."""
+        flags = [matrix.undefined for matrix in (self, other) if matrix.undefined is not None]
+        union = flags[0] | flags[-1] if flags else None
+        values = function(self.values, other.values)
+        union = None if union is None else np.broadcast_to(union, values.shape)
+        return Matrix(values, union, self.origin or other.origin)
+
+    def encode(self, type_name: str, saturates: bool = False) -> tuple[Array, Undefined | None]:
+        """Rows of elements in an accumulator's type, and the flags of their bytes."""
+        values = self.values
+        if type_name == "s32":
+            values = np.clip(values, -(2**31), 2**31 - 1) if saturates else values
+            values = values.astype(np.int64).astype(np.int32)
+        elif type_name == "f16":
+            values = np.ascontiguousarray(values, np.float16).view(np.uint32)
+        if self.undefined is None or self.origin is None:
+            return values, None
+        flags = np.repeat(self.undefined, ELEMENT_BYTES[type_name], axis=1)
+        return values, Undefined(flags, self.origin)
+
+
+def as_a_operand(elements: Array, per_register: int, rows: int = 16) -> Array:
+    """From (threads, elements) to (warps, rows, k), as mma and wgmma lay out A."""
+    parts = elements.reshape(len(elements) // 32, 8, 4, -1, rows // 8, per_register)
+    return parts.transpose(0, 4, 1, 3, 2, 5).reshape(len(parts), rows, -1)
+
+
+def as_fragments(matrices: Array) -> Array:
+    """From (warps, rows, n) to (threads, elements), as mma and wgmma lay out the accumulator."""
+    warps, rows, _ = matrices.shape
+    # Elements come first in memory, as they do in the register file.
+    parts = matrices.reshape(warps, rows // 8, 8, -1, 4, 2).transpose(3, 1, 5, 0, 2, 4)
+    return parts.reshape(-1, warps * 32).T

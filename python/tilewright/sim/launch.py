@@ -1,0 +1,132 @@
+"""Runs a kernel: checks the launch, binds its arguments and collects the report."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from tqdm import tqdm
+
+from tilewright.errors import LaunchError
+from tilewright.sim import arguments, limits, program, recorder
+from tilewright.sim.machine.scheduler import Machine
+from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
+from tilewright.sim.report import Dim3, Label, Launch, Report
+from tilewright.sim.shared_names import shared_namer
+
+_PROGRESS_DELAY_SECONDS = 2
+
+
+def run(
+    ptx: str | bytes,
+    args: Sequence[object],
+    *,
+    grid: Dims,
+    block: Dims,
+    shared_bytes: int = 0,
+    entry: str | None = None,
+    cluster: Dims | None = None,
+    sm_count: int = limits.DEFAULT_SM_COUNT,
+    blocks: Iterable[Dims] | None = None,
+    step_limit: int = limits.DEFAULT_STEP_LIMIT,
+    labels: Sequence[Label] = (),
+    progress: bool | None = None,
+) -> Report:
+    """Runs a kernel on the CPU, in place on its arrays, and reports what is wrong with it.
+
+    Args:
+        ptx: The text of a PTX module.
+        args: One for each parameter: a NumPy array (a pointer to its first element), a
+            `TensorMap`, a number, or bytes.
+        grid, block: One to three sizes each.
+        shared_bytes: The dynamic shared memory of a block.
+        entry: The kernel's name, if the module has several.
+        cluster: The size of a cluster, if the kernel has no `.reqnctapercluster`.
+        sm_count: The number of SMs, which bounds how many blocks can wait for one another.
+        blocks: Runs only these blocks, with the rest of their clusters.
+        step_limit: The instructions that one block may run before it counts as endless.
+        labels: Names for memory, used in findings.
+        progress: Whether long runs show a progress bar. By default they do on a terminal.
+
+    Raises:
+        LaunchError: If the PTX is malformed, or the driver would refuse the launch.
+    """
+    for recording in recorder.active.get():
+        blocks = blocks if recording.blocks is None else recording.blocks
+        step_limit = step_limit if recording.step_limit is None else recording.step_limit
+    if not isinstance(ptx, str | bytes):
+        raise LaunchError(f"the PTX must be text, not {type(ptx).__name__}")
+    if not isinstance(args, Sequence) or isinstance(args, str | bytes):
+        raise LaunchError(f"args must be a list, not {type(args).__name__}")
+    if not isinstance(entry, str | None):
+        raise LaunchError(f"entry must be a name, not {entry!r}")
+    if not isinstance(labels, Sequence) or not all(isinstance(each, Label) for each in labels):
+        raise LaunchError(f"labels must be a list of Label, not {labels!r}")
+    kernel = program.load(ptx.decode(errors="replace") if isinstance(ptx, bytes) else ptx, entry)
+    directives = kernel.entry.directives
+    shape = Shape(
+        dim3("grid", grid),
+        dim3("block", block),
+        dim3("cluster", directives.get("reqnctapercluster", 1) if cluster is None else cluster),
+        _count("shared_bytes", shared_bytes, least=0),
+        _count("sm_count", sm_count),
+    )
+    if broken := list(shape.broken_rules(directives, kernel.dynamic_offset)):
+        raise LaunchError("\n  ".join([f"{kernel.entry.name} cannot be launched:", *broken]))
+    chosen = None if blocks is None else _chosen_clusters(shape, blocks)
+    machine = Machine(
+        kernel,
+        shape,
+        arguments.bind(kernel.symbols, args, labels),
+        shared_namer(kernel.symbols, labels),
+        _count("step_limit", step_limit),
+    )
+    bar = tqdm(
+        desc=kernel.entry.name,
+        total=math.prod(shape.grid) if chosen is None else len(chosen) * shape.cluster_blocks,
+        unit="block",
+        miniters=0,
+        delay=_PROGRESS_DELAY_SECONDS,
+        leave=False,
+        disable=None if progress is None else not progress,
+    )
+
+    def show_progress() -> None:
+        bar.set_postfix_str(f"{machine.steps:,} steps", refresh=False)
+        bar.update(machine.blocks_finished - bar.n)
+
+    with bar, np.errstate(all="ignore"):
+        machine.run(indices(shape.clusters) if chosen is None else chosen, show_progress)
+    launch = Launch(
+        kernel.entry.name,
+        shape.grid,
+        shape.block,
+        shape.cluster,
+        None if chosen is None else tuple(b for index in chosen for b in shape.blocks_of(index)),
+        machine.blocks_finished,
+        machine.steps,
+    )
+    report = Report(machine.findings.collect(), (launch,))
+    for recording in recorder.active.get():
+        recording.reports.append(report)
+    return report
+
+
+def _count(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise LaunchError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _chosen_clusters(shape: Shape, blocks: Iterable[Dims]) -> list[Dim3]:
+    if not isinstance(blocks, Iterable):
+        raise LaunchError(f"blocks must be a list of block indices, not {blocks!r}")
+    chosen = [dim3("a chosen block", block, fill=0) for block in blocks]
+    if not chosen:
+        raise LaunchError("no block is chosen, so nothing would be checked")
+    for block in chosen:
+        if any(index >= size for index, size in zip(block, shape.grid, strict=True)):
+            raise LaunchError(f"the chosen block {block} is outside the grid {shape.grid}")
+    return list(dict.fromkeys(map(shape.cluster_of, chosen)))

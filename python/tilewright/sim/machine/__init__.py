@@ -1,0 +1,1 @@
+"""The simulated GPU: threads, registers, memories, barriers and the scheduler."""

@@ -1,0 +1,241 @@
+"""Loads and stores: finds the memory behind addresses, moves the bytes and tells the checker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilewright.sim.check import lifetime, races
+from tilewright.sim.check.events import Access, Actor, Effect, Unit
+from tilewright.sim.machine.memory import RANK_SHIFT, SLOT_BITS, SPACE_BASE, Region, Window
+from tilewright.sim.machine.registers import Origin, Undefined
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.ptx.types import Array
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.block import Block
+
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of `width` bytes at addresses in a state space, each on behalf of a row of `lanes`."""
+
+    space: str
+    addresses: Array
+    width: int
+    lanes: Array
+    align_bytes: int
+
+    @staticmethod
+    def per_thread(space: str, addresses: Array, width: int, threads: Threads) -> Rows:
+        return Rows(space, addresses, width, threads.index[:, None], width)
+
+    @staticmethod
+    def shared_by(space: str, addresses: Array, width: int, threads: Array, align: int) -> Rows:
+        """Rows that are all touched on behalf of all of `threads`."""
+        lanes = np.ndarray((len(addresses), len(threads)), threads.dtype, threads.data, 0, (0, 8))
+        return Rows(space, addresses, width, lanes, align)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Those of some rows, picked by `chosen`, that lie in one region."""
+
+    region: Region
+    chosen: Array | slice
+    starts: Array
+    width: int
+    lanes: Array
+
+
+def load(block: Block, actor: Actor, rows: Rows) -> tuple[Array, Undefined | None]:
+    """Reads bytes shaped (rows, width). A row that is out of bounds reads as zero."""
+    return read_pieces(block, actor, rows, locate(block, actor, rows, Effect.READ))
+
+
+def read_pieces(
+    block: Block, actor: Actor, rows: Rows, pieces: list[Piece]
+) -> tuple[Array, Undefined | None]:
+    if len(pieces) == 1 and pieces[0].chosen is _ALL:
+        return read(block, actor, pieces[0])
+    data = np.zeros((len(rows.addresses), rows.width), np.uint8)
+    flags, origin = np.zeros(data.shape, np.bool_), None
+    for piece in pieces:
+        data[piece.chosen], undefined = read(block, actor, piece)
+        if undefined is not None:
+            flags[piece.chosen], origin = undefined.bytes, undefined.origin
+    return data, Undefined(flags, origin) if origin else None
+
+
+def store(
+    block: Block, actor: Actor, rows: Rows, data: Array, undefined: Undefined | None = None
+) -> list[Piece]:
+    """Writes bytes shaped (rows, width). A row that is out of bounds is dropped."""
+    pieces = locate(block, actor, rows, Effect.WRITE)
+    for piece in pieces:
+        write(block, actor, piece, data[piece.chosen], undefined and undefined.rows(piece.chosen))
+    return pieces
+
+
+def read(block: Block, actor: Actor, piece: Piece) -> tuple[Array, Undefined | None]:
+    note(block, actor, piece, Effect.READ)
+    return piece.region.rows(piece.width)[piece.starts], undefined_in(actor, piece)
+
+
+def undefined_in(actor: Actor, piece: Piece) -> Undefined | None:
+    region = piece.region
+    if region.undefined is None:
+        return None
+    flags = region.rows(piece.width, flags=True)[piece.starts]
+    if not np.count_nonzero(flags):
+        return None
+    row, byte = divmod(int(flags.argmax()), piece.width)
+    offset = int(piece.starts[row]) + byte
+    writer = region.shadow.last_write(offset) if region.shadow else None
+    if writer and writer.origin:
+        return Undefined(flags, writer.origin)
+    what = f"{region.describe(offset)}, which was never written"
+    return Undefined(flags, Origin(what, actor.witness("read")))
+
+
+def write(
+    block: Block, actor: Actor, piece: Piece, data: Array, undefined: Undefined | None = None
+) -> None:
+    region, cells = piece.region, piece.region.rows(piece.width)
+    is_plain = actor.unit is Unit.THREAD and actor.scope is None and region.shadow is not None
+    before = cells[piece.starts] if is_plain else None
+    cells[piece.starts] = data
+    if is_plain and len(data) > 1:
+        _check_collisions(block, actor, piece, data, undefined)
+    mark(block, actor, piece, undefined)
+    effect = Effect.WRITE if actor.scope is None else Effect.UPDATE
+    origin = undefined.origin if undefined else None
+    access = Access(actor, effect, piece.starts, piece.width, piece.lanes, origin)
+    races.check(block, region, access, None if before is None else (before == data).all(axis=1))
+    block.machine.changes += 1
+
+
+def note(block: Block, actor: Actor, piece: Piece, effect: Effect) -> None:
+    """Tells the checker of an access whose bytes the caller moves."""
+    races.check(block, piece.region, Access(actor, effect, piece.starts, piece.width, piece.lanes))
+
+
+def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) -> None:
+    """Records which stored bytes are undefined. Global memory is output, and may have none."""
+    region = piece.region
+    if region.undefined is not None:
+        region.rows(piece.width, flags=True)[piece.starts] = undefined.bytes if undefined else False
+    elif undefined is not None and undefined.bytes.any():
+        row, byte = divmod(int(undefined.bytes.argmax()), piece.width)
+        threads = actor.threads.pick(piece.lanes[undefined.bytes.any(axis=1)])
+        target = region.describe(int(piece.starts[row]) + byte)
+        block.report_undefined(f"is stored to {target}", undefined.origin, threads)
+
+
+def _check_collisions(
+    block: Block, actor: Actor, piece: Piece, data: Array, undefined: Undefined | None
+) -> None:
+    """Finds threads whose value another thread of the same instruction overwrote."""
+    lost = piece.region.rows(piece.width)[piece.starts] != data
+    if undefined is not None:
+        lost &= ~undefined.bytes
+    if np.count_nonzero(lost):
+        start = int(piece.starts[lost.any(axis=1).argmax()])
+        block.report(
+            "race",
+            "collision",
+            f"several threads store different values to {piece.region.describe(start)} at once",
+            actor.threads.pick(piece.lanes[piece.starts == start]),
+            role="write",
+            help="let one thread store, or use an atomic",
+        )
+
+
+def locate(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list[Piece]:
+    """Sorts rows by region, and reports and drops those that are misaligned or out of bounds."""
+    if not len(rows.addresses):
+        return []
+    base, addresses = SPACE_BASE[rows.space], rows.addresses
+    low, high = int(addresses.min()) + base, int(addresses.max()) + base
+    window = find_window(block, rows.space, low)
+    if (
+        window is not None
+        and window.low <= low <= high <= window.high - rows.width
+        and (window.is_writable or effect is Effect.READ)
+        and not int(np.bitwise_or.reduce(addresses)) & rows.align_bytes - 1
+        and (window.elements is None or not window.strays(addresses + base, rows.width).any())
+    ):
+        return [_piece(block, actor, rows, window, _ALL)]
+    return _locate_each(block, actor, rows, effect)
+
+
+def find_window(block: Block, space: str, address: int) -> Window | None:
+    """The memory of a state space in whose slot a generic address lies."""
+    slot = address >> SLOT_BITS
+    if slot == SPACE_BASE["shared"] >> SLOT_BITS:
+        rank = address - SPACE_BASE["shared"] >> RANK_SHIFT
+        peers = block.cluster.blocks
+        is_reachable = space in ("generic", "shared::cluster") and rank < len(peers)
+        window: Window | None = peers[rank].shared if is_reachable else block.shared
+    elif slot == SPACE_BASE["local"] >> SLOT_BITS:
+        window = block.local
+    else:
+        window = block.machine.windows.get(slot)
+    if window is not None and (space == "generic" or space.startswith(window.region.space)):
+        return window
+    return None
+
+
+def _piece(block: Block, actor: Actor, rows: Rows, window: Window, chosen: Array | slice) -> Piece:
+    region, lanes = window.region, rows.lanes[chosen]
+    starts = rows.addresses[chosen] + (SPACE_BASE[rows.space] - window.origin)
+    if region.space == "local":
+        starts += lanes[:, 0] * (window.high - window.low)
+    elif region.owner is not None:
+        lifetime.visit(block, actor, region.owner)
+    return Piece(region, chosen, starts, rows.width, lanes)
+
+
+def _locate_each(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list[Piece]:
+    def fault(rule: str, bad: Array, problem: str) -> None:
+        verb = "read" if effect is Effect.READ else "write"
+        message = f"a {verb} of {rows.width} bytes {problem}"
+        threads = actor.threads.pick(rows.lanes[bad])
+        block.report("out-of-bounds", rule, message, threads, role=verb)
+
+    generic = rows.addresses + SPACE_BASE[rows.space]
+    in_shared = generic >> SLOT_BITS == SPACE_BASE["shared"] >> SLOT_BITS
+    keys = np.where(in_shared, generic >> RANK_SHIFT << RANK_SHIFT, generic >> SLOT_BITS)
+    pieces = []
+    for key in np.unique(keys):
+        here = keys == key
+        window = find_window(block, rows.space, int(generic[here][0]))
+        if window is None:
+            space, address = rows.space.partition(":")[0], int(rows.addresses[here][0])
+            fault("wild", here, f"at {space} address {address % 2**64:#x} is in no allocation")
+            continue
+        outside = here & ((generic < window.low) | (generic > window.high - rows.width))
+        crooked = here & ~outside & (generic % rows.align_bytes != 0)
+        if outside.any():
+            offset, size = int(generic[outside][0]) - window.low, window.high - window.low
+            problem = f"at byte {offset:,} of {window.name}, which has {size:,} bytes"
+            fault("bounds", outside, problem)
+        if crooked.any():
+            place = window.region.describe(int(generic[crooked][0]) - window.origin)
+            problem = f"at {place} is misaligned: it needs a multiple of {rows.align_bytes}"
+            fault("alignment", crooked, problem)
+        good = here & ~outside & ~crooked
+        if good.any() and (strays := window.strays(generic[good], rows.width)).any():
+            stray = np.flatnonzero(good)[strays]
+            offset = int(generic[stray[0]]) - window.low
+            fault("bounds", stray, f"at byte {offset:,} of {window.name} is between its elements")
+            good[stray] = False
+        if good.any() and effect is not Effect.READ and not window.is_writable:
+            fault("read-only", good, f"to {window.name}, which is read-only")
+        elif good.any():
+            pieces.append(_piece(block, actor, rows, window, good))
+    return pieces

@@ -1,0 +1,255 @@
+"""A thread block: its state, and the loop that runs its threads.
+
+Threads at the same instruction run it together, whichever warps they are in. That is one of the
+orders that the hardware allows; the checker's clocks stand in for all the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import numpy as np
+
+from tilewright.sim.check import lifetime
+from tilewright.sim.check.clocks import BlockClocks, Scope
+from tilewright.sim.check.events import Actor, Completion, Identity, Unit
+from tilewright.sim.check.findings import Halt, Witness
+from tilewright.sim.check.lending import Lending
+from tilewright.sim.limits import RESERVED_SHARED_BYTES, WARP_THREADS
+from tilewright.sim.machine.memory import RANK_SHIFT, SPACE_BASE, Region, Window
+from tilewright.sim.machine.op import Op
+from tilewright.sim.machine.registers import Operand, Origin, Registers
+from tilewright.sim.machine.threads import Threads, span, threads_of
+from tilewright.sim.ptx.types import Array
+from tilewright.sim.report import Kind, Severity
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.scheduler import Cluster, Machine
+
+_State = TypeVar("_State")
+_STEPS_PER_TURN = 20_000
+# What threads wait on until the rest of their warp has come or has exited.
+CONVERGENCE = "convergence"
+
+
+@dataclass(frozen=True)
+class Waiter:
+    """Threads stopped at `op`. If they are `polling`, they go on once nothing else can."""
+
+    op: Op
+    bits: int
+    resume_at: int
+    reason: Callable[[], str]
+    polling: bool = False
+    # What it is to wait here for ever.
+    kind: Kind = "deadlock"
+
+
+class Block:
+    def __init__(self, machine: Machine, cluster: Cluster, identity: Identity, rank: int) -> None:
+        self.machine, self.cluster, self.identity, self.rank = machine, cluster, identity, rank
+        self.program, count = machine.program, machine.shape.block_threads
+        self.width = -(-count // WARP_THREADS) * WARP_THREADS
+        self.threads = threads_of(span(0, count), self.width)
+        self.live = self.threads.bits
+        self.registers = Registers(self.program.registers, self.width)
+        self.clocks = BlockClocks(identity.serial, self.width, machine.tick())
+        self.lending = Lending(self)
+        self.shared, self.local = self._shared_window(), self._local_window()
+        self.ready = {self.program.start: self.live}
+        self.waiting: dict[Hashable, list[Waiter]] = {}
+        self.op = self.program.ops[self.program.start]
+        self.steps = 0
+        # Uses of this block's shared memory that are not known to be over, as an ordered set.
+        self.visitors: dict[Actor, None] = {}
+        self.visitor_limit = 256
+        # Called when any thread exits, and when the last one does.
+        self.on_thread_exit: list[Callable[[], None]] = []
+        self.on_exit: list[Callable[[], None]] = [lambda: lifetime.check_exit(self)]
+        self._states: dict[Callable[[Block], Any], Any] = {}
+        self.registers.load_specials(self)
+
+    def _shared_window(self) -> Window:
+        machine, size = self.machine, self.program.dynamic_offset + self.machine.shape.shared_bytes
+        suffix = f" in block {self.identity.index}" if machine.shape.cluster_blocks > 1 else ""
+        region = Region.unwritten("shared", size, lambda at: machine.name_shared(at) + suffix)
+        region.owner = self
+        origin = SPACE_BASE["shared"] + (self.rank << RANK_SHIFT)
+        specials = self.program.registers.specials
+        low = origin + RESERVED_SHARED_BYTES
+        if any(register.name.startswith("%reserved_smem") for register in specials):
+            # Only a kernel that asks where the reserve is may use it. It starts as zeros.
+            low = origin
+            region.rows(RESERVED_SHARED_BYTES)[0] = region.rows(RESERVED_SHARED_BYTES, True)[0] = 0
+        return Window("shared memory" + suffix, region, origin, low, origin + size)
+
+    def _local_window(self) -> Window:
+        size, base = self.program.local_bytes, SPACE_BASE["local"]
+        region = Region.unwritten(
+            "local", size * self.width, lambda at: f"byte {at % size} of local memory"
+        )
+        return Window("local memory", region, base, base, base + size)
+
+    def state(self, kind: Callable[[Block], _State]) -> _State:
+        """The block's one instance of the state that a family of instructions keeps."""
+        if kind not in self._states:
+            self._states[kind] = kind(self)
+        state: _State = self._states[kind]
+        return state
+
+    # Running
+
+    def run(self) -> None:
+        """Runs threads until all wait or have exited, or the block's turn is over."""
+        ready, ranks = self.ready, self.program.ranks
+        end = self.steps + _STEPS_PER_TURN
+        while ready and self.steps < end:
+            pc = min(ready, key=ranks.__getitem__)
+            threads = threads_of(ready.pop(pc), self.width)
+            self._run_straight(pc, threads)
+            if self.steps > self.machine.step_limit:
+                limit = self.machine.step_limit
+                message = f"a block was still running after the limit of {limit:,} steps"
+                help = "if this is no endless loop, raise step_limit (--step-limit)"
+                self.halt("incomplete", message, threads, help)
+
+    def _run_straight(self, pc: int, threads: Threads) -> None:
+        """Runs threads to the end of their basic block, or until they part or meet others."""
+        program, ready, first = self.program, self.ready, pc
+        ops, watched, starts = program.ops, program.watched, program.starts_block
+        left = 0
+        while True:
+            self.op = op = ops[pc]
+            active = threads if op.guard is None else self._guarded(op.guard, threads)
+            if active.bits:
+                if watched[pc]:
+                    self.lending.touch(op, active)
+                left = op.step(self, active) or 0
+            pc += 1
+            if left or pc in ready or starts[pc]:
+                break
+        self.steps += pc - first
+        self.resume(pc, threads.bits & ~left)
+
+    def _guarded(self, guard: Operand, threads: Threads) -> Threads:
+        return threads.where(self.defined(guard, threads, "decides whether an instruction runs"))
+
+    def resume(self, pc: int, bits: int) -> None:
+        if bits:
+            self.ready[pc] = self.ready.get(pc, 0) | bits
+
+    def wait(
+        self,
+        key: Hashable,
+        bits: int,
+        reason: Callable[[], str],
+        *,
+        retry: bool = True,
+        polling: bool = False,
+        kind: Kind = "deadlock",
+    ) -> int:
+        """Stops threads until `wake(key)`. They then `retry` this instruction or go past it."""
+        if bits:
+            waiter = Waiter(self.op, bits, self.op.index + (not retry), reason, polling, kind)
+            self.waiting.setdefault(key, []).append(waiter)
+        return bits
+
+    def wake(self, key: Hashable) -> None:
+        for waiter in self.waiting.pop(key, ()):
+            self.resume(waiter.resume_at, waiter.bits)
+
+    def stop_polling(self) -> bool:
+        """Lets every polling thread go past its instruction. Says whether there was one."""
+        found = False
+        for key, waiters in list(self.waiting.items()):
+            self.waiting[key] = [waiter for waiter in waiters if not waiter.polling]
+            for waiter in waiters:
+                if waiter.polling:
+                    self.resume(waiter.op.index + 1, waiter.bits)
+                    found = True
+        return found
+
+    def snapshot(self) -> object:
+        """Where the threads of a waiting block are, and a digest of their registers."""
+        places = {(w.op.index, w.bits) for waiters in self.waiting.values() for w in waiters}
+        return places, self.registers.digest()
+
+    def exit(self, threads: Threads) -> int:
+        self.live &= ~threads.bits
+        self.machine.changes += 1
+        self.wake(CONVERGENCE)
+        for callback in self.on_thread_exit if self.live else self.on_exit:
+            callback()
+        self.cluster.barrier.advance()
+        return threads.bits
+
+    # Checking
+
+    def subset(self, bits: int) -> Threads:
+        return threads_of(bits, self.width)
+
+    def actor(
+        self,
+        threads: Threads,
+        unit: Unit = Unit.THREAD,
+        completion: Completion | None = None,
+        *,
+        collective: bool = False,
+        scope: Scope | None = None,
+        pipeline: object = None,
+    ) -> Actor:
+        """This execution of the current instruction."""
+        time = self.machine.tick()
+        return Actor(
+            self.op, self.identity, threads, time, unit, completion, collective, scope, pipeline
+        )
+
+    def defined(self, operand: Operand, threads: Threads, use: str = "is an operand") -> Array:
+        """Reads an operand that steers the machine, and reports it if it is undefined."""
+        registers = self.registers
+        if registers.undefined[operand.id] & threads.wide:
+            bits = registers.undefined_threads(operand, threads)
+            if bits:
+                self.report_undefined(use, registers.origin(operand), self.subset(bits))
+        return registers.read(operand)
+
+    def uniform(self, operand: Operand, threads: Threads) -> int:
+        """Reads an operand on which the threads must agree."""
+        if operand.register.constant is not None:
+            return int(self.registers.read(operand)[0])
+        values = self.defined(operand, threads)[threads.select]
+        if len(values) > 1 and np.count_nonzero(values != values[0]):
+            message = f"{operand.register.name} must be the same in all these threads, and is not"
+            self.report("protocol", "uniform", message, threads)
+        return int(values[0])
+
+    def witness(self, role: str, threads: Threads, op: Op | None = None) -> Witness:
+        return Witness(role, op or self.op, self.identity.index, threads)
+
+    def report(
+        self,
+        kind: Kind,
+        rule: str,
+        message: str,
+        threads: Threads,
+        *,
+        role: str = "here",
+        others: Sequence[Witness] = (),
+        help: str = "",
+        severity: Severity = "error",
+    ) -> None:
+        """Reports a finding at the current instruction."""
+        witnesses = [*others, self.witness(role, threads)]
+        self.machine.findings.add(kind, rule, message, witnesses, help, severity)
+
+    def report_undefined(self, use: str, origin: Origin, threads: Threads) -> None:
+        message = f"an uninitialized value {use}; it comes from {origin.what}"
+        others = [origin.witness] if origin.witness else []
+        self.report("uninitialized", "use", message, threads, role="use", others=others)
+
+    def halt(self, kind: Kind, message: str, threads: Threads, help: str = "") -> NoReturn:
+        """Reports a finding that ends the run."""
+        self.report(kind, "halt", message, threads, help=help)
+        raise Halt

@@ -1,0 +1,41 @@
+"""A decoded instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilewright.sim.machine.registers import Operand, Register
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.report import SourceLine
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.block import Block
+
+# Runs an instruction for some threads. It returns those of them that do not simply go on to the
+# next instruction, because they jumped, wait or exited.
+Step = Callable[["Block", Threads], int | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    index: int
+    opcode: str
+    ptx_line: int
+    source: tuple[SourceLine, ...]
+    step: Step
+    guard: Operand | None
+    reads: tuple[Register, ...]
+    writes: tuple[Register, ...]
+    # The registers that the instruction keeps using after it has been issued.
+    lent: tuple[Register, ...]
+    # Whether it only moves registers, which ptxas does by renaming them.
+    is_move: bool
+    jumps: tuple[int, ...]
+    falls_through: bool
+
+    @property
+    def place(self) -> object:
+        """What findings are folded by."""
+        return (self.source, self.opcode.partition(".")[0]) if self.source else self.ptx_line

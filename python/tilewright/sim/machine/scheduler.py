@@ -1,0 +1,167 @@
+"""Runs the clusters of a grid.
+
+Clusters run one after another, which keeps memory small. Another is started early only when all
+that have started are waiting, and only while the GPU would have room for it.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tilewright.sim import limits
+from tilewright.sim.check.events import Identity
+from tilewright.sim.check.findings import Findings, Halt, Witness
+from tilewright.sim.check.signals import Signals
+from tilewright.sim.machine.barriers import ClusterBarrier
+from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.memory import Window
+from tilewright.sim.machine.shape import Shape
+from tilewright.sim.report import Dim3, Kind, plural
+
+if TYPE_CHECKING:
+    from tilewright.sim.program import Program
+
+_MAX_WAITERS_SHOWN = 12
+
+
+class Cluster:
+    def __init__(self, machine: Machine, index: Dim3) -> None:
+        self.index: Dim3 = index
+        self.serial = next(machine.serials)
+        self.barrier = ClusterBarrier(self)
+        self.has_released = False
+        self.blocks: list[Block] = []
+        for rank, block_index in enumerate(machine.shape.blocks_of(index)):
+            identity = Identity(next(machine.serials), block_index, self.serial)
+            self.blocks.append(Block(machine, self, identity, rank))
+
+
+class _Idleness:
+    """Tells when threads that poll will never get anywhere."""
+
+    def __init__(self) -> None:
+        self._changes, self._rounds = -1, 0
+        self._state: object = None
+
+    def is_final(self, changes: int, blocks: list[Block]) -> bool:
+        """Called each time that no thread can run."""
+        if changes != self._changes:
+            self._changes, self._rounds, self._state = changes, 0, None
+        self._rounds += 1
+        # Looking ever less often, and at multiples of 12, finds short cycles at little cost.
+        if self._rounds % 12 == 0 and (self._rounds // 12).bit_count() == 1:
+            before, self._state = self._state, [block.snapshot() for block in blocks]
+            if before == self._state:
+                return True
+        return self._rounds > limits.MAX_IDLE_ROUNDS
+
+
+@dataclass(eq=False)
+class Machine:
+    program: Program
+    shape: Shape
+    windows: dict[int, Window]
+    name_shared: Callable[[int], str]
+    step_limit: int
+    findings: Findings = field(default_factory=Findings)
+    signals: Signals = field(default_factory=Signals)
+    serials: Iterator[int] = field(default_factory=itertools.count)
+    now: int = 0
+    # Counts whatever could end another thread's wait.
+    changes: int = 0
+    steps: int = 0
+    blocks_finished: int = 0
+    _resident: list[Cluster] = field(default_factory=list)
+    # The clusters that do not fit the GPU at the start.
+    _later: Iterator[Dim3] = field(default_factory=lambda: iter(()))
+
+    def tick(self) -> int:
+        self.now += 1
+        return self.now
+
+    def run(self, clusters: Iterable[Dim3], on_progress: Callable[[], None]) -> None:
+        try:
+            self._run(iter(clusters), on_progress)
+        except Halt:
+            return
+
+    def cancel_cluster(self) -> Dim3 | None:
+        """Takes a cluster out of the queue, and gives its first block."""
+        index = next(self._later, None)
+        if index is None:
+            return None
+        self.blocks_finished += self.shape.cluster_blocks
+        return self.shape.blocks_of(index)[0]
+
+    def _run(self, clusters: Iterator[Dim3], on_progress: Callable[[], None]) -> None:
+        room = self.shape.resident_clusters(self.program.dynamic_offset)
+        self._later = clusters
+        queue = itertools.chain(list(itertools.islice(clusters, room)), clusters)
+        upcoming, stalls, idleness = next(queue, None), 0, _Idleness()
+        while self._resident or upcoming is not None:
+            if self._take_turns(on_progress):
+                continue
+            stalls += 1
+            is_stuck = idleness.is_final(self.changes, self._blocks())
+            may_start = upcoming is not None and len(self._resident) < room
+            # Pollers get one more look first, since they may be waiting for each other.
+            should_poll = not is_stuck and not (may_start and stalls > 1)
+            if should_poll and sum(block.stop_polling() for block in self._blocks()):
+                continue
+            if upcoming is None or not may_start:
+                self._report_deadlock(is_full=upcoming is not None)
+                return
+            self._resident.append(Cluster(self, upcoming))
+            upcoming, stalls, idleness = next(queue, None), 0, _Idleness()
+
+    def _blocks(self) -> list[Block]:
+        return [block for cluster in self._resident for block in cluster.blocks]
+
+    def _take_turns(self, on_progress: Callable[[], None]) -> bool:
+        runnable = [block for block in self._blocks() if block.ready]
+        for block in runnable:
+            before = block.steps
+            try:
+                block.run()
+            finally:
+                self.steps += block.steps - before
+            if not any(peer.live for peer in block.cluster.blocks):
+                self._retire(block.cluster)
+            on_progress()
+        return bool(runnable)
+
+    def _retire(self, cluster: Cluster) -> None:
+        self._resident.remove(cluster)
+        self.blocks_finished += len(cluster.blocks)
+        for block in cluster.blocks:
+            block.identity.sealed = not cluster.has_released
+            self.signals.forget(block.shared.region)
+            # A block is full of reference cycles, and holds megabytes that should go at once.
+            vars(block.shared.region).clear()
+            vars(block).clear()
+
+    def _report_deadlock(self, is_full: bool) -> None:
+        groups: dict[tuple[Block, object, str], int] = collections.defaultdict(int)
+        witnesses: dict[tuple[Block, object, str], Witness] = {}
+        kind: Kind = "deadlock"
+        for block in self._blocks():
+            for waiter in itertools.chain.from_iterable(block.waiting.values()):
+                kind = kind if waiter.kind == "deadlock" else waiter.kind
+                key = (block, waiter.op, waiter.reason())
+                groups[key] |= waiter.bits
+                role = f"waiting for {key[2]}"
+                witnesses[key] = block.witness(role, block.subset(groups[key]), waiter.op)
+        stuck = sum(bits.bit_count() for bits in groups.values())
+        message = f"{plural(stuck, 'thread')} wait and none can go on"
+        help = ""
+        if is_full:
+            help = (
+                f"the other blocks cannot start until one of these exits: the GPU holds "
+                f"{plural(len(self._blocks()), 'block')} on {plural(self.shape.sm_count, 'SM')}"
+            )
+        shown = list(witnesses.values())[:_MAX_WAITERS_SHOWN]
+        self.findings.add(kind, "deadlock", message, shown, help)

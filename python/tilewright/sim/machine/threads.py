@@ -1,0 +1,106 @@
+"""Sets of a block's threads.
+
+A set is a Python integer with one byte for each thread, so that it converts to and from a NumPy
+mask by a copy, and set algebra costs no NumPy call.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.sim.limits import WARP_THREADS
+from tilewright.sim.ptx.types import Array
+
+
+def to_bits(per_thread: Array) -> int:
+    """Packs an array with one byte for each thread."""
+    return int.from_bytes(per_thread.tobytes(), "little")
+
+
+def to_bytes(bits: int, width: int) -> Array:
+    return np.frombuffer(bits.to_bytes(width, "little"), np.uint8)
+
+
+def span(first: int, count: int) -> int:
+    """The set of `count` consecutive threads."""
+    return int.from_bytes(b"\1" * count, "little") << 8 * first
+
+
+@dataclass(frozen=True, eq=False)
+class Threads:
+    """A set of threads in every form that is needed. `width` is a whole number of warps."""
+
+    bits: int
+    width: int
+    mask: Array
+    index: Array
+    # Every bit of each member's byte, and the complement of that.
+    wide: int
+    others: int
+    # Picks the members from a row: a slice where they are consecutive, which costs no copy.
+    select: slice | Array
+
+    @property
+    def first(self) -> int:
+        return int(self.index[0])
+
+    def where(self, condition: Array) -> Threads:
+        """The members for which a condition, given for all threads of the block, holds."""
+        return threads_of(self.bits & to_bits(condition), self.width)
+
+    def pick(self, members: Array) -> Threads:
+        """The set of the given thread numbers."""
+        mask = np.zeros(self.width, np.bool_)
+        mask[members] = True
+        return threads_of(to_bits(mask), self.width)
+
+    @functools.cached_property
+    def warps(self) -> tuple[int, ...]:
+        return tuple(np.unique(self.index // WARP_THREADS).tolist())
+
+    @functools.cached_property
+    def leaders(self) -> Array:
+        """The first member of each warp."""
+        return self.index[np.unique(self.index // WARP_THREADS, return_index=True)[1]]
+
+    def groups(self, size: int) -> tuple[Threads, ...]:
+        """The members, split by warp or warpgroup."""
+        return _groups(self.bits, self.width, size)
+
+    def __str__(self) -> str:
+        if self.bits == widen(self.bits, self.width, WARP_THREADS):
+            return _ranges("warp", np.array(self.warps))
+        return f"{_ranges('thread', self.index)} ({_ranges('warp', np.array(self.warps))})"
+
+
+@functools.lru_cache(maxsize=4096)
+def threads_of(bits: int, width: int) -> Threads:
+    mask = to_bytes(bits, width).view(np.bool_)
+    index = np.flatnonzero(mask)
+    others = (span(0, width) ^ bits) * 255
+    is_run = len(index) > 0 and index[-1] - index[0] == len(index) - 1
+    select = slice(int(index[0]), int(index[-1]) + 1) if is_run else index
+    return Threads(bits, width, mask, index, bits * 255, others, select)
+
+
+@functools.lru_cache(maxsize=4096)
+def widen(bits: int, width: int, size: int) -> int:
+    """Every thread of each group of `size` threads that has a member in `bits`."""
+    groups = (span(first, size) for first in range(0, width, size))
+    return sum(group for group in groups if group & bits) & span(0, width)
+
+
+@functools.lru_cache(maxsize=1024)
+def _groups(bits: int, width: int, size: int) -> tuple[Threads, ...]:
+    parts = (bits & span(first, size) for first in range(0, width, size))
+    return tuple(threads_of(part, width) for part in parts if part)
+
+
+def _ranges(noun: str, numbers: Array) -> str:
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
+    shown = ", ".join(texts if len(texts) <= 4 else [*texts[:3], "...", texts[-1]])
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {shown}"

@@ -1,0 +1,70 @@
+"""Links a kernel and the functions that it calls into one list of decoded instructions."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from tilewright.errors import LaunchError
+from tilewright.sim import isa
+from tilewright.sim.check.lending import watched_ops
+from tilewright.sim.machine.op import Op
+from tilewright.sim.machine.order import schedule_order
+from tilewright.sim.machine.registers import RegisterPlan
+from tilewright.sim.ptx.parser import parse
+from tilewright.sim.ptx.syntax import Function, Module
+from tilewright.sim.symbols import Symbols
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A decoded kernel. The lists have one entry for each op."""
+
+    entry: Function
+    symbols: Symbols
+    ops: list[Op]
+    start: int
+    ranks: list[int]
+    starts_block: list[bool]
+    watched: list[bool]
+    registers: RegisterPlan
+    local_bytes: int
+    # Where dynamic shared memory begins, after the reserved and the static.
+    dynamic_offset: int
+
+
+@functools.lru_cache(maxsize=8)
+def load(ptx: str, entry: str | None) -> Program:
+    module = parse(ptx)
+    kernel = _choose_entry(module, entry)
+    symbols = Symbols(module, kernel)
+    ops: list[Op] = []
+    for function in symbols.functions:
+        for instruction in symbols.body(function):
+            ops.append(isa.decode(symbols, function, instruction, len(ops)))
+    symbols.place_pointees()
+    # Callees rank first, so that threads inside a call catch up with those that skipped it.
+    entries = [symbols.starts[function] for function in symbols.functions]
+    ranks, starts_block = schedule_order(ops, entries)
+    return Program(
+        kernel,
+        symbols,
+        ops,
+        symbols.starts[kernel],
+        ranks,
+        starts_block,
+        watched_ops(ops),
+        symbols.registers,
+        -(-symbols.sizes["local"] // 32) * 32,
+        symbols.dynamic_offset,
+    )
+
+
+def _choose_entry(module: Module, name: str | None) -> Function:
+    entries = {f.name: f for f in module.functions.values() if f.is_entry and f.body is not None}
+    if name in entries or (name is None and len(entries) == 1):
+        return entries[name or next(iter(entries))]
+    if not entries:
+        raise LaunchError("the PTX defines no kernel (.entry)")
+    problem = f"has no kernel named {name}" if name else "has several kernels"
+    raise LaunchError(f"the PTX {problem}; choose an entry from: {', '.join(entries)}")

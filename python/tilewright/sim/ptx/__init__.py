@@ -1,0 +1,1 @@
+"""PTX text: its tokens, syntax tree and parser."""

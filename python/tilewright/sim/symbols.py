@@ -1,0 +1,212 @@
+"""Gives every name that a kernel can reach a place: a register, an address or an instruction.
+
+Recursion is not supported, so each function has one set of registers and one frame.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.errors import LaunchError
+from tilewright.sim import limits
+from tilewright.sim.machine.memory import global_address
+from tilewright.sim.machine.registers import Register, RegisterPlan
+from tilewright.sim.ptx.syntax import (
+    Address,
+    Function,
+    Instruction,
+    Loc,
+    Module,
+    Name,
+    Scope,
+    Variable,
+)
+from tilewright.sim.report import SourceLine
+
+# The second half of a call, which the linker adds. No PTX opcode can be spelled this way.
+CALL_RETURN = "call return"
+_NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,9})")
+_MAX_CALLERS = 16
+_SPACE_LIMITS = {
+    "local": limits.MAX_LOCAL_BYTES,
+    "param": limits.MAX_PARAMETER_BYTES,
+    "const": limits.MAX_CONSTANT_BYTES,
+    "global": limits.MAX_GLOBAL_VARIABLE_BYTES,
+}
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A variable in memory. The parameters of device functions lie in local memory."""
+
+    variable: Variable
+    space: str
+    address: int
+
+
+class Symbols:
+    def __init__(self, module: Module, kernel: Function) -> None:
+        self.module, self.kernel = module, kernel
+        self.registers = RegisterPlan()
+        self.sizes = dict.fromkeys(_SPACE_LIMITS, 0) | {"shared": limits.RESERVED_SHARED_BYTES}
+        self.placed: dict[tuple[Scope, str], Symbol] = {}
+        self.globals: list[Symbol] = []
+        self._named: dict[tuple[Scope | None, str, int], Register] = {}
+        self._found: dict[tuple[Scope, str], Register | Symbol | None] = {}
+        self._pointed_to: list[tuple[Scope, str]] = []
+        self._vectors: set[Register] = set()
+        self._last_source: tuple[Loc | None, tuple[SourceLine, ...]] = (None, ())
+        self.functions = self._callees_first()
+        self.starts: dict[Function, int] = {}
+        self._indices: dict[Function, list[int]] = {}
+        self._number_instructions()
+        self.parameters = [self._place(kernel.scope, p, "param") for p in kernel.parameters]
+        self.dynamic_offset = self._place_shared()
+
+    def _callees_first(self) -> list[Function]:
+        order: list[Function] = []
+        seen, path = {self.kernel}, [(self.kernel, self._callees(self.kernel))]
+        while path:
+            callee = next((f for f in path[-1][1] if f not in seen), None)
+            if callee is None:
+                order.append(path.pop()[0])
+            else:
+                seen.add(callee)
+                path.append((callee, self._callees(callee)))
+        return order
+
+    def _callees(self, function: Function) -> Iterator[Function]:
+        for instruction in function.body or ():
+            if callee := self.callee(instruction):
+                yield callee
+
+    def callee(self, instruction: Instruction) -> Function | None:
+        """The defined function that an instruction calls, if any."""
+        if instruction.opcode.partition(".")[0] not in ("call", CALL_RETURN):
+            return None
+        names = (term.text for term in instruction.operands if isinstance(term, Name))
+        function = self.module.functions.get(next(names, ""))
+        return function if function and function.body is not None else None
+
+    def body(self, function: Function) -> Iterator[Instruction]:
+        for instruction in function.body or ():
+            yield instruction
+            if self.callee(instruction):
+                yield dataclasses.replace(instruction, opcode=CALL_RETURN)
+
+    def _number_instructions(self) -> None:
+        index = 0
+        for function in self.functions:
+            self.starts[function], self._indices[function] = index, []
+            for instruction in function.body or ():
+                self._indices[function].append(index)
+                index += 2 if self.callee(instruction) else 1
+
+    def _place_shared(self) -> int:
+        """Lays out the shared variables that are used, and returns where the dynamic pool is."""
+        used: dict[tuple[Scope, str], Variable] = {}
+        for instruction in (i for function in self.functions for i in function.body or ()):
+            for term in instruction.operands:
+                name = term.base if isinstance(term, Address) else term
+                if isinstance(name, Name) and not name.text.startswith("%"):
+                    found = _declaration(instruction.scope, name.text)
+                    if found and found[1].space == "shared":
+                        used[found[0], name.text] = found[1]
+        dynamic = [variable for variable in used.values() if variable.count is None]
+        for (scope, _), variable in used.items():
+            if variable.count is not None:
+                self._place(scope, variable, "shared")
+        align = max([16, *(variable.align_bytes for variable in dynamic)])
+        offset = -(-self.sizes["shared"] // align) * align
+        for key, variable in used.items():
+            self.placed.setdefault(key, Symbol(variable, "shared", offset))
+        return offset
+
+    def _place(self, scope: Scope, variable: Variable, space: str) -> Symbol:
+        if space == "global":
+            symbol = Symbol(variable, space, global_address(len(self.globals)))
+            self.globals.append(symbol)
+            self.sizes[space] += variable.size_bytes
+        else:
+            offset = -(-self.sizes[space] // variable.align_bytes) * variable.align_bytes
+            self.sizes[space] = offset + variable.size_bytes
+            symbol = Symbol(variable, space, offset)
+        if space in _SPACE_LIMITS and self.sizes[space] > _SPACE_LIMITS[space]:
+            raise LaunchError(
+                f"{self.kernel.name} needs {self.sizes[space]:,} bytes of .{space} memory with "
+                f"`{variable.name}`, and may have {_SPACE_LIMITS[space]:,}"
+            )
+        self.placed[scope, variable.name] = symbol
+        names = (initial.value for _, initial in variable.initial)
+        self._pointed_to += [(scope, name.text) for name in names if isinstance(name, Name)]
+        return symbol
+
+    def place_pointees(self) -> None:
+        """Places the variables that only the initializers of others name."""
+        while self._pointed_to:
+            scope, name = self._pointed_to.pop()
+            if self.lookup(scope, name) is None and name not in self.module.functions:
+                raise LaunchError(f"an initializer names `{name}`, which is not declared")
+
+    def lookup(self, scope: Scope, name: str) -> Register | Symbol | None:
+        if (scope, name) not in self._found:
+            self._found[scope, name] = self._resolve(scope, name)
+        return self._found[scope, name]
+
+    def _resolve(self, scope: Scope, name: str) -> Register | Symbol | None:
+        found = _declaration(scope, name)
+        if found is None:
+            return None
+        home, variable = found
+        if variable.space == "reg":
+            # Of a .b128 register, this is the low half.
+            register = self.register(home, name, min(variable.element_bytes, 8))
+            if variable.count != 1 and name in home.variables:
+                self._vectors.add(register)
+            return register
+        space = "local" if variable.space == "param" else variable.space
+        return self.placed.get((home, variable.name)) or self._place(home, variable, space)
+
+    def is_vector(self, scope: Scope, name: str) -> bool:
+        """Whether a name is a register declared with .v2 or .v4, or an element of one."""
+        found = self.lookup(scope, name.partition(".")[0])
+        return isinstance(found, Register) and found in self._vectors
+
+    def register(self, scope: Scope | None, name: str, size_bytes: int) -> Register:
+        key = (scope, name, size_bytes)
+        if key not in self._named:
+            self._named[key] = self.registers.add(name, size_bytes)
+        return self._named[key]
+
+    def label(self, function: Function, scope: Scope, name: str) -> int | None:
+        for home in scope.chain():
+            if name in home.labels:
+                return self._indices[function][home.labels[name]]
+        return None
+
+    def source(self, loc: Loc | None) -> tuple[SourceLine, ...]:
+        if loc is not self._last_source[0]:
+            self._last_source = loc, self._source(loc)
+        return self._last_source[1]
+
+    def _source(self, loc: Loc | None) -> tuple[SourceLine, ...]:
+        lines: list[SourceLine] = []
+        while loc is not None and len(lines) < _MAX_CALLERS:
+            if loc.line and loc.file in self.module.files:
+                lines.append(SourceLine(self.module.files[loc.file], loc.line, loc.column))
+            loc = loc.inlined_at
+        return tuple(lines)
+
+
+def _declaration(scope: Scope, name: str) -> tuple[Scope, Variable] | None:
+    numbered = _NUMBERED.fullmatch(name)
+    for home in scope.chain():
+        if name in home.variables:
+            return home, home.variables[name]
+        family = home.register_ranges.get(numbered[1]) if numbered else None
+        if numbered and family and int(numbered[2]) < (family.count or 0):
+            return home, family
+    return None

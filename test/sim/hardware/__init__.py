@@ -1,0 +1,1 @@
+"""Small kernels on which the simulator must agree with a GPU."""
