@@ -1,0 +1,1 @@
+"""The `tilewright` command. Each subcommand is a module with `add_arguments` and `run`."""

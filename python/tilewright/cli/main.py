@@ -1,0 +1,30 @@
+"""The entry point."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from tilewright.cli import cache, check, explain, info
+from tilewright.errors import Error
+
+_COMMANDS = {
+    "check": (check, "run a script or a PTX file in the simulator, and report races"),
+    "explain": (explain, "say what the compiler chose for a script's kernels, and why"),
+    "info": (info, "print the versions, GPUs and settings found"),
+    "cache": (cache, "show or clear the cache of compiled kernels"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("tilewright", description="A tile compiler for NVIDIA GPUs.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (module, summary) in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    args = parser.parse_args(argv)
+    try:
+        return _COMMANDS[args.command][0].run(args)
+    except (Error, OSError) as error:
+        print(f"tilewright {args.command}: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,99 @@
+"""Conversions between element types. Each rounds once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .dtypes import DType, bfloat16, boolean, float32, float64, int32, unsigned
+from .places import refusal
+from .scalars import Scalar, apply, constant, intrinsic, op, operand, scalar
+
+
+def cast(value: Any, dtype: object) -> Scalar:
+    """`value` as a `dtype`. docs/language.md gives the rounding."""
+    target, value = DType(dtype).stored, operand(value)
+    if not isinstance(value, Scalar):
+        return constant(value, target)
+    if value.dtype is target:
+        return value
+    if value.number is not None:
+        return constant(value.number, target)
+    if target is boolean:
+        nonzero: Scalar = value != 0
+        return nonzero
+    if target.is_float:
+        return _to_float(value, target)
+    return _float_to_integer(value, target) if value.dtype.is_float else _resize(value, target)
+
+
+def Cast(dtype: object, value: Any) -> Scalar:
+    """`cast`, with the type first."""
+    return cast(value, dtype)
+
+
+def reinterpret(value: Any, dtype: Any) -> Scalar:
+    """The bits of `value` as another type of the same width. The arguments may be swapped."""
+    if isinstance(value, str):
+        value, dtype = dtype, value
+    source, target = scalar(value), DType(dtype).stored
+    if source.dtype.bits != target.bits:
+        raise refusal(
+            f"cannot reinterpret the {source.dtype.bits} bits of a {source.dtype} "
+            f"as the {target.bits} of a {target}",
+            help="cast to a type of that width first",
+        )
+    if source.dtype is target or not (source.dtype.is_float or target.is_float):
+        return cast(source, target)
+    return apply("reinterpret", target, [source], op("arith.bitcast", target))
+
+
+def _resize(value: Scalar, target: DType) -> Scalar:
+    source = value.dtype
+    if target.bits == source.bits:
+        return apply("int", target, [value], lambda same: same)
+    if target.bits < source.bits:
+        return apply("int", target, [value], op("arith.trunci", target))
+    name = "arith.extsi" if source.is_signed else "arith.extui"
+    keeps_form = source is int32 and target.is_signed
+    return apply("int", target, [value], op(name, target), value.linear if keeps_form else None)
+
+
+def _float_to_integer(value: Scalar, target: DType) -> Scalar:
+    wide = value if value.dtype is float64 else cast(value, float32)
+    name = "llvm.fptosi.sat" if target.is_signed else "llvm.fptoui.sat"
+    return apply("int", target, [wide], intrinsic(name, target))
+
+
+def _to_float(value: Scalar, target: DType) -> Scalar:
+    source = value.dtype
+    if target.bits < 32 and source is not float32:
+        value = _float32_for_narrowing(value, target)
+    elif target is float64 and source.is_float and source is not float32:
+        value = cast(value, float32)
+    if value.dtype.is_float:
+        name = "arith.extf" if target.bits > value.dtype.bits else "arith.truncf"
+    else:
+        name = "arith.sitofp" if source.is_signed else "arith.uitofp"
+    return apply("float", target, [value], op(name, target))
+
+
+def _float32_for_narrowing(value: Scalar, target: DType) -> Scalar:
+    """A float32 that rounds to `target` as `value` does: exact, or else rounded to odd."""
+    from .arithmetic import select
+
+    source = value.dtype
+    if source is float64:
+        near = cast(value, float32)
+        bits = reinterpret(near, int32)
+        toward_zero = bits - cast(abs(near) > abs(value), int32)
+        inexact = (near < value) | (near > value)
+        return reinterpret(select(inexact, toward_zero | 1, bits), float32)
+    # The other narrow floats overflow long before an integer needs rounding to fit float32.
+    if source.is_float or source.bits <= 16 or target is not bfloat16:
+        return cast(value, float32)
+    exact, digits = (float32, 24) if source.bits == 32 else (float64, 53)
+    low = (1 << source.bits - digits) - 1
+    sticky = (value | (value & low) + low) >> low.bit_length() << low.bit_length()
+    magnitude = cast(abs(value), unsigned(source.bits))
+    wide = cast(select(magnitude >> digits != 0, sticky, value), exact)
+    return wide if exact is float32 else _float32_for_narrowing(wide, target)

@@ -1,0 +1,160 @@
+"""Element types, and the type in which two of them meet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import ml_dtypes
+import numpy as np
+from mlir import ir
+
+from .places import refusal
+
+if TYPE_CHECKING:
+    from .scalars import Operand, Scalar
+
+Kind = Literal["bool", "int", "uint", "float"]
+Number = bool | int | float
+
+_NAMED: dict[str, DType] = {}
+
+
+class DType(str):
+    """An element type. It equals its name, and calling it casts.
+
+    `DType(x)` accepts a name, a Python type, or a NumPy or PyTorch type.
+    """
+
+    kind: Kind
+    bits: int
+    numpy: np.dtype[Any]
+    _mlir_name: str
+
+    def __new__(cls, spelling: object) -> DType:
+        if isinstance(spelling, DType):
+            return spelling
+        name = spelling.__name__ if isinstance(spelling, type) else str(spelling)
+        found = _NAMED.get(name.removeprefix("torch."))
+        if found is None:
+            known = ", ".join(dict.fromkeys(_NAMED.values()))
+            raise refusal(f"`{name}` is not an element type", f"the types are {known}")
+        return found
+
+    def __reduce__(self) -> tuple[type[DType], tuple[str]]:
+        return DType, (str(self),)
+
+    def __call__(self, value: Operand) -> Scalar:
+        from .casts import cast
+
+        return cast(value, self)
+
+    @property
+    def bytes(self) -> int:
+        return self.numpy.itemsize
+
+    itemsize = bytes
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "int"
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.is_float and self.bits == 8
+
+    @property
+    def stored(self) -> DType:
+        """The type of a value read from a buffer of this type."""
+        return float32 if self is tfloat32 else self
+
+    @property
+    def limits(self) -> tuple[Number, Number]:
+        """The least and the greatest finite value."""
+        if self.is_float:
+            greatest = float(ml_dtypes.finfo(self.numpy).max)
+            return -greatest, greatest
+        if self.is_signed:
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+    def holds(self, number: int) -> bool:
+        """Whether this type represents an integer exactly, as it does all smaller ones."""
+        if self.is_float:
+            return abs(number) <= 2 << int(ml_dtypes.finfo(self.numpy).nmant)
+        least, greatest = self.limits
+        return least <= number <= greatest
+
+    def mlir(self) -> ir.Type:
+        return ir.Type.parse(self._mlir_name)
+
+    def as_torch(self) -> Any:
+        import torch
+
+        return getattr(torch, self.stored)
+
+
+def _define(name: str, kind: Kind, bits: int, mlir_name: str, *aliases: str) -> DType:
+    dtype = str.__new__(DType, name)
+    dtype.kind, dtype.bits, dtype._mlir_name = kind, bits, mlir_name
+    dtype.numpy = np.dtype(np.float32 if name == "tfloat32" else name)
+    _NAMED.update(dict.fromkeys((name, *aliases), dtype))
+    return dtype
+
+
+boolean = _define("bool", "bool", 1, "i1")
+int8 = _define("int8", "int", 8, "i8")
+int16 = _define("int16", "int", 16, "i16", "short")
+int32 = _define("int32", "int", 32, "i32", "int")
+int64 = _define("int64", "int", 64, "i64", "long")
+uint8 = _define("uint8", "uint", 8, "i8")
+uint16 = _define("uint16", "uint", 16, "i16")
+uint32 = _define("uint32", "uint", 32, "i32", "uint")
+uint64 = _define("uint64", "uint", 64, "i64", "ulong")
+float8_e4m3fn = _define("float8_e4m3fn", "float", 8, "f8E4M3FN", "float8_e4m3", "e4m3_float8")
+float8_e5m2 = _define("float8_e5m2", "float", 8, "f8E5M2", "e5m2_float8")
+float16 = _define("float16", "float", 16, "f16", "half")
+bfloat16 = _define("bfloat16", "float", 16, "bf16")
+float32 = _define("float32", "float", 32, "f32", "float")
+tfloat32 = _define("tfloat32", "float", 32, "f32")
+float64 = _define("float64", "float", 64, "f64", "double")
+
+
+def unsigned(bits: int) -> DType:
+    return DType(f"uint{bits}")
+
+
+def at_least_float32(dtype: DType) -> DType:
+    return float64 if dtype is float64 else float32
+
+
+def promote(left: DType, right: DType) -> DType:
+    """The type in which values of two types meet. docs/language.md has the table."""
+    left, right = left.stored, right.stored
+    if left is right:
+        return left
+    if boolean in (left, right):
+        return right if left is boolean else left
+    if left.is_float or right.is_float:
+        return float64 if float64 in (left, right) else float32
+    if left.bits == right.bits:
+        return unsigned(left.bits)
+    return left if left.bits > right.bits else right
+
+
+def literal_type(number: Number, beside: DType | None = None) -> DType:
+    """The type of a Python number that stands alone, or beside a value of another type."""
+    if isinstance(number, bool):
+        return boolean
+    if isinstance(number, float):
+        return float32 if beside is None else at_least_float32(beside)
+    if beside is not None and beside.is_float:
+        return beside if beside.holds(number) else at_least_float32(beside)
+    wide = [beside] if beside is not None and beside.bits >= 32 else []
+    for dtype in (*wide, *([] if beside is uint32 else [int32]), int64, uint64):
+        if dtype.holds(number):
+            return dtype
+    raise refusal(f"an integer of {number.bit_length()} bits fits no type")

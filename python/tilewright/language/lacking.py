@@ -1,0 +1,47 @@
+"""Errors for the names that the language does not have."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+from collections.abc import Iterable
+
+_NO_C = "it emits PTX, not CUDA C++; write the function as a `T.macro`"
+_ONE_INSTRUCTION = "use `T.gemm` and `T.copy`, or `T.ptx` for a single instruction"
+
+# Patterns of TileLang's names, each with what to use.
+_ADVICE = {
+    "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel": _NO_C,
+    "address_of": "pass the buffer or its element itself",
+    "make_tensor make_tensor_from_addr": "pass the tensor as an argument",
+    "launch_thread": "use `T.Kernel(threads=...)` and `T.get_thread_binding`",
+    "comm_reducer tvm_thread_allreduce attr": "use `T.warp_reduce_sum` or `T.reduce_sum`",
+    "tvm_warp_shuffle*": "use `T.shfl_sync`",
+    "sync_grid sync_global": "end the kernel, and start another in the same function",
+    "syncthreads_*": "reduce a fragment, as with `T.reduce_sum`",
+    "gemm_sp* mma_gemm_blockscaled": "use a dense `T.gemm`, and scale its result",
+    "int4 uint4 float4_* float6_* float8_e8m0* *fnuz": "keep the bits in `T.uint8` and unpack them",
+    "*x2 *x4 *x8 add2 sub2 mul2 fma2 max2 min2 abs2": "use scalars; the compiler packs neighbours",
+    "ldg* stg* lds* sts*": "index the buffer in a `T.vectorized` loop",
+    "Ramp Broadcast": "use a slice, or a `T.vectorized` loop",
+    "*TileScheduler meta_class": "use `T.Persistent`; plain grids become persistent by themselves",
+    "rng_*": "pass random numbers in a tensor, or hash the element's index",
+    "ptx_cp_async*": "use `T.async_copy`",
+    "copy_cluster clc_*": "use `T.copy`; the compiler adds multicast and persistence",
+    "WS* ws_op annotate_ws_schedule": "use `T.Pipelined`, or `T.ws` with `T.alloc_barrier`",
+    "warpgroup_* *_descriptor alloc_*_desc": "use `T.wgmma_gemm` and `T.wait_wgmma`",
+    "tma_load* tma_gather4* tma_scatter4": "use `T.tma_copy`",
+    "mbarrier_expect_tx": "use `T.mbarrier_arrive_expect_tx`; `T.tma_copy` expects its own bytes",
+    "ptx_* mma_* tvm_* match_*_sync activemask": _ONE_INSTRUCTION,
+    "If Then Else While": "use Python's statements, or `if_` and `while_` of `T.Builder`",
+    "block sblock* axis reads writes": "use loops and buffers directly",
+}
+
+
+def lacking_name(name: str, known: Iterable[str]) -> AttributeError:
+    for patterns, advice in _ADVICE.items():
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split()):
+            return AttributeError(f"Tilewright lacks TileLang's `T.{name}`: {advice}")
+    close = difflib.get_close_matches(name, list(known), n=1)
+    guess = f"; did you mean `T.{close[0]}`?" if close else ""
+    return AttributeError(f"Tilewright's language has no `T.{name}`{guess}")

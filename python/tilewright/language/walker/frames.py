@@ -1,0 +1,166 @@
+"""The names of a function that is being walked, and what one walk leaves to the next."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..dtypes import DType
+from ..places import Cursor, describe_error, refusal
+from ..scalars import NotConstant
+from ..trace import Scope, active
+
+MAX_STEPS = 250_000
+MAX_ENTRIES = 2**20
+
+# Jumps are variables, so that branches and loops merge them like any other.
+SKIP, BREAK, RETURN, RESULT = "%skip", "%break", "%return", "%result"
+JUMPS = (SKIP, BREAK, RETURN)
+
+
+@dataclass
+class Lessons:
+    """What earlier walks of a function found out.
+
+    A walk assumes that no loop carries a variable, breaks or needs unrolling, which keeps Python's
+    constants constant. Where that proves wrong it says so here, and the function is walked again.
+    """
+
+    carried: dict[Hashable, dict[str, DType]] = field(default_factory=dict)
+    breaking: set[Hashable] = field(default_factory=set)
+    unrolled: set[object] = field(default_factory=set)
+    are_new: bool = False
+
+
+class Restart(Exception):
+    """Ends a walk that has learnt enough to be repeated."""
+
+
+@dataclass
+class Walk:
+    lessons: Lessons
+    is_only: bool = False
+    """It cannot be repeated, because a `Builder` is driven from outside."""
+    declare: Callable[[str, Any, Any], Any] | None = None
+    """Gives a parameter's new value, from its name, its value and an annotation statement."""
+    before_kernel: Callable[[], None] = lambda: None
+    awaits_sizes: Callable[[], bool] = lambda: False
+    """Whether a `T.const` is yet to get its value, so that the walk will be repeated."""
+    loop: Hashable = ()
+    """Identifies the innermost run-time loop, in the same way in every walk."""
+    visits: Counter[Hashable] = field(default_factory=Counter)
+    steps: int = 0
+    calls: int = 0
+    _births: dict[int, tuple[object, Scope | None]] = field(default_factory=dict)
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise refusal(f"the function takes more than {MAX_STEPS} steps at compile time")
+
+    def made(self, container: Any) -> Any:
+        """Notes where a Python container was made."""
+        if isinstance(container, list | dict | set):
+            self._births.setdefault(id(container), (container, conditional_scope()))
+        # Branches and loops visit every entry of nested tuples, however many share one object.
+        tuples, count = [container] if isinstance(container, tuple) else [], 0
+        for each in tuples:
+            check_entries(count := count + len(each))
+            tuples += [item for item in each if isinstance(item, tuple)]
+        return container
+
+    def check_change(self, container: object) -> None:
+        """Python objects change once, while compiling, whatever the kernel goes on to do."""
+        scope = conditional_scope()
+        if scope is not None and self._births.get(id(container), (None, None))[1] is not scope:
+            message = f"a Python {type(container).__name__} cannot change under run-time control"
+            advice = "keep run-time values in `T.alloc_local` or `T.alloc_var`"
+            raise NotConstant(describe_error(message, help=advice), scope.guards)
+
+
+def check_entries(count: int) -> None:
+    if count > MAX_ENTRIES:
+        raise refusal(f"this Python sequence has more than {MAX_ENTRIES} entries")
+
+
+def conditional_scope() -> Scope | None:
+    """The innermost open block that may run other than once."""
+    trace = active.get()
+    scope = None if trace is None else trace.scope
+    while scope is not None and scope.op.name in ("tile.kernel", "tile.role"):
+        scope = scope.parent
+    return scope
+
+
+walking: ContextVar[Walk | None] = ContextVar("walk", default=None)
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """The value of a name that is an error to read."""
+
+    reason: str
+    help: str = ""
+    sources: frozenset[object] = frozenset()
+
+    def error(self) -> Exception:
+        return NotConstant(describe_error(self.reason, help=self.help), self.sources)
+
+
+@dataclass(eq=False)
+class Slot:
+    """One binding of a name."""
+
+    value: Any
+    origins: tuple[Slot, ...] = ()
+    """The earlier bindings whose value it may still have."""
+    was_read: bool = False
+
+    def mark_read(self) -> None:
+        pending = [self]
+        while pending:
+            if not (slot := pending.pop()).was_read:
+                slot.was_read = True
+                pending += slot.origins
+
+
+class Frame:
+    def __init__(self, walk: Walk, cursor: Cursor, outer: Frame | Mapping[str, Any]) -> None:
+        self.walk, self.cursor, self.outer = walk, cursor, outer
+        self.slots: dict[str, Slot] = {}
+        self.loops: list[ast.stmt] = []
+        self.is_entry = False
+        self.set_jumps(False, *JUMPS)
+
+    def set_jumps(self, value: Any, *names: str) -> None:
+        self.slots.update((name, Slot(value)) for name in names)
+
+    def jump(self, name: str) -> Any:
+        """False, True, or a run-time condition."""
+        return self.slots[name].value
+
+    def lookup(self, name: str) -> Any:
+        if (slot := self.slots.get(name)) is not None:
+            if isinstance(slot.value, Unusable):
+                raise slot.value.error()
+            slot.mark_read()
+            return slot.value
+        if isinstance(self.outer, Frame):
+            return self.outer.lookup(name)
+        if name not in self.outer:
+            raise refusal(f"`{name}` is not defined")
+        return self.outer[name]
+
+    def snapshot(self, names: list[str]) -> dict[str, Slot | None]:
+        return {name: self.slots.get(name) for name in names}
+
+    def restore(self, snapshot: Mapping[str, Slot | None]) -> None:
+        for name, slot in snapshot.items():
+            if slot is None:
+                self.slots.pop(name, None)
+            else:
+                self.slots[name] = slot

@@ -1,0 +1,79 @@
+"""Finding the syntax tree of a Python function."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import linecache
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ..places import refusal
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    lines: tuple[str, ...]
+    node: ast.FunctionDef | ast.Lambda
+
+
+@lru_cache(maxsize=32)
+def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], ast.FunctionDef]:
+    nodes = (n for n in ast.walk(ast.parse("".join(lines))) if isinstance(n, ast.FunctionDef))
+    return {(n.name, min([n.lineno, *(d.lineno for d in n.decorator_list)])): n for n in nodes}
+
+
+def find_source(function: Callable[..., Any]) -> Source | None:
+    if (code := getattr(function, "__code__", None)) is None:
+        return None
+    linecache.checkcache(code.co_filename)
+    lines = tuple(linecache.getlines(code.co_filename, function.__globals__))
+    with suppress(SyntaxError):
+        if node := _definitions(lines).get((code.co_name, code.co_firstlineno)):
+            return Source(code.co_filename, lines, node)
+    return None
+
+
+def source_of(function: Callable[..., Any]) -> Source:
+    if (source := find_source(function)) is None:
+        raise refusal(
+            f"cannot find the source of `{getattr(function, '__name__', function)}`",
+            help="define it with `def` in a file or notebook, or build it with `T.Builder`",
+        )
+    return source
+
+
+def surroundings(function: Callable[..., Any]) -> Mapping[str, Any]:
+    """The names that a function sees besides its own."""
+    captured = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            captured[name] = cell.cell_contents
+    return ChainMap(captured, function.__globals__, vars(builtins))
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and all below them, short of the insides of functions and comprehensions."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES + _COMPREHENSIONS):
+            pending += ast.iter_child_nodes(node)
+
+
+@lru_cache(maxsize=4096)
+def assigned_names(statement: ast.AST) -> frozenset[str]:
+    return frozenset(
+        node.name if isinstance(node, ast.FunctionDef) else node.id
+        for node in own_nodes([statement])
+        if isinstance(node, ast.FunctionDef)
+        or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load))
+    )

@@ -1,0 +1,127 @@
+"""Exchanges between the threads of a warp."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mlir import ir
+
+from tilewright_ir.targets import WARP_THREADS
+
+from .casts import cast, reinterpret
+from .combiners import COMBINERS
+from .dtypes import boolean, uint32, uint64, unsigned
+from .kernels import thread_id
+from .places import refusal
+from .scalars import Scalar, scalar, static_int
+from .trace import by_threads
+
+ALL_LANES = 0xFFFFFFFF
+
+
+def get_lane_idx(warp_size: int | None = None) -> Any:
+    return thread_id() % (warp_size or WARP_THREADS)
+
+
+def get_warp_idx(warp_size: int | None = None) -> Any:
+    return thread_id() // (warp_size or WARP_THREADS)
+
+
+def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None = None) -> Any:
+    return get_warp_idx(warp_size) // (warps_per_group or 4)
+
+
+def shuffle_elect(thread_extent: int) -> Any:
+    """True in one thread of each `thread_extent`, or with 0 in one of the block."""
+    extent = static_int(thread_extent, "the number of threads", 0)
+    return (thread_id() % extent if extent else thread_id()) == 0
+
+
+def _word(value: Any) -> ir.Value:
+    return cast(value, uint32).value
+
+
+def _shuffle(kind: str, value: Any, offset: Any, width: Any, mask: Any) -> Scalar:
+    trace, number = by_threads("a shuffle"), scalar(value)
+    lanes = static_int(width, "the width of a shuffle", 1)
+    if lanes > WARP_THREADS or lanes & lanes - 1:
+        raise refusal(f"the width of a shuffle is a power of two up to 32, not {lanes}")
+    clamp = (WARP_THREADS - lanes) << 8 | (0 if kind == "up" else WARP_THREADS - 1)
+    attributes = {"kind": ir.Attribute.parse(f"#nvvm<shfl_kind {kind}>")}
+
+    def moved(word: Scalar) -> Scalar:
+        operands = [_word(x) for x in (mask, word, offset, clamp)]
+        return Scalar(
+            uint32, trace.effect("nvvm.shfl.sync", operands, [uint32.mlir()], 0, attributes).result
+        )
+
+    if number.dtype is boolean:
+        return cast(moved(number), boolean)
+    bits = reinterpret(number, unsigned(number.dtype.bits))
+    result = moved(bits)
+    if bits.dtype is uint64:
+        result = cast(moved(bits >> 32), uint64) << 32 | result
+    return reinterpret(cast(result, bits.dtype), number.dtype)
+
+
+def shfl_sync(value: Any, srcLane: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value of lane `srcLane` within each group of `width` lanes."""
+    return _shuffle("idx", value, srcLane, width, mask)
+
+
+def shfl_xor(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value of lane `lane ^ delta`."""
+    return _shuffle("bfly", value, delta, width, mask)
+
+
+def shfl_down(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value of lane `lane + delta`, or the thread's own past the end of its group."""
+    return _shuffle("down", value, delta, width, mask)
+
+
+def shfl_up(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> Scalar:
+    """The value of lane `lane - delta`, or the thread's own before the start of its group."""
+    return _shuffle("up", value, delta, width, mask)
+
+
+def _warp_reduction(name: str) -> Callable[[Any], Scalar]:
+    def reduction(value: Any) -> Scalar:
+        number, combiner = scalar(value), COMBINERS[name]
+        total = cast(number, combiner.working_type(number.dtype))
+        for distance in (16, 8, 4, 2, 1):
+            total = combiner.combine(total, shfl_xor(total, distance))
+        return cast(total, number.dtype) if number.dtype.is_float else total
+
+    reduction.__name__ = reduction.__qualname__ = f"warp_reduce_{name}"
+    reduction.__doc__ = f"The `{name}` of a value over the warp, in every lane."
+    return reduction
+
+
+warp_reduce_sum, warp_reduce_max, warp_reduce_min = map(_warp_reduction, ("sum", "max", "min"))
+warp_reduce_bitand, warp_reduce_bitor = map(_warp_reduction, ("bitand", "bitor"))
+
+
+def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
+    """One bit for each lane in which the predicate holds."""
+    operands = [_word(mask), cast(predicate, boolean).value]
+    attributes = {"kind": ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")}
+    op = by_threads("a vote").effect("nvvm.vote.sync", operands, [uint32.mlir()], 0, attributes)
+    return Scalar(uint32, op.result)
+
+
+def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
+    """Whether the predicate holds in any lane."""
+    return ballot_sync(predicate, mask) != 0
+
+
+def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
+    """Whether the predicate holds in every lane."""
+    return ballot_sync(~cast(predicate, boolean), mask) == 0
+
+
+def sync_warp(mask: Any = None) -> None:
+    """A barrier for the lanes of a warp."""
+    by_threads("a barrier").effect(
+        "nvvm.bar.warp.sync", [_word(ALL_LANES if mask is None else mask)]
+    )

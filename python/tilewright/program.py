@@ -1,0 +1,84 @@
+"""What the language hands to the runtime: kernels as IR, and how to call them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+
+class SizeExpression(Protocol):
+    """An integer computed from `T.dynamic` sizes and scalar arguments. `str` spells it."""
+
+    @property
+    def symbol(self) -> str | None:
+        """The name, if this is nothing but one size or argument."""
+
+    def evaluate(self, values: Mapping[str, int]) -> int: ...
+
+    def unknown(self, known: Collection[str]) -> str | None:
+        """The one other size in it, if `invert` can find that size from the whole."""
+
+    def invert(self, total: int, values: Mapping[str, int]) -> int:
+        """What the `unknown` size must be for this to come to `total`, rounded down."""
+
+
+Size = int | SizeExpression
+
+
+def implied_sizes(
+    equations: Sequence[tuple[Size, int]], values: Mapping[str, int]
+) -> Iterator[tuple[int, str, int]]:
+    """The sizes beyond `values` that follow from expressions and their totals.
+
+    Each comes with the number of its equation. A total that no size gives yields a near one, so
+    the caller must still compare.
+    """
+    known, count = dict(values), -1
+    while count < (count := len(known)):
+        for number, (size, total) in enumerate(equations):
+            if not isinstance(size, int) and (name := size.unknown(known)):
+                with suppress(ArithmeticError, ValueError):
+                    known[name] = max(size.invert(total, known), 0)
+                    yield number, name, known[name]
+
+
+@dataclass(frozen=True)
+class TensorParam:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...] | None = None
+    """In elements. None means row-major."""
+    source: Literal["argument", "output", "scratch"] = "argument"
+    """The caller passes an argument; the launch allocates the others."""
+
+
+@dataclass(frozen=True)
+class ScalarParam:
+    name: str
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """One launch of the `tile.kernel` named `symbol`."""
+
+    symbol: str
+    grid: tuple[Size, ...]
+    arguments: tuple[str, ...]
+    """For each argument of the kernel, the name of a parameter or of a dynamic size."""
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    params: tuple[TensorParam | ScalarParam, ...]
+    calls: tuple[KernelCall, ...]
+    ir: str
+    """A module of `tile.kernel` ops, printed with locations."""
+    returns: tuple[str, ...] = ()
+    """The tensors that a call gives back, in order."""

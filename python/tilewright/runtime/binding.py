@@ -1,0 +1,251 @@
+"""Checks a call's arguments against a program, and solves its sizes and grids."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import LaunchError
+from tilewright.program import KernelCall, Program, ScalarParam, Size, TensorParam, implied_sizes
+from tilewright.runtime.frameworks import NUMPY, Allocator, Framework, framework_of
+from tilewright.runtime.views import Geometry, Shape, View, row_major
+from tilewright_ir.targets import MAX_GRID
+
+Grid = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """All that a call needs, except where its arrays lie. It keeps no array alive."""
+
+    program: Program
+    geometries: dict[str, Geometry]
+    """Of every tensor, with the strides that the kernel will compute with."""
+    sizes: dict[str, int]
+    """The dynamic sizes, and the scalar arguments that any size depends on."""
+    grids: tuple[Grid, ...]
+    """The logical grid of each of the program's calls, with three axes."""
+    framework: Framework
+    device: int | None
+    allocators: dict[str, Allocator]
+    """For the outputs and the scratch tensors."""
+
+
+@dataclass(frozen=True)
+class Arguments:
+    bound: Bound
+    views: dict[str, View]
+    scalars: dict[str, bytes]
+    stream: int
+    mixed: bool
+    """Whether some array is of another framework than the one whose stream is used."""
+
+    def allocate(self) -> dict[str, Any]:
+        """Makes the outputs and scratch tensors, and adds their views."""
+        bound, made = self.bound, {}
+        for name, allocator in bound.allocators.items():
+            with _blaming(bound.program, name):
+                made[name] = allocator()
+                view = bound.framework.view(made[name], self.stream)
+                if view.geometry.dtype != (wanted := bound.geometries[name].dtype):
+                    raise TypeError(f"its framework made {view.geometry.dtype}, not {wanted}")
+            self.views[name] = View(view.address, bound.geometries[name], view.device, True, view)
+        return made
+
+
+def passed_params(program: Program) -> list[TensorParam | ScalarParam]:
+    return [p for p in program.params if isinstance(p, ScalarParam) or p.source == "argument"]
+
+
+def bind(program: Program, args: Sequence[Any], like: Any = None) -> Arguments:
+    """`like` is an array that stands for the framework and device if no argument does."""
+    params = passed_params(program)
+    if len(args) != len(params):
+        takes = f"{len(params)} argument{'s' * (len(params) != 1)}"
+        names = ", ".join(param.name for param in params)
+        raise LaunchError(f"{program.name} takes {takes} ({names}), and was given {len(args)}")
+    arrays, scalars, solver = {}, {}, _Solver(program)
+    for param, arg in zip(params, args, strict=True):
+        if isinstance(param, TensorParam):
+            arrays[param.name] = arg
+            continue
+        with _blaming(program, param.name):
+            scalars[param.name] = scalar_bytes(param, arg)
+        value: Any = int(arg) if param.dtype.kind in "biu" else float(arg)
+        solver.give(param.name, value, f"the argument `{param.name}`")
+    like = next(iter(arrays.values()), like)
+    device = _common_device(program, arrays or {"": like}) if arrays or like is not None else None
+    lead = NUMPY if like is None else framework_of(like)
+    stream = 0 if device is None else lead.stream_reader()(device)
+    views, mixed = {}, False
+    for name, array in arrays.items():
+        framework = framework_of(array)
+        foreign = framework is not lead and device is not None
+        mixed |= foreign
+        with _blaming(program, name):
+            views[name] = (framework.exported if foreign else framework.view)(array, stream)
+    geometries = solver.solve({name: view.geometry for name, view in views.items()})
+    allocators = {}
+    for name, geometry in geometries.items():
+        with _blaming(program, name):
+            if name not in views:
+                allocators[name] = lead.allocator(like, geometry.shape, geometry.dtype)
+            elif geometry.size and views[name].address % geometry.dtype.itemsize:
+                raise TypeError(f"its address is not a multiple of {geometry.dtype.itemsize} bytes")
+    grids = tuple(map(solver.grid, program.calls))
+    bound = Bound(program, geometries, solver.values, grids, lead, device, allocators)
+    return Arguments(bound, views, scalars, stream, mixed)
+
+
+def scalar_bytes(param: ScalarParam, value: Any) -> bytes:
+    dtype = param.dtype
+    if dtype.kind not in "biu":
+        if not isinstance(value, numbers.Real | dtype.type):
+            raise TypeError(f"it must be a number, and is of type {type(value).__name__}")
+        with np.errstate(over="ignore"):
+            return np.array(value, dtype).tobytes()
+    if not isinstance(value, numbers.Integral | np.bool_):
+        raise TypeError(f"it must be an integer, and is of type {type(value).__name__}")
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not low <= int(value) <= high:
+        raise TypeError(f"it is {value}, which does not fit {dtype}")
+    return np.array(value, dtype).tobytes()
+
+
+def refusal(program: Program, name: str, reason: str) -> LaunchError:
+    return LaunchError(f"{program.name} cannot take `{name}`: {reason}")
+
+
+@contextmanager
+def _blaming(program: Program, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, BufferError, OverflowError, MemoryError) as error:
+        raise refusal(program, name, str(error)) from None
+
+
+def _common_device(program: Program, arrays: Mapping[str, Any]) -> int | None:
+    def place(device: int | None) -> str:
+        return "the host" if device is None else f"GPU {device}"
+
+    devices: dict[str, int | None] = {}
+    for name, array in arrays.items():
+        with _blaming(program, name):
+            devices[name] = framework_of(array).device(array)
+            first, device = next(iter(devices.items()))
+            if devices[name] != device:
+                raise TypeError(
+                    f"it is on {place(devices[name])}, and `{first}` on {place(device)}"
+                )
+    return device
+
+
+class _Solver:
+    """Gives each dynamic size its value where it first stands alone, or else is implied."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.values: dict[str, int] = {}
+        self.origins: dict[str, str] = {}
+
+    def give(self, symbol: str, value: int, origin: str) -> None:
+        if symbol not in self.values:
+            self.values[symbol], self.origins[symbol] = value, origin
+
+    def solve(self, given: Mapping[str, Geometry]) -> dict[str, Geometry]:
+        tensors = [param for param in self.program.params if isinstance(param, TensorParam)]
+        passed = [(param, given[param.name]) for param in tensors if param.name in given]
+        for param, geometry in passed:
+            self._learn_shape(param, geometry)
+        # The stride of a dimension with one entry is never used, so it only fills a gap.
+        for used in (True, False):
+            for param, geometry in passed:
+                self._learn_strides(param, geometry, used)
+        dims = [(param, dim) for param, _ in passed for dim in range(len(param.shape))]
+        equations = [(param.shape[dim], given[param.name].shape[dim]) for param, dim in dims]
+        for number, symbol, value in implied_sizes(equations, self.values):
+            param, dim = dims[number]
+            self.give(symbol, value, f"solved from dimension {dim} of `{param.name}`")
+        return {param.name: self._checked(param, given.get(param.name)) for param in tensors}
+
+    def grid(self, call: KernelCall) -> Grid:
+        grid = (*map(self._value, call.grid), 1, 1, 1)[:3]
+        for axis, (size, limit) in enumerate(zip(grid, MAX_GRID, strict=True)):
+            if not 0 <= size <= limit:
+                raise LaunchError(
+                    f"{self.program.name} cannot be launched: axis {axis} of its grid is "
+                    f"{self._spelled(call.grid[axis])}, and must be 0 to {limit}"
+                )
+        return grid
+
+    def _learn_shape(self, param: TensorParam, geometry: Geometry) -> None:
+        if geometry.dtype != param.dtype:
+            reason = f"its elements are {geometry.dtype}, and must be {param.dtype}"
+            raise refusal(self.program, param.name, reason)
+        if len(geometry.shape) != len(param.shape):
+            reason = f"its shape is {geometry.shape}, and must be {_tuple(param.shape)}"
+            raise refusal(self.program, param.name, reason)
+        for dim, (size, actual) in enumerate(zip(param.shape, geometry.shape, strict=True)):
+            if not isinstance(size, int) and size.symbol:
+                self.give(size.symbol, actual, f"dimension {dim} of `{param.name}`")
+
+    def _learn_strides(self, param: TensorParam, geometry: Geometry, used: bool) -> None:
+        for dim, stride in enumerate(param.strides or ()):
+            if not isinstance(stride, int) and stride.symbol and _steps(geometry, dim) == used:
+                self.give(stride.symbol, geometry.strides[dim], f"stride {dim} of `{param.name}`")
+
+    def _checked(self, param: TensorParam, given: Geometry | None) -> Geometry:
+        shape = tuple(map(self._value, param.shape))
+        if given is None:
+            if min(shape, default=0) < 0:
+                raise refusal(self.program, param.name, f"its shape would be {shape}")
+            given = Geometry(param.dtype, shape, row_major(shape))
+            for used in (True, False):
+                self._learn_strides(param, given, used)
+        if given.shape != shape:
+            reason = f"its shape is {given.shape}, and must be {self._explained(param.shape)}"
+            raise refusal(self.program, param.name, reason)
+        declared = row_major(shape) if param.strides is None else param.strides
+        strides = tuple(map(self._value, declared))
+        if any(_steps(given, d) and given.strides[d] != step for d, step in enumerate(strides)):
+            reason = f"its strides are {given.strides}, and must be {self._explained(declared)}"
+            if param.strides is None:
+                reason += "; pass a contiguous copy, or declare it with T.StridedTensor"
+            raise refusal(self.program, param.name, reason)
+        return Geometry(param.dtype, shape, strides)
+
+    def _value(self, size: Size) -> int:
+        try:
+            return size if isinstance(size, int) else int(size.evaluate(self.values))
+        except KeyError as error:
+            reason = f"no size or stride of an argument gives {error.args[0]}"
+        except ZeroDivisionError:
+            reason = "it divides by zero"
+        except (OverflowError, ValueError) as error:
+            reason = str(error)
+        raise LaunchError(f"{self.program.name} cannot compute the size {size}: {reason}")
+
+    def _spelled(self, size: Size) -> str:
+        return str(size) if isinstance(size, int) else f"{size} = {self._value(size)}"
+
+    def _explained(self, sizes: Sequence[Size]) -> str:
+        values = tuple(map(self._value, sizes))
+        symbols = (size.symbol for size in sizes if not isinstance(size, int))
+        origins = [f"{name} is {self.origins[name]}" for name in dict.fromkeys(symbols) if name]
+        text = (
+            str(values) if all(isinstance(n, int) for n in sizes) else f"{_tuple(sizes)} = {values}"
+        )
+        return f"{text}, since {' and '.join(origins)}" if origins else text
+
+
+def _steps(geometry: Geometry, dim: int) -> bool:
+    return geometry.size > 0 and geometry.shape[dim] > 1
+
+
+def _tuple(sizes: Sequence[Size] | Shape) -> str:
+    return f"({', '.join(map(str, sizes))}{',' * (len(sizes) == 1)})"

@@ -1,0 +1,129 @@
+"""Carries out a checked call: on the arguments' GPU, on copies on a GPU, or in the simulator."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import LaunchError
+from tilewright.runtime import driver, machine
+from tilewright.runtime.binding import Arguments, refusal
+from tilewright.runtime.driver import Device
+from tilewright.runtime.mirror import mirrored
+from tilewright.runtime.plan import Plan
+from tilewright.runtime.selection import Selector
+from tilewright.runtime.variant import Variant
+from tilewright.runtime.views import View
+
+if TYPE_CHECKING:
+    from tilewright.sim import Report
+
+
+@dataclass(frozen=True)
+class ReadyCall:
+    """A call whose tensors all lie where it runs."""
+
+    run: Callable[[], object]
+    device: Device | None
+    """None for the simulator."""
+    stream: int
+    made: dict[str, Any]
+    """The outputs and scratch tensors."""
+    plan: Plan | None = None
+    """One that later calls of the same geometry may use without being checked again."""
+
+
+@contextmanager
+def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
+    """At the end of the block the caller's arrays have the results, in stream order."""
+    bound, views, stream = arguments.bound, arguments.views, arguments.stream
+    for name in selector.written:
+        if name in views and not views[name].writable:
+            reason = "it is read-only, and the kernel writes it; have it returned by `out_idx`"
+            raise refusal(bound.program, name, reason)
+    device, takes_arrays = _executor(selector, arguments), bool(views)
+    made = arguments.allocate()
+    with ExitStack() as stack:
+        if device is None:
+            if bound.device is not None:
+                views = stack.enter_context(_on_host(arguments, selector.written))
+            yield ReadyCall(functools.partial(_run, selector, arguments, views), None, 0, made)
+            return
+        stack.enter_context(device.current())
+        if bound.device is None:
+            views = stack.enter_context(mirrored(views, device.ordinal, selector.written))
+        plan = Plan(selector, bound, device)
+        words = {**arguments.scalars, **{name: view.address for name, view in views.items()}}
+        ordered = tuple(words[name] for name in plan.names)
+        run = functools.partial(plan.call, ordered, ordered, stream)
+        is_ordered = (
+            bound.device is not None and bound.framework.has_streams and not arguments.mixed
+        )
+        yield ReadyCall(run, device, stream, made, plan if is_ordered and takes_arrays else None)
+        if not is_ordered:
+            driver.call("cuStreamSynchronize", stream)
+
+
+def check(selector: Selector, arguments: Arguments, **options: Any) -> Report:
+    arguments.allocate()
+    with _on_host(arguments, write_back=()) as copies:
+        return _simulate(selector, arguments, copies, **options)
+
+
+def variant_for(selector: Selector, arguments: Arguments) -> Variant:
+    # Tensors that are yet to be allocated will be aligned, and overlap nothing.
+    fresh = {name: -(index + 1) << 64 for index, name in enumerate(arguments.bound.allocators)}
+    addresses = fresh | {name: view.address for name, view in arguments.views.items()}
+    return selector.select(arguments.bound, _device(arguments), addresses)
+
+
+def _device(arguments: Arguments) -> Device | None:
+    ordinal = arguments.bound.device
+    return machine.default_device() if ordinal is None else driver.device(ordinal)
+
+
+def _executor(selector: Selector, arguments: Arguments) -> Device | None:
+    """The GPU that runs a call, or None for the simulator."""
+    if (backend := machine.forced_backend()) == "sim":
+        return None
+    device = _device(arguments)
+    target = machine.choose(selector.target, device).target
+    if device and machine.runs_on(target, device):
+        return device
+    reason = f"{device} cannot run {target} code" if device else str(driver.absence())
+    if backend == "cuda" or arguments.bound.device is not None:
+        raise LaunchError(f"{selector.program.name} cannot be launched: {reason}")
+    _announce_simulator(reason)
+    return None
+
+
+@functools.cache
+def _announce_simulator(reason: str) -> None:
+    logging.getLogger("tilewright").warning("tilewright: simulating kernels, since %s", reason)
+
+
+def _run(selector: Selector, arguments: Arguments, views: dict[str, View]) -> None:
+    if not (report := _simulate(selector, arguments, views)).ok:
+        raise LaunchError(f"{selector.program.name} failed in the simulator:\n{report}")
+
+
+def _simulate(
+    selector: Selector, arguments: Arguments, views: dict[str, View], **options: Any
+) -> Report:
+    from tilewright.runtime.simulate import simulate
+
+    return simulate(arguments, views, variant_for(selector, arguments), **options)
+
+
+@contextmanager
+def _on_host(arguments: Arguments, write_back: Collection[str]) -> Iterator[dict[str, View]]:
+    with ExitStack() as stack:
+        if (ordinal := arguments.bound.device) is not None:
+            stack.enter_context(driver.device(ordinal).current())
+            driver.call("cuStreamSynchronize", arguments.stream)
+            stack.callback(driver.call, "cuStreamSynchronize", 0)  # For the copies back.
+        yield stack.enter_context(mirrored(arguments.views, None, write_back))

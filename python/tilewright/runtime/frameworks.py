@@ -1,0 +1,200 @@
+"""What differs between NumPy, PyTorch, CuPy, JAX and other DLPack producers.
+
+No framework is imported here: one whose arrays arrive has been imported already.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar
+
+import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and the fp8 types.)
+import numpy as np
+
+from tilewright.runtime import dlpack, machine
+from tilewright.runtime.views import DType, Geometry, Shape, View, host_bytes
+
+Allocator = Callable[[], Any]
+
+
+class Framework:
+    """Any DLPack producer. Its methods raise `TypeError` for an array that no kernel can take."""
+
+    has_streams: ClassVar[bool] = False
+    """If not, a launch on its arrays waits for the kernel to end."""
+
+    def device(self, array: Any) -> int | None:
+        return dlpack.device_of(array)
+
+    def stream_reader(self) -> Callable[[int], int]:
+        """A function that gives the current stream of a GPU."""
+        return lambda device: 0
+
+    def view(self, array: Any, stream: int) -> View:
+        return dlpack.view(array, stream)
+
+    def exported(self, array: Any, stream: int) -> View:
+        """The view for a launch on another framework's stream."""
+        return self.view(array, stream)
+
+    def summary(self, array: Any) -> tuple[int, Hashable]:
+        """Quickly, its address and something equal only for equal geometries and devices."""
+        return 0, None
+
+    def address_reader(self) -> Callable[[Any], int]:
+        return lambda array: self.summary(array)[0]
+
+    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool]:
+        """A quick test that accepts only arrays with the geometries and devices of these."""
+        expected = [self.summary(array)[1] for array in arrays]
+        kinds = list(map(type, arrays))
+        return lambda *others: (
+            list(map(type, others)) == kinds
+            and [self.summary(other)[1] for other in others] == expected
+        )
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+        """Makes row-major arrays on the device of `like`, without keeping `like` alive."""
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
+        space = like.__array_namespace__()
+        element = getattr(space, dtype.name)
+        return functools.partial(space.empty, shape, dtype=element, device=like.device)
+
+    def copy(self, array: Any) -> Any:
+        """A copy with the same strides, where the framework can make one."""
+        return array.copy()
+
+
+class _NumPy(Framework):
+    def device(self, array: Any) -> None:
+        return None
+
+    def view(self, array: Any, stream: int) -> View:
+        return View(array.ctypes.data, _geometry(array), None, array.flags.writeable, array)
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+        return functools.partial(np.empty, shape, dtype)
+
+    def copy(self, array: Any) -> Any:
+        low, high = _geometry(array).reach_bytes
+        memory = host_bytes(array.ctypes.data + low, array.ctypes.data + high).copy()
+        return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
+
+
+class _Torch(Framework):
+    has_streams = True
+
+    def device(self, array: Any) -> int | None:
+        if array.device.type not in ("cpu", "cuda"):
+            raise TypeError(f"it is on the device {array.device}")
+        return int(array.device.index) if array.is_cuda else None
+
+    def stream_reader(self) -> Callable[[int], int]:
+        # The public `current_stream` takes longer than the rest of a launch.
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream
+
+    def view(self, array: Any, stream: int) -> View:
+        if array.layout != sys.modules["torch"].strided or array.is_nested or array.is_neg():
+            raise TypeError("its values do not lie in memory as those of a plain tensor do")
+        dtype = np.dtype(str(array.dtype).removeprefix("torch."))
+        geometry = Geometry(dtype, tuple(array.shape), array.stride())
+        return View(array.data_ptr(), geometry, self.device(array), True, array)
+
+    def exported(self, array: Any, stream: int) -> View:
+        return dlpack.view(array.detach(), stream)
+
+    def summary(self, array: Any) -> tuple[int, Hashable]:
+        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device)
+
+    def address_reader(self) -> Callable[[Any], int]:
+        return sys.modules["torch"].Tensor.data_ptr
+
+    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool]:
+        # The guard of `torch.compile` takes a tenth of the time that reading the attributes does.
+        guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
+        return guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+        torch = sys.modules["torch"]
+        element = getattr(torch, dtype.name)
+        return functools.partial(torch.empty, shape, dtype=element, device=like.device)
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().new_empty_strided(array.shape, array.stride()).copy_(array.detach())
+
+
+class _CuPy(Framework):
+    has_streams = True
+
+    def device(self, array: Any) -> int:
+        return int(array.device.id)
+
+    def stream_reader(self) -> Callable[[int], int]:
+        return lambda device: sys.modules["cupy"].cuda.get_current_stream(device).ptr
+
+    def view(self, array: Any, stream: int) -> View:
+        return View(array.data.ptr, _geometry(array), array.device.id, True, array)
+
+    def exported(self, array: Any, stream: int) -> View:
+        return dlpack.view(array, stream)
+
+    def summary(self, array: Any) -> tuple[int, Hashable]:
+        data = array.data
+        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id)
+
+    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+        cupy, ordinal = sys.modules["cupy"], like.device.id
+
+        def allocate() -> Any:
+            with cupy.cuda.Device(ordinal):
+                return cupy.empty(shape, dtype)
+
+        return allocate
+
+
+class _Jax(Framework):
+    def device(self, array: Any) -> int | None:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise TypeError("it is being traced; call the kernel outside `jax.jit`")
+        return super().device(array)
+
+    def view(self, array: Any, stream: int) -> View:
+        return dataclasses.replace(super().view(array, stream), writable=False)
+
+
+def _geometry(array: Any) -> Geometry:
+    size = array.dtype.itemsize
+    if not size or any(step % size for step in array.strides):
+        raise TypeError(f"its strides of {array.strides} bytes are not whole elements")
+    return Geometry(array.dtype, array.shape, tuple(step // size for step in array.strides))
+
+
+NUMPY, _JAX, _OTHER = _NumPy(), _Jax(), Framework()
+_BY_PACKAGE = {"torch": _Torch(), "cupy": _CuPy(), "jax": _JAX, "jaxlib": _JAX}
+
+
+def framework_of(array: object) -> Framework:
+    if isinstance(array, np.ndarray):
+        return NUMPY
+    if not hasattr(type(array), "__dlpack__"):
+        raise TypeError(f"it must be an array, and is of type {type(array).__name__}")
+    packages = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+    return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), _OTHER)
+
+
+def torch_device() -> str:
+    """Where to make tensors, once PyTorch has been imported."""
+    return (
+        "cuda" if machine.default_device() and sys.modules["torch"].cuda.is_available() else "cpu"
+    )
+
+
+def current_stream(device: int) -> int:
+    """That of the first framework in use that has streams, else the default stream."""
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        return _BY_PACKAGE["torch"].stream_reader()(device)
+    return _BY_PACKAGE["cupy"].stream_reader()(device) if "cupy" in sys.modules else 0

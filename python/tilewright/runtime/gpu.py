@@ -1,0 +1,147 @@
+"""Loads kernels onto a GPU, and packs their parameters for the driver."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilewright.errors import LaunchError
+from tilewright.runtime import driver, tensor_maps
+from tilewright.runtime.binding import Bound
+from tilewright.runtime.driver import Device
+from tilewright.runtime.launches import Launch, Map, Pointer, Scalar
+from tilewright.runtime.tensor_maps import MAP_BYTES
+from tilewright_passes.launch import KernelInfo
+
+Words = Mapping[str, Any]
+"""The address of each tensor, and the bytes of each scalar argument."""
+
+_SLOT_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Function:
+    handle: Any
+    resident_clusters: int
+    """How many of its clusters the device holds at once."""
+
+
+class Packed(NamedTuple):
+    """A launch that lacks only its stream. Any number of threads may start it at once."""
+
+    start: Callable[..., tuple[Any]]
+    """Takes the stream, `parameters` and 0, and gives the driver's status."""
+    parameters: int
+    memory: object
+
+
+@functools.cache
+def _module(device: Device, cubin: bytes) -> Any:
+    """A module is never unloaded, since a CUDA graph may outlive the kernel that it captured."""
+    return driver.call("cuModuleLoadData", cubin)
+
+
+@functools.cache
+def load(device: Device, cubin: bytes, info: KernelInfo) -> Function:
+    """The device's context must be current."""
+    api = driver.api()
+    if info.shared_bytes > device.shared_bytes:
+        raise LaunchError(
+            f"{info.symbol} needs {info.shared_bytes} bytes of shared memory, and a block on "
+            f"{device} can have {device.shared_bytes}; use smaller tiles or fewer stages"
+        )
+    handle = driver.call("cuModuleGetFunction", _module(device, cubin), info.symbol.encode())
+    limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    driver.call("cuFuncSetAttribute", handle, limit, info.shared_bytes)
+    if info.cluster > 1:
+        config = _config((info.cluster, 1, 1), info)
+        return Function(handle, driver.call("cuOccupancyMaxActiveClusters", handle, config))
+    query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+    per_sm = driver.call(query, handle, info.threads, info.shared_bytes)
+    return Function(handle, per_sm * device.sm_count)
+
+
+class Packer:
+    """Packs one launch for any addresses. What does not depend on them is prepared once.
+
+    The memory holds the tensor maps, then a slot for each other parameter, then the table of
+    pointers to them all that the driver reads.
+    """
+
+    def __init__(
+        self, launch: Launch, cubin: bytes, bound: Bound, device: Device, words: Words
+    ) -> None:
+        """`words` are those of any call. The device's context must be current."""
+        info, values = launch.info, launch.values
+        function = load(device, cubin, info)
+        grid = launch.grid(function.resident_clusters)
+        if info.dependent_launch and device.capability[0] >= 9:
+            self._start = _early_starter(function.handle, grid, info)
+        else:
+            shape = (*grid, info.threads, 1, 1, info.shared_bytes)
+            self._start = functools.partial(driver.api().cuLaunchKernel, function.handle, *shape)
+        self._offsets, self._table = [0] * len(values), 0
+        for index in sorted(range(len(values)), key=lambda i: not isinstance(values[i], Map)):
+            self._offsets[index] = self._table
+            self._table += MAP_BYTES if isinstance(values[index], Map) else _SLOT_BYTES
+        slots = list(zip(self._offsets, values, strict=True))
+        self._maps, self._pointers, self._scalars = (
+            [(offset, value.name) for offset, value in slots if isinstance(value, kind)]
+            for kind in (Map, Pointer, Scalar)
+        )
+        self._memory_type = ctypes.c_char * (self._table + _SLOT_BYTES * len(values) + MAP_BYTES)
+        self._format = struct.Struct(f"{self._table}s{len(values)}Q")
+        memory, base, skip = self._allocate()
+        for offset, value in slots:
+            if isinstance(value, Map):
+                geometry = bound.geometries[value.name]
+                tensor_maps.encode(base + offset, value, geometry, words[value.name], device)
+            elif isinstance(value, bytes):
+                struct.pack_into("8s", memory, skip + offset, value)
+        self._template = memory.raw[skip : skip + self._table]
+
+    def pack(self, words: Words) -> Packed:
+        memory, base, skip = self._allocate()
+        self._format.pack_into(memory, skip, self._template, *[base + at for at in self._offsets])
+        for offset, name in self._maps:
+            tensor_maps.move(base + offset, words[name])
+        for offset, name in self._pointers:
+            struct.pack_into("Q", memory, skip + offset, words[name])
+        for offset, name in self._scalars:
+            struct.pack_into("8s", memory, skip + offset, words[name])
+        return Packed(self._start, base + self._table, memory)
+
+    def _allocate(self) -> tuple[Any, int, int]:
+        """New memory, its first address that suits a tensor map, and that one's offset."""
+        memory = self._memory_type()
+        address = ctypes.addressof(memory)
+        skip = -address % MAP_BYTES
+        return memory, address + skip, skip
+
+
+def _config(grid: tuple[int, ...], info: KernelInfo) -> Any:
+    config = driver.api().CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = info.threads, 1, 1
+    config.sharedMemBytes = info.shared_bytes
+    return config
+
+
+def _early_starter(handle: Any, grid: tuple[int, ...], info: KernelInfo) -> Callable[..., Any]:
+    """Launches a kernel that may start before the one ahead of it in the stream has ended."""
+    api = driver.api()
+    attribute = api.CUlaunchAttribute()
+    attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+
+    @functools.lru_cache
+    def config_for(stream: int) -> Any:
+        config = _config(grid, info)
+        config.hStream, config.attrs, config.numAttrs = stream, [attribute], 1
+        return config
+
+    return lambda stream, *rest: api.cuLaunchKernelEx(config_for(stream), handle, *rest)

@@ -1,0 +1,183 @@
+"""`compile`, `jit` and `check`: the ways from source to a kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from tilewright.errors import CompileError, LaunchError
+from tilewright.language.builder import PrimFunc
+from tilewright.language.staged import Staged
+from tilewright.program import Program, TensorParam
+from tilewright.runtime.kernel import CHECK_OPTIONS, Kernel
+from tilewright.runtime.machine import target_named
+from tilewright.runtime.options import Options
+from tilewright.runtime.routes import Router
+
+if TYPE_CHECKING:
+    from tilewright.sim import Report
+
+OutIdx = int | Sequence[int] | None
+PassConfigs = Mapping[Any, Any] | None
+
+_TILELANG_SETTINGS = ("execution_backend", "target_host", "verbose", "compile_flags")
+"""They steer TileLang's C++ tool chain, which has no counterpart here."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The keywords of `compile` and `jit`."""
+
+    out_idx: OutIdx = None
+    target: str = "auto"
+    pass_configs: PassConfigs = None
+
+    @staticmethod
+    def of(out_idx: OutIdx, target: str, configs: PassConfigs, rest: Mapping[str, Any]) -> Settings:
+        if unknown := [name for name in rest if name not in _TILELANG_SETTINGS]:
+            known = "out_idx, target and pass_configs"
+            raise CompileError(f"there is no setting `{unknown[0]}`; there are {known}")
+        Options.parse(configs)
+        return Settings(out_idx, target_named(target), configs)
+
+    def apply(self, func: PrimFunc | Program) -> tuple[Program, str, Options]:
+        """The arguments of `Kernel`."""
+        if isinstance(func, JitFunction):
+            raise CompileError("a `tw.jit` function compiles itself; call its `.compile(...)`")
+        if isinstance(func, Program):
+            func = PrimFunc(func, {}, {})
+        if not isinstance(func, PrimFunc):
+            name = getattr(func, "__name__", None) or f"a value of type {type(func).__name__}"
+            raise CompileError(f"cannot compile {name}: it is not a `T.prim_func`")
+        configs = {**func.pass_configs, **(self.pass_configs or {})}
+        return _with_outputs(func.program, self.out_idx), self.target, Options.parse(configs)
+
+
+def compile(
+    func: PrimFunc | Program,
+    out_idx: OutIdx = None,
+    target: str = "auto",
+    pass_configs: PassConfigs = None,
+    **tilelang_settings: Any,
+) -> Kernel:
+    """Compiles a `T.prim_func`, or the `program` of one after a pass of your own.
+
+    Args:
+        out_idx: The parameters that a call allocates and returns, instead of taking them.
+        target: `sm_90a`, `sm_100a`, `sm_80` or `auto`.
+        pass_configs: Switches, by `PassConfigKey`.
+
+    Raises:
+        CompileError: If the kernel is ill-formed or does not fit the target.
+    """
+    return Kernel(*Settings.of(out_idx, target, pass_configs, tilelang_settings).apply(func))
+
+
+class JitFunction:
+    """A function under `tw.jit`. It compiles once for each set of compile-time arguments.
+
+    If the function returns a `T.prim_func`, a call gives the kernel. If it holds `T.Kernel`
+    itself, a call launches it.
+    """
+
+    def __init__(self, fn: Callable[..., Any], settings: Settings) -> None:
+        self.fn = fn
+        self.staged = Staged(fn)
+        self.settings = settings
+        self._router = Router()
+        self._kernels: dict[Hashable, Kernel] = {}
+        functools.update_wrapper(self, fn, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.staged.is_factory:
+            return self.compile(*args, **kwargs)
+        form, values = (self.staged.captures.key(), len(args), *kwargs), (*args, *kwargs.values())
+        if (result := self._router.take(form, values)) is NotImplemented:
+            kernel, arguments = self.resolve(*args, **kwargs)
+            result = kernel(*arguments)
+            if route := kernel.router.find(len(arguments), arguments):
+                names = [*list(self.staged.signature.parameters)[: len(args)], *kwargs]
+                self._router.learn(form, names, values, route.plan, arguments)
+        return result
+
+    def compile(self, *args: Any, **kwargs: Any) -> Kernel:
+        """The kernel, not launched. Tensors may be left out, and `T.const` sizes given by name."""
+        return self.resolve(*args, **kwargs)[0]
+
+    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+        """The function as built, before any pass. TileLang's name for it."""
+        return self.staged.build(self.staged.bind(*args, **kwargs))
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        return self.compile(*args, **kwargs).get_kernel_source()
+
+    def resolve(self, *args: Any, **kwargs: Any) -> tuple[Kernel, tuple[Any, ...]]:
+        """The kernel of a call, and the arguments that it takes."""
+        binding = self.staged.bind(*args, **kwargs)
+        if (kernel := self._kernels.get(binding.key)) is None:
+            kernel = Kernel(*self.settings.apply(self.staged.build(binding)))
+            self._kernels[binding.key] = kernel
+        return kernel, binding.arguments
+
+
+@overload
+def jit(fn: Callable[..., Any], /) -> JitFunction: ...
+@overload
+def jit(
+    *, out_idx: OutIdx = ..., target: str = ..., pass_configs: PassConfigs = ..., **rest: Any
+) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(
+    fn: Callable[..., Any] | None = None,
+    /,
+    *,
+    out_idx: OutIdx = None,
+    target: str = "auto",
+    pass_configs: PassConfigs = None,
+    **tilelang_settings: Any,
+) -> JitFunction | Callable[[Callable[..., Any]], JitFunction]:
+    """Makes a function compile on demand. It takes the keywords of `compile`."""
+    settings = Settings.of(out_idx, target, pass_configs, tilelang_settings)
+    return (
+        functools.partial(JitFunction, settings=settings)
+        if fn is None
+        else JitFunction(fn, settings)
+    )
+
+
+def check(kernel: Kernel | JitFunction | PrimFunc, *args: Any, **options: Any) -> Report:
+    """Simulates a call on copies of its arguments, and reports races, deadlocks and the like.
+
+    Args:
+        kernel: A kernel, a `T.prim_func`, or a `tw.jit` function that holds `T.Kernel`.
+        options: `blocks`, `step_limit` and `progress`, as `tw.sim.run` takes them. Other keywords
+            go to the `tw.jit` function.
+    """
+    passed = {n: options.pop(n) for n in CHECK_OPTIONS if n in options}
+    if isinstance(kernel, JitFunction):
+        if kernel.staged.is_factory:
+            raise LaunchError("this function makes kernels; call it, and check the one it gives")
+        compiled, arguments = kernel.resolve(*args, **options)
+        return compiled.check(*arguments, **passed)
+    compiled = kernel if isinstance(kernel, Kernel) else compile(kernel)
+    return compiled.check(*args, **passed, **options)
+
+
+def _with_outputs(program: Program, out_idx: OutIdx) -> Program:
+    indices = [] if out_idx is None else out_idx if isinstance(out_idx, Sequence) else [out_idx]
+    if indices and program.returns:
+        raise CompileError(f"{program.name} returns its outputs itself, so it takes no out_idx")
+    params, returns = list(program.params), list(program.returns)
+    count = sum(getattr(param, "source", "argument") == "argument" for param in params)
+    for index in indices:
+        if not isinstance(index, numbers.Integral) or not -count <= index < count:
+            raise CompileError(f"out_idx has {index!r}, and {program.name} has {count} parameters")
+        param = params[index % count]
+        if not isinstance(param, TensorParam) or param.source != "argument":
+            fault = " twice" if isinstance(param, TensorParam) else ", which is a scalar"
+            raise CompileError(f"out_idx names `{param.name}` of {program.name}{fault}")
+        params[index % count] = dataclasses.replace(param, source="output")
+        returns.append(param.name)
+    return dataclasses.replace(program, params=tuple(params), returns=tuple(returns))

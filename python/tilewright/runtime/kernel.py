@@ -1,0 +1,160 @@
+"""A compiled program, as its user holds and calls it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tilewright.errors import Error, LaunchError
+from tilewright.program import Program, TensorParam
+from tilewright.runtime import calls, machine
+from tilewright.runtime.binding import Arguments, bind, passed_params
+from tilewright.runtime.frameworks import torch_device
+from tilewright.runtime.options import Options
+from tilewright.runtime.plan import as_result
+from tilewright.runtime.ptxas import Resources
+from tilewright.runtime.routes import Router
+from tilewright.runtime.selection import Selector, usual_job
+from tilewright.runtime.variant import Variant
+from tilewright_ir.layout import Layout
+
+if TYPE_CHECKING:
+    from tilewright.autotuner import Tuning
+    from tilewright.explain import Explanation
+    from tilewright.profiler import Profiler, TensorSupplyType
+    from tilewright.sim import Report
+
+CHECK_OPTIONS = ("blocks", "step_limit", "progress")
+
+_observers: list[Callable[[Kernel], None]] = []
+
+
+class Kernel:
+    """Call it with arrays and scalars. `tw.compile` and `tw.jit` make one.
+
+    It is compiled at once for aligned arguments that do not overlap, and the methods that show
+    code describe that variant. A call with other arguments compiles another when it comes.
+    """
+
+    # `tw.autotune` sets these on the winner.
+    tuning: Tuning | None = None
+    config: Mapping[str, Any] | None = None
+    latency: float | None = None
+    ref_latency: float | None = None
+
+    def __init__(
+        self, program: Program, target: str, options: Options, usual: Variant | None = None
+    ) -> None:
+        self.program = program
+        self._usual = usual or Variant(*usual_job(program, target, options))
+        self._selector = Selector(program, target, self._usual)
+        self.router = Router()
+        for observer in _observers:
+            observer(self)
+
+    def __repr__(self) -> str:
+        names = ", ".join(param.name for param in passed_params(self.program))
+        return f"<Kernel {self.program.name}({names}) for {self.target}>"
+
+    def __call__(self, *args: Any) -> Any:
+        if (result := self.router.take(len(args), args)) is not NotImplemented:
+            return result
+        with self.repeated(*args) as call:
+            call.run()
+        names = [param.name for param in passed_params(self.program)]
+        if call.plan:
+            self.router.learn(len(args), names, args, call.plan, args)
+        arrays = dict(zip(names, args, strict=True)) | call.made
+        return as_result([arrays[name] for name in self.program.returns])
+
+    @property
+    def target(self) -> str:
+        return self._usual.machine.target
+
+    @property
+    def resources(self) -> Resources:
+        """Registers, spills, shared memory and the notes of `ptxas`."""
+        return self._usual.resources
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        """The layout of each live fragment's last value."""
+        return self._usual.layouts
+
+    @property
+    def written(self) -> frozenset[str]:
+        """The names of the tensors that a call may write."""
+        return self._selector.written
+
+    @property
+    def variants(self) -> list[Variant]:
+        """Those compiled so far."""
+        return list(self._selector.variants.values())
+
+    def variant_for(self, *args: Any) -> Variant:
+        """The variant that a call with these arguments runs."""
+        return calls.variant_for(self._selector, self._bind(args))
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The PTX. There is no host code for TileLang's `kernel_only` to leave out."""
+        return self._usual.ptx
+
+    def get_host_source(self) -> NoReturn:
+        raise Error(
+            "Tilewright lacks TileLang's `get_host_source`: it launches from Python; "
+            "`kernel.explain()` shows the launch and the copies that use tensor maps"
+        )
+
+    def export_ptx(self, path: str | Path) -> None:
+        Path(path).write_text(self._usual.ptx, encoding="utf-8")
+
+    def mlir(self, stage: str = "scheduled", locations: bool = False) -> str:
+        """The IR after a stage: source, values, scheduled or threads. `tile-opt` reads it."""
+        return self._usual.mlir(stage, locations)
+
+    def explain(self, *args: Any) -> Explanation:
+        """What the compiler chose and declined, for these arguments if any are given."""
+        from tilewright.explain import Explanation
+
+        return Explanation(self.program, self.variant_for(*args) if args else self._usual)
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType | None = None) -> Profiler:
+        from tilewright.profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
+
+    def check(self, *args: Any, **options: Any) -> Report:
+        """Simulates a call on copies. `options` are `blocks`, `step_limit` and `progress`."""
+        if unknown := options.keys() - CHECK_OPTIONS:
+            raise LaunchError(f"check has no option `{min(unknown)}`")
+        return calls.check(self._selector, self._bind(args), **options)
+
+    def repeated(self, *args: Any) -> AbstractContextManager[calls.ReadyCall]:
+        """Allocates and copies once for a call, whose `run()` then only launches."""
+        return calls.ready(self._selector, self._bind(args))
+
+    def _bind(self, args: Sequence[Any]) -> Arguments:
+        like = None
+        takes_arrays = any(isinstance(p, TensorParam) for p in passed_params(self.program))
+        if not takes_arrays and "torch" in sys.modules and torch_device() == "cuda":
+            device = machine.default_device()
+            if device and machine.runs_on(self._usual.machine.target, device):
+                like = sys.modules["torch"].empty(0, device="cuda")
+        return bind(self.program, args, like)
+
+
+JITKernel = Kernel
+"""TileLang's name for it."""
+
+
+@contextmanager
+def observing(observer: Callable[[Kernel], None]) -> Iterator[None]:
+    """Shows `observer` each kernel that any thread makes meanwhile."""
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)

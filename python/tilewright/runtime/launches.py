@@ -1,0 +1,91 @@
+"""Turns a bound call into launches, in terms that the GPU and the simulator share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.errors import LaunchError
+from tilewright.program import KernelCall, ScalarParam
+from tilewright.runtime.binding import Bound, Grid
+from tilewright.runtime.variant import Variant
+from tilewright_ir.targets import MAX_GRID
+from tilewright_passes.launch import KernelInfo, Param
+
+
+@dataclass(frozen=True)
+class Pointer:
+    name: str
+
+
+@dataclass(frozen=True)
+class Map:
+    name: str
+    box: tuple[int, ...]
+    swizzle_bytes: int
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+
+
+Value = Pointer | Map | Scalar | bytes
+"""What fills one parameter of a PTX entry. Bytes are the same in every call of a geometry."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    info: KernelInfo
+    logical_grid: Grid
+    values: tuple[Value, ...]
+
+    def grid(self, resident_clusters: int) -> Grid:
+        """The grid to launch, on a device that holds that many clusters at once."""
+        if not self.info.persistent:
+            return self.logical_grid
+        (x, y, z), cluster = self.logical_grid, self.info.cluster
+        return max(min(resident_clusters, -(-x // cluster) * y * z), 1) * cluster, 1, 1
+
+
+def launches(bound: Bound, variant: Variant) -> Iterator[Launch]:
+    """A kernel with an empty grid has none."""
+    for call, grid in zip(bound.program.calls, bound.grids, strict=True):
+        info = variant.kernels[call.symbol]
+        if info.persistent and math.prod(grid) > MAX_GRID[0]:
+            raise _refusal(bound, f"its grid {grid} has more than {MAX_GRID[0]} blocks")
+        if not info.persistent and grid[0] % info.cluster:
+            raise _refusal(
+                bound, f"its grid {grid} is not whole clusters of {info.cluster} along x"
+            )
+        if all(grid):
+            values = (_value(param, bound, variant, call, grid) for param in info.params)
+            yield Launch(info, grid, tuple(values))
+
+
+def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid: Grid) -> Value:
+    if param.kind == "grid":
+        return grid[param.dim].to_bytes(4, "little")
+    name = call.arguments[param.argument]
+    if param.kind == "pointer":
+        return Pointer(name)
+    if param.kind == "tensor_map":
+        return Map(name, param.box, param.swizzle_bytes)
+    if param.kind != "scalar":
+        geometry = bound.geometries[name]
+        numbers = geometry.shape if param.kind == "size" else geometry.strides
+        return numbers[param.dim].to_bytes(8, "little", signed=True)
+    if any(isinstance(each, ScalarParam) and each.name == name for each in bound.program.params):
+        return Scalar(name)
+    if name not in bound.sizes:
+        raise _refusal(bound, f"no size or stride of an argument gives {name}")
+    size, width = bound.sizes[name], variant.scalar_bytes[call.symbol][param.argument]
+    try:
+        return size.to_bytes(width, "little", signed=True)
+    except OverflowError:
+        raise _refusal(bound, f"the size {name} is {size}, beyond {8 * width} bits") from None
+
+
+def _refusal(bound: Bound, reason: str) -> LaunchError:
+    return LaunchError(f"{bound.program.name} cannot be launched: {reason}")

@@ -1,0 +1,76 @@
+"""Chooses what to compile for and where to run, from the request, the environment and the GPUs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import CompileError, LaunchError
+from tilewright.runtime import driver
+from tilewright.runtime.driver import Device
+from tilewright_ir.targets import DEFAULT_TARGET, TARGETS
+
+_AUTOMATIC = ("auto", "cuda")
+_PORTABLE_TARGET = "sm_80"
+_PORTABLE_CAPABILITY = (8, 0)
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: str
+    architecture: str
+    """What `ptxas` assembles for. It is the GPU's own where the target is the portable one."""
+    sm_count: int
+
+
+def forced_backend() -> str | None:
+    backend = os.environ.get("TILEWRIGHT_BACKEND") or None
+    if backend not in (None, "cuda", "sim"):
+        raise LaunchError(f"TILEWRIGHT_BACKEND is {backend!r}, and must be cuda or sim")
+    return backend
+
+
+def default_device() -> Device | None:
+    """The GPU that host arrays would be copied to."""
+    return None if forced_backend() == "sim" else driver.default_device()
+
+
+def runs_on(target: str, device: Device) -> bool:
+    if target == _PORTABLE_TARGET:
+        return device.capability >= _PORTABLE_CAPABILITY
+    return target == f"{device.architecture}a"
+
+
+def target_named(target: object) -> Any:
+    """Our name for one of TileLang's CUDA targets. `choose` judges any other."""
+    if isinstance(target, Mapping) and target.get("kind") == "cuda":
+        target = target.get("arch", "auto")
+    found = re.fullmatch(r"(?:cuda -arch=)?sm_(\d+)a?", str(target))
+    if not found or int(found[1]) < 80:
+        return target or "auto"
+    return f"sm_{found[1]}a" if f"sm_{found[1]}a" in TARGETS else _PORTABLE_TARGET
+
+
+def choose(requested: str, device: Device | None) -> Machine:
+    source, target = "the target", requested
+    if target in _AUTOMATIC:
+        source, target = "TILEWRIGHT_TARGET", os.environ.get("TILEWRIGHT_TARGET") or "auto"
+    if target in _AUTOMATIC:
+        fitting = [name for name in TARGETS if device and runs_on(name, device)]
+        target = fitting[-1] if fitting else DEFAULT_TARGET
+    if not isinstance(target, str) or target not in TARGETS:
+        raise CompileError(f"{source} is {target!r}, and must be auto, {', '.join(TARGETS)}")
+    if device is None or not runs_on(target, device):
+        return Machine(target, target, _simulated_sms() or TARGETS[target].typical_sms)
+    architecture = device.architecture if target == _PORTABLE_TARGET else target
+    return Machine(target, architecture, _simulated_sms() or device.sm_count)
+
+
+def _simulated_sms() -> int | None:
+    text = os.environ.get("TILEWRIGHT_SIM_SMS")
+    if text and not (text.isdecimal() and int(text)):
+        raise CompileError(f"TILEWRIGHT_SIM_SMS is {text!r}, and must be a positive integer")
+    return int(text) if text else None

@@ -1,0 +1,78 @@
+"""Runs a call's launches in the simulator, with the author's names on its memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright import sim
+from tilewright.runtime.binding import Arguments
+from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, launches
+from tilewright.runtime.variant import Variant
+from tilewright.runtime.views import View, host_bytes
+from tilewright_ir.shared_layout import SharedLayout
+
+_UNWRITTEN = 0xFF
+"""Fills new outputs, so that what a kernel leaves unwritten reads as NaN or -1 on every run."""
+
+
+def simulate(
+    arguments: Arguments, views: Mapping[str, View], variant: Variant, **options: Any
+) -> sim.Report:
+    """Runs in place on `views`, which are on the host, and stops at a launch with an error."""
+    for name in arguments.bound.allocators:
+        host_bytes(*views[name].span).fill(_UNWRITTEN)
+    arrays = {name: view.as_numpy() for name, view in views.items()}
+    sm_count, reports = variant.machine.sm_count, []
+    for launch in list(launches(arguments.bound, variant)):
+        info = launch.info
+        reports.append(
+            sim.run(
+                variant.ptx,
+                _args(launch, arrays, arguments.scalars),
+                grid=launch.grid(sm_count * info.blocks_per_sm // info.cluster),
+                block=info.threads,
+                shared_bytes=info.shared_bytes,
+                entry=info.symbol,
+                sm_count=max(sm_count, info.cluster),
+                labels=list(_labels(launch)),
+                **options,
+            )
+        )
+        if not reports[-1].ok:
+            break
+    return sim.Report.merge(reports)
+
+
+def _args(
+    launch: Launch, arrays: Mapping[str, np.ndarray], scalars: Mapping[str, bytes]
+) -> Sequence[object]:
+    def convert(value: object) -> object:
+        match value:
+            case Pointer(name):
+                return arrays[name]
+            case Map(name, box, swizzle_bytes):
+                return sim.TensorMap(arrays[name], box, swizzle_bytes)
+            case Scalar(name):
+                return scalars[name]
+        return value
+
+    return list(map(convert, launch.values))
+
+
+def _labels(launch: Launch) -> Iterable[sim.Label]:
+    for index, value in enumerate(launch.values):
+        if isinstance(value, Pointer | Map):
+            yield sim.Label(value.name, "global", index, 0)
+    for buffer in launch.info.buffers:
+        element = functools.partial(_element, buffer.layout)
+        yield sim.Label(
+            buffer.name, "shared", buffer.offset_bytes, buffer.layout.size_bytes, element
+        )
+
+
+def _element(layout: SharedLayout, offset_bytes: int) -> str:
+    return str(list(layout.index_at(offset_bytes)))

@@ -1,0 +1,50 @@
+"""One compilation of a program: for one machine, and one set of facts about the arguments."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from tilewright.runtime import compiler, ptxas
+from tilewright.runtime.compiler import Job
+from tilewright.runtime.machine import Machine
+from tilewright.runtime.ptxas import Resources
+from tilewright_ir.layout import Layout
+
+
+class Variant:
+    """It has its PTX from the start, and runs `ptxas` when first asked for more."""
+
+    def __init__(self, job: Job, machine: Machine) -> None:
+        self.job = job
+        self.machine = machine
+        lowered = compiler.lower(job)
+        self.ptx = lowered.ptx
+        self.kernels = lowered.kernels
+        self.scalar_bytes = lowered.scalar_bytes
+        self.remarks = lowered.remarks
+
+    @cached_property
+    def assembly(self) -> ptxas.Assembly:
+        return ptxas.assemble(self.ptx, self.machine.architecture, self.job.options.ptxas_flags)
+
+    def resources_of(self, symbol: str) -> Resources:
+        return self.assembly.resources(symbol, self.kernels[symbol].shared_bytes)
+
+    @property
+    def resources(self) -> Resources:
+        """The most that any of the program's kernels takes, and all their notes."""
+        each = list(map(self.resources_of, self.kernels))
+        return Resources(
+            max(used.registers for used in each),
+            max(used.spill_bytes for used in each),
+            max(used.local_bytes for used in each),
+            max(used.shared_bytes for used in each),
+            tuple(dict.fromkeys(note for used in each for note in used.notes)),
+        )
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        return {r.layout.name: r.layout.layout for r in self.remarks if r.layout}
+
+    def mlir(self, stage: str, locations: bool = False) -> str:
+        return compiler.stage_text(self.job, stage, locations)

@@ -1,0 +1,69 @@
+"""An array as a launch sees it, whichever framework it comes from."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    """In elements."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def strides_bytes(self) -> Shape:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
+    @property
+    def reach_bytes(self) -> tuple[int, int]:
+        """The offsets of its lowest byte and of the one past its highest."""
+        if not self.size:
+            return 0, 0
+        steps = [(n - 1) * step for n, step in zip(self.shape, self.strides_bytes, strict=True)]
+        low = sum(min(step, 0) for step in steps)
+        return low, low + sum(map(abs, steps)) + self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class View:
+    address: int
+    geometry: Geometry
+    device: int | None
+    """The GPU's ordinal, or None for the host."""
+    writable: bool = True
+    owner: object = field(default=None, repr=False, compare=False)
+    """What keeps the memory alive."""
+
+    @property
+    def span(self) -> tuple[int, int]:
+        low, high = self.geometry.reach_bytes
+        return self.address + low, self.address + high
+
+    def as_numpy(self) -> NDArray[Any]:
+        """A host view's memory, with no copy. It is valid for as long as the view lives."""
+        geometry, (low, high) = self.geometry, self.span
+        memory, offset = host_bytes(low, high), self.address - low
+        return np.ndarray(geometry.shape, geometry.dtype, memory, offset, geometry.strides_bytes)
+
+
+def host_bytes(low: int, high: int) -> NDArray[np.uint8]:
+    return np.frombuffer(memoryview((ctypes.c_uint8 * (high - low)).from_address(low)), np.uint8)
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))

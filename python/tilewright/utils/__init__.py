@@ -1,0 +1,1 @@
+"""Where TileLang keeps some helpers."""
