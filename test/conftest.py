@@ -1,0 +1,57 @@
+"""What every test shares: a cache of its own, the `gpu` marker and the `launch` fixture."""
+
+import os
+import sys
+import tempfile
+
+import pytest
+
+import tilewright as tw
+from tilewright.runtime import driver
+
+
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="tilewright-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not driver.devices():
+        pytest.skip(f"needs a GPU: {driver.absence()}")
+
+
+def _as_numpy(result):
+    """A call with no arrays returns PyTorch's if some other test has imported it."""
+    if isinstance(result, list | tuple):
+        return type(result)(map(_as_numpy, result))
+    if not hasattr(result, "cpu"):
+        return result
+    data = result.cpu().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+    return data.view(str(result.dtype).removeprefix("torch.")).reshape(result.shape)
+
+
+@pytest.fixture(scope="session")
+def launch():
+    """Calls a kernel, a `T.prim_func` or a `tw.jit` function that holds `T.Kernel`.
+
+    It runs on the GPU if there is one for the target. Otherwise it runs in the simulator, which
+    must find nothing, not even a warning. Either way `ptxas` must take the PTX without a note:
+    it quietly repairs `wgmma` sequences, so a right result alone would prove too little.
+    """
+
+    def launch(kernel, *args, **kwargs):
+        if isinstance(kernel, tw.JitFunction):
+            kernel, args = kernel.resolve(*args, **kwargs)
+        elif not isinstance(kernel, tw.Kernel):
+            kernel = tw.compile(kernel, **kwargs)
+        with tw.sim.recording() as reports:
+            result = kernel(*args)
+        if not any(hasattr(arg, "__dlpack__") for arg in args):
+            result = _as_numpy(result)
+        report = tw.sim.Report.merge(reports)
+        assert not report.findings, str(report)
+        assert kernel.variant_for(*args).resources.notes == ()
+        return result
+
+    return launch

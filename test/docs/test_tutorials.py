@@ -1,0 +1,31 @@
+"""Runs the Python of each tutorial, and compares its output with what the page shows."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+TUTORIALS = [*sorted((DOCS / "tutorials").glob("[!R]*.md")), DOCS / "layouts.md"]
+BLOCK = re.compile(r"^```(python|text)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+END = "--- end of an output ---"
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_tutorial(page, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sm_90a")
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    script = tmp_path / "tutorial.py"
+    code = (text if kind == "python" else f"print({END!r})\n" for kind, text in blocks)
+    script.write_text("".join(code), encoding="utf-8")
+    runpy.run_path(str(script), run_name="__main__")
+
+    *outputs, rest = capsys.readouterr().out.split(f"{END}\n")
+    shown = [text for kind, text in blocks if kind == "text"]
+    assert shown
+    assert rest == ""
+    for output, text in zip(outputs, shown, strict=True):
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert doctest.OutputChecker().check_output(text, output, flags), output

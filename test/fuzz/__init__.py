@@ -1,0 +1,1 @@
+"""Random well-formed kernels, compared with NumPy. `PYTHONPATH=test python -m fuzz --help`."""

@@ -1,0 +1,357 @@
+"""A kernel while it is being written: its lines, its buffers and what is in scope."""
+
+import math
+import random
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from .reference import numpy_type
+
+WIDE = ("float32", "int32")
+TYPES = ("float32",) * 5 + ("float16",) * 5 + ("int32",) * 3 + ("bfloat16",) * 2
+TYPES += ("int8", "uint8", "int16", "int64", "float64", "float8_e4m3fn", "float8_e5m2")
+_ROUND_SIZES = (16, 32, 32, 64, 64, 64, 64, 128)
+_ODD_SIZES = (
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    8,
+    12,
+    17,
+    24,
+    24,
+    33,
+    40,
+    48,
+    48,
+    72,
+    80,
+    96,
+    100,
+    130,
+    192,
+    257,
+)
+_THREADS = (128,) * 7 + (256,) * 4 + (32, 64, 64, 96, 160, 384, 512, 48, 100)
+_GRIDS = ((1, 1),) * 5 + ((2, 1), (2, 1), (1, 2), (3, 1), (2, 2), (2, 2), (1, 3), (3, 2), (1, 4))
+_SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
+_SWITCHES += ("tw.disable_overlap", "tw.disable_multicast")
+_ELEMENTS_PER_THREAD = 32
+_SHARED_BYTES = 72 * 1024
+"""What the author's buffers may take. The compiler's own need room too."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    name: str
+    shape: tuple
+    dtype: str
+    space: str
+    prefix: tuple = ()
+    """Leading indices, if it is one entry of a larger buffer."""
+    pinned: bool = False
+    unseen: bool = True
+    """Nothing has read it since it was written."""
+
+    @property
+    def is_integer(self):
+        return "int" in self.dtype
+
+    def at(self, *indices):
+        return f"{self.name}[{', '.join((*self.prefix, *indices))}]"
+
+    def __str__(self):
+        return self.at(*(f"0:{size}" for size in self.shape)) if self.prefix else self.name
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """An integer expression that all threads of a block share, from 0 to below `limit`."""
+
+    text: str
+    limit: int
+
+    def __str__(self):
+        return self.text
+
+
+@dataclass
+class Scope:
+    threads: range
+    uniforms: list
+    live: list = field(default_factory=list)
+    """The buffers that are certain to have been written."""
+    depth: int = 0
+    stages: int = 1
+    counter: Uniform | None = None
+    """That of the innermost loop."""
+
+
+class Draft(random.Random):
+    def __init__(self, seed, has_tma, has_wgmma):
+        super().__init__(seed)
+        self.has_tma, self.has_wgmma = has_tma, has_wgmma
+        self.is_tuned = self.chance(0.25)
+        """It is like a kernel written for speed, so that the scheduling passes take it."""
+        self.is_round = self.is_tuned or self.chance(0.4)
+        self.threads = self.choice(_THREADS[:11] if self.is_round else _THREADS)
+        self.grid = self.choice(_GRIDS[7:] if self.is_tuned else _GRIDS)
+        sizes = _ROUND_SIZES if self.is_round else _ROUND_SIZES[::2] + _ODD_SIZES
+        self.syncs_by_hand = self.chance(0.06)
+        self.tastes = defaultdict(lambda: self.expovariate(1) ** 2)
+        """Each kernel favours some kinds of statement, so that they meet their like."""
+        self.palette = self.choices(sizes, k=3)
+        self.blocks = math.prod(self.grid)
+        ids = [Uniform("bx", self.grid[0]), Uniform("by", self.grid[1])]
+        self.scope = Scope(range(self.threads), [u for u in ids if u.limit > 1])
+        self.parameters, self.preamble, self.lines = [], [], []
+        self.sizes, self.offsets, self.dynamic_names = {}, {}, []
+        self._names = self._shared_bytes = self._indent = 0
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def name(self, stem):
+        self._names += 1
+        return f"{stem}{self._names}"
+
+    def emit(self, line):
+        is_collective = self._indent == self.scope.depth and line != "else:"
+        if self.syncs_by_hand and is_collective and self.lines:
+            self.lines.append("    " * self._indent + "T.sync_threads()")
+        self.lines.append("    " * self._indent + line)
+
+    @contextmanager
+    def under(self, header):
+        self.emit(header)
+        count = len(self.lines)
+        self._indent += 1
+        yield
+        if len(self.lines) == count:
+            self.emit("pass")
+        self._indent -= 1
+
+    @contextmanager
+    def inner_scope(self, header, **changes):
+        outer = self.scope
+        copies = {"uniforms": list(outer.uniforms), "live": list(outer.live)}
+        with self.under(header):
+            self.scope = replace(outer, depth=outer.depth + 1, **copies, **changes)
+            yield self.scope
+        self.scope = outer
+
+    def fits(self, *shape):
+        return math.prod(shape) <= min(_ELEMENTS_PER_THREAD * len(self.scope.threads), 8192)
+
+    def size(self, *others):
+        """A size that makes, with the others, a tile that the threads can hold."""
+        fitting = [size for size in self.palette if self.fits(size, *others)]
+        return self.choice(
+            fitting or [size for size in (1, 2, 8, 16) if self.fits(size, *others)] or [1]
+        )
+
+    def shape(self):
+        rank = self.choice((1, 2, 2, 2, 2, 2, 3))
+        sizes = [self.choice((2, 3, 4))] if rank == 3 else []
+        while len(sizes) < rank:
+            sizes.append(self.size(*sizes))
+        return (sizes[0] * self.choice((1, 1, 4)),) if rank == 1 else tuple(sizes)
+
+    def uniform(self):
+        if self.scope.uniforms and self.chance(0.85):
+            return self.choice(self.scope.uniforms + self.scope.uniforms[-1:])
+        name = self.name("p")
+        self.parameters.append(f"{name}: T.int32")
+        self.sizes[name] = self.randrange(3)
+        return Uniform(name, 3)
+
+    def pick(self, wanted=lambda buffer: True):
+        """A written buffer that suits, by preference one that nothing has read yet."""
+        found = [b for b in self.scope.live if wanted(b) and self.fits(*b.shape)]
+        return self.choices(found, [4 if b.unseen else 1 for b in found])[0] if found else None
+
+    def wrote(self, buffer):
+        buffer.unseen = True
+        if buffer not in self.scope.live:
+            self.scope.live.append(buffer)
+        return buffer
+
+    def read(self, buffer):
+        buffer.unseen = False
+        return buffer
+
+    def allocate(self, shape, dtype=None, space=None, plain=False):
+        """A buffer that nothing has written. If `plain`, it has no layout and is no entry."""
+        dtype = dtype or self.choice(TYPES)
+        space = space or self.choice(("fragment",) * 5 + ("shared",) * 4 + ("global",))
+        slots = self.choice((2, 3)) if space == "shared" and not plain and self.chance(0.1) else 1
+        size = math.prod(shape) * numpy_type(dtype).itemsize * max(slots, self.scope.stages)
+        if space == "shared" and self._shared_bytes + size > _SHARED_BYTES and not plain:
+            space, slots = "fragment", 1
+        if space == "global":
+            return Buffer(
+                self.tensor("out", (self.blocks, *shape), dtype), shape, dtype, space, ("block",)
+            )
+        buffer = Buffer(self.name(space[0]), shape, dtype, space)
+        if slots > 1:
+            buffer.prefix, shape = (str(self.randrange(slots)),), (slots, *shape)
+        self._shared_bytes += size if space == "shared" else 0
+        line = f'{buffer.name} = T.alloc_{space}({shape}, "{dtype}")'
+        self.preamble.append(line)
+        if (
+            not plain
+            and self.chance(0.03 if self.is_tuned else 0.15)
+            and (layout := self._layout_for(buffer))
+        ):
+            buffer.pinned = True
+            self.preamble.append(f"T.annotate_layout({{{buffer.name}: {layout}}})")
+        return buffer
+
+    def _layout_for(self, buffer):
+        if buffer.space == "fragment":
+            return self.thread_layout(buffer.shape)
+        row_bytes = buffer.shape[-1] * numpy_type(buffer.dtype).itemsize
+        spans = {"full_bank_swizzled": 128, "half_bank_swizzled": 64, "quarter_bank_swizzled": 32}
+        kinds = [kind for kind, span in spans.items() if row_bytes % span == 0]
+        kind = self.choice(["linear", *kinds] if len(buffer.shape) > 1 else ["linear"])
+        return f"tw.layout.make_{kind}_layout({buffer.name})"
+
+    def thread_layout(self, shape):
+        """A `T.Fragment` that deals out the prime factors of the threads, if that is fair."""
+        if len(self.scope.threads) != self.threads:
+            return None
+        terms, place, copies = [], 1, 1
+        free = [(name, size, 1) for name, size in zip("ijl", shape, strict=False)]
+        for prime in self.sample(_factors(self.threads), len(_factors(self.threads))):
+            fitting = [part for part in free if part[1] % prime == 0]
+            if not fitting or self.chance(0.08):
+                terms.append(f"r // {copies} % {prime} * {place}")
+                copies *= prime
+            else:
+                name, size, stride = part = self.choice(fitting)
+                below = self.choice([n for n in (1, 1, 2, 4, 8) if size % (n * prime) == 0])
+                free.remove(part)
+                free += [
+                    (name, below, stride),
+                    (name, size // below // prime, stride * below * prime),
+                ]
+                terms.append(f"{name} // {stride * below} % {prime} * {place}")
+            place *= prime
+        if math.prod(shape) * copies > 2 * _ELEMENTS_PER_THREAD * self.threads:
+            return None
+        names = ", ".join("ijl"[: len(shape)] + "r" * (copies > 1))
+        function = f"lambda {names}: {' + '.join(terms)}"
+        return f"T.Fragment({shape}, forward_thread_fn={function}, replicate={copies})"
+
+    def tensor(self, stem, shape, dtype, regular=False):
+        """A parameter. Unless `regular`, it may be dynamic, strided or misaligned."""
+        name, sizes = self.name(stem), list(map(str, shape))
+        odds = 0 if regular else 0.01 if self.is_tuned else 0.04 if self.is_round else 0.12
+        if self.chance(2 * odds):
+            dim = self.randrange(len(shape))
+            sizes[dim] = self._dynamic(shape[dim])
+        if self.chance(odds):
+            self.offsets[name] = self.choice((1, 2, 4))
+        spelled = f"({', '.join(sizes)},)"
+        if self.chance(odds):
+            strides = [self.choice((1, 1, 1, 2))]
+            for size in reversed(shape[1:]):
+                strides.insert(0, strides[0] * size + self.choice((0, 1, 8, 16)))
+            steps = [self._dynamic(n) if self.chance(0.3) else str(n) for n in strides]
+            kind = f'StridedTensor({spelled}, ({", ".join(steps)},), "{dtype}")'
+        else:
+            kind = f'Tensor({spelled}, "{dtype}")'
+        self.parameters.append(f"{name}: T.{kind}")
+        return name
+
+    def _dynamic(self, value):
+        self.dynamic_names.append(name := self.name("n"))
+        self.sizes[name] = value
+        return name
+
+    def ragged(self, size, extent):
+        """A tensor's size, which the last window of `extent` may overhang."""
+        if self.chance(0.75 if self.is_round else 0.5):
+            return size
+        return size - self.choice([n for n in (0, 1, 3, 8, 8, 16) if n < extent])
+
+    def source_window(self, shape, dtype, along=None, regular=False):
+        """A window of a new input. `along` gives dimensions the uniforms that they step with."""
+        starts, sizes = [], []
+        for dim, extent in enumerate(shape):
+            step = (along or {}).get(dim)
+            if along is None and self.scope.uniforms and self.chance(0.5):
+                step = self.uniform()
+            shift = (
+                0
+                if regular or self.chance(0.98 if self.is_tuned else 0.9)
+                else self.choice((1, 3, 8, -2, -8))
+            )
+            shift = shift if step else abs(shift)
+            starts.append(
+                f"{step} * {extent} + {shift}".removesuffix(" + 0") if step else str(shift)
+            )
+            size = (step.limit if step else 1) * extent + max(shift, 0)
+            sizes.append(size if regular or not step else self.ragged(size, extent))
+        indices = [f"{start}:{start} + {n}" for start, n in zip(starts, shape, strict=True)]
+        if along is None and self.chance(0.2):
+            place, step = self.randrange(len(shape) + self.chance(0.1)), self.uniform()
+            indices.insert(place, str(step))
+            sizes.insert(place, step.limit)
+        name = self.tensor("x", sizes, dtype, regular)
+        if not regular and self.chance(0.06):
+            self.preamble.append(f"T.annotate_safe_value({{{name}: 2}})")
+        return f"{name}[{', '.join(indices)}]"
+
+    def result_window(self, shape, dtype):
+        """A window of a new output that no other block writes."""
+        steps = [("block", self.blocks)]
+        if len(shape) > 1:
+            steps = [("by", self.grid[1]), ("bx", self.grid[0]), ("0", 1)]
+        indices, sizes = [], []
+        for (step, count), extent in zip(steps, shape, strict=False):
+            shift = self.choice((1, 8, -1) if count > 1 else (1, 8)) if self.chance(0.08) else 0
+            start = f"{step} * {extent} + {shift}".removesuffix(" + 0") if count > 1 else shift
+            indices.append(f"{start}:{start} + {extent}")
+            size = count * extent + max(shift, 0)
+            sizes.append(self.ragged(size, extent) if count > 1 else size)
+        if self.scope.counter and self.chance(0.7):
+            indices.insert(0, str(self.scope.counter))
+            sizes.insert(0, self.scope.counter.limit)
+        return f"{self.tensor('out', sizes, dtype)}[{', '.join(indices)}]"
+
+    def text(self):
+        switches = {name: True for name in _SWITCHES if self.chance(0.04)}
+        switches |= {"tl.disable_thread_storage_sync": True} if self.syncs_by_hand else {}
+        hints = ["T.annotate_min_blocks_per_sm(1)"] * self.chance(0.7 if self.is_tuned else 0.3)
+        hints += [f"T.use_swizzle({self.choice((2, 3))})"] * self.chance(0.15)
+        names = ["tx = T.get_thread_binding()", f"block = by * {self.grid[0]} + bx"]
+        body = (*names, *hints, *self.preamble, *self.lines)
+        return "\n".join(
+            (
+                "import tilewright as tw",
+                "import tilewright.language as T",
+                f"SMS = {self.choice((2, 2, 2, 4, 132))}",
+                f"OPTIONS = {switches}",
+                f"SIZES = {self.sizes}",
+                f"OFFSETS = {self.offsets}",
+                *(f'{name} = T.dynamic("{name}")' for name in self.dynamic_names),
+                "@T.prim_func",
+                "def main(",
+                *(f"    {parameter}," for parameter in self.parameters),
+                "):",
+                f"    with T.Kernel({str(self.grid)[1:-1]}, threads={self.threads}) as (bx, by):",
+                *(f"        {line}" for line in body),
+                "",
+            )
+        )
+
+
+def _factors(number):
+    prime = next((n for n in range(2, number + 1) if number % n == 0), None)
+    return [] if prime is None else [prime, *_factors(number // prime)]

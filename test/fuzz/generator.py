@@ -1,0 +1,185 @@
+"""Puts random statements together, in loops, branches and roles, into a well-formed kernel."""
+
+import itertools
+from contextlib import contextmanager
+
+from tilewright_ir.targets import TARGETS
+
+from . import products, threads, tiles
+from .draft import Draft, Uniform
+from .reference import IllFormed, interpret
+
+_MAX_DEPTH = 3
+_MAX_LINES = 24
+"""No statement starts after this many lines, so that a kernel compiles in about a second."""
+
+
+def generate(seed, target):
+    """The source of a module that defines `main`. It depends on nothing but the arguments."""
+    chip = TARGETS[target]
+    for attempt in itertools.count():
+        draft = Draft(f"{seed}/{attempt}", chip.has_tma, chip.has_wgmma)
+        if draft.is_tuned:
+            statements(draft, draft.chance(0.2))
+            draft.choice((gemm_loop, attention_loop))(draft)
+        statements(draft, draft.randint(0, 2) if draft.is_tuned else draft.randint(1, 6))
+        _publish_all(draft, [])
+        try:
+            if interpret(source := draft.text()).after:
+                return source
+        except IllFormed:
+            pass
+
+
+def statements(draft, count):
+    for _ in range(count):
+        if len(draft.lines) < _MAX_LINES:
+            table = _SIMPLE | (_COMPOUND if draft.scope.depth < _MAX_DEPTH else {})
+            weights = [weight * draft.tastes[kind] for kind, weight in table.items()]
+            draft.choices(list(table), weights)[0](draft)
+
+
+def _meddle(draft):
+    statements(draft, draft.chance(0.08 if draft.is_tuned else 0.2))
+
+
+def _publish_all(draft, staying):
+    """What goes out of scope unread would test nothing."""
+    for buffer in list(draft.scope.live):
+        if buffer.unseen and buffer not in staying and buffer.space != "global":
+            tiles.publish(draft, buffer)
+
+
+def _bounds(draft):
+    """The arguments of `range`, the most that the counter reaches, and whether it surely runs."""
+    first, trips = draft.choice((0, 0, 0, 1)), draft.choice((0, 1, 2, 2, 3, 3, 4, 5))
+    if draft.chance(0.6):
+        return f"{first}, {first + trips}", first + max(trips, 1), trips > 0
+    step, extra = draft.uniform(), draft.randrange(3)
+    limit = step.limit + extra
+    return draft.choice(
+        (
+            (f"{step} + {extra}", limit, extra > 0),
+            (f"{step}, {limit - 1}", limit, extra > 0),
+            (f"T.min({step} + {extra}, 3)", limit, extra > 0),
+            (f"T.ceildiv({step} * 3 + {extra}, 4)", limit, extra > 0),
+        )
+    )
+
+
+@contextmanager
+def _loop(draft, pipelined=False):
+    bounds, limit, runs = _bounds(draft)
+    counter, outer, stages = Uniform(draft.name("k"), limit), draft.scope, draft.scope.stages
+    if pipelined or draft.chance(0.6):
+        stages = draft.choice((0, 1, 2, 2, 3, 3, 3, 4))
+        iterator = f"Pipelined({bounds}, num_stages={stages})"
+    else:
+        iterator = f"{draft.choice(('serial', 'serial', 'unroll'))}({bounds})"
+    header = f"for {counter} in T.{iterator}:"
+    with draft.inner_scope(header, counter=counter, stages=max(stages, outer.stages)) as scope:
+        scope.uniforms.append(counter)
+        yield counter
+        if draft.chance(0.05):
+            with draft.under(f"if {counter} == {draft.uniform()}:"):
+                draft.emit("break")
+        if runs and draft.chance(0.3):
+            outer.live = scope.live
+        _publish_all(draft, outer.live)
+
+
+def loop(draft):
+    with _loop(draft) as counter:
+        if draft.chance(0.7):
+            shape = draft.shape()
+            tiles.load(draft, shape, space="shared", along={draft.randrange(len(shape)): counter})
+        statements(draft, draft.randint(1, 3))
+
+
+def gemm_loop(draft):
+    products.gemm_loop(draft, _loop, _meddle)
+
+
+def attention_loop(draft):
+    products.attention_loop(draft, _loop, _meddle)
+
+
+def while_loop(draft):
+    counter, outer = Uniform(draft.name("w"), 4), draft.scope
+    draft.emit(f'{counter} = T.alloc_var("int32", 0)')
+    with draft.inner_scope(f"while {counter} <= {draft.uniform()} % 4:", counter=counter) as scope:
+        scope.uniforms.append(counter)
+        statements(draft, draft.randint(1, 2))
+        _publish_all(draft, outer.live)
+        draft.emit(f"{counter} += {draft.choice((1, 2))}")
+
+
+def _region(draft, header, **changes):
+    outer = draft.scope
+    with draft.inner_scope(header, **changes) as scope:
+        if "threads" in changes and draft.chance(0.7):
+            scope.live = [buffer for buffer in scope.live if buffer.space != "fragment"]
+        statements(draft, draft.randint(1, 2))
+        if "threads" in changes and draft.chance(0.5):
+            outer.live += [b for b in scope.live if b not in outer.live and b.space != "fragment"]
+        _publish_all(draft, outer.live)
+
+
+def branch(draft):
+    test = draft.choice(("% 2 == 0", "> 0", "< 1", "!= 1"))
+    _region(draft, f"if {draft.uniform()} {test}:")
+    if draft.chance(0.4):
+        _region(draft, "else:")
+
+
+def role(draft):
+    """Whole warps, or threads of one warp, run statements of their own."""
+    own = draft.scope.threads
+    edges = range(own.start, own.stop + 1, 32)
+    if len(edges) < 2 or draft.chance(0.15):
+        start = draft.choice(edges[:-1] or edges)
+        edges = range(start, min(start + 32, own.stop) + 1, draft.choice((1, 8, 16)))
+    first, last = sorted(draft.sample(edges, 2)) if len(edges) > 1 else (own.start, own.stop)
+    if own.start == 0 and own.stop >= 256 and draft.chance(0.6):
+        group = draft.randrange(own.stop // 128)
+        return _region(draft, f"with T.ws({group}):", threads=range(128 * group, 128 * group + 128))
+    test = f"tx < {last}" if first == own.start else f"(tx >= {first}) & (tx < {last})"
+    _region(draft, f"if {test}:", threads=range(first, last))
+
+
+_SIMPLE = {
+    tiles.load: 3,
+    tiles.publish: 1,
+    tiles.fill: 2,
+    tiles.copy: 4,
+    tiles.copy_part: 4,
+    tiles.transpose: 1,
+    tiles.reshape: 1,
+    tiles.reduce: 7,
+    tiles.scan: 1,
+    tiles.parallel: 10,
+    tiles.serial_in_parallel: 1,
+    tiles.scatter: 2,
+    tiles.reducer: 1,
+    tiles.parallel_on_window: 3,
+    tiles.update_reshaped: 1,
+    tiles.accumulate: 1,
+    threads.store_by_thread: 2,
+    threads.gather_by_thread: 2,
+    threads.count_by_thread: 1,
+    threads.read_scalar: 2,
+    threads.write_scalar: 2,
+    threads.barrier: 0.5,
+    products.gemm: 8,
+    products.async_load: 0.5,
+}
+_COMPOUND = {
+    loop: 7,
+    while_loop: 1,
+    branch: 3,
+    role: 6,
+    products.scheduled_loop: 2,
+    products.handshake: 2,
+    gemm_loop: 3,
+    attention_loop: 1,
+}

@@ -1,0 +1,59 @@
+"""A few seeds for each target. `python -m fuzz` runs as many as there is time for."""
+
+import pytest
+
+from .generator import generate
+from .reference import IllFormed, interpret
+from .shrink import shrink
+from .trial import find_fault
+
+CASES = [(seed, "sm_90a") for seed in range(24)]
+CASES += [(seed, "sm_80") for seed in range(24, 32)] + [(seed, "sm_100a") for seed in range(32, 40)]
+SMALL = """\
+import tilewright.language as T
+SMS = 2
+OPTIONS = {}
+SIZES = {}
+OFFSETS = {}
+@T.prim_func
+def main(
+    x1: T.Tensor((64, 64), "float32"),
+    out2: T.Tensor((64, 64), "float32"),
+    out4: T.Tensor((64, 64), "float32"),
+):
+    with T.Kernel(1, 1, threads=128) as (bx, by):
+        s3 = T.alloc_shared((64, 64), "float32")
+        T.copy(x1, s3, disable_tma=True)
+        T.copy(x1, out4)
+        T.transpose(s3, out2)
+"""
+RACY = SMALL.replace("OPTIONS = {}", "OPTIONS = {'tl.disable_thread_storage_sync': True}")
+
+
+@pytest.mark.parametrize("seed, target", CASES)
+def test_a_random_kernel_agrees_with_numpy(seed, target):
+    fault = find_fault(source := generate(seed, target), target)
+    assert fault is None, f"{source}\n{fault.details}"
+
+
+def test_a_seed_always_gives_the_same_kernel():
+    assert generate(7, "sm_90a") == generate(7, "sm_90a") != generate(8, "sm_90a")
+
+
+def test_the_reference_refuses_to_read_what_nothing_wrote():
+    with pytest.raises(IllFormed, match="unwritten"):
+        interpret(SMALL.replace("T.copy(x1, s3, disable_tma=True)", "pass"))
+
+
+def test_a_wrong_result_is_a_fault():
+    # Only the reference has `KEY`, so the two see different kernels.
+    source = SMALL.replace("SMS = 2", "SMS = 2\nvalue = int('KEY' in globals())")
+    fault = find_fault(source.replace("T.copy(x1, out4)", "T.fill(out4, value)"), "sm_90a")
+    assert fault.details.startswith("4096 of the 4096 elements of `out4` are wrong")
+
+
+def test_a_race_is_a_fault_that_shrinks_to_its_two_statements(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
+    assert find_fault(SMALL, "sm_90a") is None
+    shrunk = shrink(RACY, lambda source: find_fault(source, "sm_90a") is not None)
+    assert shrunk == "".join(line for line in RACY.splitlines(True) if "out4" not in line)

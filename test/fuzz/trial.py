@@ -1,0 +1,84 @@
+"""Compiles and runs one kernel, and says what is wrong with the outcome."""
+
+import linecache
+import os
+import re
+import traceback
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+
+import tilewright as tw
+
+from .reference import interpret, numpy_type
+
+_GUARD = 64
+"""Elements on each side of a tensor, and between its rows, must keep this many and that value."""
+_GUARD_VALUE = 5
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    """Equal for faults that probably have one cause."""
+    details: str
+
+
+def _fault(headline, details):
+    return Fault(re.sub(r"\d+", "N", headline.strip().partition("\n")[0])[:110], details)
+
+
+def _placed(values, parameter, offset):
+    """A view that holds the values, and the larger array that it lies in."""
+    dtype = numpy_type(parameter.dtype)
+    strides = parameter.strides or [step // values.itemsize for step in values.strides]
+    reach = sum((size - 1) * step for size, step in zip(values.shape, strides, strict=True)) + 1
+    backing = np.full(reach + offset + 2 * _GUARD, _GUARD_VALUE, dtype)
+    steps = [step * dtype.itemsize for step in strides]
+    view = np.ndarray(values.shape, dtype, backing, (_GUARD + offset) * dtype.itemsize, steps)
+    view[...] = values
+    return view, backing
+
+
+def _function(source):
+    name, namespace = "kernel.py", {}
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), namespace)
+    return namespace["main"]
+
+
+def find_fault(source, target):
+    """None if all is well. It runs on the GPU if there is one for the target."""
+    outcome = interpret(source)
+    settings, arguments, backings = outcome.settings, dict(outcome.before), {}
+
+    def place(name, values):
+        return _placed(values, outcome.parameters[name], settings["OFFSETS"].get(name, 0))
+
+    for name in outcome.after:
+        arguments[name], backings[name] = place(name, outcome.before[name])
+    try:
+        with mock.patch.dict(os.environ, TILEWRIGHT_SIM_SMS=str(settings["SMS"])):
+            kernel = tw.compile(_function(source), target=target, pass_configs=settings["OPTIONS"])
+            with tw.sim.recording() as reports:
+                kernel(*arguments.values())
+            notes = kernel.variant_for(*arguments.values()).resources.notes
+    except tw.Error as error:
+        return _fault(str(error).rpartition("error: ")[2], traceback.format_exc(limit=0))
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1].name
+        return _fault(f"{type(error).__name__} in {where}: {error}", traceback.format_exc(-8))
+    if findings := (report := tw.sim.Report.merge(reports)).findings:
+        return _fault(findings[0].kind, str(report))
+    for name, values in outcome.after.items():
+        got, wanted = (a.astype(np.float64) for a in (backings[name], place(name, values)[1]))
+        if (got != wanted).any():
+            wrong = np.argwhere(arguments[name].astype(np.float64) != values)
+            shown = [
+                f"{list(i)} is {arguments[name][i]}, not {values[i]}"
+                for i in map(tuple, wrong[:6].tolist())
+            ]
+            count = f"{len(wrong)} of the {values.size} elements of `{name}` are wrong"
+            return Fault("wrong result", "\n".join([count, *shown]))
+    return _fault(notes[0], "\n".join(notes)) if notes else None
