@@ -1,0 +1,127 @@
+"""Times a plain bf16 GEMM, C = A @ B.T, beside cuBLAS and a Triton TMA kernel.
+
+It also times a cold compile of both kernels. Run it on a Hopper GPU, with PyTorch and Triton.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+from rounds import relative_error, time_rounds
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import tilewright as tw
+import tilewright.language as T
+
+SHAPES = [
+    (2048, 2048, 2048),
+    (4096, 4096, 4096),
+    (8192, 8192, 8192),
+    (4096, 14336, 4096),
+    (8192, 8192, 1024),
+]
+TILE_M, TILE_N, TILE_K = 128, 256, 64
+BF16_ERROR = 3e-3
+
+
+def plain_gemm(M: int, N: int, K: int) -> T.PrimFunc:
+    @T.prim_func
+    def main(
+        a: T.Tensor((M, K), "bfloat16"),
+        b: T.Tensor((N, K), "bfloat16"),
+        c: T.Tensor((M, N), "bfloat16"),
+    ):
+        with T.Kernel(T.ceildiv(N, TILE_N), T.ceildiv(M, TILE_M), threads=256) as (x, y):
+            a_tile = T.alloc_shared((TILE_M, TILE_K), "bfloat16")
+            b_tile = T.alloc_shared((TILE_N, TILE_K), "bfloat16")
+            acc = T.alloc_fragment((TILE_M, TILE_N), "float32")
+            T.clear(acc)
+            for k in T.Pipelined(T.ceildiv(K, TILE_K), num_stages=4):
+                T.copy(a[y * TILE_M, k * TILE_K], a_tile)
+                T.copy(b[x * TILE_N, k * TILE_K], b_tile)
+                T.gemm(a_tile, b_tile, acc, transpose_B=True)
+            T.copy(acc, c[y * TILE_M, x * TILE_N])
+
+    return main
+
+
+@triton.jit
+def triton_kernel(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    rows, columns = tl.cdiv(M, BM), tl.cdiv(N, BN)
+    panel, rest = tl.program_id(0) // (16 * columns), tl.program_id(0) % (16 * columns)
+    height = tl.minimum(rows - 16 * panel, 16)
+    row, column = (16 * panel + rest % height) * BM, rest // height * BN
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        acc = tl.dot(a.load([row, k]), b.load([column, k]).T, acc)
+    c.store([row, column], acc.to(tl.bfloat16))
+
+
+def triton_gemm(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> Callable[[], object]:
+    (m, k), n = a.shape, b.shape[0]
+    boxes = ([TILE_M, TILE_K], [TILE_N, TILE_K], [TILE_M, TILE_N])
+    maps = [TensorDescriptor.from_tensor(*pair) for pair in zip((a, b, c), boxes, strict=True)]
+    launch = triton_kernel[(triton.cdiv(m, TILE_M) * triton.cdiv(n, TILE_N),)]
+    return lambda: launch(*maps, m, n, k, TILE_M, TILE_N, TILE_K, num_warps=8, num_stages=4)
+
+
+def operands(m: int, n: int, k: int) -> list[torch.Tensor]:
+    shapes = ((m, k), (n, k), (m, n))
+    return [torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes]
+
+
+def time_first_calls() -> None:
+    """Each from source to a finished launch, with its package imported and no cache."""
+    a, b, c = operands(*SHAPES[1])
+    firsts = {
+        "Tilewright": lambda: tw.compile(plain_gemm(*SHAPES[1]))(a, b, c),
+        "Triton": triton_gemm(a, b, c),
+    }
+    for name, call in firsts.items():
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        print(f"{name}: first call in {time.perf_counter() - start:.2f} s")
+
+
+def measure(m: int, n: int, k: int) -> dict[str, float]:
+    """TFLOP/s of each rival, after checking its result."""
+    a, b, c = operands(m, n, k)
+    kernel = tw.compile(plain_gemm(m, n, k))
+    assert not kernel.resources.spill_bytes and not kernel.resources.notes, kernel.resources
+    rivals = {
+        "Tilewright": lambda: kernel(a, b, c),
+        "cuBLAS": lambda: torch.mm(a, b.T, out=c),
+        "Triton": triton_gemm(a, b, c),
+    }
+    expected = a.double() @ b.double().T
+    for name, call in rivals.items():
+        c.fill_(float("nan"))
+        call()
+        assert relative_error(c, expected) < BF16_ERROR, f"{name} is wrong"
+    return {name: 2e-9 * m * n * k / ms for name, ms in time_rounds(rivals, rounds=12).items()}
+
+
+def main() -> None:
+    print(torch.cuda.get_device_name())
+    time_first_calls()
+    print("| M x N x K | Tilewright | cuBLAS | Triton | of cuBLAS |\n|---|---|---|---|---|")
+    ratios = []
+    for shape in SHAPES:
+        speeds = measure(*shape)
+        ratios.append(speeds["Tilewright"] / speeds["cuBLAS"])
+        cells = [" x ".join(map(str, shape)), *(f"{speed:.0f}" for speed in speeds.values())]
+        print(f"| {' | '.join(cells)} | {ratios[-1]:.3f} |")
+    print(f"Geometric mean: {statistics.geometric_mean(ratios):.3f} of cuBLAS")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["TRITON_CACHE_DIR"] = os.environ["TILEWRIGHT_CACHE_DIR"] = empty
+        main()

@@ -1,0 +1,53 @@
+"""Times rivals in interleaved rounds, so that clocks and temperature treat them alike."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping
+
+import torch
+
+_FLUSH_BYTES = 256 << 20
+
+
+def time_rounds(
+    rivals: Mapping[str, Callable[[], object]], rounds: int = 6, calls: int = 8
+) -> dict[str, float]:
+    """The median milliseconds of one call of each rival, by CUDA events, from a cold L2.
+
+    Each round times `calls` calls of every rival, and starts with the next rival in turn.
+    """
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    names, events = list(rivals), {name: [] for name in rivals}
+    for call in rivals.values():
+        call()
+    for number in range(rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            for _ in range(calls):
+                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                flush.zero_()
+                start.record()
+                rivals[name]()
+                end.record()
+                events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(start.elapsed_time(end) for start, end in pairs)
+        for name, pairs in events.items()
+    }
+
+
+def graph_of(calls: Iterable[Callable[[], object]]) -> Callable[[], None]:
+    """Replays the calls as one CUDA graph, which leaves the host's time out of theirs.
+
+    They must have run before, and the current stream must not be the default one.
+    """
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    for call in calls:
+        call()
+    graph.capture_end()
+    return graph.replay
+
+
+def relative_error(got: torch.Tensor, expected: torch.Tensor) -> float:
+    return ((got.to(expected.dtype) - expected).norm() / expected.norm()).item()

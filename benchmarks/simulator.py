@@ -1,0 +1,70 @@
+"""Times the simulator and its checker, and how they scale. It needs Triton, and no GPU."""
+
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.sim import Report, program
+
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("test", "examples")]
+
+from quickstart import linear_relu  # noqa: E402
+from sim import triton_kernels  # noqa: E402
+
+_ROUNDS = 3
+_MAX_GROWTH = 12
+_MAX_BYTES = 1 << 30
+
+Run = Callable[[], Report]
+
+
+def ours(m: int, n: int, k: int) -> Run:
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape).astype(np.float16) for shape in ((m, k), (k, n)))
+    run = partial(tw.check, linear_relu(m, n, k), a, b, np.zeros(n, np.float32))
+    run()  # Compiles it.
+    return run
+
+
+def seconds(run: Run) -> float:
+    """The least processor time of a few runs, each of which parses the PTX anew."""
+    times = []
+    for _ in range(_ROUNDS):
+        program.load.cache_clear()
+        start = time.process_time()
+        report = run()
+        times.append(time.process_time() - start)
+        if not report.ok:
+            sys.exit(str(report))
+    return min(times)
+
+
+def main() -> int:
+    os.environ.update(TILEWRIGHT_BACKEND="sim", TILEWRIGHT_TARGET="sm_90a")
+    gemm, mma_sync = seconds(ours(256, 256, 512)), triton_kernels.mma_sync_gemm
+    small = seconds(mma_sync(128, 128, 128)[0].run)
+    rows = [
+        ("GEMM 256x256x512 with TMA and wgmma", gemm, 3.0),
+        ("  ten times the K", seconds(ours(256, 256, 5120)), _MAX_GROWTH * gemm),
+        ("  ten times the grid", seconds(ours(2560, 256, 512)), _MAX_GROWTH * gemm),
+        ("Triton's attention, length 256", seconds(triton_kernels.attention_of(256)[0].run), 10.0),
+        ("Triton's GEMM 128x128x128 with mma.sync", small, 10.0),
+        ("  ten times the K", seconds(mma_sync(128, 128, 1280)[0].run), _MAX_GROWTH * small),
+        ("  ten times the grid", seconds(mma_sync(1280, 128, 128)[0].run), _MAX_GROWTH * small),
+    ]
+    for name, taken, allowed in rows:
+        print(f"{name:42}{taken:6.2f} s  (at most {allowed:.2f})")
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(f"peak memory, with both compilers loaded: {peak_bytes >> 20} MiB")
+    return int(peak_bytes > _MAX_BYTES or any(taken > allowed for _, taken, allowed in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
