@@ -7,6 +7,7 @@ from tilewright_ir.targets import TARGETS
 
 from . import products, threads, tiles
 from .draft import Draft, Uniform
+from .ordering import with_ranges_ordered
 from .reference import IllFormed, interpret
 
 _MAX_DEPTH = 3
@@ -26,7 +27,7 @@ def generate(seed, target):
         _publish_all(draft, [])
         try:
             if interpret(source := draft.text()).after:
-                return source
+                return with_ranges_ordered(source)
         except IllFormed:
             pass
 

@@ -7,6 +7,7 @@ from .reference import IllFormed, interpret
 
 _PROTOCOL = re.compile(r"T\.(mbarrier_|wait_|ptx_wait|tma_copy|wgmma_|reducer_init)")
 """The reference ignores these, so it cannot tell that a kernel is ill-formed without them."""
+_SYNCS_BY_HAND = re.compile("storage_sync|mbarrier_wait")
 _DEFINITION = re.compile(r"\s*(?:T\.annotate_\w+\(\{)?([a-z]+\d+)(?::| = T\.(?:alloc|dyn|resh))")
 
 
@@ -33,7 +34,7 @@ def _candidates(source):
         head, own = lines[: node.lineno - 1], lines[node.lineno - 1 : node.end_lineno]
         rest = lines[node.end_lineno :]
         is_waited = len(own) < 8 and _PROTOCOL.search("".join(own))
-        is_waited = is_waited or ("sync_threads" in own[0] and "storage_sync" in source)
+        is_waited = is_waited or ("sync_threads" in own[0] and _SYNCS_BY_HAND.search(source))
         if not is_waited and not re.match(r"\s*w\d+ \+=", own[0]):
             yield head + rest
         if isinstance(node, ast.If | ast.For | ast.While) and not _PROTOCOL.search("".join(own)):

@@ -3,6 +3,7 @@
 import pytest
 
 from .generator import generate
+from .ordering import with_ranges_ordered
 from .reference import IllFormed, interpret
 from .shrink import shrink
 from .trial import find_fault
@@ -28,6 +29,25 @@ def main(
         T.transpose(s3, out2)
 """
 RACY = SMALL.replace("OPTIONS = {}", "OPTIONS = {'tl.disable_thread_storage_sync': True}")
+BETWEEN_ROLES = (
+    SMALL.partition("        T.copy(x1, s3")[0]
+    + """\
+        tx = T.get_thread_binding()
+        if tx < 64:
+            T.copy(x1, s3, disable_tma=True)
+        if tx >= 64:
+            T.copy(x1, out4)
+        if tx >= 64:
+            T.transpose(s3, out2)
+"""
+)
+HANDSHAKE = """\
+        done5 = T.alloc_barrier([64])
+        if tx < 64:
+            T.mbarrier_wait_parity(done5[0], 0)
+        if tx >= 64:
+            T.mbarrier_arrive(done5[0])
+"""
 
 
 @pytest.mark.parametrize("seed, target", CASES)
@@ -57,3 +77,13 @@ def test_a_race_is_a_fault_that_shrinks_to_its_two_statements(monkeypatch):
     assert find_fault(SMALL, "sm_90a") is None
     shrunk = shrink(RACY, lambda source: find_fault(source, "sm_90a") is not None)
     assert shrunk == "".join(line for line in RACY.splitlines(True) if "out4" not in line)
+
+
+def test_disjoint_roles_get_the_authors_barrier_only_where_a_role_waits(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
+    assert with_ranges_ordered(BETWEEN_ROLES) == BETWEEN_ROLES
+    assert find_fault(BETWEEN_ROLES, "sm_90a") is None
+    ordered = with_ranges_ordered(unordered := BETWEEN_ROLES + HANDSHAKE)
+    assert find_fault(unordered, "sm_90a").kind.startswith("race: a read")
+    assert find_fault(ordered, "sm_90a") is None
+    assert ordered.count("T.sync_threads()") == 2
