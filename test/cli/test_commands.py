@@ -57,6 +57,13 @@ def test_explain_can_stop_before_the_first_launch(command, script):
     assert (status, out.count("occupancy"), "compiled" in err) == (0, 1, False)
 
 
+def test_explain_escapes_what_the_terminal_cannot_show(script, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    path = script(KERNEL.replace("Eins", "Größe"))
+    done = subprocess.run(["tilewright", "explain", path], capture_output=True, check=True)
+    assert rb"T.fill(values, 1)  # Gr\xf6\xdfe." in done.stdout
+
+
 def test_explain_compiles_what_a_script_only_defines(command, script):
     status, out, _ = command("explain", script(KERNEL))
     assert status == 0

@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, (module, summary) in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
+    # Reports quote source lines, which the terminal's encoding may not cover.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return _COMMANDS[args.command][0].run(args)
     except (Error, OSError) as error:
