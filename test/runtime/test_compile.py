@@ -275,3 +275,13 @@ def test_a_name_that_only_tilelang_has():
     with pytest.raises(ImportError, match=r"lacks TileLang's `carver\.template`: list the config"):
         from tilewright.carver.template import MatmulTemplate  # noqa: F401
     assert not hasattr(tw, "nonsense")
+
+
+@pytest.mark.parametrize(
+    "name, advice",
+    [("TL_ENABLE_DUMP_IR", "`kernel.mlir(stage)`"), ("TL_DISABLE_WGMA", "'TL_DISABLE_WGMMA'?")],
+)
+def test_a_missing_key_says_what_to_use(name, advice):
+    with pytest.raises(AttributeError, match=f"Tilewright has no `PassConfigKey.{name}`") as caught:
+        getattr(Key, name)
+    assert advice in str(caught.value)

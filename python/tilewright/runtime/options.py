@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import Enum
-from typing import Any
+from enum import Enum, EnumMeta
+from typing import Any, NoReturn
 
 from tilewright.errors import CompileError
 
 
-class PassConfigKey(str, Enum):
+class _KeysMeta(EnumMeta):
+    def __getattr__(cls, name: str) -> NoReturn:
+        hint = f"; {_hint(name, cls.__members__)}" if name.isupper() else ""
+        raise AttributeError(f"Tilewright has no `PassConfigKey.{name}`{hint}")
+
+
+class PassConfigKey(str, Enum, metaclass=_KeysMeta):
     """Keys of `pass_configs`. Their values, such as `"tl.disable_wgmma"`, serve as keys too."""
 
     TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
@@ -114,7 +120,10 @@ def _key(key: object) -> PassConfigKey:
     try:
         return PassConfigKey(key)
     except ValueError:
-        known = [each.value for each in PassConfigKey]
-        close = difflib.get_close_matches(str(key), known, n=1, cutoff=0.85)
-        hint = f"did you mean {close[0]!r}?" if close else _OTHER_KEYS
+        hint = _hint(str(key), (each.value for each in PassConfigKey))
         raise CompileError(f"pass_configs has no key {key!r}; {hint}") from None
+
+
+def _hint(unknown: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(unknown, known, n=1, cutoff=0.85)
+    return f"did you mean {close[0]!r}?" if close else _OTHER_KEYS
