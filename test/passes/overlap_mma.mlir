@@ -80,3 +80,19 @@ tile.kernel @waits_sink(%y: !tile.global<64x64xf32>, %z: !tile.global<64x64xf32>
   tile.store %v, %b[%i, %i] : !tile.shared<64x64xf16>
   tile.write %second to %z : tensor<64x64xf32>, !tile.global<64x64xf32>
 }
+
+// -----
+
+// No wgmma stays in flight over an mma.sync, even one that it does not depend on.
+// CHECK-LABEL: @waits_before_mma_sync
+// CHECK: tile.gemm %a, %a via "wgmma"
+// CHECK-NEXT: tile.mma_wait 0
+// CHECK: tile.gemm %b, %b via "mma"
+tile.kernel @waits_before_mma_sync(%y: !tile.global<64x64xf32>, %z: !tile.global<32x32xf32>) threads(128) grid(1) {
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %b = tile.alloc "b" : !tile.shared<32x32xf16>
+  %first = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+  %second = tile.gemm %b, %b : !tile.shared<32x32xf16>, !tile.shared<32x32xf16> -> tensor<32x32xf32>
+  tile.write %first to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+  tile.write %second to %z : tensor<32x32xf32>, !tile.global<32x32xf32>
+}

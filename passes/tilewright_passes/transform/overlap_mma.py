@@ -188,6 +188,9 @@ class _Flights:
             return True
         if flight.gemm.result in operands_within(op) and not _chains_to(flight.gemm, op):
             return True
+        # Both would queue for the tensor cores, and `ptxas` may serialise every wgmma over it.
+        if isinstance(op, tile.GemmOp) and attribute(op, "via") == "mma":
+            return True
         if isinstance(op, tile.FetchOp):
             held = [r for f in self._pending for r in f.releases if r.ring == op.ring]
             return len(held) >= shape_of(op.ring)[0] and held[0] in flight.releases
