@@ -87,10 +87,11 @@ extern "C" __global__ void two_products(float* first, float* second, unsigned fa
   first[tid] = read_cell(own + 32);
   hand_off();
 
+  // Versions of nvcc differ on which line of a longer statement they give its instruction.
+  const uint64_t q = matrix(shared.q), k = matrix(shared.k);
+  const uint32_t d = base + 64, shape = product(128, 128);
   if (has(kSeveralIssuers) ? tid % 32 == 0 : tid == 0)
-    asm volatile("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, 0;"
-                 :: "r"(base + 64), "l"(matrix(shared.q)), "l"(matrix(shared.k)),
-                    "r"(product(128, 128)));
+    asm volatile("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, 0;" :: "r"(d), "l"(q), "l"(k), "r"(shape));
   if (has(kEarlyFree)) return release(base, columns);
   await_products(&shared.done, !has(kNoCommit));
   after_sync();
