@@ -79,10 +79,12 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load"> {
     copy; with `arrive` it also arrives. With `multicast`, every block of the cluster
     runs the same copy, and each fetches a share for all. With `pair`, the barrier is
     that of the even block of a pair, whose products read the target in both.
+    `evict` is as for `tile.copy`.
   }];
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$target, Tile_Barriers:$barriers,
-                       I32:$index, UnitAttr:$arrive, UnitAttr:$multicast, UnitAttr:$pair);
+                       I32:$index, UnitAttr:$arrive, UnitAttr:$multicast, UnitAttr:$pair,
+                       Tile_Eviction:$evict);
   let assemblyFormat = [{
     $source `to` $target `signal` $barriers `[` $index `]` attr-dict
     `:` qualified(type($source)) `,` qualified(type($target)) `,` qualified(type($barriers))
@@ -93,7 +95,7 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load"> {
 def Tile_TmaStoreOp : Tile_Op<"tma_store"> {
   let summary = "Starts a TMA copy to global memory, as one bulk group of one thread";
   let arguments = (ins Arg<Tile_Shared, "", [MemRead]>:$source,
-                       Arg<Tile_Global, "", [MemWrite]>:$target);
+                       Arg<Tile_Global, "", [MemWrite]>:$target, Tile_Eviction:$evict);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` qualified(type($source)) `,` qualified(type($target))
   }];
@@ -143,7 +145,7 @@ def Tile_FetchOp : Tile_Op<"fetch"> {
   let description = [{
     The ring is a shared buffer whose first dimension counts the slots. The copy may
     run any time after the slot was released, which is what lets a producer run ahead.
-    `via` and `multicast` are as for `tile.copy` and `tile.tma_load`.
+    `via`, `evict` and `multicast` are as for `tile.copy` and `tile.tma_load`.
 
     ```mlir
     %a = tile.fetch %window into %ring via "tma"
@@ -152,7 +154,8 @@ def Tile_FetchOp : Tile_Op<"fetch"> {
   }];
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$ring,
-                       Tile_OneOf<["tma", "bulk", "threads"]>:$via, UnitAttr:$multicast);
+                       Tile_OneOf<["tma", "bulk", "threads"]>:$via, UnitAttr:$multicast,
+                       Tile_Eviction:$evict);
   let results = (outs Tile_Shared:$result);
   let assemblyFormat = [{
     $source `into` $ring `via` $via attr-dict

@@ -125,6 +125,8 @@ def Tile_CopyOp : Tile_Op<"copy"> {
   let description = [{
     `via` names the instructions: `tma` (a tensor map), `bulk` (a plain bulk copy)
     or `threads`. `tile-select-copies` fills it in where it is absent.
+    `evict` asks L2 to give up the global side's lines before or after others. Only
+    TMA follows it.
 
     ```mlir
     tile.copy %window to %a : !tile.global<128x64xf16>, !tile.shared<128x64xf16>
@@ -132,7 +134,8 @@ def Tile_CopyOp : Tile_Op<"copy"> {
   }];
   let arguments = (ins Arg<Tile_Buffer, "", [MemRead]>:$source,
                        Arg<Tile_Buffer, "", [MemWrite]>:$target,
-                       OptionalAttr<Tile_OneOf<["tma", "bulk", "threads"]>>:$via);
+                       OptionalAttr<Tile_OneOf<["tma", "bulk", "threads"]>>:$via,
+                       Tile_Eviction:$evict);
   let assemblyFormat = [{
     $source `to` $target (`via` $via^)? attr-dict `:` type($source) `,` type($target)
   }];

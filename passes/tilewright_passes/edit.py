@@ -21,7 +21,19 @@ from tilewright_ir.types import (
 )
 
 from .analysis.buffers import SCRATCH, root_of
-from .analysis.structure import Op, block_of, blocks, body, ops, origin, terminator, users, walk
+from .analysis.structure import (
+    Op,
+    attribute,
+    block_of,
+    blocks,
+    body,
+    ops,
+    origin,
+    terminator,
+    users,
+    walk,
+)
+from .analysis.tma import BULK
 
 ValueMap = dict[ir.Value, ir.Value]
 
@@ -53,6 +65,14 @@ def set_attribute(op: Op, name: str, value: int | str | None = None) -> None:
         op.attributes[name] = ir.StringAttr.get(value)
     else:
         op.attributes[name] = ir.IntegerAttr.get(integer(64), value)
+
+
+def inherit_choices(transfer: Op, copy: Op) -> None:
+    """Gives a TMA load or store the form and the eviction hint of the copy that it replaces."""
+    if attribute(copy, "via") == "bulk":
+        set_attribute(transfer, BULK)
+    if evict := attribute(copy, "evict"):
+        set_attribute(transfer, "evict", evict)
 
 
 def replace(op: Op, values: Sequence[ir.Value]) -> None:

@@ -42,6 +42,7 @@ BODIES = {
     "raise ValueError('no such mode')": "this raises ValueError: no such mode",
     "def again(): again()  # here\nagain()": "calls nest more than 48 deep",
     "T.copy(x)": "missing 1 required positional argument: 'dst'",
+    "T.copy(x[0, 0], a, eviction_policy='first')": "evict_first or evict_last, not 'first'",
     "T.annotate_layout(a)": "`T.annotate_layout` cannot take these arguments",
     "T.use_swizzle(2**70)": "too large a number here",
     "T.serial(4)": "does nothing unless a `for` opens it",

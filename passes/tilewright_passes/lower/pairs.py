@@ -9,12 +9,12 @@ from ..analysis.tma import plan_tma
 from .emitter import segments
 from .engine import Lowering
 from .forms import Int
-from .tma import TensorMap, in_cluster
+from .tma import TensorMap, cache_policy, in_cluster
 from .views import SharedMemory, View
 
 
 def load_for_pair(cx: Lowering, op: tile.TmaLoadOp, rank: Int) -> None:
-    emit, plan = cx.emit, plan_tma(op)
+    emit, plan, policy = cx.emit, plan_tma(op), cache_policy(cx, op)
     if plan.bulk:
         message = "a plain bulk copy cannot signal the barrier of a pair"
         raise KernelError(op.location, message, help="give it a barrier from `T.alloc_barrier`")
@@ -35,7 +35,7 @@ def load_for_pair(cx: Lowering, op: tile.TmaLoadOp, rank: Int) -> None:
             index = [cx.ints.value(number) for number in reversed(far.index(origin))]
             emit.op(
                 "nvvm.cp.async.bulk.tensor.shared.cluster.global",
-                [target, tensor_map.pointer, *index, signal],
+                [target, tensor_map.pointer, *index, signal, *policy],
                 group="#nvvm.cta_group<cta_2>",
-                operandSegmentSizes=segments(1, 1, len(index), 1, 0, 0, 0, 0),
+                operandSegmentSizes=segments(1, 1, len(index), 1, 0, 0, len(policy), 0),
             )

@@ -9,6 +9,7 @@ from mlir import ir
 
 from tilewright_ir.layout import Shape
 
+from ..analysis.structure import Op, attribute
 from ..launch import Param
 from .accesses import stored_as
 from .barrier_arrays import Barriers
@@ -45,9 +46,10 @@ class TensorMap:
         barriers: Barriers,
         slot: Int,
         blocks: Sequence[ir.Value],
+        policy: Sequence[ir.Value],
     ) -> None:
-        """`blocks` holds the mask of a multicast, or nothing."""
-        if self.descriptor is not None:
+        """`blocks` holds the mask of a multicast, or nothing. `nvgpu` takes no `policy`."""
+        if self.descriptor is not None and not policy:
             target = shared_memref(cx, offset, self.box_type)
             numbers = [as_index(cx, number) for number in (*reversed(index), slot)]
             cx.emit.op(
@@ -59,12 +61,14 @@ class TensorMap:
         target, barrier = in_cluster(cx, offset), barriers.pointer(cx, slot)
         cx.emit.op(
             "nvvm.cp.async.bulk.tensor.shared.cluster.global",
-            [target, self.pointer, *_coordinates(cx, index), barrier, *blocks],
-            operandSegmentSizes=segments(1, 1, len(index), 1, 0, len(blocks), 0, 0),
+            [target, self.pointer, *_coordinates(cx, index), barrier, *blocks, *policy],
+            operandSegmentSizes=segments(1, 1, len(index), 1, 0, len(blocks), len(policy), 0),
         )
 
-    def store(self, cx: Lowering, index: Sequence[Int], offset: Int) -> None:
-        if self.descriptor is not None:
+    def store(
+        self, cx: Lowering, index: Sequence[Int], offset: Int, policy: Sequence[ir.Value] = ()
+    ) -> None:
+        if self.descriptor is not None and not policy:
             source = shared_memref(cx, offset, self.box_type)
             cx.emit.op(
                 "nvgpu.tma.async.store",
@@ -74,8 +78,8 @@ class TensorMap:
             return
         cx.emit.op(
             "nvvm.cp.async.bulk.tensor.global.shared.cta",
-            [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
-            operandSegmentSizes=segments(1, 1, len(index), 0, 0),
+            [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index), *policy],
+            operandSegmentSizes=segments(1, 1, len(index), len(policy), 0),
         )
 
     def add(self, cx: Lowering, index: Sequence[Int], offset: Int) -> None:
@@ -105,6 +109,15 @@ def _declare(cx: Lowering, param: Param, element: str) -> TensorMap:
 
 def _coordinates(cx: Lowering, index: Sequence[Int]) -> list[ir.Value]:
     return [cx.ints.value(number) for number in reversed(index)]
+
+
+def cache_policy(cx: Lowering, op: Op) -> list[ir.Value]:
+    """The operand that carries a copy's `evict` to L2, or nothing."""
+    if (evict := attribute(op, "evict")) is None:
+        return []
+    text = f"createpolicy.fractional.L2::evict_{evict}.b64 $0, 1.0;"
+    with cx.emit.at_entry():
+        return [cx.emit.memo(text, lambda: cx.emit.assembly(text, ["=l"], [], "i64").result)]
 
 
 def in_cluster(cx: Lowering, offset: Int) -> ir.Value:

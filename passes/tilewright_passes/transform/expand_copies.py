@@ -27,9 +27,8 @@ from ..analysis.structure import (
     threads_of,
     walk,
 )
-from ..analysis.tma import BULK
 from ..base import KernelPass
-from ..edit import at_start, before, new_barriers, set_attribute, variable
+from ..edit import at_start, before, inherit_choices, new_barriers, variable
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class ExpandTmaCopies(KernelPass):
         for copy in stores:
             is_seen = root_of(copy.target) in seen or in_authors_loop(copy)
             with before(copy):
-                _mark(tile.TmaStoreOp(copy.source, copy.target), copy)
+                inherit_choices(tile.TmaStoreOp(copy.source, copy.target), copy)
                 tile.store_wait(0, source_only=not is_seen)
         for copy in copies:
             copy.erase()
@@ -101,11 +100,6 @@ class ExpandTmaCopies(KernelPass):
 
 def _is_tma(op: Op) -> bool:
     return isinstance(op, tile.CopyOp) and attribute(op, "via") != "threads"
-
-
-def _mark(op: Op, copy: tile.CopyOp) -> None:
-    if attribute(copy, "via") == "bulk":
-        set_attribute(op, BULK)
 
 
 def _with_ends_of_neighbours(block: ir.Block) -> Iterator[tuple[tile.CopyOp, Op]]:
@@ -129,7 +123,8 @@ def _load(copy: tile.CopyOp, last: Op, kernel: tile.KernelOp) -> None:
     with at_start(kernel), copy.location:
         barrier, phase = new_barriers("loaded", 1, 1), variable("phase", integer(32))
     with before(copy):
-        _mark(tile.TmaLoadOp(copy.source, copy.target, barrier, constant(0), arrive=True), copy)
+        load = tile.TmaLoadOp(copy.source, copy.target, barrier, constant(0), arrive=True)
+    inherit_choices(load, copy)
     with ir.InsertionPoint.after(last.operation), copy.location:
         parity = tile.load(phase, [])
         tile.wait(barrier, constant(0), parity)

@@ -29,7 +29,6 @@ from ..analysis.structure import (
     threads_of,
     walk,
 )
-from ..analysis.tma import BULK
 from ..base import KernelPass
 from ..edit import (
     after,
@@ -38,8 +37,8 @@ from ..edit import (
     clone,
     erase_dead,
     flatten_slices,
+    inherit_choices,
     new_barriers,
-    set_attribute,
     slot_of,
     variable,
     when,
@@ -137,8 +136,7 @@ def _prefetch(kernel: tile.KernelOp, plan: list[tuple[Op, list[Op]]]) -> None:
             with when(exists), copy.location:
                 window, slot = _window_at(copy, later), slot_of(ring, number)
                 load = tile.TmaLoadOp(window, slot, barrier, number, arrive=True)
-            if attribute(copy, "via") == "bulk":
-                set_attribute(load, BULK)
+            inherit_choices(load, copy)
 
     with before(loop), when(arith.cmpi(order.slt, loop.lowerBound, loop.upperBound)):
         tile.sync()

@@ -30,13 +30,13 @@ from ..analysis.structure import (
     terminator,
     walk,
 )
-from ..analysis.tma import BULK
 from ..base import KernelPass
 from ..edit import (
     at_start,
     before,
     flatten_slices,
     in_role,
+    inherit_choices,
     is_unused,
     move_to_end,
     new_barriers,
@@ -203,8 +203,7 @@ def produce(role: Op, rings: dict[ir.Value, Ring], by_threads: bool) -> None:
                     load = tile.TmaLoadOp(
                         op.source, slot, ring.full, number, arrive=True, multicast=ring.multicast
                     )
-                if attribute(op, "via") == "bulk":
-                    set_attribute(load, BULK)
+                inherit_choices(load, op)
         op.erase()
     with before(terminator(body(role))):
         for buffer in (buffer for buffer, ring in rings.items() if ring.multicast):

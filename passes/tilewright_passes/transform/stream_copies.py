@@ -117,7 +117,7 @@ def _stream(copy: tile.CopyOp, reach: list[Op], ring: ir.Value) -> None:
     count = f"{slots} slots" if slots > 1 else "one slot"
     remark(copy, "pipeline", f"a producer fills `{label_of(buffer)}` ahead, in a ring of {count}")
     with before(copy):
-        fetch = tile.FetchOp(buffer.type, copy.source, ring, copy.via)
+        fetch = tile.FetchOp(buffer.type, copy.source, ring, copy.via, evict=copy.evict)
     last = redirect(reach, buffer, fetch.result)
     with after(fetch if last is None else last), copy.location:
         tile.release(ring)

@@ -19,6 +19,16 @@ from .tiles import Tile, are_tiles, is_per_thread, simplest, squeeze
 from .trace import current
 
 _INSTRUCTIONS = {None: None, "tma": None, "cp_async": "threads", "sync": "threads"}
+_EVICTIONS = {None: None, "evict_normal": None, "evict_first": "first", "evict_last": "last"}
+
+
+def eviction(policy: Any) -> str | None:
+    """The `evict` attribute for an `eviction_policy`."""
+    if not isinstance(policy, str | None) or policy not in _EVICTIONS:
+        raise refusal(
+            f"the eviction policy is evict_normal, evict_first or evict_last, not {policy!r}"
+        )
+    return _EVICTIONS[policy]
 
 
 def paired(src: Any, dst: Any, what: str = "copy") -> tuple[Buffer, Buffer]:
@@ -75,6 +85,7 @@ def copy(
     """Copies a buffer or window to another, with a cast if their types differ."""
     if prefer_instruction not in _INSTRUCTIONS:
         raise refusal(f"the instruction is tma, cp_async or sync, not {prefer_instruction!r}")
+    evict = eviction(eviction_policy)
     places = place_of(src, "the source"), place_of(dst, "the destination")
     if isinstance(places[0], Cell) and isinstance(places[1], Cell):
         places[1].write(places[0].read())
@@ -89,7 +100,8 @@ def copy(
     ):
         disable_tma = disable_tma or (annotations or {}).get("disable_tma", False)
         via = "threads" if disable_tma else _INSTRUCTIONS[prefer_instruction]
-        current().effect("tile.copy", [source.value, target.value], attributes={"via": via})
+        attributes = {"via": via, "evict": evict}
+        current().effect("tile.copy", [source.value, target.value], attributes=attributes)
     else:
         Tile.read(source).write(target)
 

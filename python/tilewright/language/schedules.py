@@ -12,7 +12,7 @@ from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 
 from .buffers import Buffer, Size
 from .casts import cast
-from .copies import paired
+from .copies import eviction, paired
 from .dtypes import int32
 from .places import refusal
 from .scalars import integer, static, static_int
@@ -187,12 +187,13 @@ def tma_copy(
         raise refusal("Tilewright lacks TileLang's `cluster_mask`", help=advice)
     routes = ("global", "shared"), ("shared", "global")
     source, target = _transfer("`T.tma_copy`", src, dst, *routes)
+    sides, hint = [source.value, target.value], {"evict": eviction(eviction_policy)}
     if target.space == "global":
-        current().effect("tile.tma_store", [source.value, target.value])
+        current().effect("tile.tma_store", sides, attributes=hint)
     elif barrier is None:
         raise refusal("a TMA load needs a barrier", help="pass `barrier=`, from `T.alloc_barrier`")
     else:
-        current().effect("tile.tma_load", [source.value, target.value, *barrier_operands(barrier)])
+        current().effect("tile.tma_load", [*sides, *barrier_operands(barrier)], attributes=hint)
 
 
 def tma_store_wait(count: int = 0, read: bool = True) -> None:

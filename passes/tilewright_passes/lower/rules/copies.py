@@ -14,7 +14,7 @@ from ..forms import Int
 from ..nodes import Node
 from ..pairs import load_for_pair
 from ..points import Point, for_all_points
-from ..tma import TensorMap, commit_stores, in_cluster
+from ..tma import TensorMap, cache_policy, commit_stores, in_cluster
 from ..views import GlobalMemory, Place, SharedMemory, View, shared_pointer
 from .identifiers import cluster_rank, cluster_size
 from .ordering import require_sm_90
@@ -40,6 +40,7 @@ def _tma_load(cx: Lowering, node: Node) -> None:
     far, near, barriers, slot = *map(cx.one, node.operands[:3]), cx.index(op.index)
     shares = cluster_size(cx) if op.multicast and not plan.bulk else 1
     blocks = [emit.constant((1 << shares) - 1, "i16")] if shares > 1 else []
+    policy = cache_policy(cx, op)
     with emit.when(cx.range.elect()):
         barriers.expect(cx, slot, Int(plan.size_bytes), bool(op.arrive))
         for origin in plan.origins:
@@ -50,18 +51,19 @@ def _tma_load(cx: Lowering, node: Node) -> None:
                 places = in_cluster(cx, offset), far.pointer(cx, origin), barriers.pointer(cx, slot)
                 emit.op(
                     "nvvm.cp.async.bulk.shared.cluster.global",
-                    [*places, emit.constant(plan.size_bytes)],
-                    operandSegmentSizes=segments(1, 1, 1, 1, 0, 0),
+                    [*places, emit.constant(plan.size_bytes), *policy],
+                    operandSegmentSizes=segments(1, 1, 1, 1, 0, len(policy)),
                 )
             else:
                 tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
-                tensor_map.load(cx, index, offset, barriers, slot, blocks)
+                tensor_map.load(cx, index, offset, barriers, slot, blocks, policy)
 
 
 @alone("tile.tma_store")
 def _tma_store(cx: Lowering, node: Node) -> None:
     require_sm_90(cx, node)
     emit, plan, (near, far) = cx.emit, plan_tma(node.op), map(cx.one, node.operands)
+    policy = cache_policy(cx, node.op)
     with emit.when(cx.range.elect()):
         for origin in plan.origins:
             index, offset = _sides(cx, far, near, origin)
@@ -72,11 +74,13 @@ def _tma_store(cx: Lowering, node: Node) -> None:
                         far.pointer(cx, origin),
                         shared_pointer(cx, offset),
                         emit.constant(plan.size_bytes),
+                        *policy,
                     ],
-                    operandSegmentSizes=segments(1, 1, 1, 0, 0),
+                    operandSegmentSizes=segments(1, 1, 1, len(policy), 0),
                 )
             else:
-                TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes).store(cx, index, offset)
+                tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+                tensor_map.store(cx, index, offset, policy)
         commit_stores(cx)
 
 
