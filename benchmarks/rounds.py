@@ -13,9 +13,11 @@ def time_rounds(
 ) -> dict[str, float]:
     """The median milliseconds of one call of each rival, by CUDA events, from a cold L2.
 
-    Each round times `calls` calls of every rival, and starts with the next rival in turn.
+    Each round times `calls` calls of every rival, and starts with the next rival in turn. L2 is
+    flushed by reading. Writing would leave it full of lines that the call must first write back,
+    which favours whichever rival displaces fewer.
     """
-    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    flush = torch.zeros(_FLUSH_BYTES // 4, dtype=torch.float32, device="cuda")
     names, events = list(rivals), {name: [] for name in rivals}
     for call in rivals.values():
         call()
@@ -24,7 +26,7 @@ def time_rounds(
         for name in names[first:] + names[:first]:
             for _ in range(calls):
                 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                flush.zero_()
+                flush.sum()
                 start.record()
                 rivals[name]()
                 end.record()
