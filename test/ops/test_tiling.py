@@ -32,6 +32,20 @@ def test_k_is_split_only_where_tiles_are_few():
     assert product_tiling.fastest(Product(4096, 4096, 8192), HOPPER).splits == 1
 
 
+def test_b_streams_only_if_it_is_read_once_and_would_not_stay_in_l2():
+    assert product_tiling.fastest(Product(16, 28672, 4096), HOPPER).streams_b
+    assert not product_tiling.fastest(Product(16, 2048, 4096), HOPPER).streams_b
+    assert not product_tiling.fastest(Product(4096, 28672, 4096), HOPPER).streams_b
+
+
+def test_thin_tiles_on_most_sms_leave_room_for_the_next_kernel():
+    def stages(m, n, k):
+        return product_tiling.fastest(Product(m, n, k), HOPPER).stages
+
+    assert stages(8, 7168, 2048) == 5
+    assert stages(8, 4096, 4096) == stages(32, 7168, 2048) == stages(8, 7168, 1024) == 8
+
+
 def test_tiles_narrow_to_fill_one_wave():
     tiles = product_tiling.fastest(Product(1024, 3584, 8192), HOPPER)
     assert 120 < tw.cdiv(1024, tiles.m) * tw.cdiv(3584, tiles.n) <= 132

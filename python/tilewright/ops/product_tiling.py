@@ -25,10 +25,12 @@ _WIDTHS = {
 }
 """For each height of a tile. There are many, since the best ones fill the last wave of blocks."""
 _SPLITS = (1, 2, 3, 4, 8)
-_MOST_STAGES = 8
+_ENOUGH_STAGES, _MOST_STAGES = 5, 8
 _EPILOGUE_BYTES = 16 * 1024
 _PANEL_ROWS = 2048
 _VERY_MANY = 150
+_CACHED_BYTES = 30 << 20
+"""Half of L2. A larger operand would not last there until the next call."""
 
 # Rates are for a microsecond, and times in microseconds.
 _TENSOR_RATE = 8.2e6
@@ -55,10 +57,27 @@ class Product(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def fastest(problem: Product, chip: Chip) -> Tiles:
-    return min(candidates(problem, chip), key=lambda tiles: duration(problem, tiles, chip))
+    best = min(candidates(problem, chip), key=lambda tiles: duration(problem, tiles, chip))
+    return _leaving_room(problem, best, chip)
+
+
+def _leaving_room(problem: Product, tiles: Tiles, chip: Chip) -> Tiles:
+    """Keeps to half of shared memory, where the next kernel would find too few idle SMs.
+
+    Its blocks can then start up beside these. That is worth a shorter ring only for thin tiles,
+    and only if the longer one could not hold all of K at once.
+    """
+    blocks = cdiv(problem.m, tiles.m) * cdiv(problem.n, tiles.n) * problem.layers * tiles.splits
+    stage_bytes = (tiles.m + tiles.n) * tiles.k * problem.element_bytes
+    stages = (chip.shared_bytes - _EPILOGUE_BYTES) // 2 // stage_bytes
+    is_long = cdiv(problem.k, tiles.k * tiles.splits) > tiles.stages
+    if chip.sms // 2 < blocks <= chip.sms and is_long and _ENOUGH_STAGES <= stages < tiles.stages:
+        return tiles._replace(stages=stages)
+    return tiles
 
 
 def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
+    is_b_large = problem.n * problem.k * problem.element_bytes > _CACHED_BYTES
     for m, n in ((m, n) for m, widths in _WIDTHS.items() for n in widths):
         if not _suits(problem, m, n, chip):
             continue
@@ -85,8 +104,10 @@ def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
             shares = has_waves and is_free and m >= 128 and min(rows, columns) > 1
             panel = _PANEL_ROWS // m if shares else 0
             is_idle = splits > 1 and (splits - 1) * cdiv(problem.k, k * splits) * k >= problem.k
+            # No later wave comes back for a tile of B.
+            streams_b = is_b_large and (not has_waves or rows * problem.layers == 1)
             if stages > 1 and not is_idle:
-                yield Tiles(m, n, k, stages, threads, splits, panel, stays_inside)
+                yield Tiles(m, n, k, stages, threads, splits, panel, stays_inside, streams_b)
 
 
 def _suits(problem: Product, m: int, n: int, chip: Chip) -> bool:

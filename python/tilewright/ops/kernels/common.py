@@ -29,6 +29,8 @@ class Tiles(NamedTuple):
     """For `T.use_swizzle`, which also lets pairs of blocks share loads. Zero leaves it out."""
     stays_inside: bool = False
     """Whether a product's last tiles move back to end with the matrix, overlapping the others."""
+    streams_b: bool = False
+    """Whether a product's B passes through L2 without displacing what is there."""
 
 
 def follow_closely():

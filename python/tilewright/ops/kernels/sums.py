@@ -44,7 +44,8 @@ class Factors:
         in_a = in_layer(self.a, self.layer, flipped(self.row, k, self.transpose_a))
         in_b = in_layer(self.b, self.layer, flipped(k, self.column, self.transpose_b))
         T.copy(self.a[in_a], self.a_tile)
-        T.copy(self.b[in_b], self.b_tile)
+        policy = "evict_first" if self.tiles.streams_b else None
+        T.copy(self.b[in_b], self.b_tile, eviction_policy=policy)
 
     def multiply(self, acc, rows=_ALL, depths=_ALL):
         """Adds the product of the loaded tiles, or of part of them."""
