@@ -21,7 +21,7 @@ class Effect(enum.Enum):
     READ = "read"
     WRITE = "write"
     # An atomic, a reduction, or a volatile, relaxed or releasing store.
-    UPDATE = "atomic write"
+    UPDATE = "strong write"
 
 
 class Unit(enum.Enum):

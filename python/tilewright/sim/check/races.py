@@ -287,7 +287,7 @@ def _noun(access: Access) -> str:
         Unit.TENSOR_MMA: "tcgen05.mma ",
         Unit.TENSOR_COPY: "tcgen05.cp ",
     }.get(access.actor.unit, "")
-    return unit + ("strong write" if access.effect is Effect.UPDATE else access.effect.value)
+    return unit + access.effect.value
 
 
 def _culprits(actor: Actor, lanes: Array) -> Threads:

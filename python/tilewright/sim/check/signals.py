@@ -34,16 +34,14 @@ class Signals:
             return
         block.cluster.has_released |= actor.scope is Scope.GPU
         cells = self._left.setdefault(piece.region, {})
-        starts = np.unique(piece.starts).tolist()
-        for start in starts:
-            # Lanes that write different addresses release together, which keeps clocks shared.
-            if start == starts[0]:
-                clocks = {
-                    domain: block.clocks.release(actor.threads, block.machine.now)
-                    if releases
-                    else block.clocks.release_relaxed(actor.threads, domain[0])
-                    for domain in domains
-                }
+        # Lanes that write different addresses release together, which keeps clocks shared.
+        clocks = {
+            domain: block.clocks.release(actor.threads, block.machine.now)
+            if releases
+            else block.clocks.release_relaxed(actor.threads, domain[0])
+            for domain in domains
+        }
+        for start in np.unique(piece.starts).tolist():
             before = cells.get(start, {}) if continues else {}
             cells[start] = before | {d: c.join(before.get(d, EMPTY)) for d, c in clocks.items()}
 

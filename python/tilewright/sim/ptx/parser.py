@@ -55,7 +55,7 @@ class _Parser:
         self._used_bytes: int | None = None
 
     def module(self) -> Module:
-        tokens, scope, target = self._tokens, Scope(None), ""
+        tokens, scope = self._tokens, Scope(None)
         functions: dict[str, Function] = {}
         aliases: dict[str, str] = {}
         if tokens.peek() != ".version":
@@ -80,13 +80,13 @@ class _Parser:
             elif tokens.accept(".version"):
                 read_number(tokens)
             elif tokens.accept(".target"):
-                target = tokens.separated(tokens.name)[0]
+                tokens.separated(tokens.name)
             elif tokens.accept(".address_size"):
                 tokens.expect("64")
             elif not self._annotation():
                 raise tokens.expected("a directive")
         functions |= {alias: functions[name] for alias, name in aliases.items()}
-        return Module(target, scope, functions, self._files)
+        return Module(scope, functions, self._files)
 
     def _annotation(self) -> bool:
         """Reads a directive that may stand anywhere, if one comes next."""

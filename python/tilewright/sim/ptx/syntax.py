@@ -130,7 +130,6 @@ class Function:
 
 @dataclass(frozen=True, eq=False)
 class Module:
-    target: str
     scope: Scope
     functions: dict[str, Function]
     files: dict[int, str]
