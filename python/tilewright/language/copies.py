@@ -157,7 +157,7 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
 
 
 def matrix(value: Any, what: str) -> Buffer:
-    """A static two-dimensional window, after dropping leading dimensions of size one."""
+    """A static two-dimensional window, after dropping dimensions of size one, first to last."""
     buffer = buffer_of(value, what)
     shape, dims = list(buffer.static_shape(what)), list(buffer.dims)
     while len(shape) > 2 and 1 in shape:

@@ -63,6 +63,6 @@ def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) ->
 
 
 def assume(cond: Any) -> None:
-    """Records a fact that the author vouches for. The compiler never depends on it."""
+    """Refuses a condition that is false at compile time, and otherwise does nothing."""
     if truth(plain(cond)) is False:
         raise refusal("this assumption is false")

@@ -221,9 +221,9 @@ def operand(value: Any) -> Operand:
     raise refusal(f"a number is needed here, not a {type(value).__name__}")
 
 
-def scalar(value: Any, beside: DType | None = None) -> Scalar:
+def scalar(value: Any) -> Scalar:
     value = operand(value)
-    return value if isinstance(value, Scalar) else constant(value, literal_type(value, beside))
+    return value if isinstance(value, Scalar) else constant(value, literal_type(value))
 
 
 def common_type(*values: Operand) -> DType:
