@@ -9,11 +9,17 @@ from dataclasses import dataclass
 from tilewright.program import Program
 from tilewright.runtime.ptxas import Resources
 from tilewright.runtime.variant import Variant
-from tilewright_ir import targets
 from tilewright_ir.diagnostics import Remark, Span
-from tilewright_ir.targets import RESERVED_SHARED_BYTES, TARGETS, WARP_THREADS, Target
+from tilewright_ir.targets import (
+    MAX_SM_THREADS,
+    REGISTERS_PER_SM,
+    RESERVED_SHARED_BYTES,
+    TARGETS,
+    WARP_THREADS,
+    Target,
+)
 
-_SM_WARPS = 64
+_SM_WARPS = MAX_SM_THREADS // WARP_THREADS
 _SM_BLOCKS = 32
 _REGISTER_FILES = 4
 _REGISTER_GRANULE = 8
@@ -79,7 +85,7 @@ def occupancy(used: Resources, threads: int, target: Target) -> str:
     warp_registers = (
         max(-(-used.registers // _REGISTER_GRANULE), 1) * _REGISTER_GRANULE * WARP_THREADS
     )
-    file_warps = targets.REGISTERS_PER_SM // _REGISTER_FILES // warp_registers
+    file_warps = REGISTERS_PER_SM // _REGISTER_FILES // warp_registers
     sm_bytes = target.shared_bytes + RESERVED_SHARED_BYTES
     limits = {
         "registers": _REGISTER_FILES * file_warps // warps,

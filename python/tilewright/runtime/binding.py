@@ -27,7 +27,7 @@ class Bound:
     geometries: dict[str, Geometry]
     """Of every tensor, with the strides that the kernel will compute with."""
     sizes: dict[str, int]
-    """The dynamic sizes, and the scalar arguments that any size depends on."""
+    """The dynamic sizes, and the scalar arguments. Later calls may differ in those no size uses."""
     grids: tuple[Grid, ...]
     """The logical grid of each of the program's calls, with three axes."""
     framework: Framework
