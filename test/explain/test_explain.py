@@ -57,7 +57,7 @@ def test_choices_stand_under_their_source_lines():
 def test_what_was_declined_says_why():
     said = said_of(product(250).explain(), "T.copy(a[")
     assert "declined" in said
-    assert "16" in said
+    assert "a stride of 500 bytes, not a positive multiple of 16" in said
 
 
 def test_a_bank_conflict_is_found_at_its_line():

@@ -251,7 +251,7 @@ def test_too_few_expected_arrivals_break_the_protocol(ints):
 def test_explicit_tma_lists_each_broken_rule():
     with pytest.raises(tw.CompileError) as error:
         round_trip(32, columns=1733, box=12)
-    for fact in ("T.tma_copy(", "3466", "12", "16"):
+    for fact in ("T.tma_copy(", "stride of 3466 bytes", "start along a row", "4x12 part of `tile`"):
         assert fact in str(error.value)
 
 
