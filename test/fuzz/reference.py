@@ -163,7 +163,7 @@ class Language:
     Tensor = Parameter
     GemmWarpPolicy = mock.Mock()
     serial = unroll = vectorized = range
-    max, min, abs = np.maximum, np.minimum, np.abs
+    max, min = np.maximum, np.minimum
     if_then_else = staticmethod(np.where)
 
     def __init__(self, namespace):
@@ -183,7 +183,7 @@ class Language:
 
     Fragment = annotate_layout = use_swizzle = annotate_min_blocks_per_sm = _ignore
     sync_threads = mbarrier_arrive = mbarrier_wait_parity = _ignore
-    ptx_wait_group = tma_store_wait = wait_wgmma = _ignore
+    ptx_wait_group = wait_wgmma = _ignore
 
     def prim_func(self, function):
         return function

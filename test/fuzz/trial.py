@@ -14,8 +14,9 @@ import tilewright as tw
 from .reference import interpret, numpy_type
 
 _GUARD = 64
-"""Elements on each side of a tensor, and between its rows, must keep this many and that value."""
+"""How many elements lie on each side of a tensor."""
 _GUARD_VALUE = 5
+"""What those elements, and any between its rows, must still hold after the kernel."""
 
 
 @dataclass(frozen=True)

@@ -50,12 +50,12 @@ def seconds_to_compile(five_statements, count):
 def test_a_hundred_statements_take_at_most_twelve_times_as_long_as_ten(
     statements, tmp_path, monkeypatch
 ):
-    def best(count, tries):
+    def timings(count, tries):
         for attempt in range(tries):
             monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / f"{count}-{attempt}"))
             yield seconds_to_compile(statements, count)
 
     # Means of equal work, since the clock ticks too slowly for one small kernel.
-    ten = sum(list(best(10, 11))[1:]) / 10
-    hundred = min(best(100, 2))
+    ten = sum(list(timings(10, 11))[1:]) / 10
+    hundred = min(timings(100, 2))
     assert hundred <= 12 * ten
