@@ -45,18 +45,18 @@ class ExpandThreadCopies(KernelPass):
         for copy in walk(kernel, tile.CopyOp):
             if attribute(copy, "via") == "threads":
                 both_global = space_of(copy.source) == space_of(copy.target) == "global"
-                overlap = root_of(copy.source) == root_of(copy.target) or (
+                may_overlap = root_of(copy.source) == root_of(copy.target) or (
                     may_alias and both_global
                 )
                 with before(copy):
-                    _copy_with_threads(copy, overlap)
+                    _copy_with_threads(copy, may_overlap)
                 copy.erase()
 
 
-def _copy_with_threads(copy: tile.CopyOp, overlap: bool) -> None:
+def _copy_with_threads(copy: tile.CopyOp, may_overlap: bool) -> None:
     shape, run = shape_of(copy.source), VECTOR_BYTES // element_bytes(copy.source)
     layout = blocked(shape, threads_of(copy).count, run)
-    if overlap or not shape:
+    if may_overlap or not shape:
         value = tile.read(tile_type(shape, element_of(copy.source), layout), copy.source)
         tile.write(value, copy.target)
         return

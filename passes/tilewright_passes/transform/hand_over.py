@@ -27,20 +27,10 @@ from tilewright_ir.builders import constant
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import buffer_type, element_of, integer, shape_of, space_of
 
-from ..analysis.buffers import is_ring, root_of, shared_layout
+from ..analysis.buffers import is_ring, overlap, placement, root_of
 from ..analysis.effects import accesses
 from ..analysis.issuer import ISSUER, ring_operands
-from ..analysis.structure import (
-    LOOPS,
-    Op,
-    ancestors,
-    attribute,
-    blocks,
-    definer,
-    identity,
-    ops,
-    walk,
-)
+from ..analysis.structure import LOOPS, Op, ancestors, blocks, definer, identity, ops, walk
 from ..analysis.tcgen05 import PAIR
 from ..analysis.tensor_memory import touches
 from ..edit import after, at_start, before, new_barriers, replace, scratch, set_attribute, variable
@@ -48,13 +38,8 @@ from ..edit import after, at_start, before, new_barriers, replace, scratch, set_
 
 def aliases_of(ring: ir.Value, kernel: tile.KernelOp) -> list[Op]:
     """The ops that write other buffers which have been placed on bytes of a ring."""
-
-    def overlaps(root: ir.Value) -> bool:
-        ours, theirs = (attribute(definer(value), "offset") for value in (ring, root))
-        ends = ours + shared_layout(ring).size_bytes, theirs + shared_layout(root).size_bytes
-        return bool(root != ring and max(ours, theirs) < min(ends))
-
-    return [a.op for a in accesses(kernel, "shared") if a.writes and overlaps(a.root)]
+    others = (a for a in accesses(kernel, "shared") if a.writes and a.root != ring)
+    return [a.op for a in others if overlap(placement(ring), placement(a.root))]
 
 
 def _holding(inner: list[Op]) -> set[int]:
