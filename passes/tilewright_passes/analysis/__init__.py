@@ -1,1 +1,1 @@
-"""Questions about the IR. Nothing here changes it."""
+"""Questions about the IR. Nothing here rewrites it, though a few helpers emit arithmetic."""

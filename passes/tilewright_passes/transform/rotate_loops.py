@@ -49,10 +49,10 @@ class _Rotation:
 class RotateLoops(KernelPass):
     """Delays the closing products of a loop until the next iteration has started its first.
 
-    It fires on a loop whose body is wgmmas, elementwise work on their results, and wgmmas that take
-    the outcome from registers into accumulators that nothing else reads. `tile-overlap-mma` then
-    runs the elementwise work beside the delayed products. It declines if the delayed part uses
-    memory that the loop changes, or if holding its operands would spill.
+    It fires on a loop whose body is wgmma or tcgen05 products, elementwise work on their results,
+    and products that take the outcome from registers into accumulators that nothing else reads.
+    `tile-overlap-mma` then runs the elementwise work beside delayed wgmmas. It declines if the
+    delayed part uses memory that the loop changes, or if holding its operands would spill.
     """
 
     name = "tile-rotate-loops"
@@ -89,7 +89,7 @@ def _dependents(statements: list[Op], values: set[ir.Value]) -> list[Op]:
 
 
 def _closing_products(loop: scf.ForOp) -> list[Op]:
-    """The wgmmas that end the body, if their A is computed from the products before them."""
+    """The products that end the body, if their A is computed from those before them."""
     *statements, end = ops(body(loop))
     gemms = [op for op in statements if isinstance(op, tile.GemmOp)]
     if len(gemms) != len(walk(loop, tile.GemmOp)):
