@@ -139,3 +139,13 @@ def test_padding_rows_of_a_product_spoil_only_themselves(stored, expected):
         {{r10, r11, r12, r13}}, {{r0, r1}}, {{r0}}, {{r0, r0, r0, r0}};
     {OWN} st.global.b32 [d0], {stored};"""
     assert kinds(run(body, np.zeros(64, np.uint32))) == expected
+
+
+@pytest.mark.parametrize("thread", [0, 1])
+def test_an_atomic_on_several_blocks_returns_what_none_of_them_wrote(thread):
+    meet = "barrier.cluster.arrive; barrier.cluster.wait;"
+    body = f"""{meet} mapa.shared::cluster.u32 r0, smem, tid;
+        mov.u32 r1, %cluster_ctarank; setp.eq.u32 p0, r1, 0;
+        @p0 atom.shared::cluster.add.u32 r2, [r0], 1;
+        setp.eq.and.u32 p0, tid, {thread}, p0; @p0 st.global.u32 [arg0], r2; {meet}"""
+    assert kinds(run(body, np.zeros(1, np.uint32), grid=2, cluster=2, block=2)) == ["uninitialized"]

@@ -204,3 +204,8 @@ def test_a_shared_variable_of_cuda_has_its_source_name():
 def test_an_instruction_on_a_type_that_it_does_not_take(line):
     (finding,) = run(line).findings
     assert (finding.kind, line.split()[0] in finding.message) == ("incomplete", True)
+
+
+def test_a_proxy_fence_on_a_space_that_it_does_not_take():
+    (finding,) = run("fence.proxy.async.local;").findings
+    assert (finding.kind, "does not reach .local" in finding.message) == ("incomplete", True)

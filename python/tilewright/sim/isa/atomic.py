@@ -99,7 +99,7 @@ def _atom(d: Decoder) -> Step:
             parts, flags = [o[piece.chosen] for o in operands], given and given.rows(piece.chosen)
             old[piece.chosen], undefined = update(block, actor, piece, (name, t), parts, flags)
             if undefined is not None:
-                found = Undefined(np.zeros(old.shape, np.bool_), undefined.origin)
+                found = found or Undefined(np.zeros(old.shape, np.bool_), undefined.origin)
                 found.bytes[piece.chosen] = undefined.bytes
             block.machine.signals.publish(block, actor, piece, order.releases, continues=True)
             if results is not None:

@@ -7,7 +7,7 @@ import functools
 from tilewright.sim.check.clocks import Plane, Scope
 from tilewright.sim.isa.control import by_value
 from tilewright.sim.isa.converge import checked_masks
-from tilewright.sim.isa.decoder import Decoder, nothing, rule
+from tilewright.sim.isa.decoder import Decoder, Unsupported, nothing, rule
 from tilewright.sim.isa.ordering import Ordering
 from tilewright.sim.machine.barriers import NamedBarriers, WarpBarriers
 from tilewright.sim.machine.block import Block
@@ -92,7 +92,8 @@ def _fence(d: Decoder) -> Step:
 
 @rule("fence.proxy.async", "fence.proxy.async::generic")
 def _proxy_fence(d: Decoder) -> Step:
-    planes = _PROXY_PLANES[d.space("")]
+    if (planes := _PROXY_PLANES.get(space := d.space(""))) is None:
+        raise Unsupported(f"the async proxy does not reach .{space}")
     if d.name.endswith("generic"):
         d.modifiers.clear()
         planes = _PROXY_PLANES["shared"]

@@ -156,7 +156,7 @@ class Machine:
                 role = f"waiting for {key[2]}"
                 witnesses[key] = block.witness(role, block.subset(groups[key]), waiter.op)
         stuck = sum(bits.bit_count() for bits in groups.values())
-        message = f"{plural(stuck, 'thread')} wait and none can go on"
+        message = f"{plural(stuck, 'thread')} wait{'s' * (stuck == 1)} and none can go on"
         help = ""
         if is_full:
             help = (
