@@ -241,3 +241,29 @@ def test_misuse_is_refused_at_its_line(message):
         tw.compile(builder.finish(), target=target).get_kernel_source()
     assert message in str(error.value)
     assert "test_tensor_memory.py" in str(error.value)
+
+
+def test_a_staged_operand_is_ordered_even_where_the_author_places_barriers(launch):
+    @T.prim_func
+    def main(
+        a: T.Tensor((128, 64), "float16"),
+        b: T.Tensor((64, 64), "float16"),
+        out: T.Tensor((128, 64), "float32"),
+    ):
+        with T.Kernel(1):
+            sums = T.alloc_tmem((128, 64), "float32")
+            held = T.alloc_fragment((128, 64), "float32")
+            right = T.alloc_fragment((64, 64), "float16")
+            T.copy(b, right)
+            for step in T.serial(3):
+                T.gemm(a, right, sums, clear_accum=step == 0)
+            T.sync_threads()
+            T.copy(sums, held)
+            T.copy(held, out)
+
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, (rows, 64)).astype(np.float16) for rows in (128, 64))
+    by_hand = {tw.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True}
+    out = launch(main, a, b, out_idx=2, pass_configs=by_hand)
+    assert (out == 3 * a.astype(np.float32) @ b).all()
+    assert "tile.scratch" in main.script()

@@ -134,6 +134,8 @@ BODIES = {
     "T.ptx_cp_async(a[0, 0], x[0, 0], 3)": "copies 4, 8 or 16 bytes, not 6",
     "T.ptx_cp_async(x[0, 0], a[0, 0], 8)": "copies from global to shared memory",
     "T.barrier_arrive(T.alloc_barrier([1, 1]))": "holds 2 barriers",
+    "T.annotate_layout({x: T.Layout((64, 64), lambda i, j: [j, i])})\n"
+    "T.ptx.tensor_map(x, (8, 8))": "cannot follow the `T.Layout` of `x`",
     "T.alloc_barrier(0)": "must be at least 1, not 0",
     "T.sync_threads(16, 128)": "named barriers are numbered 0 to 15",
     "T.sync_threads(1, 100)": "a barrier takes whole warps",

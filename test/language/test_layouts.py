@@ -125,3 +125,32 @@ def test_a_tensor_layout_moves_its_elements(launch, ints):
     x = ints((16, 16))
     want = 2 * x[:12].reshape(12, 4, 4).transpose(1, 0, 2)
     assert_array_equal(launch(main, x, out_idx=1).ravel(), want.ravel())
+
+
+def test_products_and_reductions_follow_a_tensor_layout(launch, ints):
+    Row = T.Tensor(16, "float32")
+
+    @T.prim_func
+    def main(
+        x: T.Tensor((16, 16), "float16"),
+        product: T.Tensor((16, 16), "float32"),
+        sums: Row,
+        best: Row,
+        where: T.Tensor(16, "int32"),
+    ):
+        with T.Kernel(1):
+            backwards = T.Layout((16,), lambda i: [15 - i])
+            flipped = T.Layout((16, 16), lambda i, j: [j, i])
+            T.annotate_layout(
+                {product: flipped, sums: backwards, best: backwards, where: backwards}
+            )
+            T.gemm(x, x, product)
+            T.reduce_sum(product, sums, clear=False)
+            T.reduce_argmax(x, where, values=best)
+
+    x, product, sums = ints((16, 16), np.float16), ints((16, 16)), np.arange(16, dtype="f4")
+    want = product.T + x.astype("f4") @ x
+    best, where = launch(main, x, product, sums, out_idx=[3, 4])
+    assert_array_equal(product.T, want)
+    assert_array_equal(sums, np.arange(16) + want.sum(1)[::-1])
+    assert_array_equal([best[::-1], where[::-1]], [x.max(1), x.argmax(1)])

@@ -216,3 +216,26 @@ def test_directed_rounding_brackets_the_exact_result(apply):
     exact = [x - y, x * y, x * y + x * 1024, 1 / y, np.sqrt(y)]
     for low, high, want in zip(results[::2], results[1::2], exact, strict=True):
         assert ((low <= want) & (want <= high) & (high <= np.nextafter(low, np.inf))).all()
+
+
+def test_a_negative_run_time_count_shifts_everything_out(launch):
+    @T.prim_func
+    def main(counts: T.Tensor(4, "int32"), out: T.Tensor((4, 4), "int32")):
+        with T.Kernel(1, threads=1):
+            for i in T.unroll(4):
+                out[0, i], out[1, i] = 2 ** counts[i], 2 ** (i - 2)
+                out[2, i], out[3, i] = 8 >> (i - 2), -8 >> (i - 2)
+
+    out = np.full((4, 4), 77, np.int32)
+    launch(main, np.arange(-2, 2, dtype=np.int32), out)
+    assert out.tolist() == [[0, 0, 1, 2], [0, 0, 1, 2], [0, 0, 8, 4], [-1, -1, -8, -4]]
+
+
+def test_a_literal_and_an_equal_typed_number_merge_to_that_type(launch):
+    @T.prim_func
+    def main(x: T.Tensor(1, "int32"), out: T.Tensor(1, "int64")):
+        with T.Kernel(1, threads=1):
+            one = 1 if x[0] > 0 else T.int64(1)
+            out[0] = one * x[0] * x[0]
+
+    assert launch(main, np.array([1 << 20], np.int32), out_idx=1).tolist() == [1 << 40]

@@ -374,3 +374,17 @@ def test_a_hand_written_tma_store(launch):
     kernel = tw.compile(main, out_idx=0, target="sm_90a")
     assert "tile.fast_math" in kernel.mlir("source")
     assert_array_equal(launch(kernel), np.repeat([1, 1, 2, 2], 64).reshape(4, 64))
+
+
+def test_a_numpy_integer_indexes_barriers_as_a_plain_one_does(launch):
+    last = np.int64(-1)
+
+    @T.prim_func
+    def main(out: T.Tensor(1, "int32")):
+        with T.Kernel(1, threads=32):
+            barriers = T.alloc_barrier([32, 32])
+            T.mbarrier_arrive(barriers[last])
+            T.mbarrier_wait_parity(barriers[1], 0)
+            out[0] = 1
+
+    assert launch(main, out_idx=0).tolist() == [1]

@@ -213,14 +213,16 @@ def bitwise_not(value: Any) -> Any:
 
 
 def _shift(symbol: str, name: str, a: Scalar, count: Scalar) -> Scalar:
-    """LLVM leaves a shift by the width or more undefined. Python does not."""
+    """LLVM leaves a shift by the width or more undefined. A negative count is such a shift."""
     if count.number is not None and count.number < 0:
         raise refusal(f"cannot shift by {count.number} places")
     last = constant(a.dtype.bits - 1, a.dtype)
     shifted = apply(symbol, a.dtype, [a, minimum(count, last)], op(name, a.dtype))
     if name == "arith.shrsi":
-        return shifted
-    return cast(select(count > last, constant(0, a.dtype), shifted), a.dtype)
+        sign = apply(symbol, a.dtype, [a, last], op(name, a.dtype))
+        return shifted if count.number is not None else select(count < 0, sign, shifted)
+    is_outside = (count > last) | (count < 0) if count.dtype.is_signed else count > last
+    return cast(select(is_outside, constant(0, a.dtype), shifted), a.dtype)
 
 
 @_binary("<<", _integer_type)

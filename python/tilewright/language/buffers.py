@@ -158,6 +158,11 @@ class Buffer:
     @property
     def value(self) -> ir.Value:
         """The SSA buffer, or a slice of it."""
+        if self.storage.remap is not None:
+            raise refusal(
+                f"this operation cannot follow the `T.Layout` of `{self.name}`",
+                help="use `T.copy` to move it through a buffer",
+            )
         if self.is_whole:
             return self.storage.value
         result = buffer_type(self.space, self.static_shape("this operation"), self.dtype.mlir())

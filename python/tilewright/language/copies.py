@@ -121,6 +121,21 @@ def _snapshot(source: Buffer) -> Buffer:
     return held
 
 
+def read_tile(source: Buffer) -> Tile:
+    """Its contents, wherever a `T.Layout` has moved them."""
+    return Tile.read(source if source.storage.remap is None else _snapshot(source))
+
+
+def write_tile(tile: Tile, target: Buffer) -> None:
+    """Writes each element where a `T.Layout` puts it."""
+    if target.storage.remap is None:
+        tile.write(target)
+        return
+    held = Buffer(allocate("fragment", target.shape, target.dtype))
+    tile.write(held)
+    copy(held, target)
+
+
 def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
     """Sets every element of a buffer or window."""
     place = place_of(buffer, "what is filled")

@@ -11,7 +11,7 @@ from .allocation import scratch
 from .arithmetic import logical_not
 from .buffers import Buffer, buffer_of, cell_of
 from .casts import cast
-from .copies import copy, matrix
+from .copies import copy, matrix, read_tile, write_tile
 from .dtypes import DType, at_least_float32, int8, int32, tfloat32, uint8
 from .places import refusal
 from .scalars import Scalar, plain, static_int
@@ -101,7 +101,7 @@ def _product(
         )
     keep = logical_not(plain(clear))
     operands = [_operand(a), _operand(b)]
-    old = [] if keep is False else [Tile.read(c).converted(sums).value]
+    old = [] if keep is False else [read_tile(c).converted(sums).value]
     condition = [keep.value] if isinstance(keep, Scalar) else []
     attributes = {
         "transpose_a": transpose_a,
@@ -116,7 +116,7 @@ def _product(
     shape = c.static_shape("a gemm")
     kind = tile_type(shape, sums.mlir())
     op = trace.effect("tile.gemm", operands + old + condition, [kind], attributes=attributes)
-    Tile(op.result, shape, sums).write(c)
+    write_tile(Tile(op.result, shape, sums), c)
 
 
 def _operand(buffer: Buffer) -> Any:

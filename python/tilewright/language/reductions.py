@@ -10,7 +10,7 @@ from .arithmetic import all_of, any_of, maximum, minimum, select
 from .buffers import Buffer, buffer_of, spell
 from .casts import cast
 from .combiners import COMBINERS, Combiner, combiner_named
-from .copies import copy, paired
+from .copies import copy, paired, read_tile, write_tile
 from .dtypes import DType, boolean, int32, promote
 from .loops import each, unroll
 from .places import refusal
@@ -40,14 +40,6 @@ def _operands(buffer: Any, out: Any, dim: Any) -> tuple[Buffer, Buffer, int]:
     return source, simplest(target), axis
 
 
-def _read(source: Buffer) -> Tile:
-    if source.storage.remap is None:
-        return Tile.read(source)
-    held = Buffer(allocate("fragment", source.shape, source.dtype))
-    copy(source, held)
-    return Tile.read(held)
-
-
 def reduce(
     buffer: Any,
     out: Any,
@@ -71,13 +63,13 @@ def reduce(
     if is_per_thread(source, target):
         _reduce_in_thread(source, target, axis, combiner, dtype, term, bool(clear))
         return
-    tile = _read(source)
+    tile = read_tile(source)
     tile = mapped(term, dtype, tile) if reduce_type.startswith("abs") else tile.converted(dtype)
     total = reduce_tile(tile, axis, combiner)
     if not clear:
-        old = Tile.read(target)
+        old = read_tile(target)
         total = mapped(combiner.combine, target.dtype, old, total)
-    total.write(target)
+    write_tile(total, target)
 
 
 def reduce_tile(tile: Tile, axis: int, combiner: Combiner) -> Tile:
@@ -135,7 +127,7 @@ def _reduce_to_index(name: str, buffer: Any, out: Any, dim: int, values: Any) ->
             "positions go from a tile to an integer tile", source.describe(), target.describe()
         )
     dtype = COMBINERS[name].working_type(source.dtype)
-    tile, nowhere = _read(source).converted(dtype), int32.limits[1]
+    tile, nowhere = read_tile(source).converted(dtype), int32.limits[1]
 
     def better(a: list[Scalar], b: list[Scalar]) -> list[Scalar]:
         (x, i), (y, j) = a, b
@@ -149,9 +141,9 @@ def _reduce_to_index(name: str, buffer: Any, out: Any, dim: int, values: Any) ->
     positions = mapped(lambda at, _: at[axis], int32, tile, indexed=True)
     worst = float("nan") if dtype.is_float else COMBINERS[name].identity(dtype)
     best, where = reduced([tile, positions], [worst, nowhere], axis, better)
-    where.write(target)
+    write_tile(where, target)
     if values is not None:
-        best.write(_operands(buffer, values, dim)[1])
+        write_tile(best, _operands(buffer, values, dim)[1])
 
 
 def reduce_argmax(buffer: Any, out: Any, dim: int = -1, values: Any = None) -> None:

@@ -57,7 +57,8 @@ def is_same(a: Any, b: Any) -> bool:
         return a is b or (a.number is not None and a.dtype is b.dtype and a.linear == b.linear)
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
-    return a is b or (isinstance(a, int | float | str) and repr(a) == repr(b))
+    is_literal = isinstance(a, int | float | str) and not isinstance(b, Scalar)
+    return a is b or (is_literal and repr(a) == repr(b))
 
 
 def carried_out(name: str, first: Operand | None, ends: Sequence[tuple[Scope, Operand]]) -> Scalar:

@@ -15,7 +15,7 @@ from .casts import cast
 from .copies import eviction, paired
 from .dtypes import int32
 from .places import refusal
-from .scalars import integer, static, static_int
+from .scalars import integer, plain, static, static_int
 from .tiles import are_tiles
 from .trace import attribute, by_threads, collective, current, segments
 
@@ -52,9 +52,10 @@ class Barriers:
 
     def __getitem__(self, key: Any) -> Barrier:
         index = integer(key, "the index of a barrier")
-        if isinstance(key, int) and not -self.count <= key < self.count:
+        is_plain = isinstance(plain(key), int)
+        if is_plain and not -self.count <= index < self.count:
             raise refusal(f"there is no barrier {key} among the {self.count} of `{self.name}`")
-        return Barrier(self, index % self.count if isinstance(key, int) else index)
+        return Barrier(self, index % self.count if is_plain else index)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright_ir.tensor_layout import CELL_BYTES, LANES, QUARTER_LANES
 
-from .allocation import allocate
+from .allocation import allocate, scratch
 from .arithmetic import logical_not
 from .buffers import Buffer, buffer_of, spell
 from .casts import cast
@@ -165,7 +165,7 @@ def _in_shared(operand: Buffer, attributes: dict[str, Any]) -> Buffer:
             f"tcgen05 cannot read `{operand.name}`, which is a {operand.space} buffer",
             help="copy it to shared memory; the first operand may also be in tensor memory",
         )
-    staged = Buffer(allocate("shared", operand.shape, operand.dtype, f"{operand.name}_tile"))
+    staged = scratch("shared", operand.shape, operand.dtype, f"{operand.name}_tile")
     copy(operand, staged)
     return staged
 
