@@ -91,6 +91,17 @@ def test_winners_are_remembered_until_the_kernel_changes(timer, threads):
     assert function(8, 128).config is None
 
 
+def test_an_edited_reference_starts_a_new_search(timer, threads):
+    def tuned(ref_prog):
+        tune = tw.autotune(
+            configs={"factor": [2, 3]}, ref_prog=ref_prog, timer=timer, executor=threads
+        )
+        return tune(tw.jit(out_idx=-1)(doubler))(8).config
+
+    assert tuned(lambda x: reference(x)) == {"factor": 2}
+    assert tuned(lambda x: 1.5 * reference(x)) == {"factor": 3}
+
+
 def test_winners_are_remembered_by_gpu(fake_driver, timer, threads):
     for context in (100, 101, 100):
         fake_driver.contexts.append(context)

@@ -85,7 +85,9 @@ def test_the_quick_match_of_torch_tensors_notices_every_difference(torch, device
     assert matches(torch.zeros(5, 4, device=device)[1:], y + 1)
     for other in (x.T, x[:2], x[0], x.int(), x.to("meta"), x.to_sparse(), np.ones((4, 4), "f4"), 1):
         assert not matches(other, y)
-    assert not matches(x, torch.ones(1, dtype=torch.complex64, device=device).conj().imag)
+    z = torch.ones(1, dtype=torch.complex64, device=device)
+    assert not matches(x, z.conj().imag)
+    assert framework_of(z).summary(z.imag) != framework_of(z).summary(z.conj().imag)
 
 
 @on_both

@@ -50,6 +50,18 @@ def test_made_up_arguments(framework, kind, mean, deviation, counts):
     assert set(np.ravel(integers.tolist())) == counts
 
 
+def test_made_up_arguments_have_the_declared_strides(framework):
+    @T.prim_func
+    def main(
+        x: T.StridedTensor((3, 4, 5), (T.dynamic("plane"), 16, 2), "float32"),
+        out: T.Tensor((3, 4, 5), "float32"),
+    ):
+        with T.Kernel(1):
+            T.copy(x, out)
+
+    tw.compile(main, out_idx=1).get_profiler().assert_allclose(lambda x: x, atol=0, rtol=0)
+
+
 def test_a_profiler_compares_what_a_kernel_writes(framework):
     profiler = tw.compile(square).get_profiler(Supply.Integer)
     profiler.assert_allclose(lambda x, counts: x * (x + counts))

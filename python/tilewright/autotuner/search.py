@@ -124,7 +124,7 @@ class Search:
         if device is None and method.timer is None:
             return None
         functions = (method.timer, method.ref_prog, method.manual_check_prog, method.supply_prog)
-        names = [getattr(function, "__qualname__", bool(function)) for function in functions]
+        names = list(map(_identity, functions))
         check = (method.skip_check, method.rtol, method.atol, method.max_mismatched_ratio)
         shapes = [tuple(arg.shape) for arg in self.inputs or () if hasattr(arg, "shape")]
         tools = compiler.fingerprint(), ptxas.identity()
@@ -231,6 +231,14 @@ def _assembled(job: Job, chosen: Machine, use_cache: bool) -> Variant:
     variant = Variant(job, chosen)
     variant.assembly  # noqa: B018
     return variant
+
+
+def _identity(function: Any) -> object:
+    """Its name and its own code, but not that of what it calls."""
+    if (code := getattr(function, "__code__", None)) is None:
+        return getattr(function, "__qualname__", bool(function))
+    numbers = [each for each in code.co_consts if isinstance(each, int | float | str)]
+    return function.__qualname__, code.co_code, code.co_names, numbers
 
 
 def _reason(error: Exception) -> str:

@@ -108,7 +108,8 @@ class _Torch(Framework):
         return dlpack.view(array.detach(), stream)
 
     def summary(self, array: Any) -> tuple[int, Hashable]:
-        return array.data_ptr(), (array.shape, array.stride(), array.dtype, array.device)
+        kind = array.shape, array.stride(), array.dtype, array.device, array.is_neg()
+        return array.data_ptr(), kind
 
     def address_reader(self) -> Callable[[Any], int]:
         return sys.modules["torch"].Tensor.data_ptr

@@ -47,14 +47,14 @@ def supply(program: Program, kind: TensorSupplyType, sizes: Mapping[str, int]) -
             if param.name not in sizes:
                 raise _unknown(program, f"the scalar `{param.name}`")
             return sizes[param.name]
-        return _tensor(tuple(value(size, param) for size in param.shape), param.dtype, kind)
+        return _laid_out(param, tuple(value(size, param) for size in param.shape), kind)
 
     return list(map(made, passed_params(program)))
 
 
 def get_tensor_supply(kind: TensorSupplyType = TensorSupplyType.Integer) -> Callable[[Any], Any]:
     """A function that makes up a tensor for a parameter of a static shape."""
-    return lambda param: _tensor(param.shape, param.dtype, kind)
+    return lambda param: _laid_out(param, param.shape, kind)
 
 
 def _unknown(program: Program, what: str) -> LaunchError:
@@ -62,6 +62,20 @@ def _unknown(program: Program, what: str) -> LaunchError:
         f"cannot make up the arguments of {program.name}: nothing gives {what}; pass "
         "`input_tensors` to a profiler, or use `set_autotune_inputs` when tuning"
     )
+
+
+def _laid_out(param: TensorParam, shape: Shape, kind: TensorSupplyType) -> Any:
+    """With the static strides that the parameter declares, and no padding in the others."""
+    if param.strides is None or 0 in shape:
+        return _tensor(shape, param.dtype, kind)
+    strides, reach = list[int](), 1
+    for size, declared in zip(reversed(shape), reversed(param.strides), strict=True):
+        strides.insert(0, declared if isinstance(declared, int) else reach)
+        reach += (size - 1) * strides[0]
+    flat = _tensor((reach,), param.dtype, kind)
+    if isinstance(flat, np.ndarray):
+        return np.ndarray(shape, flat.dtype, flat, 0, [step * flat.itemsize for step in strides])
+    return flat.as_strided(shape, strides)
 
 
 def _tensor(shape: Shape, dtype: np.dtype[Any], kind: TensorSupplyType) -> Any:
