@@ -87,3 +87,35 @@ tile.kernel @not_linear(%y: !tile.global<64x64xf32>, %limit: i32) threads(128) g
     tile.write %kept to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
   }
 }
+
+// -----
+
+// A limit that each thread keeps in its own array cannot bound a loop of products.
+// CHECK-LABEL: @limit_of_each_thread
+// CHECK: scf.for %{{.*}} = %c0_i32 to %c4_i32
+// CHECK-NOT: scf.for
+// CHECK: arith.select
+// CHECK-NOT: scf.for
+tile.kernel @limit_of_each_thread(%y: !tile.global<64x64xf32>, %at: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c4 = arith.constant 4 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %own = tile.alloc "own" : !tile.local<2xi32>
+  %thread = tile.thread_id
+  tile.store %thread, %own[%at] : !tile.local<2xi32>
+  %limit = tile.load %own[%c0] : !tile.local<2xi32>
+  scf.for %k = %c0 to %c4 step %c1 : i32 {
+    %product = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %kept = tile.parallel (%i, %j) in [64, 64] ins(%e = %product[%i, %j] : tensor<64x64xf32>) outs([%i, %j] : tensor<64x64xf32>) {
+      %base = arith.muli %k, %c64 : i32
+      %column = arith.addi %base, %j : i32
+      %inside = arith.cmpi slt, %column, %limit : i32
+      %masked = arith.select %inside, %e, %zero : f32
+      tile.yield %masked : f32
+    }
+    tile.write %kept to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+  }
+}

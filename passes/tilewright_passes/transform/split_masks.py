@@ -18,13 +18,14 @@ from ..analysis.effects import is_effect_free
 from ..analysis.structure import (
     Op,
     body,
-    definer,
     enclosing,
     int_of,
     is_defined_in,
     origin,
+    threads_of,
     walk,
 )
+from ..analysis.uniformity import Uniformity
 from ..base import KernelPass
 from ..edit import before, clone, clone_body, loop_like, replace
 
@@ -58,8 +59,8 @@ class SplitMasks(KernelPass):
             if any(enclosing(gemm, scf.ForOp) != loop for gemm in gemms):
                 continue
             _hoist_invariants(loop)
-            bounds = Bounds()
-            masks = [m for op in walk(loop, arith.CmpIOp) if (m := _mask(op, loop, bounds))]
+            facts = Bounds(), Uniformity(kernel)
+            masks = [m for op in walk(loop, arith.CmpIOp) if (m := _mask(op, loop, *facts))]
             if masks:
                 where = place(masks[0].comparison)
                 remark(
@@ -80,7 +81,9 @@ def _hoist_invariants(loop: scf.ForOp) -> None:
             op.move_before(loop)
 
 
-def _mask(op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds) -> _Mask | None:
+def _mask(
+    op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformity
+) -> _Mask | None:
     margin, index = bounds.at_least_zero(op), loop.induction_variable
     if margin is None or index not in margin.terms or not enclosing(op, tile.ParallelOp):
         return None
@@ -89,7 +92,7 @@ def _mask(op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds) -> _Mask | None:
     if not any(isinstance(origin(value), tile.ParallelOp) for value in inside.terms):
         return None
     low, high = bounds.minimum(inside), bounds.maximum(inside)
-    shared = all(_is_plain(value, loop) for value in rest.terms)
+    shared = all(_can_bound(value, loop, uniformity) for value in rest.terms)
     if math.isinf(low) or math.isinf(high) or not shared or op.lhs.type != loop.step.type:
         return None
     holds = _Mask(op, True, factor, rest + int(low))
@@ -102,17 +105,9 @@ def _mask(op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds) -> _Mask | None:
     return early if is_reached(early) else late if is_reached(late) else None
 
 
-def _is_plain(value: ir.Value, loop: scf.ForOp) -> bool:
-    """Whether it can bound the loop: of its type, and the same in all threads."""
-    seen, pending = {value}, [value]
-    for current in pending:
-        op = definer(current)
-        if isinstance(op, tile.ThreadIdOp | tile.AtomicOp) or (op is not None and op.regions):
-            return False
-        fresh = [] if op is None else [v for v in op.operands if v not in seen]
-        seen.update(fresh)
-        pending += fresh
-    return bool(value.type == loop.step.type)
+def _can_bound(value: ir.Value, loop: scf.ForOp, uniformity: Uniformity) -> bool:
+    """Whether it is of the loop's type, and the same in all its threads."""
+    return value.type == loop.step.type and not uniformity.varies(value, threads_of(loop))
 
 
 def _split(loop: scf.ForOp, masks: list[_Mask]) -> None:

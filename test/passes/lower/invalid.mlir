@@ -156,3 +156,13 @@ tile.kernel @interleaved_warps(%x: !tile.global<16x32xf32> {tile.aligned}) threa
   // expected-error @below {{the warps do not hold this tile in whole 8x32 boxes}}
   tile.write %a to %x through(%s : !tile.shared<2x1x8x32xf32>) : tensor<16x32xf32, #rows>, !tile.global<16x32xf32>
 }
+
+// -----
+
+#sums = #tile.layout<registers = [2: d1*1, 2: d0*8], threads = [4: d1*2, 8: d0*1]>
+tile.kernel @blocking_tcgen05() threads(32) grid(1) {
+  %a = tile.alloc "a" {offset = 0} : !tile.shared<16x16xf16>
+  %b = tile.alloc "b" {offset = 512} : !tile.shared<16x8xf16>
+  // expected-error @below {{a tcgen05 product must become a `tile.tensor_mma`}}
+  %c = tile.gemm %a, %b via "tcgen05" : !tile.shared<16x16xf16>, !tile.shared<16x8xf16> -> tensor<16x8xf32, #sums>
+}
