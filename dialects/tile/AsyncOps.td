@@ -79,7 +79,8 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load"> {
     copy; with `arrive` it also arrives. With `multicast`, every block of the cluster
     runs the same copy, and each fetches a share for all. With `pair`, the barrier is
     that of the even block of a pair, whose products read the target in both.
-    `evict` is as for `tile.copy`.
+    `evict` is as for `tile.copy`. Here and on `tile.tma_store`, `tile.bulk` selects a
+    plain bulk copy in place of a tensor map.
   }];
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Arg<Tile_Shared, "", [MemWrite]>:$target, Tile_Barriers:$barriers,

@@ -12,11 +12,14 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
     | `tile.strides` | Strides in elements, -1 where dynamic. Row-major if absent. |
     | `tile.aligned` | The address, the dynamic strides and a dynamic innermost size are multiples of 16 bytes, and it is not empty. |
     | `tile.fill` | What reads outside it give. Zero if absent. |
+    | `tile.sizes` | For each dimension, the number of the scalar argument that equals its size, or -1. |
 
+    A scalar argument that is a size, and so not negative, carries `tile.size`.
     The kernel may carry `tile.may_alias` (written arguments may overlap others),
     `tile.panel` and `tile.panel_axis` (walk the grid in panels that many blocks
     wide along that axis), `tile.cluster` (blocks per cluster, along x) and
-    `tile.blocks_per_sm`.
+    `tile.blocks_per_sm`. Passes add `tile.persistent` (fewer blocks walk the grid)
+    and `tile.shared_bytes` (the size of the pool).
 
     ```mlir
     tile.kernel @scale(%x: !tile.global<?xf32> {tile.aligned}, %by: f32) threads(128) grid(?) {

@@ -10,6 +10,10 @@ MAX_BLOCK_THREADS = 1024
 MAX_SM_THREADS = 2048
 MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM = 65536
+REGISTER_FILES = 4
+"""An SM's registers are in that many files, and a warp lives in one."""
+REGISTER_GRAIN = 8
+"""A thread gets registers in multiples of this."""
 MAX_THREAD_REGISTERS = 255
 NAMED_BARRIERS = 16
 MBARRIER_BYTES = 8

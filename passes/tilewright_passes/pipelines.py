@@ -10,8 +10,9 @@ from .lower.to_threads import Lower
 from .transform.acquire_tensor_memory import AcquireTensorMemory
 from .transform.check_indices import CheckIndices
 from .transform.check_instructions import CheckInstructions
-from .transform.expand_copies import ExpandThreadCopies, ExpandTmaCopies
 from .transform.expand_exchanges import ExpandExchanges
+from .transform.expand_thread_copies import ExpandThreadCopies
+from .transform.expand_tma_copies import ExpandTmaCopies
 from .transform.form_roles import FormRoles
 from .transform.forward_stores import ForwardStores
 from .transform.fragment_views import FragmentViews

@@ -140,3 +140,16 @@ def test_the_page_in_a_browser(browser, tmp_path, width, in_notebook):
     assert page.title() == "main · Tilewright"
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert trouble == []
+
+
+def test_conflicts_are_not_pinned_on_one_of_several_kernels():
+    @T.prim_func
+    def main(out: T.Tensor(32, "float32")):
+        with T.Kernel(1, threads=32):
+            flat, thread = T.alloc_shared(1024, "float32"), T.get_thread_binding()
+            flat[thread * 32] = out[thread]
+            out[thread] = flat[(31 - thread) * 32]
+        with T.Kernel(1, threads=32):
+            T.fill(out, 1)
+
+    assert str(tw.compile(main).explain()).count("in this kernel or another") == 2

@@ -9,6 +9,8 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.targets import (
     MAX_THREAD_REGISTERS,
+    REGISTER_FILES,
+    REGISTER_GRAIN,
     REGISTERS_PER_SM,
     WARP_THREADS,
     WARPGROUP_THREADS,
@@ -20,9 +22,6 @@ from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, op
 
 OVERHEAD = 32
 """Addresses, counters and temporaries, on top of the live tiles."""
-_GRAIN = 8
-_PARTITIONS = 4
-"""An SM's registers are in four files, and a warp lives in one."""
 _TMA_PRODUCER, _LEAN_PRODUCER, _COPYING_PRODUCER = 40, 24, 64
 _FOR_SCHEDULING = 24
 """Spare registers that let `ptxas` overlap independent work."""
@@ -81,8 +80,15 @@ def _held_until_waits(block: ir.Block) -> dict[int, set[ir.Value]]:
 
 def launch_registers(threads: int, blocks_per_sm: int) -> int:
     """What each thread can have when that many blocks share an SM."""
-    warps = -(-(-(-threads // WARP_THREADS) * blocks_per_sm) // _PARTITIONS)
-    each = REGISTERS_PER_SM // _PARTITIONS // WARP_THREADS // warps // _GRAIN * _GRAIN
+    warps = -(-(-(-threads // WARP_THREADS) * blocks_per_sm) // REGISTER_FILES)
+    each = (
+        REGISTERS_PER_SM
+        // REGISTER_FILES
+        // WARP_THREADS
+        // warps
+        // REGISTER_GRAIN
+        * REGISTER_GRAIN
+    )
     return min(each, MAX_THREAD_REGISTERS)
 
 
@@ -114,11 +120,12 @@ def plan_budget(kernel: tile.KernelOp, needed: int, blocks_per_sm: int, by_threa
     total = threads + WARPGROUP_THREADS
     if launch_registers(total, blocks_per_sm) < least_at_launch(kernel):
         return plain
-    pool = launch_registers(total, blocks_per_sm) // _GRAIN * _GRAIN * total
+    pool = launch_registers(total, blocks_per_sm) // REGISTER_GRAIN * REGISTER_GRAIN * total
 
     def leaving(producer: int) -> Budget:
-        share = (pool - producer * WARPGROUP_THREADS) // threads // _GRAIN * _GRAIN
-        return Budget(WARPGROUP_THREADS, min(share, 248), producer)
+        share = (pool - producer * WARPGROUP_THREADS) // threads // REGISTER_GRAIN * REGISTER_GRAIN
+        most = MAX_THREAD_REGISTERS // REGISTER_GRAIN * REGISTER_GRAIN
+        return Budget(WARPGROUP_THREADS, min(share, most), producer)
 
     moved = leaving(_COPYING_PRODUCER if by_threads else _TMA_PRODUCER)
     if not by_threads and moved.consumer < needed + _FOR_SCHEDULING:

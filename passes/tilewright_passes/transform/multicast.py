@@ -22,13 +22,13 @@ from ..analysis.structure import (
     sm_count,
     walk,
 )
+from ..analysis.tcgen05 import PAIR
 from ..analysis.tma import plan_boxes
 from ..base import KernelPass
 from ..edit import set_attribute
 from .persist import PERSISTENT
 
 PAIR_AXIS = "tile.pair_axis"
-PAIR = 2
 _LONG_AXIS = 15
 """From this size on, the idle partner at the end of an odd axis costs less than pairs gain."""
 _MIN_SLOTS = 3

@@ -28,9 +28,10 @@ from ..analysis.structure import (
     sm_count,
     walk,
 )
+from ..analysis.tcgen05 import PAIR
 from ..base import KernelPass
 from ..edit import at_start, before, move_to_end, replace, set_attribute, when
-from .multicast import PAIR, PAIR_AXIS
+from .multicast import PAIR_AXIS
 from .persist import LONGEST_LAST, PERSISTENT, UNEVEN_AXIS
 
 

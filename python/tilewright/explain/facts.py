@@ -12,6 +12,8 @@ from tilewright.runtime.variant import Variant
 from tilewright_ir.diagnostics import Remark, Span
 from tilewright_ir.targets import (
     MAX_SM_THREADS,
+    REGISTER_FILES,
+    REGISTER_GRAIN,
     REGISTERS_PER_SM,
     RESERVED_SHARED_BYTES,
     TARGETS,
@@ -21,8 +23,6 @@ from tilewright_ir.targets import (
 
 _SM_WARPS = MAX_SM_THREADS // WARP_THREADS
 _SM_BLOCKS = 32
-_REGISTER_FILES = 4
-_REGISTER_GRANULE = 8
 
 
 @dataclass(frozen=True, order=True)
@@ -59,6 +59,8 @@ def summaries(program: Program, variant: Variant) -> Iterator[tuple[str, list[tu
     """For each kernel, its symbol and rows of a name and a value."""
     target, assumptions = TARGETS[variant.machine.target], dict(variant.job.assumptions)
     conflicts = {Line.of(remark.spans) for remark in variant.remarks if remark.topic == "banks"}
+    # A remark knows its line, but not its kernel.
+    scope = ", in this kernel or another" * (bool(conflicts) and len(program.calls) > 1)
     for call in program.calls:
         info, used = variant.kernels[call.symbol], variant.resources_of(call.symbol)
         launch = f"{' x '.join(map(str, call.grid))} blocks of {info.threads} threads"
@@ -75,20 +77,18 @@ def summaries(program: Program, variant: Variant) -> Iterator[tuple[str, list[tu
             ("registers", f"{used.registers} a thread at launch, {spills}"),
             ("shared memory", f"{used.shared_bytes:,} of {target.shared_bytes:,} bytes"),
             ("occupancy", occupancy(used, info.threads, target)),
-            ("bank conflicts", ", ".join(sorted(map(str, conflicts))) or "none found"),
+            ("bank conflicts", ", ".join(sorted(map(str, conflicts))) + scope or "none found"),
         ]
         yield call.symbol, rows + [("ptxas", note) for note in used.notes]
 
 
 def occupancy(used: Resources, threads: int, target: Target) -> str:
     warps = -(-threads // WARP_THREADS)
-    warp_registers = (
-        max(-(-used.registers // _REGISTER_GRANULE), 1) * _REGISTER_GRANULE * WARP_THREADS
-    )
-    file_warps = REGISTERS_PER_SM // _REGISTER_FILES // warp_registers
+    warp_registers = max(-(-used.registers // REGISTER_GRAIN), 1) * REGISTER_GRAIN * WARP_THREADS
+    file_warps = REGISTERS_PER_SM // REGISTER_FILES // warp_registers
     sm_bytes = target.shared_bytes + RESERVED_SHARED_BYTES
     limits = {
-        "registers": _REGISTER_FILES * file_warps // warps,
+        "registers": REGISTER_FILES * file_warps // warps,
         "shared memory": sm_bytes // (used.shared_bytes + RESERVED_SHARED_BYTES),
         "threads": _SM_WARPS // warps,
         "the count of blocks": _SM_BLOCKS,
