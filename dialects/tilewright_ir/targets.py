@@ -48,3 +48,8 @@ TARGETS = {
     )
 }
 DEFAULT_TARGET = "sm_90a"
+
+
+def in_register_grains(count: int) -> int:
+    """The most registers, up to `count`, that a thread can be given."""
+    return count // REGISTER_GRAIN * REGISTER_GRAIN

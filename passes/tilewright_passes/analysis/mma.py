@@ -14,7 +14,12 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.layout import Digit, Layout
-from tilewright_ir.targets import REGISTER_GRAIN, REGISTERS_PER_SM, WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.targets import (
+    REGISTERS_PER_SM,
+    WARP_THREADS,
+    WARPGROUP_THREADS,
+    in_register_grains,
+)
 from tilewright_ir.types import element_bytes, element_of, is_tile, shape_of
 
 from .structure import attribute, threads_of
@@ -137,7 +142,7 @@ def plan_wgmma(gemm: tile.GemmOp) -> MmaPlan | None:
 
 def _widest_wgmma(gemm: tile.GemmOp) -> int:
     """`ptxas` can spill around an instruction, but its sums must fit a thread's registers."""
-    registers = REGISTERS_PER_SM // threads_of(gemm).last // REGISTER_GRAIN * REGISTER_GRAIN
+    registers = in_register_grains(REGISTERS_PER_SM // threads_of(gemm).last)
     return min(WGMMA_MAX_COLUMNS, 2 * (registers - AROUND_WGMMA))
 
 

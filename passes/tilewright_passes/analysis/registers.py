@@ -10,10 +10,10 @@ from tilewright_ir import tile
 from tilewright_ir.targets import (
     MAX_THREAD_REGISTERS,
     REGISTER_FILES,
-    REGISTER_GRAIN,
     REGISTERS_PER_SM,
     WARP_THREADS,
     WARPGROUP_THREADS,
+    in_register_grains,
 )
 from tilewright_ir.types import element_bytes, is_tile, layout_of
 
@@ -81,14 +81,7 @@ def _held_until_waits(block: ir.Block) -> dict[int, set[ir.Value]]:
 def launch_registers(threads: int, blocks_per_sm: int) -> int:
     """What each thread can have when that many blocks share an SM."""
     warps = -(-(-(-threads // WARP_THREADS) * blocks_per_sm) // REGISTER_FILES)
-    each = (
-        REGISTERS_PER_SM
-        // REGISTER_FILES
-        // WARP_THREADS
-        // warps
-        // REGISTER_GRAIN
-        * REGISTER_GRAIN
-    )
+    each = in_register_grains(REGISTERS_PER_SM // REGISTER_FILES // WARP_THREADS // warps)
     return min(each, MAX_THREAD_REGISTERS)
 
 
@@ -120,12 +113,12 @@ def plan_budget(kernel: tile.KernelOp, needed: int, blocks_per_sm: int, by_threa
     total = threads + WARPGROUP_THREADS
     if launch_registers(total, blocks_per_sm) < least_at_launch(kernel):
         return plain
-    pool = launch_registers(total, blocks_per_sm) // REGISTER_GRAIN * REGISTER_GRAIN * total
+    pool = in_register_grains(launch_registers(total, blocks_per_sm)) * total
 
     def leaving(producer: int) -> Budget:
-        share = (pool - producer * WARPGROUP_THREADS) // threads // REGISTER_GRAIN * REGISTER_GRAIN
-        most = MAX_THREAD_REGISTERS // REGISTER_GRAIN * REGISTER_GRAIN
-        return Budget(WARPGROUP_THREADS, min(share, most), producer)
+        share = (pool - producer * WARPGROUP_THREADS) // threads
+        consumer = in_register_grains(min(share, MAX_THREAD_REGISTERS))
+        return Budget(WARPGROUP_THREADS, consumer, producer)
 
     moved = leaving(_COPYING_PRODUCER if by_threads else _TMA_PRODUCER)
     if not by_threads and moved.consumer < needed + _FOR_SCHEDULING:

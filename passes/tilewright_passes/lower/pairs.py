@@ -6,7 +6,6 @@ from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError
 
 from ..analysis.tma import plan_tma
-from .emitter import segments
 from .engine import Lowering
 from .forms import Int
 from .tma import TensorMap, cache_policy, in_cluster
@@ -32,10 +31,6 @@ def load_for_pair(cx: Lowering, op: tile.TmaLoadOp, rank: Int) -> None:
         tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
         for origin in plan.origins:
             target = in_cluster(cx, near.memory.unswizzled(cx, near.index(origin)))
-            index = [cx.ints.value(number) for number in reversed(far.index(origin))]
-            emit.op(
-                "nvvm.cp.async.bulk.tensor.shared.cluster.global",
-                [target, tensor_map.pointer, *index, signal, *policy],
-                group="#nvvm.cta_group<cta_2>",
-                operandSegmentSizes=segments(1, 1, len(index), 1, 0, 0, len(policy), 0),
+            tensor_map.load_by_pointers(
+                cx, far.index(origin), target, signal, (), policy, group="#nvvm.cta_group<cta_2>"
             )

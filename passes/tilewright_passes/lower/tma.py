@@ -59,10 +59,23 @@ class TensorMap:
             )
             return
         target, barrier = in_cluster(cx, offset), barriers.pointer(cx, slot)
+        self.load_by_pointers(cx, index, target, barrier, blocks, policy)
+
+    def load_by_pointers(
+        self,
+        cx: Lowering,
+        index: Sequence[Int],
+        target: ir.Value,
+        barrier: ir.Value,
+        blocks: Sequence[ir.Value],
+        policy: Sequence[ir.Value],
+        **attributes: str,
+    ) -> None:
         cx.emit.op(
             "nvvm.cp.async.bulk.tensor.shared.cluster.global",
             [target, self.pointer, *_coordinates(cx, index), barrier, *blocks, *policy],
             operandSegmentSizes=segments(1, 1, len(index), 1, 0, len(blocks), len(policy), 0),
+            **attributes,
         )
 
     def store(

@@ -119,11 +119,16 @@ def _product(
     write_tile(Tile(op.result, shape, sums), c)
 
 
+def staged(operand: Buffer) -> Buffer:
+    """A copy in shared memory, which the compiler orders."""
+    tile = scratch("shared", operand.shape, operand.dtype, f"{operand.name}_tile")
+    copy(operand, tile)
+    return tile
+
+
 def _operand(buffer: Buffer) -> Any:
     if buffer.space == "global":
-        staged = scratch("shared", buffer.shape, buffer.dtype, f"{buffer.name}_tile")
-        copy(buffer, staged)
-        return staged.value
+        return staged(buffer).value
     return Tile.read(buffer).value if buffer.space == "fragment" else buffer.value
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright_ir.tensor_layout import CELL_BYTES, LANES, QUARTER_LANES
 
-from .allocation import allocate, scratch
+from .allocation import allocate
 from .arithmetic import logical_not
 from .buffers import Buffer, buffer_of, spell
 from .casts import cast
@@ -14,7 +14,7 @@ from .copies import copy, matrix
 from .dtypes import boolean, float32, int32, uint8
 from .loops import each
 from .places import refusal
-from .products import GemmWarpPolicy, accumulator_type, check_product
+from .products import GemmWarpPolicy, accumulator_type, check_product, staged
 from .scalars import integer, plain, static, static_int
 from .schedules import Barriers, alloc_barrier, barrier_operands
 from .trace import attribute, collective, current, segments
@@ -165,9 +165,7 @@ def _in_shared(operand: Buffer, attributes: dict[str, Any]) -> Buffer:
             f"tcgen05 cannot read `{operand.name}`, which is a {operand.space} buffer",
             help="copy it to shared memory; the first operand may also be in tensor memory",
         )
-    staged = scratch("shared", operand.shape, operand.dtype, f"{operand.name}_tile")
-    copy(operand, staged)
-    return staged
+    return staged(operand)
 
 
 def _check_scaled(product: TensorProduct, blocks: list[int]) -> int:

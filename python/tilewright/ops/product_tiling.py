@@ -61,16 +61,22 @@ def fastest(problem: Product, chip: Chip) -> Tiles:
     return _leaving_room(problem, best, chip)
 
 
+def _work(problem: Product, tiles: Tiles) -> tuple[int, int]:
+    """How many blocks there are, and how many steps each takes along K."""
+    blocks = cdiv(problem.m, tiles.m) * cdiv(problem.n, tiles.n) * problem.layers * tiles.splits
+    return blocks, cdiv(problem.k, tiles.k * tiles.splits)
+
+
 def _leaving_room(problem: Product, tiles: Tiles, chip: Chip) -> Tiles:
     """Keeps to half of shared memory, where the next kernel would find too few idle SMs.
 
     Its blocks can then start up beside these. That is worth a shorter ring only for thin tiles,
     and only if the longer one could not hold all of K at once.
     """
-    blocks = cdiv(problem.m, tiles.m) * cdiv(problem.n, tiles.n) * problem.layers * tiles.splits
+    blocks, steps = _work(problem, tiles)
     stage_bytes = (tiles.m + tiles.n) * tiles.k * problem.element_bytes
     stages = (chip.shared_bytes - _EPILOGUE_BYTES) // 2 // stage_bytes
-    is_long = cdiv(problem.k, tiles.k * tiles.splits) > tiles.stages
+    is_long = steps > tiles.stages
     if chip.sms // 2 < blocks <= chip.sms and is_long and _ENOUGH_STAGES <= stages < tiles.stages:
         return tiles._replace(stages=stages)
     return tiles
@@ -130,8 +136,8 @@ def _suits(problem: Product, m: int, n: int, chip: Chip) -> bool:
 def duration(problem: Product, tiles: Tiles, chip: Chip) -> float:
     """In microseconds, leaving out what all tiles have in common."""
     m, n, k, layers, element_bytes, *_ = problem
-    blocks = cdiv(m, tiles.m) * cdiv(n, tiles.n) * layers * tiles.splits
-    waves, steps = max(cdiv(blocks, chip.sms), 1), cdiv(k, tiles.k * tiles.splits)
+    blocks, steps = _work(problem, tiles)
+    waves = max(cdiv(blocks, chip.sms), 1)
     depth_bytes = steps * tiles.k * element_bytes
     slowdown = 1 + _SLOWDOWN_AT_FULL_POWER * blocks / (waves * chip.sms)
     if problem.promote and tiles.m < 256:  # Smaller tiles leave gaps between their products.
