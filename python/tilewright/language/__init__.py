@@ -96,7 +96,7 @@ from .kernels import (
     ws,
 )
 from .layouts import Fragment, Layout, annotate_layout
-from .loops import Parallel, Persistent, Pipelined, index_to_coordinates, serial, unroll, vectorized
+from .loops import Persistent, Pipelined, index_to_coordinates, serial, unroll, vectorized
 from .maths import (
     acos,
     acosh,
@@ -150,6 +150,7 @@ from .maths import (
     tanh,
     trunc,
 )
+from .parallel import Parallel
 from .products import GemmWarpPolicy, dp4a, gemm, wait_wgmma, wgmma_gemm
 from .reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from .reductions import (

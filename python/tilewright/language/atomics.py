@@ -7,7 +7,7 @@ from typing import Any
 from .buffers import Buffer, Cell, buffer_of, cell_of, place_of
 from .casts import cast
 from .copies import elements, paired
-from .loops import each
+from .parallel import each
 from .places import refusal
 from .scalars import Scalar
 from .tiles import Tile, are_tiles, simplest

@@ -11,7 +11,7 @@ from .arithmetic import minimum, select
 from .buffers import Buffer, Cell, Size, buffer_of, is_same_size, place_of, spell
 from .casts import cast
 from .layouts import Fragment
-from .loops import Parallel, each
+from .parallel import Parallel, each
 from .places import refusal
 from .reducers import Reducer
 from .scalars import static

@@ -11,7 +11,7 @@ from .buffers import Buffer
 from .casts import cast
 from .dtypes import boolean, float64, int32, int64, uint64
 from .kernels import thread_id
-from .loops import each
+from .parallel import each
 from .places import refusal
 from .regions import when
 from .scalars import Scalar, plain, scalar

@@ -16,8 +16,8 @@ from .allocation import allocate, scratch
 from .buffers import Buffer, Cell, Element, Size, Storage, place_of
 from .casts import cast
 from .combiners import Combiner, combiner_named
-from .loops import each
 from .nests import ParallelNest
+from .parallel import each
 from .places import refusal
 from .regions import Branch
 from .scalars import Scalar, constant, static

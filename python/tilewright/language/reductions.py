@@ -12,7 +12,8 @@ from .casts import cast
 from .combiners import COMBINERS, Combiner, combiner_named
 from .copies import copy, paired, read_tile, write_tile
 from .dtypes import DType, boolean, int32, promote
-from .loops import each, unroll
+from .loops import unroll
+from .parallel import each
 from .places import refusal
 from .scalars import Scalar, static_int
 from .tiles import Tile, is_per_thread, mapped, reduced, simplest, squeeze

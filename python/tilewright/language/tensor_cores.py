@@ -12,7 +12,7 @@ from .buffers import Buffer, buffer_of, spell
 from .casts import cast
 from .copies import copy, matrix
 from .dtypes import boolean, float32, int32, uint8
-from .loops import each
+from .parallel import each
 from .places import refusal
 from .products import GemmWarpPolicy, accumulator_type, check_product, staged
 from .scalars import integer, plain, static, static_int

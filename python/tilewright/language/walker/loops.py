@@ -9,7 +9,8 @@ from typing import Any
 
 from ..arithmetic import logical_not, truth
 from ..dtypes import DType, boolean
-from ..loops import Loop, Parallel, Serial, While
+from ..loops import Loop, Serial, While
+from ..parallel import Parallel
 from ..places import refusal
 from ..regions import Carrier, carried_out, choose, is_at_hand, is_number, is_same
 from ..scalars import NotConstant, Scalar, common_type, scalar
