@@ -55,6 +55,8 @@ class TensorParam:
     """In elements. None means row-major."""
     source: Literal["argument", "output", "scratch"] = "argument"
     """The caller passes an argument; the launch allocates the others."""
+    is_cleared: bool = False
+    """Whether each call fills it with zeros before its first kernel."""
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,8 @@ class Program:
     """A module of `tile.kernel` ops, printed with locations."""
     returns: tuple[str, ...] = ()
     """The tensors that a call gives back, in order."""
+
+    @property
+    def cleared(self) -> list[str]:
+        """The tensors from `T.zeros`."""
+        return [p.name for p in self.params if isinstance(p, TensorParam) and p.is_cleared]

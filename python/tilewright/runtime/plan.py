@@ -42,6 +42,8 @@ class Plan:
         self._stream = (NUMPY if bound.device is None else bound.framework).stream_reader()
         self._address = bound.framework.address_reader()
         self._allocators = list(bound.allocators.values())
+        sizes = ((name, bound.geometries[name].reach_bytes[1]) for name in bound.program.cleared)
+        self._cleared = [(name, size) for name, size in sizes if size]
         self._returned = [self.names.index(name) for name in bound.program.returns]
 
     def call(self, args: tuple[Any, ...], words: tuple[Any, ...], stream: int | None = None) -> Any:
@@ -72,7 +74,14 @@ class Plan:
                 Packer(launch, variant.assembly.cubin, bound, self._device, words)
                 for launch in launches(bound, variant)
             ]
-        return remember(self._packed, key, [each.pack(words) for each in self._packers[verdict]])
+        steps = [_clearing(words[name], size) for name, size in self._cleared]
+        steps += [each.pack(words) for each in self._packers[verdict]]
+        return remember(self._packed, key, steps)
+
+
+def _clearing(address: int, size_bytes: int) -> Packed:
+    clear = driver.api().cuMemsetD8Async
+    return Packed(lambda stream, *_: clear(address, 0, size_bytes, stream), 0, None)
 
 
 def as_result(outputs: list[Any]) -> Any:
