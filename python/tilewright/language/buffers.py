@@ -41,6 +41,8 @@ class Storage:
     alloc: ir.Operation | None = None
     scope: Scope | None = None
     spans: tuple[Span, ...] = field(default_factory=here)
+    is_cleared: bool = False
+    """Whether each call fills it with zeros before its first kernel."""
 
     @property
     def root(self) -> Storage:
