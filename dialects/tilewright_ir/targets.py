@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 WARP_THREADS = 32
 WARPGROUP_THREADS = 128
 MAX_BLOCK_THREADS = 1024
-MAX_SM_THREADS = 2048
 MAX_GRID = (2**31 - 1, 65535, 65535)
 REGISTERS_PER_SM = 65536
 REGISTER_FILES = 4
@@ -23,29 +24,60 @@ RESERVED_SHARED_BYTES = 1024
 TMA_MAX_RANK = 5
 TMA_MAX_BOX = 256
 TMA_SHARED_ALIGNMENT_BYTES = 128
-PTX_FEATURE = "+ptx88"
 
 
 @dataclass(frozen=True)
 class Target:
+    """An instruction set, and the limits of the card to plan for."""
+
     name: str
     shared_bytes: int
     """The most that one block can have."""
-    has_tma: bool
-    """TMA, and all else that came with it: clusters, `stmatrix`, `setmaxnreg`, fp8."""
-    has_wgmma: bool
-    has_tcgen05: bool
     typical_sms: int
     """Only steers heuristics; a launch asks the device."""
+    sm_threads: int = 2048
+    sm_blocks: int = 32
+    has_tma: bool = True
+    """TMA, and all else that came with it: clusters, `stmatrix`, `setmaxnreg`, fp8."""
+    has_wgmma: bool = False
+    has_tcgen05: bool = False
+    has_tcgen05_int8: bool = False
+    ptx_feature: str = "+ptx88"
 
+    def within(self, limits: Mapping[str, int]) -> Target:
+        """The same, with no more of each of `CARD_LIMITS` than `limits` gives."""
+        lower: Any = {name: min(most, getattr(self, name)) for name, most in limits.items()}
+        return replace(self, **lower)
+
+    @property
+    def limits(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in CARD_LIMITS}
+
+
+CARD_LIMITS = ("shared_bytes", "sm_threads", "sm_blocks")
+"""What differs between the cards that run one target."""
+
+_AMPERE = Target("sm_80", 163 * 1024, 108, has_tma=False)
+_BLACKWELL = Target("sm_100a", 227 * 1024, 148, has_tcgen05=True, has_tcgen05_int8=True)
+SMALL_CARD = replace(_AMPERE, shared_bytes=99 * 1024, sm_threads=1536, sm_blocks=16, typical_sms=84)
+"""No card from Ampere on has less."""
+
+ARCHITECTURES = {
+    "sm_80": _AMPERE,
+    "sm_86": SMALL_CARD,
+    "sm_87": replace(SMALL_CARD, shared_bytes=163 * 1024, typical_sms=16),
+    "sm_89": replace(SMALL_CARD, sm_blocks=24, typical_sms=128),
+    "sm_90": Target("sm_90a", 227 * 1024, 132, has_wgmma=True),
+    "sm_100": _BLACKWELL,
+    "sm_120": replace(SMALL_CARD, sm_blocks=24, typical_sms=170),
+    "sm_121": replace(SMALL_CARD, sm_blocks=24, typical_sms=48),
+}
+"""The target that each kind of card runs best, with that card's limits."""
 
 TARGETS = {
     target.name: target
-    for target in (
-        Target("sm_80", 163 * 1024, False, False, False, 108),
-        Target("sm_90a", 227 * 1024, True, True, False, 132),
-        Target("sm_100a", 227 * 1024, True, False, True, 148),
-    )
+    for architecture, target in ARCHITECTURES.items()
+    if target.name.removesuffix("a") == architecture
 }
 DEFAULT_TARGET = "sm_90a"
 

@@ -8,12 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.targets import (
-    MAX_SM_THREADS,
-    MBARRIER_BYTES,
-    RESERVED_SHARED_BYTES,
-    WARPGROUP_THREADS,
-)
+from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
 
 from .buffers import is_ring, shared_layout, views_of
@@ -93,7 +88,7 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     grid = grid_of(kernel)
     if None not in grid:
         most = min(most, max(-(-math.prod(size or 0 for size in grid) // sm_count(kernel)), 1))
-    most = min(most, MAX_SM_THREADS // (kernel.threads.value + WARPGROUP_THREADS))
+    most = min(most, target_of(kernel).sm_threads // (kernel.threads.value + WARPGROUP_THREADS))
     needed = peak_registers(kernel)
     while most > 1 and consumer_registers(kernel, needed, most) < needed + _SPARE_REGISTERS:
         most -= 1
@@ -101,9 +96,10 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
 
 
 def _blocks_by_memory(kernel: tile.KernelOp, pool: Pool) -> int:
-    room = target_of(kernel).shared_bytes + RESERVED_SHARED_BYTES
+    target = target_of(kernel)
+    room = target.shared_bytes + RESERVED_SHARED_BYTES
     fitting = room // (pool.size_bytes + RESERVED_SHARED_BYTES)
-    return int(min(fitting, MAX_SM_THREADS // kernel.threads.value))
+    return int(min(fitting, target.sm_threads // kernel.threads.value))
 
 
 def _barrier_count(kernel: tile.KernelOp) -> int:

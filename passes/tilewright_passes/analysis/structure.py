@@ -11,7 +11,7 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import _native, tile
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.targets import DEFAULT_TARGET, TARGETS, Target
+from tilewright_ir.targets import CARD_LIMITS, DEFAULT_TARGET, TARGETS, Target
 
 Op: TypeAlias = ir.OpView
 
@@ -155,7 +155,19 @@ def target_of(op: Op) -> Target:
     name = attribute(module, "tile.target", DEFAULT_TARGET)
     if name not in TARGETS:
         raise KernelError(op.location, f"the target is {name!r}, not one of {', '.join(TARGETS)}")
-    return TARGETS[name]
+    stated = {limit: attribute(module, f"tile.max_{limit}") for limit in CARD_LIMITS}
+    return TARGETS[name].within({limit: most for limit, most in stated.items() if most is not None})
+
+
+def set_target(module: ir.Module, target: Target) -> None:
+    """The module states a limit only where the card has less than is usual for the target."""
+    attributes, usual = module.operation.attributes, TARGETS[target.name].limits
+    attributes["tile.target"] = ir.StringAttr.get(target.name)
+    for limit, most in target.limits.items():
+        if most < usual[limit]:
+            attributes[f"tile.max_{limit}"] = ir.IntegerAttr.get(
+                ir.IntegerType.get_signless(64), most
+            )
 
 
 def sm_count(op: Op) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright_ir.targets import PTX_FEATURE, Target
+from tilewright_ir.targets import Target
 
 POOL = "__tile_pool"
 _POOL_ALIGNMENT_BYTES = 1024
@@ -17,7 +17,7 @@ _RESERVED = re.compile(r"$|\d|_$|__|(vprintf|WARP_SZ|A7|function_name|inlined_at
 
 class Symbols:
     def __init__(self, module: ir.Module, target: Target) -> None:
-        chip = f'[#nvvm.target<chip = "{target.name}", features = "{PTX_FEATURE}", O = 3>]'
+        chip = f'[#nvvm.target<chip = "{target.name}", features = "{target.ptx_feature}", O = 3>]'
         attributes = {"sym_name": ir.StringAttr.get("kernels"), "targets": ir.Attribute.parse(chip)}
         op = ir.Operation.create(
             "gpu.module", attributes=attributes, regions=1, ip=ir.InsertionPoint(module.body)

@@ -11,18 +11,13 @@ from tilewright.runtime.ptxas import Resources
 from tilewright.runtime.variant import Variant
 from tilewright_ir.diagnostics import Remark, Span
 from tilewright_ir.targets import (
-    MAX_SM_THREADS,
     REGISTER_FILES,
     REGISTER_GRAIN,
     REGISTERS_PER_SM,
     RESERVED_SHARED_BYTES,
-    TARGETS,
     WARP_THREADS,
     Target,
 )
-
-_SM_WARPS = MAX_SM_THREADS // WARP_THREADS
-_SM_BLOCKS = 32
 
 
 @dataclass(frozen=True, order=True)
@@ -57,7 +52,7 @@ def by_line(remarks: Iterable[Remark]) -> list[tuple[Line | None, list[Remark]]]
 
 def summaries(program: Program, variant: Variant) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """For each kernel, its symbol and rows of a name and a value."""
-    target, assumptions = TARGETS[variant.machine.target], dict(variant.job.assumptions)
+    target, assumptions = variant.machine.card, dict(variant.job.assumptions)
     conflicts = {Line.of(remark.spans) for remark in variant.remarks if remark.topic == "banks"}
     # A remark knows its line, but not its kernel.
     scope = ", in this kernel or another" * (bool(conflicts) and len(program.calls) > 1)
@@ -83,19 +78,19 @@ def summaries(program: Program, variant: Variant) -> Iterator[tuple[str, list[tu
 
 
 def occupancy(used: Resources, threads: int, target: Target) -> str:
-    warps = -(-threads // WARP_THREADS)
+    warps, sm_warps = -(-threads // WARP_THREADS), target.sm_threads // WARP_THREADS
     warp_registers = max(-(-used.registers // REGISTER_GRAIN), 1) * REGISTER_GRAIN * WARP_THREADS
     file_warps = REGISTERS_PER_SM // REGISTER_FILES // warp_registers
     sm_bytes = target.shared_bytes + RESERVED_SHARED_BYTES
     limits = {
         "registers": REGISTER_FILES * file_warps // warps,
         "shared memory": sm_bytes // (used.shared_bytes + RESERVED_SHARED_BYTES),
-        "threads": _SM_WARPS // warps,
-        "the count of blocks": _SM_BLOCKS,
+        "threads": sm_warps // warps,
+        "the count of blocks": target.sm_blocks,
     }
     blocks = min(limits.values())
     causes = " and ".join(name for name, limit in limits.items() if limit == blocks)
     return (
-        f"{blocks} block{'s' * (blocks != 1)} an SM, {blocks * warps} of {_SM_WARPS} warps, "
+        f"{blocks} block{'s' * (blocks != 1)} an SM, {blocks * warps} of {sm_warps} warps, "
         f"limited by {causes}"
     )

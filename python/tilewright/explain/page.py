@@ -15,7 +15,6 @@ from tilewright.explain.listings import Listing, walk_through
 from tilewright.explain.schedule import Step
 from tilewright.program import Program
 from tilewright.runtime.variant import Variant
-from tilewright_ir.targets import TARGETS
 
 _SHOWN_GAP_LINES = 8
 _CONTEXT_LINES = 1
@@ -133,7 +132,7 @@ class _Article:
             )
 
     def _memory(self) -> Iterator[str]:
-        limit_bytes = TARGETS[self.variant.machine.target].shared_bytes
+        limit_bytes = self.variant.machine.card.shared_bytes
         for symbol, info in self.variant.kernels.items():
             if info.buffers:
                 yield self._subheading(symbol) + pictures.memory_picture(info.buffers, limit_bytes)

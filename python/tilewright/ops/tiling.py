@@ -7,7 +7,6 @@ from typing import NamedTuple
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.runtime import driver, machine
 from tilewright.runtime.views import Shape
-from tilewright_ir.targets import TARGETS
 
 from .kernels.common import Tiles
 from .kernels.decoding import MAX_SPLITS
@@ -26,10 +25,9 @@ def chip(ordinal: int | None) -> Chip:
     """That of a GPU, or the one that host arrays would run on."""
     device = machine.default_device() if ordinal is None else driver.device(ordinal)
     chosen = machine.choose("auto", device)
-    target = TARGETS[chosen.target]
-    shared_bytes = min(target.shared_bytes, device.shared_bytes) if device else target.shared_bytes
-    has_warpgroup_mma = target.has_wgmma or target.has_tcgen05
-    return Chip(chosen.sm_count, shared_bytes, has_warpgroup_mma, target.has_tcgen05)
+    card = chosen.card
+    has_warpgroup_mma = card.has_wgmma or card.has_tcgen05
+    return Chip(chosen.sm_count, card.shared_bytes, has_warpgroup_mma, card.has_tcgen05)
 
 
 def for_groups(m: int, n: int, groups: int, chip: Chip) -> Tiles:

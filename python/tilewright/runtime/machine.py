@@ -11,7 +11,7 @@ from typing import Any
 from tilewright.errors import CompileError, LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Device
-from tilewright_ir.targets import DEFAULT_TARGET, TARGETS
+from tilewright_ir.targets import ARCHITECTURES, DEFAULT_TARGET, SMALL_CARD, TARGETS, Target
 
 _AUTOMATIC = ("auto", "cuda")
 _PORTABLE_TARGET = "sm_80"
@@ -20,10 +20,15 @@ _PORTABLE_CAPABILITY = (8, 0)
 
 @dataclass(frozen=True)
 class Machine:
-    target: str
+    card: Target
+    """The target, within the limits of the card that was named and of the GPU that runs it."""
     architecture: str
     """What `ptxas` assembles for. It is the GPU's own where the target is the portable one."""
     sm_count: int
+
+    @property
+    def target(self) -> str:
+        return self.card.name
 
 
 def forced_backend() -> str | None:
@@ -45,13 +50,10 @@ def runs_on(target: str, device: Device) -> bool:
 
 
 def target_named(target: object) -> Any:
-    """Our name for one of TileLang's CUDA targets. `choose` judges any other."""
+    """The architecture that one of TileLang's CUDA targets names. `choose` judges any other."""
     if isinstance(target, Mapping) and target.get("kind") == "cuda":
         target = target.get("arch", "auto")
-    found = re.fullmatch(r"(?:cuda -arch=)?sm_(\d+)a?", str(target))
-    if not found or int(found[1]) < 80:
-        return target or "auto"
-    return f"sm_{found[1]}a" if f"sm_{found[1]}a" in TARGETS else _PORTABLE_TARGET
+    return _architecture_named(target) or target or "auto"
 
 
 def choose(requested: str, device: Device | None) -> Machine:
@@ -61,12 +63,25 @@ def choose(requested: str, device: Device | None) -> Machine:
     if target in _AUTOMATIC:
         fitting = [name for name in TARGETS if device and runs_on(name, device)]
         target = fitting[-1] if fitting else DEFAULT_TARGET
-    if not isinstance(target, str) or target not in TARGETS:
-        raise CompileError(f"{source} is {target!r}, and must be auto, {', '.join(TARGETS)}")
-    if device is None or not runs_on(target, device):
-        return Machine(target, target, _simulated_sms() or TARGETS[target].typical_sms)
-    architecture = device.architecture if target == _PORTABLE_TARGET else target
-    return Machine(target, architecture, _simulated_sms() or device.sm_count)
+    if (named := _architecture_named(target)) is None:
+        raise CompileError(
+            f"{source} is {target!r}, and must be auto, {', '.join(TARGETS)}, "
+            "or the architecture of a card from Ampere on, such as sm_89"
+        )
+    card = ARCHITECTURES.get(named, SMALL_CARD)
+    is_portable = card.name == _PORTABLE_TARGET
+    if device is None or not runs_on(card.name, device):
+        architecture = named if is_portable and named in ARCHITECTURES else card.name
+        return Machine(card, architecture, _simulated_sms() or card.typical_sms)
+    present = ARCHITECTURES.get(device.architecture, SMALL_CARD)
+    card = card.within(present.limits | {"shared_bytes": device.shared_bytes})
+    architecture = device.architecture if is_portable else card.name
+    return Machine(card, architecture, _simulated_sms() or device.sm_count)
+
+
+def _architecture_named(target: object) -> str | None:
+    found = re.fullmatch(r"(?:cuda -arch=)?sm_(\d+)[af]?", str(target))
+    return f"sm_{found[1]}" if found and int(found[1]) >= 80 else None
 
 
 def _simulated_sms() -> int | None:
