@@ -75,6 +75,14 @@ def placed_pool(kernel: tile.KernelOp) -> Pool:
     return Pool({}, placed, _barrier_count(kernel) * MBARRIER_BYTES)
 
 
+def most_bytes(kernel: tile.KernelOp) -> int:
+    """No placement of its buffers and barriers takes more."""
+    allocs = (op.result for op in walk(kernel, tile.AllocOp))
+    layouts = [shared_layout(buffer) for buffer in allocs if space_of(buffer) == "shared"]
+    padded = sum(layout.size_bytes + layout.alignment_bytes for layout in layouts)
+    return padded + _barrier_count(kernel) * MBARRIER_BYTES
+
+
 def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     """How many blocks to budget for. Zero if the buffers do not fit at all."""
     most = min(_blocks_by_memory(kernel, pool), _MAX_PLANNED_BLOCKS)

@@ -30,6 +30,7 @@ from .structure import (
     walk,
 )
 
+STAGES = "tile.stages"
 _KEPT_FREE_BYTES = 1024
 
 
@@ -49,10 +50,14 @@ def fits_apart(kernel: tile.KernelOp, copies_of: Mapping[ir.Value, int]) -> bool
     return total + _KEPT_FREE_BYTES <= target_of(kernel).shared_bytes
 
 
+def pipelined_loop(copy: Op) -> scf.ForOp | None:
+    """The nearest one around it."""
+    return next((op for op in ancestors(copy) if STAGES in op.attributes), None)
+
+
 def stages_of(copy: Op) -> int:
-    """Those of the nearest pipelined loop around it, or zero."""
-    loops = (op for op in ancestors(copy) if isinstance(op, scf.ForOp))
-    return int(next(filter(None, (attribute(loop, "tile.stages") for loop in loops)), 0))
+    loop = pipelined_loop(copy)
+    return 0 if loop is None else int(attribute(loop, STAGES))
 
 
 @dataclass

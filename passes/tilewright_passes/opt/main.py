@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import inspect
 import os
 import re
@@ -19,9 +18,10 @@ from mlir import ir
 from tilewright_ir import new_context, tile
 from tilewright_ir.diagnostics import KernelError, collect_remarks
 from tilewright_ir.targets import TARGETS
+from tilewright_passes.base import Step
 from tilewright_passes.opt import messages
 from tilewright_passes.opt.messages import Message
-from tilewright_passes.opt.steps import Step, UsageError, parse_flag, run_step
+from tilewright_passes.opt.steps import UsageError, parse_flag, run_step
 from tilewright_passes.pipelines import PASSES, STAGES
 from tilewright_passes.ptx import emit_ptx
 
@@ -97,8 +97,7 @@ def _pass_help() -> Iterator[str]:
     yield f"  --stage=STAGE\n      The passes of one stage: {', '.join(STAGES)}."
     yield "  --through=STAGE\n      Every stage up to and including that one."
     for name, kind in PASSES.items():
-        fields = (f"{f.name.replace('_', '-')}={f.default}" for f in dataclasses.fields(kind))
-        defaults = " ".join(fields)
+        defaults = " ".join(f"{key}={field.default}" for key, field in kind.options().items())
         yield f"  --{name}" + (f"[='{defaults}']" if defaults else "")
         yield textwrap.indent((inspect.getdoc(kind) or "").partition("\n\n")[0], " " * 6)
     yield "  --canonicalize, --cse, --convert-nvgpu-to-nvvm, ...\n      Any pass of upstream MLIR."

@@ -6,7 +6,6 @@ hands upstream whatever is not ours.
 
 from __future__ import annotations
 
-import dataclasses
 import difflib
 import re
 import shlex
@@ -18,11 +17,8 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from tilewright_ir.diagnostics import KernelError
-from tilewright_passes.base import Pass
+from tilewright_passes.base import Pass, Step, run_steps
 from tilewright_passes.pipelines import PASSES, STAGES
-
-Step = Pass | str
-"""One of our passes, or an upstream pipeline that runs on the module."""
 
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(.*)\}|\((.*)\))?", re.DOTALL)
 _ANCHOR = re.compile(r"restricted to '([\w.]+)'")
@@ -52,7 +48,7 @@ def parse_flag(flag: str) -> list[Step]:
 
 def run_step(step: Step, module: ir.Module) -> None:
     if isinstance(step, str):
-        PassManager.parse(f"builtin.module({step})").run(module.operation)
+        run_steps(module, [step])
     else:
         _run_ours(step, module)
         module.operation.verify()
@@ -104,7 +100,7 @@ def _split(text: str) -> Iterator[str]:
 
 
 def _ours(name: str, options: str) -> Pass:
-    fields = {field.name.replace("_", "-"): field for field in dataclasses.fields(PASSES[name])}
+    fields = PASSES[name].options()
     values: dict[str, object] = {}
     try:
         for option in shlex.split(options):

@@ -17,7 +17,7 @@ from ..analysis.structure import attribute, body, target_of, walk
 from ..analysis.tensor_memory import PRODUCT_OPS, tensor_allocs, tensor_layout
 from ..base import KernelPass
 from ..edit import at_start, before, replace, set_attribute
-from .place_memory import SHARED_BYTES
+from .place_memory import SHARED_BYTES, check_room
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,7 @@ class AcquireTensorMemory(KernelPass):
 def _mailbox(kernel: tile.KernelOp, columns: int) -> ir.Value:
     start, room = attribute(kernel, SHARED_BYTES, 0), target_of(kernel).shared_bytes
     end = start + MBARRIER_BYTES
-    if end > room:
-        message = f"this kernel needs {end} bytes of shared memory, but a block has {room}"
-        raise KernelError(kernel.location, message, help="use smaller tiles or fewer stages")
+    check_room(kernel, end)
     if attribute(kernel, "tile.cluster", 1) > 1:
         # A block that waits for columns holds up its cluster, which may hold the columns that
         # another needs. So each takes enough shared memory to keep one too many off its SM.

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, place, remark
-from tilewright_ir.targets import MBARRIER_BYTES
-from tilewright_ir.types import element_of, shape_of
+from tilewright_ir.targets import MBARRIER_BYTES, TARGETS
+from tilewright_ir.types import element_of, shape_of, space_of
 
 from ..analysis.buffers import is_ring, label_of, shared_layout
-from ..analysis.pool import Pool, plan_pool
+from ..analysis.pool import plan_pool
 from ..analysis.structure import attribute, origin, target_of, walk
 from ..base import KernelPass
 from ..edit import set_attribute
@@ -32,8 +32,7 @@ class PlaceMemory(KernelPass):
         end = attribute(kernel, SHARED_BYTES)
         if end is None:
             pool = plan_pool(kernel)
-            if pool.size_bytes > target_of(kernel).shared_bytes:
-                raise _too_large(kernel, pool)
+            check_room(kernel, pool.size_bytes)
             for buffer, offset in pool.offsets.items():
                 set_attribute(origin(buffer), "offset", offset)
             end = pool.buffer_bytes
@@ -44,11 +43,21 @@ class PlaceMemory(KernelPass):
             if op.offset is None:
                 set_attribute(op, "offset", end)
                 end += len(op.arrivals) * MBARRIER_BYTES
+        check_room(kernel, end)
         set_attribute(kernel, SHARED_BYTES, end)
 
 
-def _too_large(kernel: tile.KernelOp, pool: Pool) -> KernelError:
-    buffers = sorted(pool.offsets, key=lambda buffer: -shared_layout(buffer).size_bytes)
+class OutOfSharedMemory(KernelError):
+    excess_bytes: int
+
+
+def check_room(kernel: tile.KernelOp, needed_bytes: int) -> None:
+    target = target_of(kernel)
+    if needed_bytes <= target.shared_bytes:
+        return
+    allocs = (op.result for op in walk(kernel, tile.AllocOp))
+    shared = [buffer for buffer in allocs if space_of(buffer) == "shared"]
+    buffers = sorted(shared, key=lambda buffer: -shared_layout(buffer).size_bytes)
     notes = []
     for buffer in buffers:
         shape = [str(size) for size in shape_of(buffer)]
@@ -57,11 +66,13 @@ def _too_large(kernel: tile.KernelOp, pool: Pool) -> KernelError:
             f"`{label_of(buffer)}` takes {shared_layout(buffer).size_bytes} bytes: "
             f"{stages}{'x'.join(shape)} {element_of(buffer)}, from {place(origin(buffer))}"
         )
-    target = target_of(kernel)
-    return KernelError(
+    card = target.name if target.shared_bytes == TARGETS[target.name].shared_bytes else "the card"
+    error = OutOfSharedMemory(
         origin(buffers[0]).location if buffers else kernel.location,
-        f"this kernel needs {pool.size_bytes} bytes of shared memory, "
-        f"but {target.name} has {target.shared_bytes} for a block",
+        f"this kernel needs {needed_bytes} bytes of shared memory, "
+        f"but {card} has {target.shared_bytes} for a block",
         notes,
-        "use smaller tiles or fewer pipeline stages",
+        "use smaller tiles",
     )
+    error.excess_bytes = needed_bytes - target.shared_bytes
+    raise error

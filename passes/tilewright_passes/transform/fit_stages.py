@@ -1,0 +1,106 @@
+"""Gives pipelined loops fewer stages where shared memory has no room for all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import collect_remarks, remark
+from tilewright_ir.targets import MBARRIER_BYTES
+
+from ..analysis.buffers import root_of, shared_layout
+from ..analysis.pool import most_bytes
+from ..analysis.streaming import STAGES, loads_of, pipelined_loop
+from ..analysis.structure import attribute, identity, parent, target_of
+from ..base import KernelPass, Step, run_steps
+from ..edit import set_attribute
+from .place_memory import OutOfSharedMemory, PlaceMemory
+from .prefetch_copies import PrefetchCopies
+from .stream_copies import StreamCopies
+
+_MOST_STAGES = 64
+"""More hide no more latency, and each may cost a copy of the loop's loads."""
+_DOUBLE = 2
+"""The fewest stages with which loads and work overlap."""
+
+
+@dataclass
+class _Pipeline:
+    loop: scf.ForOp
+    asked: int
+    stages: int
+    stage_bytes: int = 0
+    """The most that one stage can take."""
+
+
+@dataclass(frozen=True)
+class FitStages(KernelPass):
+    """Lowers `tile.stages`, if need be to zero, until the kernel fits in shared memory.
+
+    It runs before copies get their rings. What a stage costs depends on the passes that follow, so
+    a kernel that might not fit is put through them on trial. The deepest loop loses a stage first.
+    Once none has more than two, later loops give way to earlier ones.
+    """
+
+    name = "tile-fit-stages"
+
+    trial: tuple[Step, ...] = field(
+        default=(StreamCopies(), PrefetchCopies(), PlaceMemory()), repr=False
+    )
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        pipelines, room = _pipelines(kernel), target_of(kernel).shared_bytes
+        needed = 0
+        while any(each.stages for each in pipelines):
+            for each in pipelines:
+                set_attribute(each.loop, STAGES, each.stages)
+            rings = sum(each.stages * each.stage_bytes for each in pipelines)
+            if most_bytes(kernel) + rings <= room or not (excess := self._excess_bytes(kernel)):
+                break
+            needed = needed or room + excess
+            _shorten(pipelines, excess)
+        for each in (each for each in pipelines if each.stages < each.asked):
+            set_attribute(each.loop, STAGES, each.stages)
+            reason = f"the kernel would need {needed} bytes of shared memory, and can have {room}"
+            if each.stages == _MOST_STAGES:
+                reason = "more would hide no more latency"
+            text = f"the loop gets {each.stages or 'none'} of its {each.asked} stages"
+            remark(each.loop, "pipeline", f"{text}, because {reason}", taken=False)
+
+    def _excess_bytes(self, kernel: tile.KernelOp) -> int:
+        module = ir.Module.create()
+        for name, value in dict(parent(kernel).attributes).items():
+            module.operation.attributes[name] = value
+        kernel.clone(ir.InsertionPoint(module.body))
+        try:
+            with collect_remarks():
+                run_steps(module, self.trial)
+        except OutOfSharedMemory as error:
+            return error.excess_bytes
+        return 0
+
+
+def _pipelines(kernel: tile.KernelOp) -> list[_Pipeline]:
+    """The pipelined loops that load whole buffers, in program order."""
+    found: dict[int, _Pipeline] = {}
+    for copy in loads_of(kernel):
+        if (loop := pipelined_loop(copy)) is not None and copy.target == root_of(copy.target):
+            asked = attribute(loop, STAGES)
+            own = found.setdefault(identity(loop), _Pipeline(loop, asked, min(asked, _MOST_STAGES)))
+            layout = shared_layout(copy.target)
+            own.stage_bytes += layout.size_bytes + layout.alignment_bytes + 2 * MBARRIER_BYTES
+    return list(found.values())
+
+
+def _shorten(pipelines: list[_Pipeline], excess_bytes: int) -> None:
+    """Drops no more stages than are certain to be too many."""
+    while excess_bytes > 0:
+        left = (each for each in reversed(pipelines) if each.stages)
+        deepest = max(left, key=lambda each: max(each.stages, _DOUBLE))
+        deepest.stages -= 1
+        if deepest.stages < _DOUBLE:
+            return  # Its buffers may now share bytes with others, which only a trial can tell.
+        excess_bytes -= deepest.stage_bytes
