@@ -16,6 +16,7 @@ from .allocation import (
     empty,
     reshape,
     view,
+    zeros,
 )
 from .arithmetic import (
     align_up,

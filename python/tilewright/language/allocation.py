@@ -102,8 +102,19 @@ def alloc_global(shape: Any, dtype: object, scope: str = "global") -> Buffer:
 
 def empty(*shape: Any, dtype: object = float32) -> Buffer:
     """An uninitialised tensor that each call allocates, for the function to return."""
+    return _output("T.empty", shape, dtype)
+
+
+def zeros(*shape: Any, dtype: object = float32) -> Buffer:
+    """A tensor that each call allocates and clears, to add to or to write only in part."""
+    tensor = _output("T.zeros", shape, dtype)
+    tensor.storage.is_cleared = True
+    return tensor
+
+
+def _output(what: str, shape: tuple[Any, ...], dtype: object) -> Buffer:
     if in_kernel():
-        raise refusal("`T.empty` belongs before `T.Kernel`, since the host allocates it")
+        raise refusal(f"`{what}` belongs before `T.Kernel`, since the host allocates it")
     if shape and not isinstance(shape[-1], int | Scalar | tuple | list):
         dtype, shape = shape[-1], shape[:-1]
     return _launch_tensor(shape[0] if len(shape) == 1 else shape, dtype, "output")

@@ -44,6 +44,7 @@ class Host:
                 self.sizes(p.shape, p),
                 None if p.strides is None else self.sizes(p.strides, p),
                 p.source,
+                p.is_cleared,
             )
             for p in self._params
         )
