@@ -171,6 +171,12 @@ class FakeDriver(threading.local):
     def cuMemcpyDtoH(self, target, source, size):
         ctypes.memmove(target, self._from(source)[:size].ctypes.data, size)
 
+    @_result
+    def cuMemsetD8Async(self, target, value, size, stream):
+        assert self.contexts[-1]
+        self.streams.append(stream)
+        self._from(target)[:size] = value
+
     def _from(self, address):
         """Device memory from an address to the end of its allocation, or None if it is none."""
         for start, memory in list(self.memory.items()):
