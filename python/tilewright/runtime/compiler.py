@@ -23,6 +23,7 @@ from tilewright.source_errors import compile_error
 from tilewright_ir import _native
 from tilewright_ir.diagnostics import KernelError, NamedLayout, Remark, Span, collect_remarks
 from tilewright_ir.layout import Layout
+from tilewright_ir.targets import Target
 from tilewright_ir.types import is_scalar, size_bytes
 from tilewright_passes.launch import KernelInfo, kernel_infos
 
@@ -46,7 +47,8 @@ class Job:
     """All that decides the PTX. It is the key of the cache, and can go to another process."""
 
     ir: str
-    target: str
+    target: Target
+    """With the limits of the card."""
     sm_count: int
     options: Options
     assumptions: tuple[tuple[str, Assumptions], ...]
@@ -126,10 +128,12 @@ def _compile(job: Job) -> bytes:
 @contextmanager
 def _module(job: Job) -> Iterator[ir.Module]:
     """The job as a module that says everything in its attributes."""
+    from tilewright_passes.analysis.structure import set_target
+
     with tilewright_ir.new_context(), ir.Location.unknown():
         module = ir.Module.parse(job.ir)
         attributes = module.operation.attributes
-        attributes["tile.target"] = ir.StringAttr.get(job.target)
+        set_target(module, job.target)
         attributes["tile.sm_count"] = ir.IntegerAttr.get(
             ir.IntegerType.get_signless(64), job.sm_count
         )

@@ -67,4 +67,4 @@ class Selector:
 
 
 def _job(program: Program, options: Options, chosen: Machine, assumed: ByKernel) -> Job:
-    return Job(program.ir, chosen.target, chosen.sm_count, options, assumed)
+    return Job(program.ir, chosen.card, chosen.sm_count, options, assumed)
