@@ -97,7 +97,10 @@ def spell(shape: Sequence[Size]) -> str:
 
 
 class Buffer:
-    """All of a storage, or a window that starts at `start` and runs along `dims` of it."""
+    """All of a storage, or a window that starts at `start` and runs along `dims` of it.
+
+    `axes` are the dimensions that its subscript spans: `x[i, :]` runs along one, but spans two.
+    """
 
     def __init__(
         self,
@@ -105,12 +108,14 @@ class Buffer:
         start: Sequence[Size] | None = None,
         dims: Sequence[int] | None = None,
         shape: Sequence[Size] | None = None,
+        axes: Sequence[int] | None = None,
     ) -> None:
         rank = len(storage.shape)
         self.storage = storage
         self.start = (0,) * rank if start is None else tuple(start)
         self.dims = tuple(range(rank) if dims is None else dims)
         self.shape = storage.shape if shape is None else tuple(shape)
+        self.axes = self.dims if axes is None else tuple(axes)
 
     @property
     def name(self) -> str:
@@ -180,6 +185,11 @@ class Buffer:
         dims, shape = [self.dims[n] for n in kept], [self.shape[n] for n in kept]
         return Buffer(self.storage, self.start, dims, shape)
 
+    def unsqueezed(self) -> Buffer:
+        """The same elements, with a dimension of size one for each integer in its subscript."""
+        sizes = dict(zip(self.dims, self.shape, strict=True))
+        return Buffer(self.storage, self.start, self.axes, [sizes.get(n, 1) for n in self.axes])
+
     def describe(self) -> str:
         """A note for an error."""
         verb = "declared" if self.space == "global" else "allocated"
@@ -220,11 +230,12 @@ class Buffer:
         indices = list(self.start)
         for dim, offset in zip(self.dims, offsets, strict=True):
             indices[dim] = indices[dim] + offset
-        return Cell(self.storage, tuple(indices))
+        return Cell(self.storage, tuple(indices), axes=self.dims)
 
     def part(self, key: Any) -> Buffer | Cell:
         """What a subscript names."""
         keys = list(key) if isinstance(key, tuple | list) else [key]
+        axes = self.dims if any(isinstance(item, slice) for item in keys) else None
         gap = next((n for n, item in enumerate(keys) if item is Ellipsis), None)
         if gap is not None:
             keys[gap : gap + 1] = [slice(None)] * (self.ndim - len(keys) + 1)
@@ -253,7 +264,7 @@ class Buffer:
             dims.append(dim)
             shape.append(extent)
         first = self.at(offsets)
-        return Buffer(self.storage, first.indices, dims, shape) if dims else first
+        return Buffer(self.storage, first.indices, dims, shape, axes) if dims else first
 
     def _offset(self, index: Any, size: Size, most: Size) -> Size:
         """A negative Python integer counts from the end. A run-time one is out of range."""
@@ -277,6 +288,8 @@ class Cell(Place):
 
     storage: Storage
     indices: tuple[Size, ...]
+    axes: tuple[int, ...] | None = field(default=None, kw_only=True)
+    """The dimensions of the window that it was taken from."""
 
     @property
     def dtype(self) -> DType:
@@ -311,21 +324,32 @@ class Cell(Place):
     def write(self, value: Any) -> None:
         current().effect("tile.store", [cast(value, self.dtype).value, *self.operands()])
 
+    @property
+    def _dims(self) -> Sequence[int]:
+        return range(len(self.indices)) if self.axes is None else self.axes
+
+    def opposite(self, other: Buffer) -> Buffer:
+        """The window that it stands for beside `other`, whose extents it takes axis by axis."""
+        spanned = other.unsqueezed().shape
+        return self.window(spanned if len(spanned) <= len(self._dims) else other.shape)
+
     def window(self, shape: Sequence[Size]) -> Buffer:
         """The window of this shape that starts here and runs along the last dimensions."""
-        rank, shape = len(self.indices), list(shape)
+        rank, shape = len(self._dims), list(shape)
         if len(shape) > rank:
             shape = [size for size in shape if static(size) != 1]
         whole = Buffer(self.storage)
         if len(shape) > rank:
             raise refusal(f"`{whole.name}` has no window of {spell(shape)}", whole.describe())
-        dims = range(rank - len(shape), rank)
+        dims = self._dims[rank - len(shape) :]
         for dim, size in zip(dims, shape, strict=True):
             first, extent, limit = static(self.indices[dim]) or 0, static(size), whole.shape[dim]
             if whole.space != "global" and extent is not None and first + extent > limit:
                 raise refusal(
                     f"a window of {spell(shape)} does not fit in `{whole.name}` there",
                     whole.describe(),
+                    help="an element takes the other side's extents axis by axis; "
+                    "write a slice for any other window",
                 )
         return Buffer(self.storage, self.indices, dims, shape)
 

@@ -35,11 +35,9 @@ def paired(src: Any, dst: Any, what: str = "copy") -> tuple[Buffer, Buffer]:
     """Two windows of matching extents. An element stands for the window that starts there."""
     source, target = place_of(src, "the source"), place_of(dst, "the destination")
     if isinstance(source, Cell):
-        source = (
-            source.window(target.shape) if isinstance(target, Buffer) else buffer_of(source, "")
-        )
+        source = source.opposite(target) if isinstance(target, Buffer) else buffer_of(source, "")
     if isinstance(target, Cell):
-        target = target.window(source.shape)
+        target = target.opposite(source)
     have, want = squeeze(source.shape), squeeze(target.shape)
     pairs = [(static(a), static(b)) for a, b in zip(have, want, strict=False)]
     if len(have) != len(want) or any(a != b and None not in (a, b) for a, b in pairs):
@@ -157,9 +155,14 @@ def clear(buffer: Any, annotations: Any = None) -> None:
 
 
 def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
-    """Copies a two-dimensional buffer or window with its dimensions swapped."""
-    source, target = matrix(src, "the source"), matrix(dst, "the destination")
-    if source.shape != target.shape[::-1]:
+    """Copies a buffer or window with its last two axes swapped."""
+    source = buffer_of(src, "the source").unsqueezed()
+    target = buffer_of(dst, "the destination").unsqueezed()
+    have, want = source.static_shape("the source"), target.static_shape("the destination")
+    is_batch = len(squeeze(have[:-2])) > 0 and _swapped(have) == want
+    if not is_batch:
+        source, target = matrix(src, "the source"), matrix(dst, "the destination")
+    if _swapped(source.shape) != target.shape:
         raise refusal(
             f"the transpose of {spell(source.shape)} is not {spell(target.shape)}",
             source.describe(),
@@ -168,7 +171,11 @@ def transpose(src: Any, dst: Any, annotations: Any = None) -> None:
     if source.storage.root is target.storage.root:
         source = _snapshot(source)
     with each(target.shape, is_per_thread(source, target)) as position:
-        target.at(position).write(source.at(position[::-1]).read())
+        target.at(position).write(source.at(_swapped(position)).read())
+
+
+def _swapped(items: Sequence[Size]) -> tuple[Size, ...]:
+    return (*items[:-2], items[-1], items[-2])
 
 
 def matrix(value: Any, what: str) -> Buffer:

@@ -38,10 +38,11 @@ def gemm(
     transpose_B: bool = False,
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
     clear_accum: Any = False,
-    k_pack: int = 1,
-    wg_wait: int = 0,
     mbar: Any = None,
     annotations: Any = None,
+    *,
+    k_pack: int = 1,
+    wg_wait: int = 0,
 ) -> None:
     """`C += A @ B`, or `C = A @ B` if `clear_accum`, which may be a run-time condition."""
     if buffer_of(C, "the result").space == "tmem":

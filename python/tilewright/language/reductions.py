@@ -7,7 +7,7 @@ from typing import Any
 
 from .allocation import alloc_var, allocate, scratch
 from .arithmetic import all_of, any_of, maximum, minimum, select
-from .buffers import Buffer, buffer_of, spell
+from .buffers import Buffer, Shape, buffer_of, place_of, spell
 from .casts import cast
 from .combiners import COMBINERS, Combiner, combiner_named
 from .copies import copy, paired, read_tile, write_tile
@@ -20,16 +20,33 @@ from .tiles import Tile, is_per_thread, mapped, reduced, simplest, squeeze
 from .trace import collective
 
 
-def _axis(dim: Any, source: Buffer) -> int:
-    axis = static_int(dim, "the axis")
-    if not -source.ndim <= axis < source.ndim:
-        raise refusal(f"`{source.name}` has no axis {axis}", source.describe())
-    return axis % source.ndim
+def _axis(dim: int, source: Buffer, counts_integers: bool) -> tuple[Buffer, int]:
+    """A window with the axis that `dim` names, and its number there.
+
+    The integers of a subscript such as `x[i, :]` count as axes if `counts_integers`, or if the
+    window has no such axis without them.
+    """
+    axes = source.axes if counts_integers or not -source.ndim <= dim < source.ndim else source.dims
+    if not -len(axes) <= dim < len(axes):
+        raise refusal(f"`{source.name}` has no axis {dim}", source.describe())
+    window = source if axes[dim] in source.dims else source.unsqueezed()
+    return window, window.dims.index(axes[dim])
+
+
+def _is_reduction_of(shape: Shape, dim: int, result: Shape) -> bool:
+    """Whether `result` is `shape` without that axis, or with one element along it."""
+    if not -len(shape) <= dim < len(shape):
+        return False
+    before, after = shape[:dim], shape[dim:][1:]
+    return result in (before + after, (*before, 1, *after))
 
 
 def _operands(buffer: Any, out: Any, dim: Any) -> tuple[Buffer, Buffer, int]:
     source, target = buffer_of(buffer, "what is reduced"), buffer_of(out, "the result")
-    shape, axis = source.static_shape("a reduction"), _axis(dim, source)
+    number = static_int(dim, "the axis")
+    have, want = (side.unsqueezed().static_shape("a reduction") for side in (source, target))
+    source, axis = _axis(number, source, _is_reduction_of(have, number, want))
+    shape = source.static_shape("a reduction")
     rest = shape[:axis] + shape[axis + 1 :]
     if squeeze(rest) != squeeze(target.static_shape("a reduction")):
         raise refusal(
@@ -48,14 +65,15 @@ def reduce(
     dim: int = -1,
     clear: bool = True,
     batch: int = 1,
-    nan_propagate: bool = False,
     annotations: Any = None,
+    *,
+    nan_propagate: bool = False,
 ) -> None:
     """Reduces `buffer` along `dim` into `out`. Unless `clear`, what `out` held joins in, once."""
     source, target, axis = _operands(buffer, out, dim)
     combiner = combiner_named(reduce_type.removeprefix("abs"))
     dtype = combiner.working_type(promote(source.dtype, target.dtype))
-    if nan_propagate and dtype.is_float:
+    if (annotations or {}).get("nan_propagate", nan_propagate) and dtype.is_float:
         combiner = combiner.keeping_nan()
 
     def term(x: Scalar) -> Scalar:
@@ -108,7 +126,7 @@ def _reduction(name: str) -> Callable[..., None]:
         nan_propagate: bool = False,
         annotations: Any = None,
     ) -> None:
-        reduce(buffer, out, name, dim, clear, nan_propagate=nan_propagate)
+        reduce(buffer, out, name, dim, clear, batch, annotations, nan_propagate=nan_propagate)
 
     reduction.__name__ = reduction.__qualname__ = f"reduce_{name}"
     reduction.__doc__ = f"`reduce` with the operation `{name}`."
@@ -157,9 +175,26 @@ def reduce_argmin(buffer: Any, out: Any, dim: int = -1, values: Any = None) -> N
     _reduce_to_index("min", buffer, out, dim, values)
 
 
+def _scan_axis(dim: int, source: Buffer) -> tuple[Buffer, int]:
+    """TileLang scans windows of matrices alone, and counts the integers of their subscripts."""
+    window, axis = _axis(dim, source, len(source.axes) <= 2)
+    along, other = window.dims[axis], source.axes[dim]
+    if other != along and other in source.dims:
+        raise refusal(
+            f"dim={dim} is axis {source.axes.index(other)} of `{source.name}` if the integers of "
+            f"the subscript count, but axis {source.axes.index(along)} if they do not",
+            source.describe(),
+            help="index first, as in `x[b]` or `x[:, h, :][:, :]`, and count the axes that remain",
+        )
+    return window, axis
+
+
 def _scan(combiner: Combiner, src: Any, dst: Any, dim: int, reverse: bool) -> None:
     source, target = paired(src, src if dst is None else dst, "scan")
-    shape, axis = source.static_shape("a scan"), _axis(dim, source)
+    sides = (place_of(side, "what is scanned") for side in (src, dst) if side is not None)
+    written = next((side for side in sides if isinstance(side, Buffer)), source)
+    window, axis = _scan_axis(static_int(dim, "the axis"), written)
+    shape = window.static_shape("a scan")
     dtype = combiner.working_type(promote(source.dtype, target.dtype))
     length, sign = shape[axis], 1 if reverse else -1
     is_own = is_per_thread(source, target)
