@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from mlir import ir
-from mlir.passmanager import PassManager
 
-from .base import Pass
+from .base import Pass, Step, run_steps
 from .lower.to_threads import Lower
 from .transform.acquire_tensor_memory import AcquireTensorMemory
 from .transform.check_indices import CheckIndices
@@ -13,6 +12,7 @@ from .transform.check_instructions import CheckInstructions
 from .transform.expand_exchanges import ExpandExchanges
 from .transform.expand_thread_copies import ExpandThreadCopies
 from .transform.expand_tma_copies import ExpandTmaCopies
+from .transform.fit_stages import FitStages
 from .transform.form_roles import FormRoles
 from .transform.forward_stores import ForwardStores
 from .transform.fragment_views import FragmentViews
@@ -52,7 +52,47 @@ from .transform.walk_grid import WalkGrid
 
 _TIDY = "canonicalize,cse"
 
-STAGES: dict[str, tuple[Pass | str, ...]] = {
+_FROM_RINGS_ON: tuple[Step, ...] = (
+    StreamCopies(),
+    PrefetchCopies(),
+    ExpandThreadCopies(),
+    # The grid is planned on the loops as written, whose trip counts are still plain.
+    Persist(),
+    Multicast(),
+    PairProducts(),
+    # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
+    RotateLoops(),
+    SplitMasks(),
+    _TIDY,
+    Simplify(),
+    _TIDY,
+    Simplify(),
+    OverlapMma(),
+    Simplify(),
+    StageWrites(),
+    SliceEpilogues(),
+    WalkGrid(),
+    _TIDY,
+    # Barriers are derived on bytes, so that they also order buffers that share memory.
+    PlaceMemory(),
+    InsertBarriers(),
+    TakeTurns(),
+    ExpandTmaCopies(),
+    # Until here a tcgen05 product is one blocking op on values, which every pass understands.
+    UseTensorMemory(),
+    SliceEpilogues(),
+    ScheduleProducts(),
+    PlaceTensorMemory(),
+    SpecializeProducts(),
+    Specialize(),
+    PlaceMemory(),
+    AcquireTensorMemory(),
+    OrderTensorMemory(),
+    Promote(),
+    _TIDY,
+)
+
+STAGES: dict[str, tuple[Step, ...]] = {
     "values": (
         # Scalar variables come first, since roles and constant indices are found through them.
         Promote(fragments=False),
@@ -82,43 +122,8 @@ STAGES: dict[str, tuple[Pass | str, ...]] = {
         ExpandExchanges(),
         SelectSwizzles(),
         SelectCopies(),
-        StreamCopies(),
-        PrefetchCopies(),
-        ExpandThreadCopies(),
-        # The grid is planned on the loops as written, whose trip counts are still plain.
-        Persist(),
-        Multicast(),
-        PairProducts(),
-        # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
-        RotateLoops(),
-        SplitMasks(),
-        _TIDY,
-        Simplify(),
-        _TIDY,
-        Simplify(),
-        OverlapMma(),
-        Simplify(),
-        StageWrites(),
-        SliceEpilogues(),
-        WalkGrid(),
-        _TIDY,
-        # Barriers are derived on bytes, so that they also order buffers that share memory.
-        PlaceMemory(),
-        InsertBarriers(),
-        TakeTurns(),
-        ExpandTmaCopies(),
-        # Until here a tcgen05 product is one blocking op on values, which every pass understands.
-        UseTensorMemory(),
-        SliceEpilogues(),
-        ScheduleProducts(),
-        PlaceTensorMemory(),
-        SpecializeProducts(),
-        Specialize(),
-        PlaceMemory(),
-        AcquireTensorMemory(),
-        OrderTensorMemory(),
-        Promote(),
-        _TIDY,
+        FitStages(trial=_FROM_RINGS_ON),
+        *_FROM_RINGS_ON,
     ),
     "threads": (Lower(),),
 }
@@ -131,8 +136,4 @@ PASSES: dict[str, type[Pass]] = {
 def run_stage(module: ir.Module, name: str) -> None:
     """Raises `KernelError` if a kernel is ill-formed."""
     with module.context:
-        for step in STAGES[name]:
-            if isinstance(step, Pass):
-                step.run(module)
-            else:
-                PassManager.parse(f"builtin.module({step})").run(module.operation)
+        run_steps(module, STAGES[name])
