@@ -90,6 +90,23 @@ def Tile_FloorModOp : Tile_Op<"floormod", [Pure, SameOperandsAndResultType]> {
   let hasFolder = 1;
 }
 
+def Tile_WarpReduceOp : Tile_Op<"warp_reduce", [MemoryEffects<[MemWrite]>,
+                                                AllTypesMatch<["value", "result"]>]> {
+  let summary = "Combines a scalar over some lanes of a warp, and gives each the result";
+  let description = [{
+    `mask` has a bit for each lane that runs the op. The effect keeps it where those
+    lanes meet.
+
+    ```mlir
+    %sum = tile.warp_reduce "add" %x in %mask : f32
+    ```
+  }];
+  let arguments = (ins Tile_OneOf<["add", "max", "min", "umax", "umin", "and", "or"]>:$kind,
+                       AnyTypeOf<[I32, I64, F32, F64]>:$value, I32:$mask);
+  let results = (outs AnyTypeOf<[I32, I64, F32, F64]>:$result);
+  let assemblyFormat = "$kind $value `in` $mask attr-dict `:` type($value)";
+}
+
 def Tile_PrintOp : Tile_Op<"print", [MemoryEffects<[MemWrite]>]> {
   let summary = "`printf` from each thread that runs it";
   let arguments = (ins StrAttr:$format, Variadic<AnyTypeOf<[I32, I64, F64]>>:$values);
