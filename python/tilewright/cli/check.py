@@ -12,7 +12,7 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewright.cli.scripts import as_main_program
+from tilewright.cli.scripts import as_main_program, awaiting_threads
 from tilewright.errors import Error, LaunchError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     except (_UsageError, LaunchError, OSError) as error:
         print(f"tilewright check: {error}", file=sys.stderr)
         return _BAD_USAGE
-    if report.launches or args.json:
+    if report.launches or report.findings or args.json:
         print(report.to_json() if args.json else report)
     return _CLEAN if report.ok and not has_failed else _ERRORS
 
@@ -186,7 +186,7 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
         raise _UsageError(f"there is no file {args.file}")
     has_failed = False
     program = as_main_program(args.file, args.args, TILEWRIGHT_BACKEND="sim")
-    with program, sim.recording(**options) as reports:
+    with program, sim.recording(**options) as reports, awaiting_threads() as failures:
         try:
             runpy.run_path(str(args.file), run_name="__main__")
         except SystemExit as stop:
@@ -195,11 +195,12 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
         except Error as error:
             has_failed = True
             # A kernel call raises what the report is about to show.
-            if not (isinstance(error, LaunchError) and reports and not reports[-1].ok):
+            if not (isinstance(error, LaunchError) and not all(each.ok for each in reports)):
                 print(error, file=sys.stderr)
         except Exception:
             has_failed = True
             traceback.print_exc()
+    has_failed |= bool(failures)
     if not reports and not has_failed:
         raise _UsageError(f"{args.file} launched no kernel, so nothing was checked")
     return sim.Report.merge(reports), has_failed

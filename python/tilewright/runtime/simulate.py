@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,21 +14,36 @@ from tilewright.runtime.binding import Arguments
 from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, launches
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import View, host_bytes
+from tilewright.sim import recorder
+from tilewright.sim.launch import check_whole_grid
 from tilewright_ir.shared_layout import SharedLayout
 
 _UNWRITTEN = 0xFF
 """Fills new outputs, so that what a kernel leaves unwritten reads as NaN or -1 on every run."""
+_MAX_FILLED_BYTES = 1 << 26
+"""A larger output is left as it was allocated when only some blocks run."""
 
 
 def simulate(
     arguments: Arguments, views: Mapping[str, View], variant: Variant, **options: Any
 ) -> sim.Report:
     """Runs in place on `views`, which are on the host, and stops at a launch with an error."""
-    for name in arguments.bound.allocators:
-        host_bytes(*views[name].span).fill(_UNWRITTEN)
+    bound, planned = arguments.bound, list(launches(arguments.bound, variant))
+    is_whole = recorder.chosen_blocks(options.get("blocks")) is None
+    for launch in planned if is_whole else ():
+        check_whole_grid(bound.program.name, launch.logical_grid)
     arrays = {name: view.as_numpy() for name, view in views.items()}
+    fresh = []
+    for name in bound.allocators:
+        memory = host_bytes(*views[name].span)
+        if name in bound.program.cleared:
+            memory.fill(0)
+            continue
+        fresh.append(sim.Fresh(name, arrays[name]))
+        if is_whole or len(memory) <= _MAX_FILLED_BYTES:
+            memory.fill(_UNWRITTEN)
     sm_count, reports = variant.machine.sm_count, []
-    for launch in list(launches(arguments.bound, variant)):
+    for launch in planned:
         info = launch.info
         reports.append(
             sim.run(
@@ -39,11 +55,24 @@ def simulate(
                 entry=info.symbol,
                 sm_count=max(sm_count, info.cluster),
                 labels=list(_labels(launch)),
+                fresh=fresh,
                 **options,
             )
         )
         if not reports[-1].ok:
-            break
+            return sim.Report.merge(reports)
+        (ran,) = reports[-1].launches
+        if ran.blocks_finished < math.prod(ran.grid):
+            # The blocks that were left out may write anything that the kernel can.
+            call = next(
+                call for call in bound.program.calls if variant.kernels[call.symbol] is info
+            )
+            written = {call.arguments[index] for index in info.written}
+            fresh = [each for each in fresh if each.name not in written]
+    outputs = (each for each in fresh if each.name in bound.program.returns)
+    if gaps := tuple(filter(None, (each.gaps() for each in outputs))):
+        reports.append(sim.Report(gaps))
+        recorder.publish(reports[-1])
     return sim.Report.merge(reports)
 
 

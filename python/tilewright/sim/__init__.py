@@ -3,6 +3,7 @@
 This package imports nothing of the compiler: it is a second reading of the hardware.
 """
 
+from tilewright.sim.fresh import Fresh
 from tilewright.sim.launch import run
 from tilewright.sim.ptx.syntax import PtxError
 from tilewright.sim.recorder import recording
@@ -11,6 +12,7 @@ from tilewright.sim.tensormap import TensorMap
 
 __all__ = [
     "Finding",
+    "Fresh",
     "Label",
     "Launch",
     "PtxError",

@@ -13,6 +13,7 @@ import numpy as np
 
 from tilewright.errors import LaunchError
 from tilewright.sim.check.shadow import Shadow
+from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import SLOT_BITS, SPACE_BASE, Region, Window, global_address
 from tilewright.sim.ptx.literals import literal_bits
 from tilewright.sim.ptx.syntax import Name, Variable
@@ -74,7 +75,9 @@ class _View:
         return f"{self.name}{index}"
 
 
-def bind(symbols: Symbols, args: Sequence[object], labels: Sequence[Label]) -> dict[int, Window]:
+def bind(
+    symbols: Symbols, args: Sequence[object], labels: Sequence[Label], fresh: Sequence[Fresh]
+) -> dict[int, Window]:
     """The windows of global, constant and parameter memory, by slot."""
     parameters = symbols.parameters
     if len(args) != len(parameters):
@@ -86,7 +89,7 @@ def bind(symbols: Symbols, args: Sequence[object], labels: Sequence[Label]) -> d
     views = [
         _View.of(i, a, named.get(i)) for i, a in enumerate(arrays) if isinstance(a, np.ndarray)
     ]
-    windows, pointers = _map_views(views, first_slot=len(symbols.globals))
+    windows, pointers = _map_views(views, fresh, first_slot=len(symbols.globals))
     block = np.zeros(symbols.sizes["param"], np.uint8)
     for index, (arg, parameter) in enumerate(zip(args, parameters, strict=True)):
         size = parameter.variable.size_bytes
@@ -110,7 +113,9 @@ def bind(symbols: Symbols, args: Sequence[object], labels: Sequence[Label]) -> d
     return {window.low >> SLOT_BITS: window for window in [*windows, *_map_variables(symbols)]}
 
 
-def _map_views(views: list[_View], first_slot: int) -> tuple[list[Window], dict[int, int]]:
+def _map_views(
+    views: list[_View], fresh: Sequence[Fresh], first_slot: int
+) -> tuple[list[Window], dict[int, int]]:
     groups: list[list[_View]] = []
     for view in sorted(views, key=lambda view: view.low):
         if groups and view.low < max(other.high for other in groups[-1]):
@@ -125,6 +130,11 @@ def _map_views(views: list[_View], first_slot: int) -> tuple[list[Window], dict[
         data = np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(base)), np.uint8)
         region = Region("global", data, functools.partial(_describe, group, base), Shadow(size))
         for view in group:
+            for each in fresh:
+                if each.array is view.array:
+                    if any((other.low, other.high) != (view.low, view.high) for other in group):
+                        raise LaunchError(f"the fresh array {each.name} overlaps another argument")
+                    region.fresh, region.fresh_start = each, view.low - base
             shift = global_address(first_slot + view.index) - base
             bounds = base + shift, view.low + shift, view.high + shift
             is_writable = view.array.flags.writeable
@@ -135,7 +145,8 @@ def _map_views(views: list[_View], first_slot: int) -> tuple[list[Window], dict[
 
 def _describe(views: list[_View], base: int, offset: int) -> str:
     address = base + offset
-    return " or ".join(view.describe(address) for view in views if view.low <= address < view.high)
+    names = (view.describe(address) for view in views if view.low <= address < view.high)
+    return " or ".join(dict.fromkeys(names))
 
 
 def _scalar(index: int, value: object, parameter: Variable) -> bytes:

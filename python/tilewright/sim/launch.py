@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from tilewright.errors import LaunchError
 from tilewright.sim import arguments, limits, program, recorder
+from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
 from tilewright.sim.report import Dim3, Label, Launch, Report
@@ -32,6 +33,7 @@ def run(
     blocks: Iterable[Dims] | None = None,
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
     labels: Sequence[Label] = (),
+    fresh: Sequence[Fresh] = (),
     progress: bool | None = None,
 ) -> Report:
     """Runs a kernel on the CPU, in place on its arrays, and reports what is wrong with it.
@@ -48,14 +50,13 @@ def run(
         blocks: Runs only these blocks, with the rest of their clusters.
         step_limit: The instructions that one block may run before it counts as endless.
         labels: Names for memory, used in findings.
+        fresh: The arrays among the arguments that started with no contents.
         progress: Whether long runs show a progress bar. By default they do on a terminal.
 
     Raises:
         LaunchError: If the PTX is malformed, or the driver would refuse the launch.
     """
-    for recording in recorder.active.get():
-        blocks = blocks if recording.blocks is None else recording.blocks
-        step_limit = step_limit if recording.step_limit is None else recording.step_limit
+    blocks, step_limit = recorder.chosen_blocks(blocks), recorder.step_limit(step_limit)
     if not isinstance(ptx, str | bytes):
         raise LaunchError(f"the PTX must be text, not {type(ptx).__name__}")
     if not isinstance(args, Sequence) or isinstance(args, str | bytes):
@@ -64,6 +65,8 @@ def run(
         raise LaunchError(f"entry must be a name, not {entry!r}")
     if not isinstance(labels, Sequence) or not all(isinstance(each, Label) for each in labels):
         raise LaunchError(f"labels must be a list of Label, not {labels!r}")
+    if not isinstance(fresh, Sequence) or not all(isinstance(each, Fresh) for each in fresh):
+        raise LaunchError(f"fresh must be a list of Fresh, not {fresh!r}")
     kernel = program.load(ptx.decode(errors="replace") if isinstance(ptx, bytes) else ptx, entry)
     directives = kernel.entry.directives
     shape = Shape(
@@ -75,11 +78,13 @@ def run(
     )
     if broken := list(shape.broken_rules(directives, kernel.dynamic_offset)):
         raise LaunchError("\n  ".join([f"{kernel.entry.name} cannot be launched:", *broken]))
+    if blocks is None:
+        check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
     machine = Machine(
         kernel,
         shape,
-        arguments.bind(kernel.symbols, args, labels),
+        arguments.bind(kernel.symbols, args, labels, fresh),
         shared_namer(kernel.symbols, labels),
         _count("step_limit", step_limit),
     )
@@ -109,9 +114,18 @@ def run(
         machine.steps,
     )
     report = Report(machine.findings.collect(), (launch,))
-    for recording in recorder.active.get():
-        recording.reports.append(report)
+    recorder.publish(report)
     return report
+
+
+def check_whole_grid(name: str, grid: Sequence[int]) -> None:
+    """Refuses a grid that has too many blocks to run them all."""
+    if (count := math.prod(grid)) > limits.MAX_BLOCKS:
+        raise LaunchError(
+            f"{name} cannot be simulated: its grid {tuple(grid)} has {count:,} blocks, and the "
+            f"simulator runs at most {limits.MAX_BLOCKS:,}; choose some with `blocks=` of "
+            "`tw.check` or `tw.sim.recording`, or with `--only`"
+        )
 
 
 def _count(name: str, value: object, least: int = 1) -> int:

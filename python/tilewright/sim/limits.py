@@ -23,6 +23,8 @@ TENSOR_LANES = 128
 TENSOR_COLUMNS = 512
 
 DEFAULT_SM_COUNT = 132
+# At a millisecond or more for each, a run of more blocks would take hours.
+MAX_BLOCKS = 1 << 20
 DEFAULT_STEP_LIMIT = 2_000_000
 # How often threads that count their tries may poll, while no memory changes, before it is deadlock.
 MAX_IDLE_ROUNDS = 20_000

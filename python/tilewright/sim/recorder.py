@@ -1,9 +1,10 @@
-"""Collects the reports of launches that other code makes."""
+"""Collects the reports of launches that other code makes, in any thread."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -11,28 +12,57 @@ from tilewright.sim.machine.shape import Dims
 from tilewright.sim.report import Report
 
 
-@dataclass(frozen=True)
-class Recording:
+@dataclass(frozen=True, eq=False)
+class _Recording:
     blocks: Sequence[Dims] | None
     step_limit: int | None
+    older_threads: frozenset[threading.Thread]
     reports: list[Report] = field(default_factory=list)
 
+    def steers_this_thread(self) -> bool:
+        """A thread that was already running has its own work, which must not be cut short."""
+        return self in _own.get() or threading.current_thread() not in self.older_threads
 
-# Outermost first.
-active: ContextVar[tuple[Recording, ...]] = ContextVar("recordings", default=())
+
+# Oldest first.
+_open: list[_Recording] = []
+_own: ContextVar[tuple[_Recording, ...]] = ContextVar("recordings", default=())
 
 
 @contextlib.contextmanager
 def recording(
     *, blocks: Sequence[Dims] | None = None, step_limit: int | None = None
 ) -> Iterator[list[Report]]:
-    """Collects the report of every run inside the `with` block, in order.
+    """Collects the report of every run that any thread makes during the `with` block, in order.
 
-    `blocks` and `step_limit`, if given, replace those of each run.
+    `blocks` and `step_limit`, if given, replace those of each run in this thread and in the threads
+    that start meanwhile. An older thread that has a recording of its own keeps its reports.
     """
-    current = Recording(blocks, step_limit)
-    token = active.set((*active.get(), current))
+    current = _Recording(blocks, step_limit, frozenset(threading.enumerate()))
+    token = _own.set((*_own.get(), current))
+    _open.append(current)
     try:
         yield current.reports
     finally:
-        active.reset(token)
+        _open.remove(current)
+        _own.reset(token)
+
+
+def chosen_blocks(given: Iterable[Dims] | None) -> Iterable[Dims] | None:
+    """The blocks that a run is limited to."""
+    chosen = (each.blocks for each in _steering() if each.blocks is not None)
+    return next(chosen, given)
+
+
+def step_limit(given: int) -> int:
+    return next((each.step_limit for each in _steering() if each.step_limit is not None), given)
+
+
+def publish(report: Report) -> None:
+    for each in _steering() if _own.get() else list(_open):
+        each.reports.append(report)
+
+
+def _steering() -> list[_Recording]:
+    """Innermost first."""
+    return [each for each in _open[::-1] if each.steers_this_thread()]

@@ -60,12 +60,16 @@ def update(
     cells, starts = piece.region.rows(piece.width), piece.starts
     # Subnormal float32 values survive in shared memory and in bulk reductions, but not otherwise.
     flushes = (operation[1], piece.region.space, actor.unit) == ("f32", "global", Unit.THREAD)
-    found, before = access.undefined_in(actor, piece), cells[starts]
+    # An atomic store is an exchange, which needs nothing of a fresh array.
+    replaces = operation[0] == "exch"
+    is_first = replaces and piece.region.fresh is not None
+    found = None if is_first else access.undefined_in(block, actor, piece, Effect.UPDATE)
+    before = cells[starts]
     old = before.copy()
     for turn in _turns(starts):
         old[turn] = cells[starts[turn]]
         cells[starts[turn]] = combine(*operation, flushes, old[turn], *(o[turn] for o in operands))
-    access.mark(block, actor, piece, undefined or (None if operation[0] == "exch" else found))
+    access.mark(block, actor, piece, undefined or (None if replaces else found))
     access.note(block, actor, piece, Effect.UPDATE)
     block.machine.changes += not np.array_equal(before, cells[starts])
     return old, found

@@ -202,11 +202,16 @@ def _tensor_load(d: Decoder, space: str) -> Callable[[Block, Threads], None]:
     def load(block: Block, thread: Threads) -> None:
         box = find_box(block, thread)
         reader = block.actor(thread, Unit.BULK_COPY, Completion(_MBARRIER_WAIT))
-        chunks = tiles.read_global(block, reader, box)
+        chunks, undefined = tiles.read_global(block, reader, box)
 
         def write(writer: Actor, address: int) -> None:
             rows, order = box.in_shared(space, address, thread)
-            access.store(block, writer, rows, chunks.take(order, axis=0).reshape(-1, rows.width))
+
+            def arranged(data: Array) -> Array:
+                return data.take(order, axis=0).reshape(-1, rows.width)
+
+            flags = undefined and Undefined(arranged(undefined.bytes), undefined.origin)
+            access.store(block, writer, rows, arranged(chunks), flags)
 
         delivery.run(block, reader, box.size_bytes, write)
 

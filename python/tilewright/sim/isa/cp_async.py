@@ -13,7 +13,7 @@ from tilewright.sim.isa.mbarrier import barriers
 from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
-from tilewright.sim.machine.registers import Register
+from tilewright.sim.machine.registers import Register, Undefined
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Name
 
@@ -40,15 +40,19 @@ def _copy(d: Decoder) -> Step:
             sizes = block.defined(limit, threads)[threads.select]
             sizes = np.where(sizes, 0, size) if is_flag else sizes
         data = np.zeros((len(sizes), size), np.uint8)
+        undefined = None
         for count, part in by_value(threads, sizes):
             if count > size:
                 block.halt("protocol", f"a copy of {size} bytes is told to read {count}", part)
             if count:
                 addresses = source.each(block, part)
                 rows = access.Rows(source.space, addresses, count, part.index[:, None], size)
-                data[sizes == count, :count] = access.load(block, actor, rows)[0]
+                data[sizes == count, :count], found = access.load(block, actor, rows)
+                if found is not None:
+                    undefined = undefined or Undefined(np.zeros(data.shape, np.bool_), found.origin)
+                    undefined.bytes[sizes == count, :count] = found.bytes
         rows = access.Rows.per_thread(target.space, target.each(block, threads), size, threads)
-        access.store(block, actor, rows, data)
+        access.store(block, actor, rows, data, undefined)
         block.state(_groups).add(threads, completion)
 
     return step

@@ -101,13 +101,18 @@ def find_box(block: Block, thread: Threads, map_address: int, at: Sequence[int])
     )
 
 
-def read_global(block: Block, actor: Actor, box: Box) -> Array:
+def read_global(block: Block, actor: Actor, box: Box) -> tuple[Array, Undefined | None]:
     """The box as 16-byte chunks, with zeros outside the tensor."""
     data = np.zeros((box.rows, box.row_bytes), np.uint8)
     rows = box.in_global(actor.threads, box.first, box.last)
+    undefined = None
     if len(rows.addresses):
-        data[box.inside, box.first : box.last] = access.load(block, actor, rows)[0]
-    return data.reshape(-1, CHUNK_BYTES)
+        data[box.inside, box.first : box.last], undefined = access.load(block, actor, rows)
+    if undefined is not None:
+        flags = np.zeros(data.shape, np.bool_)
+        flags[box.inside, box.first : box.last] = undefined.bytes
+        undefined = Undefined(flags.reshape(-1, CHUNK_BYTES), undefined.origin)
+    return data.reshape(-1, CHUNK_BYTES), undefined
 
 
 def read_shared(

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilewright.sim.check import lifetime, races
 from tilewright.sim.check.events import Access, Actor, Effect, Unit
+from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import RANK_SHIFT, SLOT_BITS, SPACE_BASE, Region, Window
 from tilewright.sim.machine.registers import Origin, Undefined
 from tilewright.sim.machine.threads import Threads
@@ -83,11 +84,15 @@ def store(
 
 def read(block: Block, actor: Actor, piece: Piece) -> tuple[Array, Undefined | None]:
     note(block, actor, piece, Effect.READ)
-    return piece.region.rows(piece.width)[piece.starts], undefined_in(actor, piece)
+    return piece.region.rows(piece.width)[piece.starts], undefined_in(block, actor, piece)
 
 
-def undefined_in(actor: Actor, piece: Piece) -> Undefined | None:
+def undefined_in(
+    block: Block, actor: Actor, piece: Piece, effect: Effect = Effect.READ
+) -> Undefined | None:
     region = piece.region
+    if region.fresh is not None:
+        return _check_written(block, actor, piece, region.fresh, effect)
     if region.undefined is None:
         return None
     flags = region.rows(piece.width, flags=True)[piece.starts]
@@ -100,6 +105,32 @@ def undefined_in(actor: Actor, piece: Piece) -> Undefined | None:
         return Undefined(flags, writer.origin)
     what = f"{region.describe(offset)}, which was never written"
     return Undefined(flags, Origin(what, actor.witness("read")))
+
+
+def _check_written(
+    block: Block, actor: Actor, piece: Piece, fresh: Fresh, effect: Effect
+) -> Undefined | None:
+    """Kernels load whole tiles of a tensor that is written in part, and compute on the padding.
+
+    So a read is only a warning, and its value is followed only if nothing wrote any of the tensor.
+    """
+    flags = fresh.unwritten(piece.starts - piece.region.fresh_start, piece.width)
+    if flags is None:
+        return None
+    row, byte = divmod(int(flags.argmax()), piece.width)
+    what = f"{piece.region.describe(int(piece.starts[row]) + byte)}, which was never written"
+    reads = effect is Effect.READ
+    block.report(
+        "uninitialized",
+        "fresh",
+        f"{'a read' if reads else 'an atomic update'} of {what}",
+        actor.threads.pick(piece.lanes[flags.any(axis=1)]),
+        role="read" if reads else "update",
+        help=f"{fresh.name} starts with no contents: write it first, or clear it (T.zeros)",
+        severity="warning" if reads else "error",
+    )
+    is_followed = reads and fresh.is_untouched
+    return Undefined(flags, Origin(what, actor.witness("read"))) if is_followed else None
 
 
 def write(
@@ -127,6 +158,8 @@ def note(block: Block, actor: Actor, piece: Piece, effect: Effect) -> None:
 def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) -> None:
     """Records which stored bytes are undefined. Global memory is output, and may have none."""
     region = piece.region
+    if region.fresh is not None:
+        region.fresh.mark(piece.starts - region.fresh_start, piece.width)
     if region.undefined is not None:
         region.rows(piece.width, flags=True)[piece.starts] = undefined.bytes if undefined else False
     elif undefined is not None and undefined.bytes.any():

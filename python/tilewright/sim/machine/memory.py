@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilewright.sim.check.shadow import Shadow
+from tilewright.sim.fresh import Fresh
 from tilewright.sim.ptx.types import Array
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ class Region:
     # A flag for each byte that holds no defined value; None where all bytes always do.
     undefined: Array | None = None
     owner: Block | None = None
+    # The array from byte `fresh_start` on, if it started with no contents.
+    fresh: Fresh | None = None
+    fresh_start: int = 0
     _rows: dict[tuple[bool, int], Array] = field(default_factory=dict)
 
     @staticmethod

@@ -195,7 +195,7 @@ class _Run:
         step = 2 if d_type == "f16" else 1
         if block.uniform(mma.accumulates, thread):
             data = piece.region.rows(piece.width)[piece.starts]
-            undefined = access.undefined_in(self._actor, piece)
+            undefined = access.undefined_in(self._block, self._actor, piece)
             old = Matrix.of(data, undefined, d_type, lambda x: x[:, ::step])
             product = product.combined(np.add, old.scaled(2.0**-mma.shift))
         values, undefined = product.encode(d_type, self._shape.saturates)

@@ -1,0 +1,48 @@
+"""Arrays that start with no contents, and which of their bytes have been written since."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilewright.errors import LaunchError
+from tilewright.sim.ptx.types import Array
+from tilewright.sim.report import Finding, plural
+
+
+class Fresh:
+    """A contiguous array that nothing has written yet. Several runs in a row may share one."""
+
+    def __init__(self, name: str, array: Array) -> None:
+        if not array.flags.c_contiguous:
+            raise LaunchError(f"the fresh array {name} must be contiguous")
+        self.name, self.array = name, array
+        self.is_untouched = True
+        # Zeros take no memory until they change, so a few blocks can run on a vast array.
+        self._written = np.zeros(array.nbytes, np.bool_)
+
+    def mark(self, starts: Array, width: int) -> None:
+        self._rows(width)[starts] = True
+        self.is_untouched = False
+
+    def unwritten(self, starts: Array, width: int) -> Array | None:
+        """A flag for each byte of these rows that nothing wrote, or None if there is none."""
+        written = self._rows(width)[starts]
+        return None if written.all() else np.asarray(~written)
+
+    def gaps(self) -> Finding | None:
+        """The warning for an output that is not completely written."""
+        if self._written.all():
+            return None
+        is_set = self._written.reshape(-1, self.array.itemsize).all(axis=1)
+        first = [int(n) for n in np.unravel_index(is_set.argmin(), self.array.shape)]
+        message = (
+            f"nothing wrote {is_set.size - np.count_nonzero(is_set):,} of the "
+            f"{plural(is_set.size, 'element')} of the output {self.name}; "
+            f"the first is {self.name}{first}"
+        )
+        help = "write every element, or start from a tensor of zeros (T.zeros)"
+        return Finding("uninitialized", "warning", message, help=help)
+
+    def _rows(self, width: int) -> Array:
+        shape = (len(self._written) - width + 1, width)
+        return np.ndarray(shape, np.bool_, self._written.data, strides=(1, 1))
