@@ -6,7 +6,6 @@ An allocator hands back the memory that was freed last, which often holds the ri
 from __future__ import annotations
 
 import dataclasses
-import functools
 from typing import Any
 
 from tilewright.runtime import driver
@@ -23,20 +22,24 @@ def poisoning(arguments: Arguments) -> Arguments:
     """The same call, with allocators that fill what they make."""
     bound = arguments.bound
     allocators: dict[str, Allocator] = {
-        name: functools.partial(_poisoned, allocator, arguments)
-        for name, allocator in bound.allocators.items()
+        name: Poisoner(allocator, arguments) for name, allocator in bound.allocators.items()
     }
     return dataclasses.replace(arguments, bound=dataclasses.replace(bound, allocators=allocators))
 
 
-def _poisoned(allocator: Allocator, arguments: Arguments) -> Any:
-    array = allocator()
-    view = arguments.bound.framework.view(array, arguments.stream)
-    byte = _INTEGER_BYTE if view.geometry.dtype.kind in "biu" else _NAN_BYTE
-    low, high = view.span
-    if view.device is None:
-        host_bytes(low, high).fill(byte)
-    elif high > low:
-        with driver.device(view.device).current():
-            driver.call("cuMemsetD8Async", low, byte, high - low, arguments.stream)
-    return array
+@dataclasses.dataclass(frozen=True)
+class Poisoner:
+    allocator: Allocator
+    arguments: Arguments
+
+    def __call__(self) -> Any:
+        array, stream = self.allocator(), self.arguments.stream
+        view = self.arguments.bound.framework.view(array, stream)
+        byte = _INTEGER_BYTE if view.geometry.dtype.kind in "biu" else _NAN_BYTE
+        low, high = view.span
+        if view.device is None:
+            host_bytes(low, high).fill(byte)
+        elif high > low:
+            with driver.device(view.device).current():
+                driver.call("cuMemsetD8Async", low, byte, high - low, stream)
+        return array
