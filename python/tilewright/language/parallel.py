@@ -72,8 +72,10 @@ class Parallel(Loop):
             variables = stack.enter_context(self._one_round(shape))
             indices = [start + i for start, i in zip(starts, variables, strict=True)]
             inside = [
-                index < extent
-                for index, extent, size in zip(indices, self.extents, shape, strict=True)
+                i < extent - start
+                for i, start, extent, size in zip(
+                    variables, starts, self.extents, shape, strict=True
+                )
                 if not isinstance(extent, int) or extent % size or extent < size
             ]
             with when(all_of(*inside)):
@@ -111,13 +113,21 @@ class Parallel(Loop):
 
 
 def _upper_bound(extent: Size) -> int | None:
-    if isinstance(extent, int) or extent.number is not None:
-        return static(extent)
-    bounds = [_upper_bound(x) for x in extent.operands] if extent.operator in ("min", "max") else []
-    known = [bound for bound in bounds if bound is not None]
-    if extent.operator == "min":
-        return min(known, default=None)
-    return max(known) if known and len(known) == len(bounds) else None
+    known: dict[int, int | None] = {}
+    pending = [extent]
+    while pending:
+        size = pending[-1]
+        if isinstance(size, int) or size.number is not None or size.operator not in ("min", "max"):
+            known[id(pending.pop())] = static(size)
+        elif missing := [operand for operand in size.operands if id(operand) not in known]:
+            pending += missing
+        else:
+            bounds = [known[id(operand)] for operand in size.operands]
+            found = [bound for bound in bounds if bound is not None]
+            is_bounded = found and (size.operator == "min" or len(found) == len(bounds))
+            extreme = min if size.operator == "min" else max
+            known[id(pending.pop())] = extreme(found) if is_bounded else None
+    return known[id(extent)]
 
 
 def _covers(size: int, extent: Size) -> bool:
