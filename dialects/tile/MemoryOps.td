@@ -49,10 +49,11 @@ def Tile_ReinterpretOp : Tile_Op<"reinterpret", [Pure]> {
   let description = [{
     `sizes` gives the result's dynamic sizes, which only a global buffer may have.
   }];
-  let arguments = (ins Tile_Buffer:$source, Variadic<I32>:$sizes);
+  let arguments = (ins Tile_Buffer:$source, Variadic<Tile_Index>:$sizes);
   let results = (outs Tile_Buffer:$result);
   let assemblyFormat = [{
-    $source (`sizes` `(` $sizes^ `)`)? attr-dict `:` type($source) `->` type($result)
+    $source (`sizes` `` custom<Indices>($sizes, type($sizes))^)? attr-dict
+    `:` type($source) `->` type($result)
   }];
   let hasVerifier = 1;
 }

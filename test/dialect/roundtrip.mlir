@@ -57,8 +57,8 @@ tile.kernel @memory(%x: !tile.global<2x?x64xf16>, %count: !tile.global<i32>, %i:
   // CHECK-SAME: : !tile.global<2x?x64xf16> -> !tile.global<64x64xf16>
   %window = tile.slice %x[%i, %far : i64, %i] along [1, 2]
       : !tile.global<2x?x64xf16> -> !tile.global<64x64xf16>
-  // CHECK: tile.reinterpret %[[X]] sizes(%[[I]]) : !tile.global<2x?x64xf16> -> !tile.global<?xi32>
-  %words = tile.reinterpret %x sizes(%i) : !tile.global<2x?x64xf16> -> !tile.global<?xi32>
+  // CHECK: tile.reinterpret %[[X]] sizes[%[[I]]] : !tile.global<2x?x64xf16> -> !tile.global<?xi32>
+  %words = tile.reinterpret %x sizes[%i] : !tile.global<2x?x64xf16> -> !tile.global<?xi32>
   // CHECK: tile.address %a[%[[I]], %[[I]]] : !tile.shared<64x64xf16> -> i32
   %address = tile.address %0[%i, %i] : !tile.shared<64x64xf16> -> i32
   // CHECK: %[[FLAG:.+]] = tile.load %own[%[[I]]] : !tile.local<4xi1>
