@@ -40,7 +40,7 @@ def decode(
             included. The host never reads it, and the kernel reads no key beyond. A query that sees
             no key gives zeros.
     """
-    if goes_through_pytorch(q, k, v):
+    if goes_through_pytorch(q, k, v, lengths):
         return pytorch().decode(q, k, v, lengths, causal, scale)
     return run_decode((q, k, v, lengths), causal, scale)
 
@@ -55,7 +55,7 @@ def mla_decode(
         cache: (batch, keys, 576), for all heads: 512 latent entries, which are the values too,
             then 64 rotary ones.
     """
-    if goes_through_pytorch(q, cache):
+    if goes_through_pytorch(q, cache, lengths):
         return pytorch().mla_decode(q, cache, lengths, causal, scale)
     return run_mla_decode((q, cache, None, lengths), causal, scale)
 
