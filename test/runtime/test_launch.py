@@ -211,7 +211,7 @@ def test_more_shared_memory_than_this_gpu_has(fake_cupy):
             x[0, 0] = tile[1, 1]
 
     fake_cupy.cuda.Device(1)
-    with pytest.raises(tw.LaunchError, match=r"needs 131072 bytes .* 101376"):
+    with pytest.raises(tw.LaunchError, match=r"needs 131072 bytes .* can have 101376"):
         tw.compile(large)(fake_cupy.empty((128, 256), "f4"))
 
 

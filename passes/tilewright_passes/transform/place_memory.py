@@ -66,11 +66,12 @@ def check_room(kernel: tile.KernelOp, needed_bytes: int) -> None:
             f"`{label_of(buffer)}` takes {shared_layout(buffer).size_bytes} bytes: "
             f"{stages}{'x'.join(shape)} {element_of(buffer)}, from {place(origin(buffer))}"
         )
-    card = target.name if target.shared_bytes == TARGETS[target.name].shared_bytes else "the card"
+    limit = f"{target.name} has {target.shared_bytes} for a block"
+    if target.shared_bytes < TARGETS[target.name].shared_bytes:
+        limit = f"a block on this card can have {target.shared_bytes}"
     error = OutOfSharedMemory(
         origin(buffers[0]).location if buffers else kernel.location,
-        f"this kernel needs {needed_bytes} bytes of shared memory, "
-        f"but {card} has {target.shared_bytes} for a block",
+        f"this kernel needs {needed_bytes} bytes of shared memory, but {limit}",
         notes,
         "use smaller tiles",
     )

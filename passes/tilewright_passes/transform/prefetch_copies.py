@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 
 from mlir import ir
@@ -16,7 +15,7 @@ from tilewright_ir.types import integer
 
 from ..analysis.buffers import label_of
 from ..analysis.slices import backward_slice
-from ..analysis.streaming import Streams, fits_apart, loads_of, reach_of, stages_of
+from ..analysis.streaming import STAGES, Streams, loads_of, reach_of, stages_of
 from ..analysis.structure import (
     Op,
     attribute,
@@ -63,14 +62,11 @@ class PrefetchCopies(KernelPass):
             return
         streams, loops = Streams(kernel), dict[int, list[Op]]()
         counts_groups = bool(walk(kernel, tile.AsyncCopyOp | tile.AsyncWaitOp))
-        has_producer, slots = bool(walk(kernel, tile.FetchOp)), Counter[ir.Value]()
+        has_producer = bool(walk(kernel, tile.FetchOp))
         for copy in copies:
             reason = streams.why_in_order(copy) or _why_not_early(copy, counts_groups)
-            more = slots + Counter({copy.target: stages_of(copy)})
-            if not reason and has_producer and enclosing(copy, tile.RoleOp):
+            if not reason and has_producer:
                 reason = "only some of the threads run it"
-            elif not reason and (has_producer or not fits_apart(kernel, more)):
-                reason = "its stages would not fit in shared memory"
             name = label_of(copy.target)
             if reason:
                 text = f"the copy to `{name}` stays in order, because {reason}"
@@ -79,7 +75,6 @@ class PrefetchCopies(KernelPass):
                 ahead = stages_of(copy) - 1
                 remark(copy, "pipeline", f"the threads start filling `{name}` {ahead} ahead")
                 loops.setdefault(identity(parent(copy)), []).append(copy)
-                slots = more
         plans = [[(copy, reach_of(copy)) for copy in own] for own in loops.values()]
         for plan in plans:
             _prefetch(kernel, plan)
@@ -88,7 +83,7 @@ class PrefetchCopies(KernelPass):
 
 def _why_not_early(copy: Op, counts_groups: bool) -> str | None:
     loop = parent(copy)
-    if "tile.stages" not in loop.attributes:
+    if STAGES not in loop.attributes:
         return "it is nested in a branch or loop, and there is no producer"
     if stages_of(copy) < 2:
         return "the loop has one stage"
@@ -100,7 +95,7 @@ def _why_not_early(copy: Op, counts_groups: bool) -> str | None:
     if attribute(copy, "via") == "threads":
         if counts_groups:
             return "the author counts the kernel's `cp.async` groups"
-        if any("tile.stages" in inner.attributes for inner in walk(loop, scf.ForOp)[1:]):
+        if any(attribute(inner, STAGES) for inner in walk(loop, scf.ForOp)[1:]):
             return "an inner pipelined loop counts the `cp.async` groups"
     return None
 

@@ -11,19 +11,16 @@ from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import MAX_BLOCK_THREADS, WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import buffer_type, element_of, shape_of
 
-from ..analysis.buffers import RING, label_of, shared_layout, swizzle_of
+from ..analysis.buffers import RING, label_of, swizzle_of
 from ..analysis.effects import accesses, scheduled_by_hand
 from ..analysis.registers import launch_registers, least_at_launch, peak_registers, plan_budget
 from ..analysis.streaming import Streams, fits_apart, loads_of, reach_of, stages_of
 from ..analysis.structure import (
     Op,
-    ancestors,
     attribute,
     enclosing,
-    identity,
     is_disabled,
     origin,
-    target_of,
 )
 from ..base import KernelPass
 from ..edit import after, at_start, before, erase_dead, same_view, set_attribute
@@ -54,7 +51,7 @@ class StreamCopies(KernelPass):
             return
         streams = Streams(kernel)
         free = [c for c in loads if not enclosing(c, tile.RoleOp) and not streams.why_in_order(c)]
-        chosen = _while_rings_fit(kernel, [copy for copy in free if stages_of(copy)])
+        chosen = [copy for copy in free if stages_of(copy)]
         # A ring holds its bytes from the start, so the others get one only if there is room.
         if chosen and fits_apart(kernel, _slots(chosen)):
             streamed = {copy.target for copy in chosen}
@@ -75,25 +72,6 @@ def _slots(copies: list[Op]) -> dict[ir.Value, int]:
     for copy in copies:
         slots[copy.target] = max(slots.get(copy.target, 1), stages_of(copy))
     return slots
-
-
-def _while_rings_fit(kernel: tile.KernelOp, copies: list[Op]) -> list[Op]:
-    """Rings cannot share bytes, so a later loop whose rings would not fit goes without.
-
-    The first loop keeps its own. If those are too large, the author should hear of it.
-    """
-    loops: dict[int, list[Op]] = {}
-    for copy in copies:
-        outermost = [op for op in ancestors(copy) if "tile.stages" in op.attributes][-1]
-        loops.setdefault(identity(outermost), []).append(copy)
-    chosen: list[Op] = []
-    slots: dict[ir.Value, int] = {}
-    for own in loops.values():
-        more = slots | {b: max(count, slots.get(b, 1)) for b, count in _slots(own).items()}
-        size = sum(shared_layout(buffer).size_bytes * count for buffer, count in more.items())
-        if not chosen or size < target_of(kernel).shared_bytes:
-            chosen, slots = chosen + own, more
-    return chosen
 
 
 def _why_no_producer(kernel: tile.KernelOp, by_threads: bool) -> str | None:
