@@ -17,12 +17,12 @@ from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.types import element_of, is_tile, layout_of, space_of
 
+from ..analysis.named_barriers import barrier_ids
 from ..analysis.structure import Threads, parent, target_of
 from ..analysis.uniformity import Uniformity
 from .emitter import Condition, Emitter
 from .forms import Int
 from .integers import Integers
-from .named_barriers import NamedBarriers
 from .nodes import Body, Node
 from .registers import Registers, Scalar, held_as, same
 from .signature import Signature
@@ -94,7 +94,7 @@ class Lowering:
         self.ids = ThreadIds(self.emit, self.ints, kernel.threads.value, self.target)
         self.range = ThreadRange(self.ids, Threads(0, self.ids.count))
         self.uniformity = Uniformity(kernel)
-        self.named_barriers = NamedBarriers()
+        self.barrier_ids = barrier_ids(kernel)
         self.frame = Frame([True])
         self.following: list[Node] = []
         """The ops of the current block that are still to be lowered, last first."""

@@ -119,10 +119,10 @@ def _named_barrier(barrier_id: Any, count: Any, no_wait: bool) -> None:
     if not 0 <= (static(number) or 0) < NAMED_BARRIERS:
         raise refusal(f"named barriers are numbered 0 to {NAMED_BARRIERS - 1}, not {number}")
     trace = by_threads("a barrier")
-    threads = len(trace.launch.scope.threads)
+    threads = -(-len(trace.launch.scope.threads) // WARP_THREADS) * WARP_THREADS
     if count is not None:
         given = static_int(count, "the number of threads at a barrier", 1)
-        if given % WARP_THREADS or given >= threads + WARP_THREADS:
+        if given % WARP_THREADS or given > threads:
             raise refusal(
                 f"a barrier takes whole warps of the {threads} threads, not {given} threads"
             )

@@ -70,17 +70,6 @@ tile.kernel @ragged_range() threads(128) grid(1) {
 
 // -----
 
-tile.kernel @clash() threads(128) grid(1) {
-  %c15 = arith.constant 15 : i32
-  tile.sync id %c15
-  tile.role 0 to 64 {
-    // expected-error @below {{named barrier 15 is used by id, and is also needed for threads 0 to 63}}
-    tile.sync
-  }
-}
-
-// -----
-
 tile.kernel @no_such_barrier() threads(128) grid(1) {
   %c16 = arith.constant 16 : i32
   // expected-error @below {{a named barrier's id is from 0 to 15}}
@@ -133,7 +122,7 @@ tile.kernel @too_many_ranges() threads(512) grid(1) {
   tile.role 448 to 512 { tile.sync }
   // A range that has a barrier already needs no other.
   tile.role 0 to 64 { tile.sync }
-  // expected-error @below {{more than 15 different ranges of threads need a barrier}}
+  // expected-error @below {{no named barrier is left for threads 0 to 95}}
   tile.role 0 to 96 { tile.sync }
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.targets import WARP_THREADS
+from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 
 from ...analysis.structure import attribute
 from ..emitter import segments
@@ -12,18 +12,34 @@ from ..nodes import Node
 from ..tma import fence_proxy, wait_for_stores
 
 
-def sync_block(cx: Lowering) -> None:
-    cx.emit.op("nvvm.barrier0")
+def sync_block(cx: Lowering, number: int = 0) -> None:
+    """Barrier 0 is free at least until the author's first statement."""
+    if number:
+        cx.emit.op(
+            "nvvm.barrier", [cx.emit.constant(number)], operandSegmentSizes=segments(1, 0, 0)
+        )
+    else:
+        cx.emit.op("nvvm.barrier0")
+
+
+def _range_id(cx: Lowering, node: Node) -> int:
+    if (number := cx.barrier_ids.get(cx.range.threads)) is None:
+        message = f"no named barrier is left for {cx.range.threads}"
+        raise KernelError(node.op.location, message, help="run the earlier stages first")
+    return number
 
 
 @alone("tile.sync")
 def _sync(cx: Lowering, node: Node) -> None:
     op, emit, threads = node.op, cx.emit, cx.range.threads
     if op.id is not None:
-        cx.named_barriers.reserve(op, cx.index(op.id))
+        if (given := cx.index(op.id)).high < 0 or given.low >= NAMED_BARRIERS:
+            raise KernelError(
+                op.location, f"a named barrier's id is from 0 to {NAMED_BARRIERS - 1}"
+            )
         number = cx.value(op.id)
     elif threads.count == cx.ids.count:
-        sync_block(cx)
+        sync_block(cx, _range_id(cx, node))
         return
     elif threads.first // WARP_THREADS == (threads.last - 1) // WARP_THREADS:
         cx.range.sync_warp()
@@ -37,7 +53,7 @@ def _sync(cx: Lowering, node: Node) -> None:
             help="start and end the range on multiples of 32",
         )
     else:
-        number = emit.constant(cx.named_barriers.of_range(op, threads))
+        number = emit.constant(_range_id(cx, node))
     count = attribute(op, "count", -(-threads.count // WARP_THREADS) * WARP_THREADS)
     if count % WARP_THREADS or count < 1:
         raise KernelError(op.location, f"a named barrier counts whole warps, not {count} threads")

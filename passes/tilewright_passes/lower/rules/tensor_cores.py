@@ -27,13 +27,13 @@ def _in_first_warp(cx: Lowering) -> Condition:
     return cx.ints.equal(cx.ids.warp, Int())
 
 
-def _sync_owners(cx: Lowering, node: Node) -> None:
+def _sync_owners(cx: Lowering, node: Node, barrier: int | None) -> None:
     """A pair allocates as one, so its two blocks must meet."""
     if node.op.pair:
         cx.emit.op("nvvm.cluster.arrive")
         cx.emit.op("nvvm.cluster.wait")
-    else:
-        sync_block(cx)
+    elif barrier is not None:
+        sync_block(cx, barrier)
 
 
 @alone("tile.tensor_acquire")
@@ -45,7 +45,7 @@ def _acquire(cx: Lowering, node: Node) -> None:
         emit.op("nvvm.tcgen05.alloc", [mailbox, columns], group=cta_group(op))
         emit.op("nvvm.tcgen05.relinquish_alloc_permit", group=cta_group(op))
         fence(cx, "before")
-    _sync_owners(cx, node)
+    _sync_owners(cx, node, 0)
     address = emit.op("llvm.load", [mailbox], ["i32"]).result
     # The shuffle shows ptxas that it is uniform, as the operands of these instructions must be.
     members = cx.ints.value(cx.range.lane_mask())
@@ -56,7 +56,8 @@ def _acquire(cx: Lowering, node: Node) -> None:
 @alone("tile.tensor_free")
 def _free(cx: Lowering, node: Node) -> None:
     op, emit = node.op, cx.emit
-    _sync_owners(cx, node)
+    # A block with no barrier id has just met, by `tile-spill-barriers`.
+    _sync_owners(cx, node, cx.barrier_ids.get(cx.range.threads))
     with emit.when(_in_first_warp(cx)):
         fence(cx, "after")
         operands = tensor_pointer(cx, cx.index(op.base)), emit.constant(op.columns.value)

@@ -1,0 +1,68 @@
+"""Which named barriers a kernel uses by id, and which that leaves for its ranges of threads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
+
+from .affine import Bounds
+from .structure import Op, Threads, threads_of, walk
+
+_ALL = range(NAMED_BARRIERS)
+_INSTRUCTION = re.compile(r"\bbar(?:rier)?(?:\.cta)?\.(sync|arrive|red)[\w.]*\s*([^;]*)")
+
+
+def whole_block(kernel: tile.KernelOp) -> Threads:
+    return Threads(0, kernel.threads.value)
+
+
+def range_syncs(kernel: tile.KernelOp) -> list[Op]:
+    """The ops at which all threads of a range meet, other than those of one warp."""
+
+    def meets(op: Op) -> bool:
+        if isinstance(op, tile.TensorFreeOp):
+            return not op.pair
+        threads = threads_of(op)
+        in_warp = threads.first // WARP_THREADS == (threads.last - 1) // WARP_THREADS
+        return op.id is None and (not in_warp or threads == whole_block(kernel))
+
+    return list(filter(meets, walk(kernel, tile.SyncOp | tile.TensorFreeOp)))
+
+
+def barrier_ids(kernel: tile.KernelOp) -> dict[Threads, int]:
+    """An id for each range that meets, as far as they last. None is one that an op may name.
+
+    The block has 0 if it can. The others count down from the last, as explicit ids count up.
+    """
+    taken, block = set(_explicit_ids(kernel)), whole_block(kernel)
+    ids = {} if 0 in taken else {block: 0}
+    free = [number for number in reversed(_ALL[1:]) if number not in taken]
+    ranges = dict.fromkeys(map(threads_of, range_syncs(kernel)))
+    return ids | dict(zip((each for each in ranges if each not in ids), free, strict=False))
+
+
+def _explicit_ids(kernel: tile.KernelOp) -> Iterator[int]:
+    bounds = Bounds()
+
+    def possible(value: ir.Value) -> list[int]:
+        form = bounds.form(value)
+        least, most = bounds.minimum(form), bounds.maximum(form)
+        return [number for number in _ALL if least <= number <= most]
+
+    for op in walk(kernel, tile.SyncOp):
+        if op.id is not None:
+            yield from possible(op.id)
+    for op in walk(kernel, tile.PtxOp):
+        operands = {f"${n}": value for n, value in enumerate(op.operands, len(op.results))}
+        for action, fields in _INSTRUCTION.findall(op.text.value):
+            # A reduction names its result first.
+            text = f"{fields},".split(",")[action == "red"].strip()
+            if re.fullmatch(r"0|[1-9]\d?", text):
+                yield int(text)
+            else:
+                yield from possible(operands[text]) if text in operands else _ALL
