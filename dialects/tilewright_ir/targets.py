@@ -16,6 +16,9 @@ REGISTER_FILES = 4
 REGISTER_GRAIN = 8
 """A thread gets registers in multiples of this."""
 MAX_THREAD_REGISTERS = 255
+MAX_CLUSTER_BLOCKS = 16
+PORTABLE_CLUSTER_BLOCKS = 8
+"""The driver launches larger clusters only if it is asked to allow them."""
 NAMED_BARRIERS = 16
 MBARRIER_BYTES = 8
 VECTOR_BYTES = 16
@@ -69,6 +72,15 @@ ARCHITECTURES = {
     "sm_89": replace(SMALL_CARD, sm_blocks=24, typical_sms=128),
     "sm_90": Target("sm_90a", 227 * 1024, 132, has_wgmma=True),
     "sm_100": _BLACKWELL,
+    "sm_103": replace(_BLACKWELL, name="sm_103a", has_tcgen05_int8=False),
+    "sm_110": replace(
+        _BLACKWELL,
+        name="sm_110a",
+        typical_sms=20,
+        sm_threads=1536,
+        sm_blocks=24,
+        ptx_feature="+ptx90",
+    ),
     "sm_120": replace(SMALL_CARD, sm_blocks=24, typical_sms=170),
     "sm_121": replace(SMALL_CARD, sm_blocks=24, typical_sms=48),
 }

@@ -19,6 +19,8 @@ COLUMNS = 512
 LEAST_COLUMNS = 32
 """A block takes a power of two of the columns, and at least this many."""
 CELL_BYTES = 4
+OPERAND_COLUMNS = 4
+"""What the tensor cores read or write must start on a multiple of this many columns."""
 QUARTER_LANES = 32
 STRIP_ROWS = 16
 """One load or store of a warp moves this many rows."""
@@ -52,7 +54,9 @@ class TensorLayout:
 
     @property
     def block_columns(self) -> int:
-        return -(-self.shape[-1] // self.per_cell) // (2 if self.is_folded else 1)
+        """With padding, so that every block can be an operand."""
+        cells = -(-self.shape[-1] // self.operand_grain) * OPERAND_COLUMNS
+        return cells // (2 if self.is_folded else 1)
 
     @property
     def columns(self) -> int:
@@ -67,6 +71,11 @@ class TensorLayout:
     def column_grain(self) -> int:
         """The elements of a row that the narrowest load or store moves."""
         return 4 * self.run
+
+    @property
+    def operand_grain(self) -> int:
+        """The elements of a row between two places at which an operand can start."""
+        return OPERAND_COLUMNS * self.per_cell
 
     def in_registers(self, shape: Shape, threads: int) -> Layout:
         """How whole warpgroups hold a window of whole blocks and column grains.

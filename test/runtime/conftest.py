@@ -197,7 +197,10 @@ class FakeDriver(threading.local):
 
     @_result
     def cuFuncSetAttribute(self, function, key, value):
-        function.most_shared_bytes = value
+        if key.name.endswith("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"):
+            function.most_cluster_blocks = 16 if value else 8
+        else:
+            function.most_shared_bytes = value
 
     @_result
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
@@ -205,7 +208,7 @@ class FakeDriver(threading.local):
 
     @_result
     def cuOccupancyMaxActiveClusters(self, function, config):
-        return 1
+        return int(config.gridDimX <= getattr(function, "most_cluster_blocks", 8))
 
     @_result
     def cuTensorMapEncodeTiled(self, element, rank, address, shape, strides, box, *rest):

@@ -19,7 +19,7 @@ from tilewright_ir.tensor_layout import (
 from tilewright_ir.types import element_bytes, element_of, is_tile, shape_of, space_of
 
 from .mma import STEP_BYTES
-from .structure import Op, threads_of
+from .structure import Op, target_of, threads_of
 from .tensor_memory import tensor_layout
 
 PAIR = 2
@@ -70,11 +70,19 @@ def is_tcgen05(op: Op) -> bool:
     return isinstance(op, tile.GemmOp) and op.via is not None and op.via.value == "tcgen05"
 
 
+def is_fp4(op: Op) -> bool:
+    """Whether each byte of its operands holds two e2m1 numbers."""
+    return "scale_blocks" in op.attributes and isinstance(element_of(op.a), ir.IntegerType)
+
+
 def plan_tcgen05(op: Op) -> TensorPlan | str:
     """The plan of a `tile.gemm` or `tile.tensor_mma`, or why whole instructions cannot tile it."""
     result = op.result if isinstance(op, tile.GemmOp) else op.d
     (m, n), size = shape_of(result), element_bytes(op.a)
     k, blocks = shape_of(op.a)[0 if op.transpose_a else 1], PAIR if op.pair else 1
+    is_int8 = isinstance(element_of(op.a), ir.IntegerType) and not is_fp4(op)
+    if is_int8 and not target_of(op).has_tcgen05_int8:
+        return f"tcgen05 multiplies no integers on {target_of(op).name}"
     if m % BLOCK_ROWS[-1]:
         return f"M is {m}, not a multiple of {BLOCK_ROWS[-1]}"
     if k * size % STEP_BYTES:

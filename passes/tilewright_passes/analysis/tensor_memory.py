@@ -11,7 +11,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.layout import Layout
-from tilewright_ir.tensor_layout import CELL_BYTES, LEAST_COLUMNS, TensorLayout
+from tilewright_ir.tensor_layout import CELL_BYTES, LEAST_COLUMNS, OPERAND_COLUMNS, TensorLayout
 from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
 
 from .buffers import SCRATCH, root_of, views_of
@@ -114,7 +114,10 @@ def pack_columns(claims: Iterable[Claim[Key]]) -> tuple[dict[Key, int], int]:
     """First fit, widest first. Returns each claim's first column, and how many are used."""
     placed: list[tuple[int, Claim[Key]]] = []
     for claim in sorted(claims, key=lambda claim: -claim.columns):
-        offset, alignment = 0, min(LEAST_COLUMNS, max(claim.columns & -claim.columns, 4))
+        offset, alignment = (
+            0,
+            min(LEAST_COLUMNS, max(claim.columns & -claim.columns, OPERAND_COLUMNS)),
+        )
         for start, other in sorted(placed, key=lambda entry: entry[0]):
             if not claim.lifetime.meets(other.lifetime):
                 continue

@@ -17,7 +17,10 @@ _RESERVED = re.compile(r"$|\d|_$|__|(vprintf|WARP_SZ|A7|function_name|inlined_at
 
 class Symbols:
     def __init__(self, module: ir.Module, target: Target) -> None:
-        chip = f'[#nvvm.target<chip = "{target.name}", features = "{target.ptx_feature}", O = 3>]'
+        # Upstream's verifier knows tcgen05 only on sm_100a, though LLVM emits it for the others.
+        verifies = str(not target.has_tcgen05 or target.name == "sm_100a").lower()
+        settings = f'chip = "{target.name}", features = "{target.ptx_feature}", O = 3'
+        chip = f"[#nvvm.target<{settings}, verifyTarget = {verifies}>]"
         attributes = {"sym_name": ir.StringAttr.get("kernels"), "targets": ir.Attribute.parse(chip)}
         op = ir.Operation.create(
             "gpu.module", attributes=attributes, regions=1, ip=ir.InsertionPoint(module.body)

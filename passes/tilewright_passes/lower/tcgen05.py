@@ -11,9 +11,9 @@ from tilewright_ir import descriptors, tile
 from tilewright_ir.descriptors import Instruction
 from tilewright_ir.shared_layout import PATTERN_ROWS
 from tilewright_ir.tensor_layout import CELL_BYTES, QUARTER_LANES
-from tilewright_ir.types import element_of, shape_of
+from tilewright_ir.types import shape_of
 
-from ..analysis.tcgen05 import NVFP4_BLOCK, TensorPlan, scale_columns
+from ..analysis.tcgen05 import NVFP4_BLOCK, TensorPlan, is_fp4, scale_columns
 from .descriptors import Descriptors
 from .emitter import segments
 from .engine import Lowering
@@ -109,12 +109,17 @@ def _scales(
 ) -> tuple[ir.Value, Int]:
     """The cells of the scales of A or B, from row `start` of `size`, and their first byte.
 
-    A cell has four scales along K. The buffer is a ring of such groups, each for all rows.
+    A cell has four scales along K, and a group is a cell for each row. Every product starts in the
+    first group. One of fp4 goes on to the next, but one of fp8 stays there, as in TileLang.
     """
     ints, scales, width = cx.ints, op.scales[side], scale_columns(size)
-    per_byte = 2 if isinstance(element_of(op.a), ir.IntegerType) else 1
-    number = ints.quotient(cx.index(op.scale_start) + depth * per_byte, op.scale_blocks[side])
-    group = ints.remainder(ints.quotient(number, CELL_BYTES), shape_of(scales)[1] // width)
+    first, block = cx.index(op.scale_start), op.scale_blocks[side]
+    number, group = ints.quotient(first + depth * (2 if is_fp4(op) else 1), block), Int()
+    if is_fp4(op):
+        passed = ints.quotient(
+            ints.remainder(first, CELL_BYTES * block) + 2 * depth, CELL_BYTES * block
+        )
+        group = ints.remainder(passed, shape_of(scales)[1] // width)
     pointer = cx.one(scales).pointer(cx, [0, group * width + start // QUARTER_LANES])
     return pointer, ints.remainder(number, CELL_BYTES)
 

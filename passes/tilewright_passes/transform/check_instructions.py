@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, place
-from tilewright_ir.targets import TARGETS, WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.targets import MAX_CLUSTER_BLOCKS, TARGETS, WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.tensor_layout import BLOCK_ROWS, CELL_BYTES
 from tilewright_ir.types import element_bytes, element_of, shape_of, space_of
 
@@ -16,7 +16,7 @@ from ..analysis.affine import Bounds
 from ..analysis.buffers import Window, global_facts, label_of, root_of, swizzle_of, window_of
 from ..analysis.operands import descriptor_spans
 from ..analysis.structure import Op, attribute, origin, target_of, threads_of, walk
-from ..analysis.tcgen05 import PAIR, plan_tcgen05
+from ..analysis.tcgen05 import PAIR, is_fp4, plan_tcgen05, scale_columns, tensor_plan
 from ..analysis.tensor_memory import (
     PRODUCT_OPS,
     allocates_by_hand,
@@ -36,7 +36,7 @@ _WHOLE_TILES = (*PRODUCT_OPS, tile.ReadOp, tile.WriteOp, tile.AddressOp)
 
 @dataclass(frozen=True)
 class CheckInstructions(KernelPass):
-    """Refuses uses of tensor memory, inline PTX and tensor maps that the target cannot run.
+    """Refuses the clusters, tensor maps, inline PTX and tensor memory that the target cannot run.
 
     It needs roles. Afterwards only `tile.read`, `tile.write` and the tensor cores access tensor
     memory, and if one product is a pair's, all that goes with products is marked `pair`.
@@ -46,6 +46,7 @@ class CheckInstructions(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         bounds = Bounds()
+        _check_cluster(kernel)
         for op in walk(kernel, (*_ISSUED, tile.PtxOp, tile.TensorMapOp, tile.AllocOp)):
             _check_target(op)
             if isinstance(op, tile.TensorMapOp):
@@ -61,20 +62,40 @@ class CheckInstructions(KernelPass):
             (_check_product if isinstance(op, tile.TensorMmaOp) else _check_copy)(op, bounds)
 
 
+def _check_cluster(kernel: tile.KernelOp) -> None:
+    if (blocks := attribute(kernel, "tile.cluster", 1)) == 1:
+        return
+    _require(kernel, "tma", "a cluster")
+    if blocks > MAX_CLUSTER_BLOCKS:
+        raise KernelError(
+            kernel.location,
+            f"a cluster has at most {MAX_CLUSTER_BLOCKS} blocks, not {blocks}",
+            help="use smaller clusters, and let them talk through global memory",
+        )
+
+
 def _check_target(op: Op) -> None:
     if isinstance(op, tile.PtxOp):
         feature, what = attribute(op, "needs"), "this instruction"
+        if ".kind::i8" in op.text.value:
+            feature = "tcgen05_int8"
     elif isinstance(op, tile.TensorMapOp):
         feature, what = "tma", "a tensor map"
     elif isinstance(op, tile.AllocOp):
         feature, what = "tcgen05" if space_of(op.result) == "tmem" else None, "tensor memory"
     else:
         feature, what = "tcgen05", "tcgen05"
-    if feature is not None and not getattr(target_of(op), f"has_{feature}"):
+    if feature is not None:
+        _require(op, feature, what)
+
+
+def _require(op: Op, feature: str, what: str) -> None:
+    if not getattr(target_of(op), f"has_{feature}"):
         able = [name for name, target in TARGETS.items() if getattr(target, f"has_{feature}")]
         raise KernelError(
             op.location,
-            f"{what} needs {' or '.join(able)}, but the target is {target_of(op).name}",
+            f"{what} needs {able[0]}, but the target is {target_of(op).name}",
+            [f"the targets that have it are {', '.join(able)}"] * (len(able) > 1),
             help=f'compile with target="{able[0]}"',
         )
 
@@ -137,10 +158,11 @@ def _check_access(op: Op, root: ir.Value, bounds: Bounds) -> None:
             f"only whole warpgroups can copy tensor memory, and {threads_of(op)} run this",
             ["each warp reaches one quarter of the rows"],
         )
-    grain = layout.column_grain if moves else layout.per_cell
+    grain = layout.column_grain if moves else layout.operand_grain
     for view in (v for v in op.operands if space_of(v) == "tmem" and root_of(v) == root):
         window, rank = window_of(view), len(layout.shape)
         row, column = (bounds.divisor(bounds.form(index)) for index in window.start[-2:])
+        is_dynamic = column % grain != 0 and bool(bounds.form(window.start[-1]).terms)
         if (
             window.base != root
             or window.dims != (rank - 2, rank - 1)
@@ -152,6 +174,7 @@ def _check_access(op: Op, root: ir.Value, bounds: Bounds) -> None:
                 f"this part of `{name}` must start and end on multiples of {layout.block_rows} "
                 f"rows and of {grain} columns",
                 [f"it is {'x'.join(map(str, window.shape))}"],
+                f"write a column that is known only at run time as `{grain} * n`" * is_dynamic,
             )
 
 
@@ -186,8 +209,35 @@ def _check_product(op: tile.TensorMmaOp, bounds: Bounds) -> None:
         if in_shared and not descriptor_spans(operand, is_a, plan, bounds):  # type: ignore[arg-type]
             broken.append(f"no descriptor can name this part of `{label_of(operand)}`")
     if broken:
-        advice = "`T.gemm` into a fragment takes any shape and layout"
+        advice = "`T.gemm` into a fragment takes any type, shape and layout"
         raise KernelError(op.location, "tcgen05 cannot compute this product", broken, advice)
+    if not is_fp4(op):
+        for side in range(len(op.scales)):
+            _check_one_group(op, side, bounds)
+
+
+def _check_one_group(op: tile.TensorMmaOp, side: int, bounds: Bounds) -> None:
+    """An fp8 product that outruns its four scales starts on them again, whatever follows them."""
+    scales, reach = op.scales[side], CELL_BYTES * op.scale_blocks[side]
+    if (depth := tensor_plan(op).k) <= reach:
+        return
+    first = bounds.form(window_of(scales).start[-1])
+    group, width = scale_columns(shape_of(op.d)[side]), shape_of(scales)[1]
+    for copy in touches(root_of(scales)):
+        if group == width or not isinstance(copy, tile.TensorCopyOp | tile.WriteOp):
+            continue
+        start = bounds.form(window_of(copy.target).start[-1]) - first
+        if (
+            bounds.minimum(start) < width
+            and bounds.maximum(start) + shape_of(copy.target)[1] > group
+        ):
+            raise KernelError(
+                op.location,
+                f"this product reads only the first {group} columns of `{label_of(scales)}`, "
+                f"whose scales cover {reach} of its {depth} numbers along K",
+                [f"more scales are copied there at {place(copy)}"],
+                f"multiply {reach} numbers at a time, each with its own {group} columns",
+            )
 
 
 def _check_copy(op: tile.TensorCopyOp, bounds: Bounds) -> None:

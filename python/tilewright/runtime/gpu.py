@@ -15,6 +15,7 @@ from tilewright.runtime.binding import Bound
 from tilewright.runtime.driver import Device
 from tilewright.runtime.launches import Launch, Map, Pointer, Scalar
 from tilewright.runtime.tensor_maps import MAP_BYTES
+from tilewright_ir.targets import PORTABLE_CLUSTER_BLOCKS
 from tilewright_passes.launch import KernelInfo
 
 Words = Mapping[str, Any]
@@ -49,17 +50,22 @@ def _module(device: Device, cubin: bytes) -> Any:
 def load(device: Device, cubin: bytes, info: KernelInfo) -> Function:
     """The device's context must be current."""
     api = driver.api()
-    if info.shared_bytes > device.shared_bytes:
-        raise LaunchError(
-            f"{info.symbol} needs {info.shared_bytes} bytes of shared memory, and a block on "
-            f"{device} can have {device.shared_bytes}; use smaller tiles or fewer stages"
-        )
     handle = driver.call("cuModuleGetFunction", _module(device, cubin), info.symbol.encode())
-    limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    keys = api.CUfunction_attribute
+    limit = keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     driver.call("cuFuncSetAttribute", handle, limit, info.shared_bytes)
+    if info.cluster > PORTABLE_CLUSTER_BLOCKS:
+        allowed = keys.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        driver.call("cuFuncSetAttribute", handle, allowed, 1)
     if info.cluster > 1:
         config = _config((info.cluster, 1, 1), info)
-        return Function(handle, driver.call("cuOccupancyMaxActiveClusters", handle, config))
+        if not (resident := driver.call("cuOccupancyMaxActiveClusters", handle, config)):
+            raise LaunchError(
+                f"{device} cannot hold a cluster of {info.symbol}: {info.cluster} blocks, each of "
+                f"{info.threads} threads and {info.shared_bytes} bytes of shared memory; "
+                "use smaller clusters or blocks"
+            )
+        return Function(handle, resident)
     query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
     per_sm = driver.call(query, handle, info.threads, info.shared_bytes)
     return Function(handle, per_sm * device.sm_count)
