@@ -101,6 +101,8 @@ class Lowering:
         self.remarked: set[Node] = set()
         self.chained_products: dict[ir.Value, int] = {}
         """For an accumulator, how many wgmma products in a row have written its registers."""
+        self.before_each: Rule = lambda cx, node: None
+        """Sees each op before its own rule does."""
 
     def run(self, body: Body) -> None:
         outer = self.following, self.emit.location
@@ -108,6 +110,7 @@ class Lowering:
         while self.following:
             node = self.following.pop()
             self.emit.location = node.location
+            self.before_each(self, node)
             _RULES.get(node.name, _RULES[OTHER_OPS])(self, node)
         self.following, self.emit.location = outer
 
