@@ -20,7 +20,7 @@ ASKEW = np.zeros(33, np.uint8)[1:].view(np.float32)
         (("1", X, X, X), "`a`: it must be a number, and is of type str"),
         ((10**400, X, X, X), "`a`: int too large"),
         ((1.0, [0.0] * 8, X, X), "`x`: it must be an array, and is of type list"),
-        ((1.0, None, X, X), "`x`: it must be an array, and is of type NoneType"),
+        ((1.0, None, X, X), "`x`: it is None, and the kernel uses it"),
         ((1.0, X, X.astype("f8"), X), "`y`: its elements are float64, and must be float32"),
         ((1.0, X, X.astype(">f4"), X), "`y`: its elements are >f4"),
         ((1.0, X, X.reshape(2, 4), X), "`y`: its shape is (2, 4), and must be (n,)"),

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright.runtime.frameworks import framework_of
 
 on_both = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -76,18 +75,6 @@ def test_torch_tensors_that_are_not_plain(torch, axpy):
     ]:
         with pytest.raises(tw.LaunchError, match=f"cannot take `y`: .*{message}"):
             kernel(1.0, x, wrong)
-
-
-@on_both
-def test_the_quick_match_of_torch_tensors_notices_every_difference(torch, device):
-    x, y = torch.ones(4, 4, device=device), torch.ones(1, device=device)
-    matches = framework_of(x).matcher([x, y])
-    assert matches(torch.zeros(5, 4, device=device)[1:], y + 1)
-    for other in (x.T, x[:2], x[0], x.int(), x.to("meta"), x.to_sparse(), np.ones((4, 4), "f4"), 1):
-        assert not matches(other, y)
-    z = torch.ones(1, dtype=torch.complex64, device=device)
-    assert not matches(x, z.conj().imag)
-    assert framework_of(z).summary(z.imag) != framework_of(z).summary(z.conj().imag)
 
 
 @on_both

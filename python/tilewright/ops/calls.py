@@ -8,7 +8,8 @@ from typing import Any
 
 from tilewright.runtime.jit import JitFunction
 from tilewright.runtime.plan import remember
-from tilewright.runtime.summaries import FAILURES, OF_ARRAYS, of_new_array
+from tilewright.runtime.summaries import FAILURES, summary
+from tilewright.runtime.torch_state import needs_pytorch
 from tilewright.runtime.views import Shape
 
 from .operands import Operand
@@ -52,9 +53,7 @@ def planned(plan: Callable[..., Call]) -> Callable[..., Any]:
 
     def run(arrays: Sequence[Any], *options: Any) -> Any:
         try:
-            kinds = [
-                () if x is None else OF_ARRAYS.get(type(x), of_new_array)(x)[1] for x in arrays
-            ]
+            kinds = list(map(summary, arrays))
             call = calls.get(key := (*kinds, *options))
         except FAILURES:
             call, kinds = None, [None]
@@ -72,13 +71,7 @@ def goes_through_pytorch(*arrays: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(arrays[0], torch.Tensor):
         return False
-    if torch.compiler.is_compiling():
-        return True
-    if torch.is_grad_enabled():
-        for array in arrays:
-            if getattr(array, "requires_grad", False):
-                return True
-    return False
+    return torch.compiler.is_compiling() or needs_pytorch(arrays)
 
 
 def pytorch() -> Any:

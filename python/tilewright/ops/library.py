@@ -3,13 +3,14 @@
 # mypy: allow-untyped-decorators
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
 from tilewright.math import cdiv
+from tilewright.runtime.torch_dispatch import argument_names, blaming_wrappers, define
 
 from . import attending, products, rows
 from .kernels.sums import SCALE_BLOCK
@@ -21,6 +22,21 @@ _ACTIVATIONS: dict[str, Any] = {
     "gelu": torch.nn.functional.gelu,
     "gelu_tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
 }
+
+
+def _operator(name: str, describe: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    return lambda run: define(f"tilewright::{name}", name, run, describe)
+
+
+def _call(op: Any, *args: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return op(*args)
+    with blaming_wrappers(op._name, dict(zip(argument_names(op), args, strict=True))):
+        return op(*args)
+
+
+def _like_first(first: Tensor, *rest: Any) -> Tensor:
+    return first.new_empty(first.shape)
 
 
 def _needs_gradient(*tensors: Tensor | None) -> bool:
@@ -45,13 +61,19 @@ def matmul(
     # The gradient of an activation needs its input, so that has to reach memory.
     is_apart = activation in _ACTIVATIONS and _needs_gradient(a, b, bias)
     fused = None if is_apart else activation
-    out = _matmul(
-        a, b, bias, scale_a, scale_b, fused, transpose_a, transpose_b, out_dtype, fast_accumulation
-    )
+    options = fused, transpose_a, transpose_b, out_dtype, fast_accumulation
+    out = _call(_matmul, a, b, bias, scale_a, scale_b, *options)
     return _ACTIVATIONS[activation](out) if is_apart and activation else out
 
 
-@custom_op("tilewright::matmul", mutates_args=())
+def _like_product(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    transpose_a, transpose_b, out_dtype = rest[4:7]
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    leading = (*b.shape[:-2], a.shape[-2]) if b.ndim > 2 else a.shape[:-1]
+    return a.new_empty((*leading, b.shape[-1]), dtype=out_dtype)
+
+
+@_operator("matmul", _like_product)
 def _matmul(
     a: Tensor,
     b: Tensor,
@@ -66,14 +88,6 @@ def _matmul(
 ) -> Tensor:
     options = activation, transpose_a, transpose_b, out_dtype, fast_accumulation
     return products.run_matmul((a, b, bias, scale_a, scale_b), *options)
-
-
-@_matmul.register_fake
-def _(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    transpose_a, transpose_b, out_dtype = rest[4:7]
-    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    leading = (*b.shape[:-2], a.shape[-2]) if b.ndim > 2 else a.shape[:-1]
-    return a.new_empty((*leading, b.shape[-1]), dtype=out_dtype)
 
 
 def _keep_factors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -111,28 +125,31 @@ def _matmul_gradients(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
 _matmul.register_autograd(_matmul_gradients, setup_context=_keep_factors)
 
 
-@custom_op("tilewright::grouped_matmul", mutates_args=())
-def grouped_matmul(a: Tensor, b: Tensor, sizes: Tensor, transpose_b: bool) -> Tensor:
-    return products.run_grouped_matmul((a, b, sizes), transpose_b)
-
-
-@grouped_matmul.register_fake
-def _(a: Tensor, b: Tensor, sizes: Tensor, transpose_b: bool) -> Tensor:
+def _like_groups(a: Tensor, b: Tensor, sizes: Tensor, transpose_b: bool) -> Tensor:
     return a.new_empty((a.shape[0], b.shape[1 if transpose_b else 2]))
+
+
+@_operator("grouped_matmul", _like_groups)
+def _grouped_matmul(a: Tensor, b: Tensor, sizes: Tensor, transpose_b: bool) -> Tensor:
+    return products.run_grouped_matmul((a, b, sizes), transpose_b)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Any:
     if _needs_gradient(q, k, v):
-        return _attention_forward(q, k, v, causal, scale)[0]
-    return _attention(q, k, v, causal, scale)
+        return _call(_attention_forward, q, k, v, causal, scale)[0]
+    return _call(_attention, q, k, v, causal, scale)
 
 
-@custom_op("tilewright::attention", mutates_args=())
+@_operator("attention", _like_first)
 def _attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Tensor:
     return attending.run_attention((q, k, v), causal, scale, False)
 
 
-@custom_op("tilewright::attention_forward", mutates_args=())
+def _like_attention(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    return q.new_empty(q.shape), q.new_empty((*q.shape[:-1], 1), dtype=torch.float32)
+
+
+@_operator("attention_forward", _like_attention)
 def _attention_forward(
     q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None
 ) -> tuple[Tensor, Tensor]:
@@ -140,12 +157,11 @@ def _attention_forward(
     return out, log_sums
 
 
-@_attention_forward.register_fake
-def _(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return q.new_empty(q.shape), q.new_empty((*q.shape[:-1], 1), dtype=torch.float32)
+def _like_gradients(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
 
 
-@custom_op("tilewright::attention_backward", mutates_args=())
+@_operator("attention_backward", _like_gradients)
 def _attention_backward(
     q: Tensor,
     k: Tensor,
@@ -158,11 +174,6 @@ def _attention_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     d_q, d_k, d_v = attending.run_attention_backward((q, k, v, out, log_sums, d_out), causal, scale)
     return d_q, d_k, d_v
-
-
-@_attention_backward.register_fake
-def _(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
 
 
 def _keep_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -178,54 +189,55 @@ def _attention_gradients(ctx: Any, d_out: Tensor, _: Tensor) -> tuple[Tensor | N
 _attention_forward.register_autograd(_attention_gradients, setup_context=_keep_attention)
 
 
-@custom_op("tilewright::decode", mutates_args=())
-def decode(
+@_operator("decode", _like_first)
+def _decode(
     q: Tensor, k: Tensor, v: Tensor, lengths: Tensor | None, causal: bool, scale: float | None
 ) -> Tensor:
     return attending.run_decode((q, k, v, lengths), causal, scale)
 
 
-@custom_op("tilewright::mla_decode", mutates_args=())
-def mla_decode(
+def _like_latents(q: Tensor, *rest: Any) -> Tensor:
+    return q.new_empty((*q.shape[:-1], attending.LATENT_SIZE))
+
+
+@_operator("mla_decode", _like_latents)
+def _mla_decode(
     q: Tensor, cache: Tensor, lengths: Tensor | None, causal: bool, scale: float | None
 ) -> Tensor:
     return attending.run_mla_decode((q, cache, None, lengths), causal, scale)
 
 
-@mla_decode.register_fake
-def _(q: Tensor, *rest: Any) -> Tensor:
-    return q.new_empty((*q.shape[:-1], attending.LATENT_SIZE))
-
-
-@custom_op("tilewright::softmax", mutates_args=())
-def softmax(x: Tensor) -> Tensor:
+@_operator("softmax", _like_first)
+def _softmax(x: Tensor) -> Tensor:
     return rows.run_softmax((x,))
 
 
-@custom_op("tilewright::normalize", mutates_args=())
-def normalize(
+@_operator("normalize", _like_first)
+def _normalize(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, is_centred: bool
 ) -> Tensor:
     return rows.run_normalize((x, weight, bias), eps, is_centred)
 
 
-for _operator in (_attention, decode, softmax, normalize):
-    _operator.register_fake(lambda first, *rest: first.new_empty(first.shape))
-
-
 def quantize_fp8(x: Tensor, dtype: Any, blocked: bool) -> Any:
-    return _quantize_fp8(x, dtype_name("quantize_fp8", "dtype", dtype, FP8), blocked)
+    return _call(_quantize_fp8, x, dtype_name("quantize_fp8", "dtype", dtype, FP8), blocked)
 
 
-@custom_op("tilewright::quantize_fp8", mutates_args=())
+def _like_quantized(x: Tensor, dtype: str, blocked: bool) -> tuple[Tensor, Tensor]:
+    shape = (*x.shape[:-1], cdiv(x.shape[-1], SCALE_BLOCK) if blocked else 1)
+    return x.new_empty(x.shape, dtype=getattr(torch, dtype)), x.new_empty(
+        shape, dtype=torch.float32
+    )
+
+
+@_operator("quantize_fp8", _like_quantized)
 def _quantize_fp8(x: Tensor, dtype: str, blocked: bool) -> tuple[Tensor, Tensor]:
     values, scales = rows.run_quantize((x,), dtype, blocked)
     return values, scales
 
 
-@_quantize_fp8.register_fake
-def _(x: Tensor, dtype: str, blocked: bool) -> tuple[Tensor, Tensor]:
-    shape = (*x.shape[:-1], cdiv(x.shape[-1], SCALE_BLOCK) if blocked else 1)
-    return x.new_empty(x.shape, dtype=getattr(torch, dtype)), x.new_empty(
-        shape, dtype=torch.float32
-    )
+grouped_matmul = functools.partial(_call, _grouped_matmul)
+decode = functools.partial(_call, _decode)
+mla_decode = functools.partial(_call, _mla_decode)
+softmax = functools.partial(_call, _softmax)
+normalize = functools.partial(_call, _normalize)

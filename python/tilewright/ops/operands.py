@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.errors import LaunchError
 from tilewright.language.specs import Tensor
-from tilewright.runtime.frameworks import framework_of
+from tilewright.runtime.frameworks import Framework, framework_of
 from tilewright.runtime.views import Shape, row_major
 
 HALVES = ("float16", "bfloat16")
@@ -33,6 +33,9 @@ class Operand:
     """In elements. None if they cannot be foreseen, except that rows are contiguous."""
     dtype: str
     device: int | None
+    framework: Framework
+    reach_bytes: int
+    """Of the argument as it was passed."""
     steps: tuple[Callable[[Any], Any], ...] = ()
 
     @staticmethod
@@ -47,7 +50,9 @@ class Operand:
         shape, strides, dtype = geometry.shape, geometry.strides, geometry.dtype.name
         if dtype not in dtypes:
             raise refusal(operator, name, f"its elements are {dtype}, and must be {either(dtypes)}")
-        return Operand(operator, name, shape, strides, dtype, device)
+        return Operand(
+            operator, name, shape, strides, dtype, device, framework, geometry.reach_bytes[1]
+        )
 
     @property
     def spec(self) -> Any:
@@ -92,7 +97,18 @@ class Operand:
     def _then(
         self, step: Callable[[Any], Any], shape: Shape, strides: Shape | None = None
     ) -> Operand:
-        return dataclasses.replace(self, shape=shape, strides=strides, steps=(*self.steps, step))
+        steps = (*(self.steps or [self._storage_check()]), step)
+        return dataclasses.replace(self, shape=shape, strides=strides, steps=steps)
+
+    def _storage_check(self) -> Callable[[Any], Any]:
+        """A first step, since the framework's own would read storage that has been freed."""
+
+        def check(array: Any) -> Any:
+            if not self.framework.holds(array, self.reach_bytes):
+                Operand.of(self.operator, self.name, array, [self.dtype])
+            return array
+
+        return check
 
 
 def _contiguous(array: Any) -> Any:

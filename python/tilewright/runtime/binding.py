@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from tilewright.program import KernelCall, Program, ScalarParam, Size, TensorPar
 from tilewright.runtime.frameworks import NUMPY, Allocator, Framework, framework_of
 from tilewright.runtime.views import Geometry, Shape, View, row_major
 from tilewright_ir.targets import MAX_GRID
+from tilewright_passes.launch import KernelInfo
 
 Grid = tuple[int, ...]
 
@@ -34,11 +36,15 @@ class Bound:
     device: int | None
     allocators: dict[str, Allocator]
     """For the outputs and the scratch tensors."""
+    absent: frozenset[str]
+    """The tensors for which None was passed. They count as empty, and have no view."""
 
 
 @dataclass(frozen=True)
 class Arguments:
     bound: Bound
+    arrays: dict[str, Any]
+    """The caller's own."""
     views: dict[str, View]
     scalars: dict[str, bytes]
     stream: int
@@ -57,20 +63,51 @@ class Arguments:
             self.views[name] = View(view.address, bound.geometries[name], view.device, True, view)
         return made
 
+    def addresses(self, views: Mapping[str, View]) -> dict[str, int]:
+        return dict.fromkeys(self.bound.absent, 0) | {n: view.address for n, view in views.items()}
+
 
 def passed_params(program: Program) -> list[TensorParam | ScalarParam]:
     return [p for p in program.params if isinstance(p, ScalarParam) or p.source == "argument"]
 
 
-def bind(program: Program, args: Sequence[Any], like: Any = None) -> Arguments:
+def named(program: Program, args: Sequence[Any]) -> dict[str, Any]:
+    names = [param.name for param in passed_params(program)]
+    if len(args) != len(names):
+        takes = f"{len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
+        raise LaunchError(f"{program.name} takes {takes}, and was given {len(args)}")
+    return dict(zip(names, args, strict=True))
+
+
+def used_names(program: Program, kernels: Mapping[str, KernelInfo]) -> frozenset[str]:
+    """The tensors, scalars and dynamic sizes that the compiled kernels take."""
+    return frozenset(
+        call.arguments[param.argument]
+        for call in program.calls
+        for param in kernels[call.symbol].params
+        if param.kind != "grid"
+    )
+
+
+def require_given(program: Program, absent: Collection[str], used: Collection[str]) -> None:
+    for param in program.params:
+        if param.name in absent and param.name in used:
+            raise refusal(program, param.name, "it is None, and the kernel uses it; pass an array")
+
+
+def bind(
+    program: Program, args: Sequence[Any], used: Collection[str], like: Any = None
+) -> Arguments:
     """`like` is an array that stands for the framework and device if no argument does."""
-    params = passed_params(program)
-    if len(args) != len(params):
-        takes = f"{len(params)} argument{'s' * (len(params) != 1)}"
-        names = ", ".join(param.name for param in params)
-        raise LaunchError(f"{program.name} takes {takes} ({names}), and was given {len(args)}")
-    arrays, scalars, solver = {}, {}, _Solver(program)
+    params, given = passed_params(program), named(program, args)
+    absent = frozenset(
+        p.name for p in params if isinstance(p, TensorParam) and given[p.name] is None
+    )
+    require_given(program, absent, used)
+    arrays, scalars, solver = {}, {}, _Solver(program, absent)
     for param, arg in zip(params, args, strict=True):
+        if param.name in absent:
+            continue
         if isinstance(param, TensorParam):
             arrays[param.name] = arg
             continue
@@ -90,16 +127,18 @@ def bind(program: Program, args: Sequence[Any], like: Any = None) -> Arguments:
         with _blaming(program, name):
             views[name] = (framework.exported if foreign else framework.view)(array, stream)
     geometries = solver.solve({name: view.geometry for name, view in views.items()})
+    solver.require(used)
     allocators = {}
     for name, geometry in geometries.items():
-        with _blaming(program, name):
-            if name not in views:
+        if name not in given:
+            with _blaming(program, name):
                 allocators[name] = lead.allocator(like, geometry.shape, geometry.dtype)
-            elif geometry.size and views[name].address % geometry.dtype.itemsize:
-                raise TypeError(f"its address is not a multiple of {geometry.dtype.itemsize} bytes")
+        elif name in views and geometry.size and views[name].address % geometry.dtype.itemsize:
+            reason = f"its address is not a multiple of {geometry.dtype.itemsize} bytes"
+            raise refusal(program, name, reason)
     grids = tuple(map(solver.grid, program.calls))
-    bound = Bound(program, geometries, solver.values, grids, lead, device, allocators)
-    return Arguments(bound, views, scalars, stream, mixed)
+    bound = Bound(program, geometries, solver.values, grids, lead, device, allocators, absent)
+    return Arguments(bound, arrays, views, scalars, stream, mixed)
 
 
 def scalar_bytes(param: ScalarParam, value: Any) -> bytes:
@@ -148,8 +187,9 @@ def _common_device(program: Program, arrays: Mapping[str, Any]) -> int | None:
 class _Solver:
     """Gives each dynamic size its value where it first stands alone, or else is implied."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, absent: Collection[str]) -> None:
         self.program = program
+        self.absent = [p for p in program.params if isinstance(p, TensorParam) and p.name in absent]
         self.values: dict[str, int] = {}
         self.origins: dict[str, str] = {}
 
@@ -172,6 +212,14 @@ class _Solver:
             param, dim = dims[number]
             self.give(symbol, value, f"solved from dimension {dim} of `{param.name}`")
         return {param.name: self._checked(param, given.get(param.name)) for param in tensors}
+
+    def require(self, needed: Collection[str]) -> None:
+        """Refuses None for a tensor that alone gives one of these sizes."""
+        for param in self.absent:
+            for symbol in symbols_in((*param.shape, *(param.strides or ()))):
+                if symbol in needed and symbol not in self.values:
+                    reason = f"it is None, and no other argument gives the size {symbol}"
+                    raise refusal(self.program, param.name, reason)
 
     def grid(self, call: KernelCall) -> Grid:
         grid = (*map(self._value, call.grid), 1, 1, 1)[:3]
@@ -200,6 +248,8 @@ class _Solver:
                 self.give(stride.symbol, geometry.strides[dim], f"stride {dim} of `{param.name}`")
 
     def _checked(self, param: TensorParam, given: Geometry | None) -> Geometry:
+        if given is None and param.source == "argument":
+            return Geometry(param.dtype, (0,) * len(param.shape), (1,) * len(param.shape))
         shape = tuple(map(self._value, param.shape))
         if given is None:
             if min(shape, default=0) < 0:
@@ -223,6 +273,7 @@ class _Solver:
         try:
             return size if isinstance(size, int) else int(size.evaluate(self.values))
         except KeyError as error:
+            self.require(error.args)
             reason = f"no size or stride of an argument gives {error.args[0]}"
         except ZeroDivisionError:
             reason = "it divides by zero"
@@ -241,6 +292,11 @@ class _Solver:
             str(values) if all(isinstance(n, int) for n in sizes) else f"{_tuple(sizes)} = {values}"
         )
         return f"{text}, since {' and '.join(origins)}" if origins else text
+
+
+def symbols_in(sizes: Sequence[Size]) -> list[str]:
+    """The words in their spelling, which include every dynamic size and scalar that they use."""
+    return re.findall(r"\w+", " ".join(str(size) for size in sizes if not isinstance(size, int)))
 
 
 def _steps(geometry: Geometry, dim: int) -> bool:

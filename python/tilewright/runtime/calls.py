@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import LaunchError
 from tilewright.runtime import driver, machine
-from tilewright.runtime.binding import Arguments, refusal
+from tilewright.runtime.binding import Arguments, refusal, require_given, used_names
 from tilewright.runtime.driver import Device
+from tilewright.runtime.frameworks import framework_of
 from tilewright.runtime.mirror import mirrored
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.selection import Selector
@@ -41,25 +42,25 @@ class ReadyCall:
 def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
     """At the end of the block the caller's arrays have the results, in stream order."""
     bound, views, stream = arguments.bound, arguments.views, arguments.stream
-    for name in selector.written:
-        if name in views and not views[name].writable:
-            reason = "it is read-only, and the kernel writes it; have it returned by `out_idx`"
-            raise refusal(bound.program, name, reason)
-    device, takes_arrays = _executor(selector, arguments), bool(views)
+    _require_writable(arguments, selector.written)
+    device, takes_arrays = executor(selector, arguments), bool(views)
     made = arguments.allocate()
+    for name, array in arguments.arrays.items():
+        if name in selector.written and (record := framework_of(array).write_recorder()):
+            record([array])
     with ExitStack() as stack:
         if device is None:
             if bound.device is not None:
-                views = stack.enter_context(_on_host(arguments, selector.written))
+                views = stack.enter_context(on_host(arguments, selector.written))
             yield ReadyCall(functools.partial(_run, selector, arguments, views), None, 0, made)
             return
         stack.enter_context(device.current())
         if bound.device is None:
             views = stack.enter_context(mirrored(views, device.ordinal, selector.written))
         plan = Plan(selector, bound, device)
-        words = {**arguments.scalars, **{name: view.address for name, view in views.items()}}
+        words = {**arguments.scalars, **arguments.addresses(views)}
         ordered = tuple(words[name] for name in plan.names)
-        run = functools.partial(plan.call, ordered, ordered, stream)
+        run = functools.partial(plan.launch, ordered, stream)
         is_ordered = (
             bound.device is not None and bound.framework.has_streams and not arguments.mixed
         )
@@ -70,15 +71,23 @@ def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
 
 def check(selector: Selector, arguments: Arguments, **options: Any) -> Report:
     arguments.allocate()
-    with _on_host(arguments, write_back=()) as copies:
+    with on_host(arguments, write_back=()) as copies:
         return _simulate(selector, arguments, copies, **options)
 
 
 def variant_for(selector: Selector, arguments: Arguments) -> Variant:
     # Tensors that are yet to be allocated will be aligned, and overlap nothing.
     fresh = {name: -(index + 1) << 64 for index, name in enumerate(arguments.bound.allocators)}
-    addresses = fresh | {name: view.address for name, view in arguments.views.items()}
+    addresses = fresh | arguments.addresses(arguments.views)
     return selector.select(arguments.bound, _device(arguments), addresses)
+
+
+def _require_writable(arguments: Arguments, written: Collection[str]) -> None:
+    for name, view in arguments.views.items():
+        if name in written and (view.is_copy or not view.writable):
+            fault = "it is exported only as a copy" if view.is_copy else "it is read-only"
+            reason = f"{fault}, and the kernel writes it; have it returned by `out_idx`"
+            raise refusal(arguments.bound.program, name, reason)
 
 
 def _device(arguments: Arguments) -> Device | None:
@@ -86,7 +95,7 @@ def _device(arguments: Arguments) -> Device | None:
     return machine.default_device() if ordinal is None else driver.device(ordinal)
 
 
-def _executor(selector: Selector, arguments: Arguments) -> Device | None:
+def executor(selector: Selector, arguments: Arguments) -> Device | None:
     """The GPU that runs a call, or None for the simulator."""
     if (backend := machine.forced_backend()) == "sim":
         return None
@@ -116,11 +125,13 @@ def _simulate(
 ) -> Report:
     from tilewright.runtime.simulate import simulate
 
-    return simulate(arguments, views, variant_for(selector, arguments), **options)
+    variant, bound = variant_for(selector, arguments), arguments.bound
+    require_given(bound.program, bound.absent, used_names(bound.program, variant.kernels))
+    return simulate(arguments, views, variant, **options)
 
 
 @contextmanager
-def _on_host(arguments: Arguments, write_back: Collection[str]) -> Iterator[dict[str, View]]:
+def on_host(arguments: Arguments, write_back: Collection[str]) -> Iterator[dict[str, View]]:
     with ExitStack() as stack:
         if (ordinal := arguments.bound.device) is not None:
             stack.enter_context(driver.device(ordinal).current())

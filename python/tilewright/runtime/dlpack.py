@@ -8,12 +8,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tilewright.runtime import driver
 from tilewright.runtime.views import DType, Geometry, View, row_major
 
 _HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 _GPU_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _LEGACY_STREAM = 1  # DLPack forbids 0, which CUDA takes to mean the same.
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
+_VERSION = (1, 0)
 _KINDS = {0: "int", 1: "uint", 2: "float"}
 _OTHER_TYPES = {
     (4, 16): ml_dtypes.bfloat16,
@@ -39,7 +41,12 @@ class _Tensor(ctypes.Structure):
 
 
 class _Versioned(ctypes.Structure):
-    _fields_ = (("header", ctypes.c_uint64 * 3), ("flags", ctypes.c_uint64), ("tensor", _Tensor))
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_uint64 * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
 
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -51,7 +58,12 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def device_of(array: Any) -> int | None:
-    kind, ordinal = array.__dlpack_device__()
+    if not hasattr(array, "__dlpack_device__"):
+        raise TypeError("it has no `__dlpack_device__` to say where it lies")
+    return _ordinal(*array.__dlpack_device__())
+
+
+def _ordinal(kind: int, ordinal: int) -> int | None:
     if kind not in (*_HOST_DEVICES, *_GPU_DEVICES):
         raise TypeError("it is neither on the host nor on a CUDA device")
     return int(ordinal) if kind in _GPU_DEVICES else None
@@ -60,19 +72,49 @@ def device_of(array: Any) -> int | None:
 def view(array: Any, stream: int) -> View:
     """The producer makes `stream` wait until the array is ready."""
     device = device_of(array)
-    order = None if device is None else stream or _LEGACY_STREAM
     # The capsule is never consumed, so its own destructor releases the export.
-    capsule = array.__dlpack__(stream=order, max_version=(1, 0))
+    capsule, must_copy = _export(array, device, stream)
     name = _name_of(capsule)
     if name == b"dltensor_versioned":
         managed = _Versioned.from_address(_pointer_of(capsule, name))
-        tensor, writable = managed.tensor, not managed.flags & _READ_ONLY
+        if managed.version[0] != _VERSION[0]:
+            raise TypeError(f"it exports version {managed.version[0]} of DLPack, not {_VERSION[0]}")
+        tensor, flags = managed.tensor, managed.flags
+    elif name == b"dltensor":
+        tensor, flags = _Tensor.from_address(_pointer_of(capsule, name)), 0
     else:
-        tensor, writable = _Tensor.from_address(_pointer_of(capsule, name)), True
+        raise TypeError("it exports a capsule that was already used, or is not DLPack's")
+    if _ordinal(tensor.device_type, tensor.device_id) != device:
+        raise TypeError("it exports memory on another device than `__dlpack_device__` names")
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else row_major(shape)
     geometry = Geometry(_dtype(tensor), shape, strides)
-    return View(tensor.data + tensor.byte_offset, geometry, device, writable, capsule)
+    if geometry.size and not tensor.data:
+        raise TypeError("it exports no memory")
+    address, is_copy = tensor.data + tensor.byte_offset, must_copy or bool(flags & _IS_COPIED)
+    return View(address, geometry, device, not flags & _READ_ONLY, capsule, is_copy)
+
+
+def _export(array: Any, device: int | None, stream: int) -> tuple[object, bool]:
+    """A capsule by the newest signature that the producer knows, and whether it had to copy."""
+    order = {"stream": None if device is None else stream or _LEGACY_STREAM}
+    versioned, must_copy = {**order, "max_version": _VERSION}, False
+    try:
+        return array.__dlpack__(**versioned, copy=False), False
+    except (BufferError, ValueError):
+        must_copy = True
+    except (TypeError, NotImplementedError):
+        pass
+    for keywords in (versioned, order):
+        try:
+            return array.__dlpack__(**keywords), must_copy
+        except (TypeError, NotImplementedError):
+            pass
+    capsule = array.__dlpack__()
+    if device is not None:  # It was told of no stream, so any may still be writing it.
+        with driver.device(device).current():
+            driver.call("cuCtxSynchronize")
+    return capsule, must_copy
 
 
 def _dtype(tensor: _Tensor) -> DType:

@@ -8,16 +8,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and the fp8 types.)
 import numpy as np
 
 from tilewright.runtime import dlpack, machine
+from tilewright.runtime.torch_state import is_wrapper
 from tilewright.runtime.views import DType, Geometry, Shape, View, host_bytes
 
 Allocator = Callable[[], Any]
+Holder = Callable[[object], str]
+"""Gives a name by which generated source can refer to a value."""
+
+_NOT_PLAIN = "its values do not lie in memory as those of a plain tensor do"
 
 
 class Framework:
@@ -34,27 +39,39 @@ class Framework:
         return lambda device: 0
 
     def view(self, array: Any, stream: int) -> View:
-        return dlpack.view(array, stream)
+        view = dlpack.view(array, stream)
+        if view.is_copy or not view.writable or not view.geometry.size:
+            return view
+        # Not every producer says that it copied, but two copies cannot share an address.
+        return dataclasses.replace(view, is_copy=dlpack.view(array, stream).address != view.address)
 
     def exported(self, array: Any, stream: int) -> View:
         """The view for a launch on another framework's stream."""
         return self.view(array, stream)
 
-    def summary(self, array: Any) -> tuple[int, Hashable]:
-        """Quickly, its address and something equal only for equal geometries and devices."""
-        return 0, None
+    def write_recorder(self) -> Callable[[Sequence[Any]], object] | None:
+        """A function that tells the framework which arrays a launch writes, if it keeps track."""
+        return None
 
-    def address_reader(self) -> Callable[[Any], int]:
-        return lambda array: self.summary(array)[0]
+    def summary(self, array: Any) -> Hashable:
+        """Quickly, something equal only for equal geometries and devices."""
+        return None
 
-    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool]:
-        """A quick test that accepts only arrays with the geometries and devices of these."""
-        expected = [self.summary(array)[1] for array in arrays]
-        kinds = list(map(type, arrays))
-        return lambda *others: (
-            list(map(type, others)) == kinds
-            and [self.summary(other)[1] for other in others] == expected
-        )
+    def holds(self, array: Any, reach_bytes: int) -> bool:
+        """Quickly, whether that many bytes from the array's address are still allocated."""
+        return True
+
+    def conditions(self, arrays: Mapping[str, Any], held: Holder) -> list[str]:
+        """Source that tests whether the variables named can be launched as these arrays were."""
+        return [
+            f"type({name}) is {held(type(array))} and "
+            f"{held(self.summary)}({name}) == {held(self.summary(array))}"
+            for name, array in arrays.items()
+        ]
+
+    def address_source(self, name: str) -> str:
+        """Source that reads a variable's address. Only a framework with streams needs it."""
+        raise NotImplementedError
 
     def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
         """Makes row-major arrays on the device of `like`, without keeping `like` alive."""
@@ -98,26 +115,67 @@ class _Torch(Framework):
         return sys.modules["torch"]._C._cuda_getCurrentRawStream
 
     def view(self, array: Any, stream: int) -> View:
+        if is_wrapper(array):
+            kind = type(array).__name__
+            raise TypeError(f"it is a {kind}, which has no memory of its own; pass a plain tensor")
         if array.layout != sys.modules["torch"].strided or array.is_nested or array.is_neg():
-            raise TypeError("its values do not lie in memory as those of a plain tensor do")
+            raise TypeError(_NOT_PLAIN)
         dtype = np.dtype(str(array.dtype).removeprefix("torch."))
         geometry = Geometry(dtype, tuple(array.shape), array.stride())
-        return View(array.data_ptr(), geometry, self.device(array), True, array)
+        try:
+            address, size_bytes = array.data_ptr(), len(array.untyped_storage())
+        except RuntimeError:
+            raise TypeError(_NOT_PLAIN) from None
+        offset_bytes = array.storage_offset() * dtype.itemsize
+        if (reach_bytes := _reach_bytes(array)) and size_bytes < offset_bytes + reach_bytes:
+            raise TypeError(
+                f"its storage was freed or shrunk to {size_bytes} bytes, and its elements need "
+                f"{offset_bytes + reach_bytes}"
+            )
+        if reach_bytes and address == offset_bytes:
+            raise TypeError(_NOT_PLAIN)
+        return View(address, geometry, self.device(array), True, array)
 
     def exported(self, array: Any, stream: int) -> View:
+        self.view(array, stream)  # The export checks nothing.
         return dlpack.view(array.detach(), stream)
 
-    def summary(self, array: Any) -> tuple[int, Hashable]:
-        kind = array.shape, array.stride(), array.dtype, array.device, array.is_neg()
-        return array.data_ptr(), kind
+    def write_recorder(self) -> Callable[[Sequence[Any]], object]:
+        return sys.modules["torch"]._C._increment_version
 
-    def address_reader(self) -> Callable[[Any], int]:
-        return sys.modules["torch"].Tensor.data_ptr
+    def summary(self, array: Any) -> Hashable:
+        return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
 
-    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool]:
+    def holds(self, array: Any, reach_bytes: int) -> bool:
+        try:
+            offset_bytes = array.storage_offset() * array.itemsize
+            return bool(len(array.untyped_storage()) >= offset_bytes + reach_bytes)
+        except RuntimeError:
+            return False
+
+    def conditions(self, arrays: Mapping[str, Any], held: Holder) -> list[str]:
+        torch = sys.modules["torch"]
         # The guard of `torch.compile` takes a tenth of the time that reading the attributes does.
-        guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
-        return guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        # It also compares the dispatch keys, which show every tracer and transform but a mode.
+        guard = torch._C._dynamo.guards.TensorGuards(
+            *arrays.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
+        found = [
+            f"not {held(torch._C._len_torch_dispatch_stack)}()",
+            f"{held(torch.autograd.forward_ad)}._current_level < 0",
+            f"{held(guard.check)}({', '.join(arrays)})",
+        ]
+        if any(array.requires_grad for array in arrays.values()):
+            found.append(f"not {held(torch.is_grad_enabled)}()")
+        return found + [
+            f"len({name}.untyped_storage()) >= "
+            f"{name}.storage_offset() * {array.itemsize} + {held(reach_bytes)}"
+            for name, array in arrays.items()
+            if (reach_bytes := _reach_bytes(array))
+        ]
+
+    def address_source(self, name: str) -> str:
+        return f"{name}.data_ptr()"
 
     def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
         torch = sys.modules["torch"]
@@ -125,6 +183,7 @@ class _Torch(Framework):
         return functools.partial(torch.empty, shape, dtype=element, device=like.device)
 
     def copy(self, array: Any) -> Any:
+        self.view(array, 0)  # PyTorch's own copy would read freed storage.
         return array.detach().new_empty_strided(array.shape, array.stride()).copy_(array.detach())
 
 
@@ -143,9 +202,11 @@ class _CuPy(Framework):
     def exported(self, array: Any, stream: int) -> View:
         return dlpack.view(array, stream)
 
-    def summary(self, array: Any) -> tuple[int, Hashable]:
-        data = array.data
-        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id)
+    def summary(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def address_source(self, name: str) -> str:
+        return f"{name}.data.ptr"
 
     def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
         cupy, ordinal = sys.modules["cupy"], like.device.id
@@ -164,7 +225,14 @@ class _Jax(Framework):
         return super().device(array)
 
     def view(self, array: Any, stream: int) -> View:
-        return dataclasses.replace(super().view(array, stream), writable=False)
+        return dataclasses.replace(dlpack.view(array, stream), writable=False)
+
+
+def _reach_bytes(tensor: Any) -> int:
+    if tensor.is_contiguous():
+        return int(tensor.nbytes)
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return int((1 + sum((size - 1) * stride for size, stride in steps)) * tensor.itemsize)
 
 
 def _geometry(array: Any) -> Geometry:

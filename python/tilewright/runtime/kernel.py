@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilewright.errors import Error, LaunchError
-from tilewright.program import Program, TensorParam
+from tilewright.program import Program
 from tilewright.runtime import calls, machine
-from tilewright.runtime.binding import Arguments, bind, passed_params
+from tilewright.runtime.binding import Arguments, bind, named, passed_params, used_names
+from tilewright.runtime.driver import Device
 from tilewright.runtime.frameworks import torch_device
 from tilewright.runtime.options import Options
 from tilewright.runtime.plan import as_result
+from tilewright.runtime.poison import poisoning
 from tilewright.runtime.ptxas import Resources
 from tilewright.runtime.routes import Router
 from tilewright.runtime.selection import Selector, usual_job
+from tilewright.runtime.torch_state import needs_pytorch
 from tilewright.runtime.variant import Variant
 from tilewright_ir.layout import Layout
 
@@ -51,6 +54,8 @@ class Kernel:
         self.program = program
         self._usual = usual or Variant(*usual_job(program, target, options))
         self._selector = Selector(program, target, self._usual)
+        self.used = used_names(program, self._usual.kernels)
+        """The names of what its code takes. None may be passed for any other tensor."""
         self.router = Router()
         for observer in _observers:
             observer(self)
@@ -60,14 +65,25 @@ class Kernel:
         return f"<Kernel {self.program.name}({names}) for {self.target}>"
 
     def __call__(self, *args: Any) -> Any:
-        if (result := self.router.take(len(args), args)) is not NotImplemented:
+        _, follow = self.router.last
+        if (result := follow(args)) is not NotImplemented:
             return result
+        if (result := self.router.search(len(args), args)) is not NotImplemented:
+            return result
+        if needs_pytorch((*args, like := self._like(args))):
+            from tilewright.runtime import torch_calls
+
+            return torch_calls.call(self, args, like)
+        return self._launch(args)
+
+    def _launch(self, args: tuple[Any, ...]) -> Any:
+        """Checks and runs a call that no route has taken."""
         with self.repeated(*args) as call:
             call.run()
-        names = [param.name for param in passed_params(self.program)]
+        given = named(self.program, args)
         if call.plan:
-            self.router.learn(len(args), names, args, call.plan, args)
-        arrays = dict(zip(names, args, strict=True)) | call.made
+            self.router.learn(len(args), list(given), args, call.plan, args)
+        arrays = given | call.made
         return as_result([arrays[name] for name in self.program.returns])
 
     @property
@@ -96,7 +112,7 @@ class Kernel:
 
     def variant_for(self, *args: Any) -> Variant:
         """The variant that a call with these arguments runs."""
-        return calls.variant_for(self._selector, self._bind(args))
+        return calls.variant_for(self._selector, self.bind(args))
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The PTX. There is no host code for TileLang's `kernel_only` to leave out."""
@@ -130,20 +146,33 @@ class Kernel:
         """Simulates a call on copies. `options` are `blocks`, `step_limit` and `progress`."""
         if unknown := options.keys() - CHECK_OPTIONS:
             raise LaunchError(f"check has no option `{min(unknown)}`")
-        return calls.check(self._selector, self._bind(args), **options)
+        return calls.check(self._selector, self.bind(args), **options)
 
-    def repeated(self, *args: Any) -> AbstractContextManager[calls.ReadyCall]:
-        """Allocates and copies once for a call, whose `run()` then only launches."""
-        return calls.ready(self._selector, self._bind(args))
+    def repeated(
+        self, *args: Any, poisoned: bool = False
+    ) -> AbstractContextManager[calls.ReadyCall]:
+        """Allocates and copies once for a call, whose `run()` then only launches.
 
-    def _bind(self, args: Sequence[Any]) -> Arguments:
-        like = None
-        takes_arrays = any(isinstance(p, TensorParam) for p in passed_params(self.program))
-        if not takes_arrays and "torch" in sys.modules and torch_device() == "cuda":
-            device = machine.default_device()
-            if device and machine.runs_on(self._usual.machine.target, device):
-                like = sys.modules["torch"].empty(0, device="cuda")
-        return bind(self.program, args, like)
+        With `poisoned`, new tensors start with values that no check accepts.
+        """
+        arguments = self.bind(args)
+        return calls.ready(self._selector, poisoning(arguments) if poisoned else arguments)
+
+    def gpu_for(self, *args: Any) -> Device | None:
+        """The GPU that a call with these arguments runs on, or None for the simulator."""
+        return calls.executor(self._selector, self.bind(args))
+
+    def bind(self, args: Sequence[Any]) -> Arguments:
+        return bind(self.program, args, self.used, self._like(args))
+
+    def _like(self, args: Sequence[Any]) -> Any:
+        """For a call with no array, a tensor on the GPU if its outputs are to be PyTorch's."""
+        if "torch" not in sys.modules or any(hasattr(arg, "__dlpack__") for arg in args):
+            return None
+        device = torch_device() == "cuda" and machine.default_device()
+        if device and machine.runs_on(self._usual.machine.target, device):
+            return sys.modules["torch"].empty(0, device="cuda")
+        return None
 
 
 JITKernel = Kernel

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any, TypeVar
 
 from tilewright.runtime import driver
-from tilewright.runtime.binding import Bound, passed_params
+from tilewright.runtime.binding import Bound, passed_params, require_given, used_names
 from tilewright.runtime.driver import Device
 from tilewright.runtime.frameworks import NUMPY
 from tilewright.runtime.gpu import Packed, Packer
@@ -27,42 +27,40 @@ def remember(table: dict[Any, _Value], key: Hashable, value: _Value) -> _Value:
 
 class Plan:
     def __init__(self, selector: Selector, bound: Bound, device: Device) -> None:
+        """The device's context must be current."""
         self.names = [*(param.name for param in passed_params(bound.program)), *bound.allocators]
         """Whose words a launch needs: the arguments', then those of the tensors allocated."""
         self.bound = bound
+        self.written = selector.written
         self._device = device
         self._selector = selector
         self._inspector = selector.inspector(bound)
         self._packers: dict[Hashable, list[Packer]] = {}
         self._packed: dict[tuple[Any, ...], list[Packed]] = {}
-        self._context = device.context
         self._current_context = driver.api().cuCtxGetCurrent
+        self._context = self._current_context()
         self._ordinal = device.ordinal
         # A framework built without CUDA has host arrays, and no streams to ask for.
         self._stream = (NUMPY if bound.device is None else bound.framework).stream_reader()
-        self._address = bound.framework.address_reader()
-        self._allocators = list(bound.allocators.values())
         sizes = ((name, bound.geometries[name].reach_bytes[1]) for name in bound.program.cleared)
         self._cleared = [(name, size) for name, size in sizes if size]
-        self._returned = [self.names.index(name) for name in bound.program.returns]
 
-    def call(self, args: tuple[Any, ...], words: tuple[Any, ...], stream: int | None = None) -> Any:
-        """Allocates and launches on the current stream, or only launches on the one given.
+    def launch(self, words: tuple[Any, ...], stream: int | None = None) -> None:
+        """Starts the kernels on the stream given, or else the current one.
 
         Every launch runs this, so it calls as little as it can.
         """
-        if self._allocators and stream is None:
-            made = [allocate() for allocate in self._allocators]
-            args, words = (*args, *made), (*words, *map(self._address, made))
         if stream is None:
             stream = self._stream(self._ordinal)
-        if int(self._current_context()[1]) != self._context:
-            with self._device.current():
-                return self.call(args, words, stream)
-        for start, parameters, _ in self._packed.get(words) or self._pack(words):
-            if status := start(stream, parameters, 0)[0]:
-                raise driver.failure(f"the launch of {self.bound.program.name}", status)
-        return as_result([args[index] for index in self._returned]) if self._returned else None
+        if is_pushed := self._current_context() != self._context:
+            driver.call("cuCtxPushCurrent", self._device.context)
+        try:
+            for start, parameters, _ in self._packed.get(words) or self._pack(words):
+                if status := start(stream, parameters, 0)[0]:
+                    raise driver.failure(f"the launch of {self.bound.program.name}", status)
+        finally:
+            if is_pushed:
+                driver.call("cuCtxPopCurrent")
 
     def _pack(self, key: tuple[Any, ...]) -> list[Packed]:
         words = dict(zip(self.names, key, strict=True))
@@ -70,6 +68,7 @@ class Plan:
         if verdict not in self._packers:
             bound = self.bound
             variant = self._selector.select(bound, self._device, words)
+            require_given(bound.program, bound.absent, used_names(bound.program, variant.kernels))
             self._packers[verdict] = [
                 Packer(launch, variant.assembly.cubin, bound, self._device, words)
                 for launch in launches(bound, variant)

@@ -6,115 +6,109 @@ any others go the long way, which says what is wrong with them.
 
 from __future__ import annotations
 
-import re
+import functools
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.language.keys import frozen
 from tilewright.program import Program, ScalarParam, TensorParam
-from tilewright.runtime.binding import passed_params, scalar_bytes
-from tilewright.runtime.plan import Plan, remember
-from tilewright.runtime.summaries import FAILURES, OF_ARRAYS, of_new_array
+from tilewright.runtime.binding import passed_params, scalar_bytes, symbols_in
+from tilewright.runtime.plan import Plan, as_result, remember
+from tilewright.runtime.summaries import FAILURES, summary
+from tilewright.runtime.torch_state import needs_pytorch
 
 Values = tuple[Any, ...]
 Summarizer = Callable[[Any], Hashable]
+Follower = Callable[[Values], Any]
+"""Gives a call's result, or `NotImplemented` for values unlike those that it was made for."""
 
+_ROUTES_OF_A_KEY = 8
 
-class Route:
-    """From the values of a call to a launch: the arrays, the scalars, and what must not change."""
-
-    def __init__(
-        self, plan: Plan, names: Sequence[str], values: Values, arguments: Sequence[Any]
-    ) -> None:
-        """`names` are those of `values`. `arguments` are what the kernel was given."""
-        program, framework = plan.bound.program, plan.bound.framework
-        params = passed_params(program)
-        tensors = {param.name for param in params if isinstance(param, TensorParam)}
-        free = _free_scalars(program)
-        self.summarizers: list[Summarizer] = [
-            _of_array if name in tensors else _of_nothing if name in free else _of_constant
-            for name in names
-        ]
-        self.plan = plan
-        self._address = framework.address_reader()
-        self._words: list[Callable[[Any], Any]] = [
-            _packer(param) if isinstance(param, ScalarParam) else self._address for param in params
-        ]
-        self._arrays = [index for index, name in enumerate(names) if name in tensors]
-        self._same_arrays = framework.matcher([values[index] for index in self._arrays])
-        self._fixed = [
-            (index, _of_constant(value))
-            for index, value in enumerate(values)
-            if self.summarizers[index] is _of_constant
-        ]
-        # A scalar that the call leaves at its default stands after the call's own values.
-        omitted = {p.name: a for p, a in zip(params, arguments, strict=True) if p.name not in names}
-        self._defaults = tuple(omitted.values())
-        self._places = [[*names, *omitted].index(param.name) for param in params]
-        self._only_arrays = self._arrays == self._places == list(range(len(names)))
-
-    def follow(self, values: Values, is_known_to_match: bool = False) -> Any:
-        """The call's result, or `NotImplemented` if the values are not like those it was for."""
+_FOLLOW = """
+def make({constants}):
+    def follow(values):
         try:
-            if self._only_arrays:
-                if not (is_known_to_match or self._same_arrays(*values)):
-                    return NotImplemented
-                words = tuple(map(self._address, values))
-            else:
-                if not (is_known_to_match or self._matches(values)):
-                    return NotImplemented
-                values = tuple(map((values + self._defaults).__getitem__, self._places))
-                words = tuple([word(arg) for word, arg in zip(self._words, values, strict=True)])
+            {values}, = values
+            if not ({conditions}):
+                return NotImplemented
+            {allocations}
+            words = {words},
         except FAILURES:
             return NotImplemented
-        return self.plan.call(values, words)
+        {notice}
+        {launch}(words)
+        return {result}
+    return follow
+"""
+"""Written out for each signature, since loops over the arguments would cost more than the tests."""
 
-    def _matches(self, values: Values) -> bool:
-        for index, expected in self._fixed:
-            if _of_constant(values[index]) != expected:
-                return False
-        return self._same_arrays(*map(values.__getitem__, self._arrays))
+
+class Route(NamedTuple):
+    """From the values of a call to a launch."""
+
+    plan: Plan
+    follow: Follower
 
 
 class Router:
-    """The routes of one kernel or function. The last one used is tried first.
+    """The routes of one kernel or function.
 
     A call's `form` stands for all about it but its values, such as their number and their names.
     """
 
-    def __init__(self) -> None:
-        self._last: tuple[Hashable, Route | None] = (None, None)
+    def __init__(self, pins_scalars: bool = False) -> None:
+        """With `pins_scalars`, a route serves only the scalars that it was learned with."""
+        self._pins_scalars = pins_scalars
+        self.last: tuple[Hashable, Follower] = None, lambda values: NotImplemented
         self._summarizers: dict[Hashable, list[Summarizer]] = {}
-        self._routes: dict[Hashable, Route] = {}
+        # Routes of one key differ in what only they test, such as which arguments are the same.
+        self._routes: dict[Hashable, list[Route]] = {}
 
     def take(self, form: Hashable, values: Values) -> Any:
         """The call's result, or `NotImplemented` if none like it was made before."""
-        last_form, route = self._last
-        if route and form == last_form and (result := route.follow(values)) is not NotImplemented:
+        last_form, follow = self.last
+        if form == last_form and (result := follow(values)) is not NotImplemented:
             return result
-        if (route := self.find(form, values)) is None:
-            return NotImplemented
-        self._last = form, route
-        return route.follow(values, is_known_to_match=True)
+        return self.search(form, values)
+
+    def search(self, form: Hashable, values: Values) -> Any:
+        """`take`, for a call that has tried the last route."""
+        for route in self._candidates(form, values):
+            if (result := route.follow(values)) is not NotImplemented:
+                self.last = form, route.follow
+                return result
+        return NotImplemented
 
     def find(self, form: Hashable, values: Values) -> Route | None:
-        return self._routes.get(self._key(form, values))
+        """A route whose plan suits these values."""
+        return next(iter(self._candidates(form, values)), None)
 
     def learn(
         self, form: Hashable, names: Sequence[str], values: Values, plan: Plan, arguments: Values
     ) -> None:
         """Notes a call that was just made, in which `plan` launched `arguments`."""
-        params = passed_params(plan.bound.program)
-        if any(isinstance(param, TensorParam) and param.name not in names for param in params):
+        program = plan.bound.program
+        tensors = {p.name for p in passed_params(program) if isinstance(p, TensorParam)}
+        if needs_pytorch(arguments) or not tensors - plan.bound.absent <= {*names}:
             return
+        free = set() if self._pins_scalars else _free_scalars(program)
+        kinds: list[Summarizer] = [
+            summary if name in tensors else _of_nothing if name in free else _of_constant
+            for name in names
+        ]
+        known = self._summarizers.get(form) or remember(self._summarizers, form, kinds)
+        if known == kinds and (key := self._key(form, values)):
+            route = Route(plan, _follower(plan, names, kinds, values, arguments))
+            others = self._routes.get(key, [])[: _ROUTES_OF_A_KEY - 1]
+            remember(self._routes, key, [route, *others])
+            self.last = form, route.follow
+
+    def _candidates(self, form: Hashable, values: Values) -> Sequence[Route]:
         try:
-            route = Route(plan, names, values, arguments)
-        except FAILURES:
-            return
-        known = self._summarizers.get(form) or remember(self._summarizers, form, route.summarizers)
-        if known == route.summarizers and (key := self._key(form, values)):
-            self._last = form, remember(self._routes, key, route)
+            return self._routes.get(self._key(form, values), ())
+        except TypeError:  # A symbolic size has no hash.
+            return ()
 
     def _key(self, form: Hashable, values: Values) -> Hashable:
         try:
@@ -125,8 +119,63 @@ class Router:
             return None
 
 
-def _of_array(array: Any) -> Hashable:
-    return OF_ARRAYS.get(type(array), of_new_array)(array)[1]
+def _follower(
+    plan: Plan, names: Sequence[str], kinds: Sequence[Summarizer], values: Values, arguments: Values
+) -> Follower:
+    """`names` and `kinds` are those of `values`. `arguments` are what the kernel was given."""
+    bound, framework = plan.bound, plan.bound.framework
+    constants: dict[str, Any] = {}
+
+    def held(constant: object) -> str:
+        constants[name := f"c{len(constants)}"] = constant
+        return name
+
+    variables = {name: f"v{index}" for index, name in enumerate(names)}
+    conditions, arrays, firsts = [], {}, dict[int, str]()
+    for (name, variable), kind, value in zip(variables.items(), kinds, values, strict=True):
+        if kind is _of_constant:
+            conditions.append(f"{held(kind)}({variable}) == {held(kind(value))}")
+        elif name in bound.absent:
+            conditions.append(f"{variable} is None")
+        elif kind is summary and firsts.setdefault(id(value), variable) != variable:
+            conditions.append(f"{variable} is {firsts[id(value)]}")
+        elif kind is summary:
+            arrays[variable] = value
+    conditions += framework.conditions(arrays, held)
+    written = [variable for name, variable in variables.items() if name in plan.written]
+    record = written and framework.write_recorder()
+
+    words, allocations = [], list[str]()
+    for param, argument in zip(passed_params(bound.program), arguments, strict=True):
+        variable = variables.get(param.name) or held(argument)
+        if isinstance(param, ScalarParam):
+            words.append(f"{held(_packer(param))}({variable})")
+        else:
+            words.append("0" if argument is None else framework.address_source(variable))
+    results = {**dict.fromkeys(bound.absent, "None"), **variables}
+    for name, allocator in bound.allocators.items():
+        results[name] = f"m{len(allocations)}"
+        allocations.append(f"{results[name]} = {held(allocator)}()")
+        words.append(framework.address_source(results[name]))
+    returned = as_result([results[name] for name in bound.program.returns])
+    source = _FOLLOW.format(
+        values=", ".join(variables.values()),
+        conditions=" and ".join(conditions),
+        allocations="; ".join(allocations),
+        words=", ".join(words),
+        notice=f"{held(record)}(({', '.join(written)},))" if record else "",
+        launch=held(plan.launch),
+        result=f"[{', '.join(returned)}]" if isinstance(returned, list) else returned,
+        constants=", ".join(constants),
+    )
+    return _maker(source)(*constants.values())
+
+
+@functools.cache
+def _maker(source: str) -> Callable[..., Follower]:
+    scope: dict[str, Any] = {"FAILURES": FAILURES}
+    exec(compile(source, "<route>", "exec"), scope)
+    return scope["make"]
 
 
 def _of_nothing(value: Any) -> None:
@@ -144,7 +193,7 @@ def _free_scalars(program: Program) -> set[str]:
     tensors = [param for param in program.params if isinstance(param, TensorParam)]
     rows = [(*param.shape, *(param.strides or ())) for param in tensors]
     rows += [call.grid for call in program.calls]
-    words = set(re.findall(r"\w+", " ".join(str(size) for row in rows for size in row)))
+    words = set(symbols_in([size for row in rows for size in row]))
     scalars = (param.name for param in program.params if isinstance(param, ScalarParam))
     return {name for name in scalars if name.isidentifier() and name not in words}
 

@@ -1,4 +1,4 @@
-"""Reads quickly what a launch needs of an array: its address, and a summary of the rest."""
+"""Reads quickly what tells the geometry of one array from that of another."""
 
 from __future__ import annotations
 
@@ -11,9 +11,13 @@ from tilewright.runtime.frameworks import framework_of
 FAILURES = (ValueError, TypeError, RuntimeError, OverflowError, struct.error)
 """What a wrong argument raises. The full checks then say what is wrong with it."""
 
-OF_ARRAYS: dict[type, Callable[[Any], tuple[int, Hashable]]] = {}
-"""By the types of array seen so far."""
+_BY_TYPE: dict[type, Callable[[Any], Hashable]] = {type(None): lambda absent: ()}
 
 
-def of_new_array(array: Any) -> tuple[int, Hashable]:
-    return OF_ARRAYS.setdefault(type(array), framework_of(array).summary)(array)
+def summary(array: Any) -> Hashable:
+    """Equal only for equal geometries and devices, or None if the framework offers no such."""
+    return _BY_TYPE.get(type(array), _of_new_type)(array)
+
+
+def _of_new_type(array: Any) -> Hashable:
+    return _BY_TYPE.setdefault(type(array), framework_of(array).summary)(array)

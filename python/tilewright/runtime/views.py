@@ -48,6 +48,8 @@ class View:
     writable: bool = True
     owner: object = field(default=None, repr=False, compare=False)
     """What keeps the memory alive."""
+    is_copy: bool = False
+    """Whether the memory is a copy of the array's, so that writes to it would be lost."""
 
     @property
     def span(self) -> tuple[int, int]:

@@ -1,0 +1,93 @@
+"""Makes a call of a kernel visible to PyTorch: to tracers, tensor subclasses and autograd."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from tilewright.program import TensorParam
+from tilewright.runtime import torch_dispatch, torch_signatures
+from tilewright.runtime.binding import named, passed_params, refusal, require_given
+from tilewright.runtime.plan import as_result
+from tilewright.runtime.torch_state import is_dispatched, is_tracing, is_wrapper
+
+if TYPE_CHECKING:
+    from tilewright.runtime.kernel import Kernel
+
+_operators: dict[str, Any] = {}
+_kernels: dict[str, Kernel] = {}
+"""The last of the equal kernels that share an operator. A traced graph may need it at any time."""
+_defining = threading.Lock()
+
+
+def call(kernel: Kernel, args: Sequence[Any], like: Any) -> Any:
+    """`like` is the tensor that gives the device to a call that has no other."""
+    given = named(kernel.program, args)
+    if is_tracing() or any(isinstance(arg, torch.Tensor) and is_wrapper(arg) for arg in args):
+        return _dispatch(kernel, given, like)
+    program, used = kernel.program, {name: given[name] for name in given if name in kernel.used}
+    torch_dispatch.refuse_tangents(program.name, used)
+    token = is_dispatched.set(True)
+    try:
+        with torch.no_grad():
+            result = kernel(*args)
+    finally:
+        is_dispatched.reset(token)
+    if torch.is_grad_enabled():
+        values = given | dict(zip(program.returns, _as_list(result), strict=True))
+        written = {name: value for name, value in values.items() if name in kernel.written}
+        torch_dispatch.bar_gradients(program.name, used, written)
+    return result
+
+
+def _dispatch(kernel: Kernel, given: dict[str, Any], like: Any) -> Any:
+    program = kernel.program
+    require_given(program, [name for name, arg in given.items() if arg is None], kernel.used)
+    for param in passed_params(program):
+        arg = given[param.name]
+        if not isinstance(param, TensorParam):
+            given[param.name] = arg.item() if isinstance(arg, np.generic) else arg
+        elif not isinstance(arg, torch.Tensor | None):
+            reason = f"it is of type {type(arg).__name__}, in a call that PyTorch has to follow"
+            reason += "; pass a tensor"
+            raise refusal(program, param.name, reason)
+    with torch_dispatch.blaming_wrappers(program.name, given):
+        made = _operator(kernel, like is not None)(*given.values(), *[like] * (like is not None))
+    values = given | dict(zip(torch_signatures.made_names(program), _as_list(made), strict=True))
+    return as_result([values[name] for name in program.returns])
+
+
+def _operator(kernel: Kernel, takes_device: bool) -> Any:
+    program, count = kernel.program, len(passed_params(kernel.program))
+
+    def run(*args: Any) -> Any:
+        values = dict(zip(program.returns, _as_list(_kernels[name](*args[:count])), strict=True))
+        return torch_signatures.as_returned([values[name] for name in made])
+
+    # PyTorch's caches outlive the process and know an operator by its name alone.
+    identity = repr((program, kernel.target, kernel.variants[0].job.options, takes_device))
+    word = re.sub(r"\W", "_", program.name, flags=re.ASCII)
+    name = f"tilewright::{word}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    _kernels[name] = kernel
+    with _defining:
+        if name not in _operators:
+            made = torch_signatures.made_names(program)
+            written = torch_signatures.written_names(kernel)
+            schema = torch_signatures.schema(kernel, takes_device)
+            describe = functools.partial(torch_signatures.outputs, program)
+            op = torch_dispatch.define(name, program.name, run, describe, written, schema)
+            _operators[name] = op
+            if not written:
+                torch_dispatch.bar_gradients_of(op, program.name)
+    return _operators[name]
+
+
+def _as_list(result: Any) -> list[Any]:
+    return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]

@@ -1,0 +1,39 @@
+"""Tells whether PyTorch has to see a call. Nothing here imports it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+is_dispatched: ContextVar[bool] = ContextVar("is_dispatched", default=False)
+"""Whether PyTorch has already seen the running call, and has left only the launch to do."""
+
+
+def needs_pytorch(values: Iterable[Any]) -> bool:
+    """Whether a bare launch on these would escape a tracer, a tensor subclass or autograd."""
+    torch = sys.modules.get("torch")
+    if torch is None or is_dispatched.get():
+        return False
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    for tensor in tensors:
+        if (tensor.requires_grad and torch.is_grad_enabled()) or is_wrapper(tensor):
+            return True
+    return bool(tensors) and (torch.autograd.forward_ad._current_level >= 0 or is_tracing())
+
+
+def is_tracing() -> bool:
+    """Whether something intercepts this thread's operators: a mode, a tracer or a transform."""
+    native = sys.modules["torch"]._C
+    return bool(
+        native._len_torch_dispatch_stack()
+        or native._is_tracing()
+        or native._are_functorch_transforms_active()
+        or native._dispatch_tls_is_dispatch_key_included(native.DispatchKey.PreDispatch)
+    )
+
+
+def is_wrapper(tensor: Any) -> bool:
+    """Whether its class gives operators a meaning of its own, as those of fake tensors do."""
+    return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
