@@ -39,6 +39,7 @@ from .transform.simplify import Simplify
 from .transform.slice_epilogues import SliceEpilogues
 from .transform.specialize import Specialize
 from .transform.specialize_products import SpecializeProducts
+from .transform.spill_barriers import SpillBarriers
 from .transform.split_conditions import SplitConditions
 from .transform.split_masks import SplitMasks
 from .transform.stage_fragments import StageFragments
@@ -88,6 +89,9 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     PlaceMemory(),
     AcquireTensorMemory(),
     OrderTensorMemory(),
+    # Only now are all barriers known, and with them the ranges that get no id.
+    SpillBarriers(),
+    PlaceMemory(),
     Promote(),
     _TIDY,
 )
