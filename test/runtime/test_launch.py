@@ -215,6 +215,23 @@ def test_more_shared_memory_than_this_gpu_has(fake_cupy):
         tw.compile(large)(fake_cupy.empty((128, 256), "f4"))
 
 
+def test_a_large_cluster_launches_if_the_gpu_can_hold_it(fake_driver, monkeypatch):
+    def ranks(size):
+        @T.prim_func
+        def main(out: T.Tensor((size,), "int32")):
+            with T.ClusterKernel(size, cluster_dims=size, threads=32) as block:
+                out[block] = T.block_rank_in_cluster()
+
+        return main
+
+    out = np.zeros(12, np.int32)
+    tw.compile(ranks(12))(out)
+    assert out.tolist() == list(range(12))
+    monkeypatch.setattr(type(fake_driver), "cuOccupancyMaxActiveClusters", lambda *_: (0, 0))
+    with pytest.raises(tw.LaunchError, match=r"cannot hold a cluster of main_kernel: 16 blocks"):
+        tw.compile(ranks(16))(np.zeros(16, np.int32))
+
+
 def test_every_driver_failure_is_reported_and_changes_nothing(fake_driver, matmul, ints):
     a, c = ints(64, 64, dtype="f2"), np.zeros((64, 64), "f4")
     for name in [

@@ -86,7 +86,10 @@ def most_bytes(kernel: tile.KernelOp) -> int:
 def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     """How many blocks to budget for. Zero if the buffers do not fit at all."""
     most = min(_blocks_by_memory(kernel, pool), _MAX_PLANNED_BLOCKS)
+    with_producer = target_of(kernel).sm_threads // (kernel.threads.value + WARPGROUP_THREADS)
     if (asked := attribute(kernel, "tile.blocks_per_sm")) is not None:
+        if walk(kernel, tile.FetchOp):
+            most = min(most, with_producer)
         most, least = int(min(asked, most)), least_at_launch(kernel)
         while most > 1 and consumer_registers(kernel, peak_registers(kernel), most) < least:
             most -= 1
@@ -96,8 +99,7 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     grid = grid_of(kernel)
     if None not in grid:
         most = min(most, max(-(-math.prod(size or 0 for size in grid) // sm_count(kernel)), 1))
-    most = min(most, target_of(kernel).sm_threads // (kernel.threads.value + WARPGROUP_THREADS))
-    needed = peak_registers(kernel)
+    most, needed = min(most, with_producer), peak_registers(kernel)
     while most > 1 and consumer_registers(kernel, needed, most) < needed + _SPARE_REGISTERS:
         most -= 1
     return most
