@@ -1,4 +1,4 @@
-"""Where operands and block scales lie in tensor memory, and what each Blackwell chip can multiply."""
+"""Where operands and scales lie in tensor memory, and what each Blackwell chip can multiply."""
 
 import ml_dtypes
 import numpy as np

@@ -158,6 +158,29 @@ def test_a_large_fragment_passes_through_a_small_card_in_pieces(launch):
     assert f"of {SMALL_BYTES:,} bytes" in str(kernel.explain())
 
 
+def test_a_layout_conversion_makes_do_with_what_live_tiles_leave(launch):
+    @T.prim_func
+    def main(x: T.Tensor((192, 128), "float32"), out: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((192, 128), "float32")
+            rows, columns = (T.alloc_fragment((64, 64), "float32") for _ in range(2))
+            T.annotate_layout(
+                {
+                    rows: T.Fragment((64, 64), forward_thread_fn=lambda i, j: i * 2 + j // 32),
+                    columns: T.Fragment((64, 64), forward_thread_fn=lambda i, j: j * 2 + i // 32),
+                }
+            )
+            T.copy(x, tile)
+            T.copy(x[0, 0], rows)
+            T.copy(rows, columns)
+            for i, j in T.Parallel(64, 64):
+                out[i, j] = columns[i, j] + tile[128 + i, j]
+
+    kernel, x = tw.compile(main, -1, "sm_89"), integers(192, 128, dtype=np.float32)
+    assert (launch(kernel, x) == x[:64, :64] + x[128:, :64]).all()
+    assert kernel.resources.shared_bytes > 96 * 1024
+
+
 def test_no_more_blocks_are_planned_than_a_small_sm_has_threads_for():
     @T.prim_func
     def main(x: T.Tensor((999, 8, 512), "float32"), out: T.Tensor((999, 512), "float32")):

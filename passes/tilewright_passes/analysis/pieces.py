@@ -15,14 +15,16 @@ from tilewright_ir.builders import constant
 from tilewright_ir.types import element_bytes, shape_of, space_of
 
 from .buffers import shared_layout
-from .structure import ancestors, attribute, target_of, walk
+from .pool import live_bytes
+from .structure import Op, ancestors, attribute, target_of, walk
 
 Piece = tuple[range, ...]
 
 _SLACK_BYTES = 4096
 """For alignment, mbarriers and partial results."""
-_LEAST_PIECE_BYTES = 8192
-"""Buffers that leave less than this probably take turns in their memory."""
+_FAIR_PIECE_BYTES = 8192
+"""Buffers that leave less than this probably take turns in their memory, or can lose a stage."""
+_LEAST_PIECE_BYTES = 512
 
 
 def room_bytes(kernel: tile.KernelOp) -> int:
@@ -34,7 +36,15 @@ def room_bytes(kernel: tile.KernelOp) -> int:
             stages = (attribute(outer, "tile.stages", 1) for outer in ancestors(copy))
             slots[copy.target] = max((slots[copy.target], *stages))
     taken = sum(shared_layout(buffer).size_bytes * count for buffer, count in slots.items())
-    return max(target_of(kernel).shared_bytes - taken - _SLACK_BYTES, _LEAST_PIECE_BYTES)
+    return max(target_of(kernel).shared_bytes - taken - _SLACK_BYTES, _FAIR_PIECE_BYTES)
+
+
+def room_at(op: Op, room: int) -> int:
+    """The kernel's `room_bytes`, or less if the buffers that are live at `op` leave less."""
+    if room > _FAIR_PIECE_BYTES:
+        return room
+    left = target_of(op).shared_bytes - live_bytes(op)
+    return min(left, room) if left >= _LEAST_PIECE_BYTES else room
 
 
 def pieces_of(value: ir.Value, most_bytes: int) -> list[Piece]:

@@ -24,6 +24,7 @@ from .structure import (
     is_disabled,
     is_same,
     is_within,
+    kernel_of,
     sm_count,
     target_of,
     users,
@@ -81,6 +82,14 @@ def most_bytes(kernel: tile.KernelOp) -> int:
     layouts = [shared_layout(buffer) for buffer in allocs if space_of(buffer) == "shared"]
     padded = sum(layout.size_bytes + layout.alignment_bytes for layout in layouts)
     return padded + _barrier_count(kernel) * MBARRIER_BYTES
+
+
+def live_bytes(op: Op) -> int:
+    """What the buffers take that hold their bytes when `op` starts, and all barriers."""
+    kernel = kernel_of(op)
+    position = next(n for n, other in enumerate(walk(kernel)) if identity(other) == identity(op))
+    live = (each for each in _tenants(kernel) if each.first <= position <= each.last)
+    return sum(each.size_bytes for each in live) + _barrier_count(kernel) * MBARRIER_BYTES
 
 
 def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:

@@ -20,7 +20,7 @@ from tilewright_ir.types import (
 )
 
 from ..analysis.buffers import SCRATCH
-from ..analysis.pieces import Piece, locate, pieces_of, room_bytes
+from ..analysis.pieces import Piece, locate, pieces_of, room_at, room_bytes
 from ..analysis.reductions import Split, split_digits
 from ..analysis.structure import body, threads_of, walk
 from ..base import KernelPass
@@ -53,7 +53,7 @@ class ExpandExchanges(KernelPass):
         for op in walk(kernel, tile.ConvertOp):
             shape = shape_of(op.value)
             if register_moves(layout_of(op.value), layout_of(op.result), shape) is None:
-                _convert_in_memory(op, room)
+                _convert_in_memory(op, room_at(op, room))
 
 
 def _reshape_in_registers(op: tile.ReshapeOp) -> None:
