@@ -41,3 +41,18 @@ tile.kernel @too_large(%n: i32, %v: f32) threads(128) grid(1) {
     tile.store %v, %second[%i, %i] : !tile.shared<2x16384xf32>
   }
 }
+
+// -----
+
+// No barrier can stand in a branch that only some threads may take, so they cannot take turns there.
+// CHECK-LABEL: @in_a_branch
+// CHECK: "first" {offset = 0
+// CHECK: "second" {offset = 65536
+tile.kernel @in_a_branch(%i: i32, %v: f32, %some: i1) threads(128) grid(1) {
+  %first = tile.alloc "first" : !tile.shared<16384xf32>
+  %second = tile.alloc "second" : !tile.shared<16384xf32>
+  scf.if %some {
+    tile.store %v, %first[%i] : !tile.shared<16384xf32>
+    tile.store %v, %second[%i] : !tile.shared<16384xf32>
+  }
+}

@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
 
 from .buffers import is_ring, shared_layout, views_of
-from .effects import scheduled_by_hand
+from .effects import is_collective, scheduled_by_hand
 from .registers import consumer_registers, least_at_launch, peak_registers
 from .structure import (
     LOOPS,
@@ -159,6 +160,14 @@ def _tenants(kernel: tile.KernelOp) -> list[Tenant]:
     by_hand = _has_own_asynchrony(kernel)
     repeats = "tile.persistent" in kernel.attributes
 
+    lacks_collectives: dict[int, bool] = {}
+
+    def is_undivided(op: Op) -> bool:
+        """Whether buffers cannot take turns inside it: it repeats, or may have no barrier."""
+        if isinstance(op, scf.IfOp) and identity(op) not in lacks_collectives:
+            lacks_collectives[identity(op)] = not any(map(is_collective, walk(op)))
+        return lacks_collectives.get(identity(op), isinstance(op, (*LOOPS, tile.ParallelOp)))
+
     def span(use: Op, alloc: Op) -> tuple[float, float]:
         outer = [op for op in ancestors(use) if not is_within(alloc, op)]
         if isinstance(use, tile.AddressOp | tile.TmaLoadOp | tile.TmaStoreOp | tile.AsyncCopyOp):
@@ -170,7 +179,7 @@ def _tenants(kernel: tile.KernelOp) -> list[Tenant]:
             return -math.inf, math.inf
         if by_hand and any(isinstance(op, tile.RoleOp) for op in ancestors(use)):
             return -math.inf, math.inf
-        whole = next((op for op in outer[::-1] if isinstance(op, (*LOOPS, tile.ParallelOp))), use)
+        whole = next(filter(is_undivided, outer[::-1]), use)
         first, last = float(position[identity(whole)]), float(ends[identity(whole)])
         if isinstance(use, tile.WriteOp) and is_same(use.staging, alloc.result):
             looped = repeats or any(isinstance(op, LOOPS) for op in ancestors(use))
