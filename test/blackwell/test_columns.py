@@ -61,6 +61,18 @@ def test_a_misaligned_operand_is_refused_at_its_line(a_start, sums_start, words)
     assert "T.gemm(left" in str(error.value)
 
 
+@pytest.mark.parametrize("place", [lambda x, n: x[0, 3], lambda x, n: x[:, 4 * n + 1 : 4 * n + 9]])
+def test_an_instruction_on_an_odd_column_of_a_buffer_is_refused(place):
+    @T.prim_func
+    def main(n: T.int32, descriptor: T.uint64):
+        with T.Kernel(1):
+            cells = T.alloc_tmem((128, 64), "float32")
+            T.ptx.tcgen05_cp(place(cells, n), descriptor, "128x256b")
+
+    with pytest.raises(tw.CompileError, match="`cells` starts at an odd column"):
+        tw.compile(main)
+
+
 def test_every_matrix_of_a_buffer_of_odd_width_is_aligned(launch):
     @T.prim_func
     def main(a: T.Tensor((256, 16), "float16"), c: T.Tensor((256, 16), "float32")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from mlir import ir
@@ -9,13 +10,13 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, place
 from tilewright_ir.targets import MAX_CLUSTER_BLOCKS, TARGETS, WARP_THREADS, WARPGROUP_THREADS
-from tilewright_ir.tensor_layout import BLOCK_ROWS, CELL_BYTES
+from tilewright_ir.tensor_layout import BLOCK_ROWS, CELL_BYTES, OPERAND_COLUMNS
 from tilewright_ir.types import element_bytes, element_of, shape_of, space_of
 
 from ..analysis.affine import Bounds
 from ..analysis.buffers import Window, global_facts, label_of, root_of, swizzle_of, window_of
 from ..analysis.operands import descriptor_spans
-from ..analysis.structure import Op, attribute, origin, target_of, threads_of, walk
+from ..analysis.structure import Op, attribute, definer, origin, target_of, threads_of, walk
 from ..analysis.tcgen05 import PAIR, is_fp4, plan_tcgen05, scale_columns, tensor_plan
 from ..analysis.tensor_memory import (
     PRODUCT_OPS,
@@ -31,6 +32,7 @@ from ..edit import before, read, set_attribute
 CLUSTER_BARRIER = "tile.cluster_barrier"
 """Marks mbarriers of which, in a kernel with pair products, TMA signals the even block's."""
 _ISSUED = (*PRODUCT_OPS, tile.TensorCommitOp)
+_TENSOR_CORE_WORK = re.compile(r"\btcgen05\.(mma|cp)\b")
 _WHOLE_TILES = (*PRODUCT_OPS, tile.ReadOp, tile.WriteOp, tile.AddressOp)
 
 
@@ -51,6 +53,8 @@ class CheckInstructions(KernelPass):
             _check_target(op)
             if isinstance(op, tile.TensorMapOp):
                 _check_tensor_map(op, bounds)
+            elif isinstance(op, tile.PtxOp) and _TENSOR_CORE_WORK.search(op.text.value):
+                _check_columns(op, bounds)
         for alloc in tensor_allocs(kernel):
             _check_buffer(alloc, kernel)
             for op in touches(alloc.result):
@@ -105,6 +109,25 @@ def _check_tensor_map(op: tile.TensorMapOp, bounds: Bounds) -> None:
     first_box = Window(op.buffer, (None,) * rank, tuple(range(rank)), tuple(op.box))
     if broken := broken_global_rules(first_box, bounds, stores=False):
         raise KernelError(op.location, "no tensor map can describe this tensor", broken)
+
+
+def _check_columns(op: tile.PtxOp, bounds: Bounds) -> None:
+    """Only a place in a buffer has a known column. The simulator judges other addresses."""
+    for address in (definer(value) for value in op.operands):
+        if not isinstance(address, tile.AddressOp) or space_of(address.buffer) != "tmem":
+            continue
+        window = window_of(address.buffer)
+        column = bounds.form(window.start[-1])
+        if window.is_innermost:
+            column += bounds.form(address.indices[-1])
+        per_cell = tensor_layout(address.buffer).per_cell
+        is_fixed = bounds.divisor(column - int(column.const)) % (2 * per_cell) == 0
+        if is_fixed and column.const // per_cell % 2:
+            raise KernelError(
+                op.location,
+                f"this part of `{label_of(address.buffer)}` starts at an odd column",
+                help=f"start it on a multiple of {OPERAND_COLUMNS * per_cell} elements",
+            )
 
 
 def _check_buffer(alloc: tile.AllocOp, kernel: tile.KernelOp) -> None:
