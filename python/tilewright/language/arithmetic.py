@@ -7,10 +7,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .casts import cast
-from .dtypes import DType, at_least_float32, boolean, float32, float64, int32, int64, uint64
+from .dtypes import DType, at_least_float32, boolean, float32, int32, int64, uint64
 from .linear import Linear
 from .places import refusal
-from .scalars import Operand, Place, Scalar, apply, common_type, constant, op, operand, scalar
+from .scalars import (
+    Operand,
+    Place,
+    Scalar,
+    apply,
+    common_type,
+    constant,
+    keeping_digits,
+    op,
+    operand,
+    scalar,
+)
 from .sizes import MEANINGS
 
 _CONTRACT = "#arith.fastmath<contract>"
@@ -37,7 +48,7 @@ def _binary(
             dtype = typing(left, right)
             return rule(cast(left, dtype), cast(right, dtype))
 
-        return operator
+        return keeping_digits(operator)
 
     return decorate
 
@@ -75,7 +86,7 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
 
 def _quotient_type(*values: Operand) -> DType:
     dtype = _computing_type(*values)
-    return dtype if dtype.is_float else float64 if dtype.bits == 64 else float32
+    return dtype if dtype.is_float else at_least_float32(dtype)
 
 
 @_binary("/", _quotient_type)
@@ -120,11 +131,14 @@ def floordivmod(a: Any, b: Any) -> tuple[Any, Any]:
     return floordiv(a, b), floormod(a, b)
 
 
-def ceildiv(a: Any, b: Any) -> Any:
+@_binary("ceildiv")
+def ceildiv(a: Scalar, b: Scalar) -> Scalar:
     """The quotient, rounded up."""
-    a, b = operand(a), operand(b)
-    is_signed = not isinstance(b, Scalar) or b.dtype.is_signed
-    return floordiv(a + (select(b < 0, b + 1, b - 1) if is_signed else b - 1), b)
+    if a.dtype.is_float:
+        return cast(-floordiv(-a, b), a.dtype)
+    if a.dtype.is_signed:
+        return a if _is(b, 1) else _divided("ceildiv", "arith.ceildivsi", "", a, b)
+    return cast(a // b + cast(a % b != 0, a.dtype), a.dtype)
 
 
 def align_up(value: Any, multiple: Any) -> Any:
@@ -141,6 +155,7 @@ def truncdiv(a: Any, b: Any) -> Any:
     return _divided("truncdiv", "arith.divsi", "arith.divui", x, y)
 
 
+@keeping_digits
 def truncmod(a: Any, b: Any) -> Any:
     """The remainder with the dividend's sign, as in C."""
     dtype = _computing_type(operand(a), operand(b))
@@ -154,6 +169,7 @@ def truncmod(a: Any, b: Any) -> Any:
     return _divided("truncmod", "arith.remsi", "arith.remui", x, y)
 
 
+@keeping_digits
 def power(base: Any, exponent: Any) -> Any:
     """`base ** exponent`."""
     base, exponent = operand(base), operand(exponent)
@@ -177,17 +193,30 @@ def power(base: Any, exponent: Any) -> Any:
 
 
 def _bit_type(*values: Operand) -> DType:
+    """As in NumPy, a narrow integer keeps its type beside a Python integer that it holds."""
     dtype = common_type(*values)
     if dtype.is_float:
         raise refusal(
             f"this operation needs integers, not {dtype}",
             help="use `T.reinterpret` for a float's bits, or a cast for its value",
         )
-    return dtype
+    own = [value.dtype for value in values if isinstance(value, Scalar)]
+    numbers = [int(value) for value in values if not isinstance(value, Scalar)]
+    keeps = len(own) == 1 and own[0] is not boolean and all(map(own[0].holds, numbers))
+    return own[0] if keeps else dtype
 
 
 def _integer_type(*values: Operand) -> DType:
-    dtype = _bit_type(*values)
+    _bit_type(*values)
+    return _computing_type(*values)
+
+
+def _shift_type(value: Operand, count: Operand) -> DType:
+    """A narrow integer keeps its type, unless a Python count would shift all its bits out."""
+    is_short = (
+        isinstance(value, Scalar) and isinstance(count, int) and 0 <= count < value.dtype.bits
+    )
+    dtype = _bit_type(value, count) if is_short else _integer_type(value, count)
     return int32 if dtype is boolean else dtype
 
 
@@ -225,14 +254,14 @@ def _shift(symbol: str, name: str, a: Scalar, count: Scalar) -> Scalar:
     return cast(select(is_outside, constant(0, a.dtype), shifted), a.dtype)
 
 
-@_binary("<<", _integer_type)
+@_binary("<<", _shift_type)
 def shift_left(a: Scalar, count: Scalar) -> Scalar:
     if count.number is not None and 0 <= count.number < a.dtype.bits - 1:
         return cast(a * constant(1 << int(count.number), a.dtype), a.dtype)
     return _shift("<<", "arith.shli", a, count)
 
 
-@_binary(">>", _integer_type)
+@_binary(">>", _shift_type)
 def shift_right(a: Scalar, count: Scalar) -> Scalar:
     return _shift(">>", "arith.shrsi" if a.dtype.is_signed else "arith.shrui", a, count)
 
@@ -258,6 +287,7 @@ minimum = _extreme("min")
 maximum = _extreme("max")
 
 
+@keeping_digits
 def negate(value: Any) -> Scalar:
     value = scalar(value)
     if value.dtype.is_float and value.number is not None:
@@ -268,6 +298,7 @@ def negate(value: Any) -> Scalar:
     return cast(constant(0, value.dtype) - value, value.dtype)
 
 
+@keeping_digits
 def absolute(value: Any) -> Any:
     value = operand(value)
     if not isinstance(value, Scalar):
@@ -341,7 +372,11 @@ def any_of(*conditions: Any) -> Any:
 
 def select(condition: Any, yes: Any, no: Any) -> Any:
     """`yes` where the condition holds, else `no`. Both are evaluated."""
-    test, yes, no = truth(operand(condition)), operand(yes), operand(no)
+    test = truth(operand(condition))
+    return keeping_digits(functools.partial(_select, test))(yes, no)
+
+
+def _select(test: bool | Scalar, yes: Operand, no: Operand) -> Any:
     if isinstance(test, bool) and not isinstance(yes, Scalar) and not isinstance(no, Scalar):
         return yes if test else no
     dtype = common_type(yes, no)

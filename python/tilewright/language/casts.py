@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .dtypes import DType, bfloat16, boolean, float32, float64, int32, unsigned
+from .dtypes import DType, bfloat16, boolean, float32, float64, int32, int64, unsigned
 from .places import refusal
-from .scalars import Scalar, apply, constant, intrinsic, op, operand, scalar
+from .scalars import Scalar, apply, constant, intrinsic, op, operand, scalar, with_precise
 
 
 def cast(value: Any, dtype: object) -> Scalar:
@@ -14,6 +14,8 @@ def cast(value: Any, dtype: object) -> Scalar:
     target, value = DType(dtype).stored, operand(value)
     if not isinstance(value, Scalar):
         return constant(value, target)
+    if value.precise is not None:
+        return cast(value.precise if target.bits == 64 else with_precise(value, None), target)
     if value.dtype is target:
         return value
     if value.number is not None:
@@ -49,6 +51,10 @@ def reinterpret(value: Any, dtype: Any) -> Scalar:
 
 def _resize(value: Scalar, target: DType) -> Scalar:
     source = value.dtype
+    if target.bits == source.bits == 32:
+        # The detour, which folds away, keeps `tile-widen-indices` out of unsigned arithmetic.
+        out, back = op("arith.extsi", int64), op("arith.trunci", target)
+        return apply("int", target, [value], lambda bits: back(out(bits)))
     if target.bits == source.bits:
         return apply("int", target, [value], lambda same: same)
     if target.bits < source.bits:

@@ -69,7 +69,7 @@ class DType(str):
     @property
     def stored(self) -> DType:
         """The type of a value read from a buffer of this type."""
-        return float32 if self is tfloat32 else self
+        return float32 if self.is_float and self.bits == 32 else self
 
     @property
     def limits(self) -> tuple[Number, Number]:
@@ -121,6 +121,9 @@ bfloat16 = _define("bfloat16", "float", 16, "bf16")
 float32 = _define("float32", "float", 32, "f32", "float")
 tfloat32 = _define("tfloat32", "float", 32, "f32")
 float64 = _define("float64", "float", 64, "f64", "double")
+loose_float = str.__new__(DType, "float")
+"""The type of a variable that holds only Python's floats, and what integers make of them."""
+vars(loose_float).update(vars(float32))
 
 
 def unsigned(bits: int) -> DType:
@@ -128,7 +131,8 @@ def unsigned(bits: int) -> DType:
 
 
 def at_least_float32(dtype: DType) -> DType:
-    return float64 if dtype is float64 else float32
+    """The float that keeps the digits of a type."""
+    return float64 if dtype.bits == 64 else float32
 
 
 def promote(left: DType, right: DType) -> DType:

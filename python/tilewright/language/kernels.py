@@ -102,9 +102,9 @@ class Launch:
     def _describe(self, param: Storage | Symbol) -> ir.Attribute:
         facts = {"tile.name": attribute(param.name)}
         if isinstance(param, Symbol):
-            return ir.DictAttr.get(
-                facts | ({"tile.size": attribute(True)} if param.is_size else {})
-            )
+            # A launch does not check a size that is also a scalar argument.
+            is_size = param.is_size and all(param.name != own.name for own in current().params)
+            return ir.DictAttr.get(facts | ({"tile.size": attribute(True)} if is_size else {}))
         if param.strides is not None:
             facts["tile.strides"] = attribute(
                 [s if isinstance(s, int) else -1 for s in param.strides]

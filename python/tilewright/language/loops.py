@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from .arithmetic import all_of, ceildiv, maximum, minimum, select
+from .arithmetic import align_up, all_of, ceildiv, maximum, minimum, select
 from .buffers import Size
 from .casts import cast
-from .dtypes import DType, boolean, int32, int64
+from .dtypes import DType, boolean, int32, int64, uint64
 from .independence import are_independent
 from .places import refusal
-from .regions import Carrier, Region
+from .regions import Carrier, Region, when
 from .scalars import Scalar, constant, integer, scalar, static, static_int
 from .trace import Scope, attribute, current
+
+_LONG_STEP = 2**20
 
 
 class Loop(Region):
@@ -59,44 +61,97 @@ class Serial(Loop):
         return (self._at(constant(index, self.dtype)) for index in range(*bounds))
 
     def __reversed__(self) -> Serial:
-        last = self.start + (self._trips() - 1) * self.step
-        return Serial(last, self.start - self.step, -self.step)
+        return _Reversed(self)
 
     def _at(self, index: Scalar) -> Any:
         """The loop's variables."""
         return index
 
     def _trips(self) -> Size:
-        span = self.stop - self.start
-        forward = self.step > 0
-        return maximum(ceildiv(select(forward, span, -span), maximum(abs(self.step), 1)), 0)
+        """In 64 bits, which hold the distance between any two bounds."""
+        if self.is_static:
+            return max(ceildiv(self.stop - self.start, self.step), 0)
+        start, stop, step = (cast(n, int64) for n in (self.start, self.stop, self.step))
+        forward = step > 0
+        if self.dtype is not int64:
+            span = select(forward, stop - start, start - stop)
+            return maximum(ceildiv(span, maximum(abs(step), 1)), 0)
+        low, high = select(forward, start, stop), select(forward, stop, start)
+        trips = ceildiv(cast(high - low, uint64), cast(select(step == 0, 1, abs(step)), uint64))
+        return select(low < high, cast(minimum(trips, int64.limits[1]), int64), 0)
+
+    def _trip_type(self) -> DType:
+        most = self._trips() if self.is_static else 2**32 // abs(static(self.step) or 1) + 1
+        return self.dtype if int32.holds(int(most)) else int64
+
+    def _after(self, trips: Scalar) -> Scalar:
+        """The index. Its parts may wrap, since the whole lies between the bounds."""
+        return cast(self.start + cast(trips, self.dtype) * self.step, self.dtype)
+
+    def _may_span_its_type(self) -> bool:
+        """MLIR drops a loop once its bounds fold to constants whose difference wraps."""
+        if self.is_static:
+            return not self.dtype.holds(int(self.stop - self.start))
+        return self.step >= _LONG_STEP and not (isinstance(self.start, int) and self.start >= 0)
+
+    def _counting(self) -> tuple[Sequence[Size], DType, Callable[[Scalar], Scalar]]:
+        """The bounds and the type of an `scf.for`, and the index that its counter stands for."""
+        if isinstance(self.step, int) and self.step > 0 and not self._may_span_its_type():
+            return (self.start, self.stop, self.step), self.dtype, lambda counter: counter
+        if static(self.step) == -1 and not self.is_static:
+            return (-1 - self.start, -1 - self.stop, 1), self.dtype, lambda counter: -1 - counter
+        return (0, self._trips(), 1), self._trip_type(), self._after
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        trace = current()
-        is_direct = isinstance(self.step, int) and self.step > 0
-        bounds = (self.start, self.stop, self.step) if is_direct else (0, self._trips(), 1)
-        operands = [cast(bound, self.dtype).value for bound in bounds]
+        trace, (bounds, dtype, index_of) = current(), self._counting()
+        operands = [cast(bound, dtype).value for bound in bounds]
         loop = trace.effect("scf.for", operands, regions=1, attributes=self._hints)
-        block = loop.regions[0].blocks.append(self.dtype.mlir(), arg_locs=[loop.location])
+        block = loop.regions[0].blocks.append(dtype.mlir(), arg_locs=[loop.location])
         self.scope = trace.new_scope(loop, block, "scf.yield")
         sources = self.marks.union(*(scalar(bound).sources for bound in bounds))
         self.scope.guards |= sources
         with trace.inside(self.scope):
-            index = Scalar(self.dtype, block.arguments[0], sources)
-            yield self._at(index if is_direct else self.start + index * self.step)
+            index = index_of(Scalar(dtype, block.arguments[0], sources))
+            with self._visiting(index) as variables:
+                yield variables
 
     @contextmanager
     def opened_while(self, goes_on: Callable[[], Any]) -> Iterator[Any]:
         """The same loop, which also ends once `goes_on()` fails."""
-        trips, done = self._trips(), Carrier("trip", self.dtype, self.marks)
-        done.store(0)
-        loop = While(lambda: all_of(goes_on(), done.load() < trips))
+        (first, last, step), dtype, index_of = self._counting()
+        if step != 1:  # The counter might wrap as it steps past the end.
+            first, last, dtype, index_of = 0, self._trips(), self._trip_type(), self._after
+        end, counter = cast(last, dtype), Carrier("trip", dtype, self.marks)
+        counter.store(first)
+        loop = While(lambda: all_of(goes_on(), counter.load() < end))
         loop.marks = self.marks
         with loop:
-            self.scope, trip = loop.scope, done.load()
-            done.store(trip + 1)
-            yield self._at(self.start + trip * self.step)
+            self.scope, count = loop.scope, counter.load()
+            counter.store(count + 1)
+            with self._visiting(index_of(count)) as variables:
+                yield variables
+
+    def _visiting(self, index: Scalar) -> AbstractContextManager[Any]:
+        return nullcontext(self._at(index))
+
+
+class _Reversed(Serial):
+    """Takes the trips of a loop, and mirrors its index. No bound before the first need exist."""
+
+    def __init__(self, loop: Serial) -> None:
+        super().__init__(loop.start, loop.stop, loop.step)
+        self._loop = loop
+        if static(self.step) in (1, -1):
+            self._last = self.stop - self.step
+        else:
+            self._last = self._after(scalar(self._trips() - 1))
+
+    def __reversed__(self) -> Serial:
+        return self._loop
+
+    def _at(self, index: Scalar) -> Any:
+        return self._last - (index - self.start)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Serial:
@@ -153,36 +208,67 @@ def Pipelined(
 class Persistent(Serial):
     """The points of `domain` that fall to worker `index` of `wave_size`.
 
-    Points are dealt out in groups of `group_size` along the last dimension.
+    Points are dealt out in groups of `group_size` along the last dimension. The last group is
+    padded to that size.
     """
 
-    def __init__(self, domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8):
-        self._domain = [integer(size, "a size in the domain") for size in domain]
-        self._group = integer(group_size, "the group size")
-        if not self._domain or (isinstance(self._group, int) and self._group < 1):
+    def __init__(
+        self,
+        domain: Sequence[Any],
+        wave_size: Any,
+        index: Any,
+        group_size: Any = 8,
+        num_stages: int = 0,
+        *,
+        annotations: Any = None,
+    ) -> None:
+        sizes = [integer(size, "a size in the domain") for size in domain]
+        group = integer(group_size, "the group size")
+        if not sizes or (isinstance(group, int) and group < 1):
             raise refusal("`T.Persistent` needs a domain, and a positive group size")
-        super().__init__(index, math.prod(self._domain), wave_size)
+        *self._outer, self._columns = sizes
+        self._group = maximum(minimum(group, self._columns), 1) if self._outer else 1
+        points = math.prod(self._outer) * align_up(self._columns, self._group)
+        stages = static_int(num_stages, "the number of stages", 0)
+        super().__init__(index, points, wave_size, stages=stages or None)
+        if self._outer and not isinstance(points, int) and self.dtype is int32:
+            exact = math.prod(self._outer, start=align_up(int64(self._columns), self._group))
+            message = {"message": "the domain of `T.Persistent` has 2**31 points or more"}
+            current().effect("tile.assert", [(exact == points).value], attributes=message)
 
     __reversed__ = None  # type: ignore[assignment]
 
+    def __iter__(self) -> Iterator[Any]:
+        return filter(self._is_inside, super().__iter__())
+
     def _at(self, index: Scalar) -> Any:
-        *outer, columns = self._domain
-        if not outer:
+        if not self._outer:
             return index
-        group, within = divmod(index, self._group * math.prod(outer))
-        is_even = static(columns % self._group) == 0
-        width = self._group if is_even else minimum(self._group, columns - group * self._group)
-        row, column = divmod(within, width)
-        return (*index_to_coordinates(row, outer), group * self._group + column)
+        group, within = divmod(index, self._group * math.prod(self._outer))
+        row, column = divmod(within, self._group)
+        position = []
+        for size in reversed(self._outer[1:]):
+            row, last = divmod(row, size)
+            position.append(last)
+        return (row, *reversed(position), group * self._group + column)
+
+    def _is_inside(self, point: Any) -> Any:
+        return static(self._columns % self._group) == 0 or point[-1] < self._columns
+
+    @contextmanager
+    def _visiting(self, index: Scalar) -> Iterator[Any]:
+        point = self._at(index)
+        with when(self._is_inside(point)):
+            yield point
 
 
 def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
-    """The position of a row-major element number."""
+    """The position of a row-major element number, which wraps around at the end."""
     position = []
-    for size in reversed(shape[1:]):
+    for size in reversed(shape):
         index, last = divmod(index, size)
         position.append(last)
-    return [index, *reversed(position)]
+    return position[::-1]
 
 
 class While(Loop):

@@ -7,20 +7,49 @@ from collections.abc import Callable
 from typing import Any
 
 from .arithmetic import maximum, minimum, select
-from .casts import cast
-from .dtypes import DType, at_least_float32, float64, int32, uint32, unsigned
+from .casts import cast, reinterpret
+from .dtypes import (
+    DType,
+    at_least_float32,
+    float8_e5m2,
+    float32,
+    float64,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint32,
+    unsigned,
+)
 from .places import refusal
-from .scalars import Scalar, apply, common_type, constant, intrinsic, op, operand, scalar
+from .scalars import (
+    Operand,
+    Scalar,
+    apply,
+    common_type,
+    constant,
+    intrinsic,
+    keeping_digits,
+    op,
+    operand,
+    scalar,
+)
 
 _APPROXIMATE = "#arith.fastmath<afn>"
+_E5M2_INFINITY = 0x7C
+_ROUNDING_MODES = {"rn": "rn", "rz": "rz", "ru": "rp", "rd": "rm"}
+"""With PTX's names."""
 
 
 def _in_floats(rule: Callable[..., Scalar], *values: Any) -> Scalar:
-    operands = [operand(value) for value in values]
-    dtype = common_type(*operands)
-    wide = at_least_float32(dtype)
-    result = rule(*(cast(value, wide) for value in operands))
-    return cast(result, dtype) if dtype.is_float and not dtype.is_fp8 else result
+    @keeping_digits
+    def compute(*operands: Operand) -> Scalar:
+        dtype = common_type(*operands)
+        wide = at_least_float32(dtype)
+        result = rule(*(cast(value, wide) for value in operands))
+        return cast(result, dtype) if dtype.is_float and not dtype.is_fp8 else result
+
+    return scalar(compute(*values))
 
 
 def _function(name: str, arity: int = 1, fast: bool = False) -> Callable[..., Scalar]:
@@ -116,6 +145,8 @@ def isfinite(x: Any) -> Any:
 
 def infinity(dtype: object) -> Scalar:
     """Infinity, or the greatest value of a type that casts saturate to."""
+    if DType(dtype) is float8_e5m2:
+        return reinterpret(constant(_E5M2_INFINITY, uint8), float8_e5m2)
     return constant(math.inf, DType(dtype))
 
 
@@ -147,7 +178,7 @@ _FLAGS: dict[str, dict[str, str]] = {"ctpop": {}, "ctlz": {"is_zero_poison": "fa
 
 def popcount(x: Any) -> Scalar:
     """How many bits are set."""
-    return _count_bits("ctpop", x)[0]
+    return cast(_count_bits("ctpop", x)[0], int64 if scalar(x).dtype.bits == 64 else int32)
 
 
 def clz(x: Any) -> Any:
@@ -159,30 +190,56 @@ def clz(x: Any) -> Any:
 def ffs(x: Any) -> Any:
     """The place of the lowest set bit, counted from one, or zero if there is none."""
     x = scalar(x)
-    return select(x == 0, 0, popcount(cast(x ^ (x - 1), x.dtype)))
+    return select(x == 0, 0, _count_bits("ctpop", cast(x ^ (x - 1), x.dtype))[0])
 
 
-def _ieee(name: str, arity: int) -> Callable[..., Scalar]:
+def _rounding_type(values: list[Operand]) -> DType:
+    """Python's numbers do not widen it, since a second rounding would lose the direction."""
+    typed = [x for x in values if isinstance(x, Scalar) and x.precise is None]
+    dtype = common_type(*typed or values)
+    if dtype.is_fp8:
+        raise refusal(f"no operation rounds to {dtype} directly", help="cast to a wider float")
+    return dtype if dtype.is_float else at_least_float32(dtype)
+
+
+def _ieee(name: str, arity: int, negates_last: bool = False) -> Callable[..., Scalar]:
     """One correctly rounded operation, which is never fused with another or approximated."""
 
     def function(*values: Any, rounding_mode: str = "rn") -> Scalar:
         if len(values) == arity + 1:
-            *operands, rounding_mode = values
-            values = tuple(operands)
-        if len(values) != arity or rounding_mode not in ("rn", "rz", "ru", "rd"):
+            values, rounding_mode = values[:-1], values[-1]
+        if len(values) != arity or str(rounding_mode) not in _ROUNDING_MODES:
             raise refusal(f"this takes {arity} numbers and a rounding mode: rn, rz, ru or rd")
-        mode = {"ru": "rp", "rd": "rm"}.get(rounding_mode, rounding_mode)
-        dtype = at_least_float32(common_type(*map(operand, values)))
-        callee = f"llvm.nvvm.{name}.{mode}.{'d' if dtype is float64 else 'f'}"
-        return apply(callee, dtype, [cast(x, dtype) for x in values], intrinsic(callee, dtype))
+        dtype = _rounding_type(list(map(operand, values)))
+        wide = at_least_float32(dtype)
+        operands = [cast(value, wide) for value in values]
+        if negates_last:
+            operands[-1] = -operands[-1]
+
+        def rounded(mode: str) -> Scalar:
+            callee = f"llvm.nvvm.{name}.{_ROUNDING_MODES[mode]}.{'d' if wide is float64 else 'f'}"
+            return apply(callee, wide, operands, intrinsic(callee, wide))
+
+        if dtype is wide:
+            return rounded(rounding_mode)
+        if rounding_mode != "rn":
+            return _narrowed(rounded(rounding_mode), dtype, rounding_mode)
+        # Rounded to odd, a float32 rounds again as the exact result would.
+        down, up = rounded("rd"), rounded("ru")
+        return cast(select(reinterpret(down, int32) & 1, down, up), dtype)
 
     return function
 
 
-ieee_add, ieee_mul, ieee_fdiv = _ieee("add", 2), _ieee("mul", 2), _ieee("div", 2)
-ieee_fmaf, ieee_frcp, ieee_fsqrt = _ieee("fma", 3), _ieee("rcp", 1), _ieee("sqrt", 1)
+def _narrowed(value: Scalar, dtype: DType, mode: str) -> Scalar:
+    """Two roundings in one direction give what one would."""
+    near = cast(value, dtype)
+    back = cast(near, float32)
+    is_wrong = {"rz": abs(back) > abs(value), "ru": back < value, "rd": back > value}[mode]
+    step = select(abs(back) > abs(value), -1, 1)
+    return reinterpret(cast(reinterpret(near, int16) + select(is_wrong, step, 0), int16), dtype)
 
 
-def ieee_sub(x: Any, y: Any, rounding_mode: str = "rn") -> Scalar:
-    dtype = at_least_float32(common_type(operand(x), operand(y)))
-    return ieee_add(x, -cast(y, dtype), rounding_mode)
+ieee_add, ieee_sub = _ieee("add", 2), _ieee("add", 2, negates_last=True)
+ieee_mul, ieee_fdiv, ieee_fmaf = _ieee("mul", 2), _ieee("div", 2), _ieee("fma", 3)
+ieee_frcp, ieee_fsqrt = _ieee("rcp", 1), _ieee("sqrt", 1)

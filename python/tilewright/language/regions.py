@@ -9,9 +9,18 @@ from typing import Any
 from .allocation import allocate
 from .arithmetic import select, truth
 from .casts import cast
-from .dtypes import DType, boolean
+from .dtypes import DType, boolean, float32, float64, loose_float
 from .places import describe_error
-from .scalars import NotConstant, Operand, Scalar, common_type, operand, plain, scalar
+from .scalars import (
+    NotConstant,
+    Operand,
+    Scalar,
+    common_type,
+    is_typed_float,
+    operand,
+    plain,
+    scalar,
+)
 from .trace import Scope, current, in_kernel
 
 
@@ -29,22 +38,33 @@ class Region:
         return self._manager.__exit__(*error)
 
 
+def carried_type(*values: Operand) -> DType:
+    """The type of a `Carrier` for these values."""
+    dtype = common_type(*values)
+    return loose_float if dtype is float32 and not any(map(is_typed_float, values)) else dtype
+
+
 class Carrier:
     """A hidden variable that takes a number out of a block. It goes if nothing loads it."""
 
     def __init__(self, name: str, dtype: DType, sources: frozenset[object] = frozenset()) -> None:
-        storage = allocate("local", (), dtype, name)
+        storage = allocate("local", (), dtype.stored, name)
         assert storage.alloc is not None
         current().drop_if_unused(storage.alloc)
         self.dtype, self.sources, self._cell = dtype, sources, storage.value
+        self._precise = Carrier(name, float64, sources) if dtype is loose_float else None
 
     def store(self, value: Operand) -> None:
         self.sources |= scalar(value).sources
         current().store_if_loaded(cast(value, self.dtype).value, self._cell)
+        if self._precise is not None:
+            self._precise.store(value)
 
     def load(self) -> Scalar:
         value = current().value("tile.load", [self._cell], self.dtype.mlir())
-        return Scalar(self.dtype, value, self.sources)
+        result = Scalar(self.dtype, value, self.sources)
+        result.precise = None if self._precise is None else self._precise.load()
+        return result
 
 
 def is_number(value: Any) -> bool:
@@ -54,7 +74,8 @@ def is_number(value: Any) -> bool:
 def is_same(a: Any, b: Any) -> bool:
     """Whether two values are interchangeable."""
     if isinstance(a, Scalar) and isinstance(b, Scalar):
-        return a is b or (a.number is not None and a.dtype is b.dtype and a.linear == b.linear)
+        are_equal = a.number is not None and a.dtype is b.dtype and a.linear == b.linear
+        return a is b or (are_equal and is_same(a.precise, b.precise))
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
     is_literal = isinstance(a, int | float | str) and not isinstance(b, Scalar)
@@ -67,7 +88,7 @@ def carried_out(name: str, first: Operand | None, ends: Sequence[tuple[Scope, Op
     numbers = [value for _, value in ends] + ([] if first is None else [first])
     guards = frozenset().union(*(scope.guards for scope, _ in ends))
     with trace.before(ends[0][0]):
-        carrier = Carrier(name, common_type(*numbers), guards)
+        carrier = Carrier(name, carried_type(*numbers), guards)
         if first is not None:
             carrier.store(first)
     for scope, value in ends:

@@ -6,6 +6,8 @@ host can compute with it, and each kernel emits it where it is used. Any other i
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +17,7 @@ import numpy as np
 from mlir import ir
 
 from ..errors import CompileError
-from .dtypes import DType, Number, boolean, int32, literal_type, promote
+from .dtypes import DType, Number, boolean, float32, float64, int32, literal_type, promote
 from .linear import Linear
 from .places import describe_error, refusal
 from .sizes import MEANINGS
@@ -87,6 +89,8 @@ class Scalar(Operators):
         """The loops and variables that it was computed from."""
         self.linear = linear or Linear.unknown()
         self.number: Number | None = None
+        self.precise: Scalar | None = None
+        """What it is in 64 bits, if it has 32 only because no operand gave it a width."""
         self.operator = ""
         self.operands: tuple[Scalar, ...] = ()
         self.nodes = 1
@@ -223,18 +227,49 @@ def operand(value: Any) -> Operand:
 
 def scalar(value: Any) -> Scalar:
     value = operand(value)
-    return value if isinstance(value, Scalar) else constant(value, literal_type(value))
+    if isinstance(value, Scalar):
+        return value
+    number = constant(value, literal_type(value))
+    return with_precise(number, constant(value, float64)) if isinstance(value, float) else number
+
+
+def with_precise(value: Scalar, precise: Scalar | None) -> Scalar:
+    result = copy.copy(value)
+    result.precise = precise
+    return result
+
+
+def is_typed_float(value: Operand) -> bool:
+    """Whether it is a float whose width the author chose, unlike that of `0.1 * i`."""
+    return isinstance(value, Scalar) and value.dtype.is_float and value.precise is None
+
+
+def keeping_digits(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a float32 result that no typed float went into be a float64 where it meets one.
+
+    Both are built, and the one that nothing uses goes.
+    """
+
+    @functools.wraps(function)
+    def both(*values: Any) -> Any:
+        values = tuple(map(operand, values))
+        result = function(*values)
+        is_single = isinstance(result, Scalar) and result.dtype is float32
+        if not is_single or any(map(is_typed_float, values)):
+            return result
+        return with_precise(result, function(*map(float64, values)))
+
+    return both
 
 
 def common_type(*values: Operand) -> DType:
-    typed = [value.dtype for value in values if isinstance(value, Scalar)]
-    dtype = typed[0] if typed else None
-    for other in typed[1:]:
-        dtype = promote(dtype or other, other)
-    for value in values:
-        if not isinstance(value, Scalar):
-            own = literal_type(value, dtype)
-            dtype = promote(dtype or own, own)
+    scalars = [value for value in values if isinstance(value, Scalar)]
+    loose = [value for value in scalars if value.dtype.is_float and not is_typed_float(value)]
+    typed = [value.dtype for value in scalars if not any(value is other for other in loose)]
+    dtype = functools.reduce(promote, typed) if typed else None
+    for number in [value for value in values if not isinstance(value, Scalar)] + [0.0] * len(loose):
+        own = literal_type(number, dtype)
+        dtype = promote(dtype or own, own)
     assert dtype is not None
     return dtype
 
@@ -334,6 +369,11 @@ def apply(
     if all(x.is_expression for x in operands) and nodes <= MAX_EXPRESSION_NODES:
         result = Scalar(dtype, linear=linear)
         result._emit, result.nodes = emit, nodes
+    elif all(x.is_expression for x in operands) and not in_kernel():
+        raise refusal(
+            f"this size takes more than {MAX_EXPRESSION_NODES} operations, when written out",
+            help="compute it inside the kernel, or on the host and pass it as a scalar",
+        )
     else:
         sources = frozenset().union(*(x.sources for x in operands))
         result = Scalar(dtype, emit(*(x.value for x in operands)), sources, linear)

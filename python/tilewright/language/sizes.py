@@ -26,6 +26,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+    "ceildiv": lambda a, b: -(-a // b),
     "min": min,
     "max": max,
     "abs": abs,

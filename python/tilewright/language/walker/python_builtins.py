@@ -9,10 +9,10 @@ from typing import Any
 
 from .. import arithmetic, maths
 from ..casts import cast
-from ..dtypes import at_least_float32, boolean, int32
+from ..dtypes import at_least_float32, boolean, float64, int32, int64
 from ..loops import Serial
 from ..places import refusal
-from ..scalars import Operators, Scalar, plain, scalar
+from ..scalars import Operators, Scalar, keeping_digits, plain, scalar, with_precise
 
 
 def _extreme(pair: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +21,16 @@ def _extreme(pair: Callable[..., Any]) -> Callable[..., Any]:
 
 def _int(value: Any) -> Scalar:
     number = scalar(value)
-    return cast(number, int32) if number.dtype.kind in ("float", "bool") else number
+    if number.dtype.kind not in ("float", "bool"):
+        return number
+    if number.dtype is float64:
+        return cast(number, int64)
+    return with_precise(cast(number, int32), cast(number, int64))
+
+
+@keeping_digits
+def _float(value: Scalar) -> Scalar:
+    return cast(value, at_least_float32(value.dtype))
 
 
 def _round(value: Any, digits: Any = None) -> Scalar:
@@ -35,7 +44,7 @@ _FOR_SCALARS: dict[object, Callable[..., Any]] = {
     builtins.min: _extreme(arithmetic.minimum),
     builtins.max: _extreme(arithmetic.maximum),
     builtins.int: _int,
-    builtins.float: lambda value: cast(value, at_least_float32(scalar(value).dtype)),
+    builtins.float: _float,
     builtins.bool: lambda value: cast(value, boolean),
     builtins.round: _round,
     builtins.all: lambda values: arithmetic.all_of(*map(plain, values)),
