@@ -65,7 +65,7 @@ def test_bounds_and_divisors_hold_for_every_thread_block_and_iteration(seed):
                 }}""")
             bounds = Bounds()
             found = [op for op in walk(module.body.operations[0]) if "n" in op.attributes]
-            forms = {f"%v{n}": bounds.form(op.result) for n, op in enumerate(found)}
+            forms = {f"%v{n}": bounds.exact(op.result) for n, op in enumerate(found)}
             claims = [(form, values[name].astype(np.int64)) for name, form in forms.items()]
             (first, ours), (second, theirs) = choose(claims), choose(claims)
             for form, actual in [*claims, (first - second, ours - theirs)]:

@@ -162,7 +162,7 @@ def broken_global_rules(far: Window, bounds: Bounds, stores: bool) -> list[str]:
         broken.append(f"TMA fills with zeros, but `{name}` has another padding value")
     row = facts.sizes[-1]
     if stores and row is not None and row * size % VECTOR_BYTES:
-        end = bounds.maximum(bounds.form(far.start[-1])) + far.extents[-1]
+        end = bounds.maximum(bounds.exact(far.start[-1])) + far.extents[-1]
         if end > row:
             broken.append(
                 f"rows of `{name}` have {row * size} bytes, and a store is clipped only at "
@@ -172,20 +172,22 @@ def broken_global_rules(far: Window, bounds: Bounds, stores: bool) -> list[str]:
 
 
 def _fits_32_bits(index: ir.Value, bounds: Bounds) -> bool:
-    form = bounds.form(index)
-    narrow = all(value.type.width <= 32 for value in form.terms) and index.type.width <= 32
-    return narrow or max(-bounds.minimum(form), bounds.maximum(form)) <= _MAX_COORDINATE
+    return bounds.fits(bounds.exact(index), 32)
 
 
 def starts_inside(far: Window, bounds: Bounds) -> bool:
-    """Whether no coordinate is negative, as a store needs."""
-    return all(bounds.minimum(bounds.form(index)) >= 0 for index in far.start)
+    """Whether no box has a negative coordinate, as a store needs."""
+    starts = zip(map(bounds.exact, far.start), far.extents, strict=True)
+    return all(
+        bounds.minimum(start) >= 0 and bounds.fits(start + extent - 1, 32)
+        for start, extent in starts
+    )
 
 
 def is_inside(far: Window, bounds: Bounds) -> bool:
     sizes = global_facts(far.base).sizes
     return starts_inside(far, bounds) and all(
-        size is not None and bounds.maximum(bounds.form(index)) + extent <= size
+        size is not None and bounds.maximum(bounds.exact(index)) + extent <= size
         for index, extent, size in zip(far.start, far.extents, sizes, strict=True)
     )
 

@@ -11,6 +11,7 @@ from mlir.dialects.arith import CmpIPredicate
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import element_of, space_of
 
+from ..analysis.affine import largest_size
 from ..analysis.buffers import global_facts
 from ..analysis.structure import argument_attribute, body
 from ..launch import Param
@@ -62,9 +63,10 @@ def _grain(buffer: ir.Value, dim: int) -> int:
 
 
 def _size(cx: Lowering, number: int, grains: dict[int, int]) -> Int:
-    type = str(body(cx.kernel).arguments[number].type)
+    argument = body(cx.kernel).arguments[number]
+    type = str(argument.type)
     value = cx.signature.get(Param("scalar", number), type)
-    return cx.ints.counter(value, bits_of(type), 0, grains.get(number, 1))
+    return cx.ints.counter(value, bits_of(type), 0, grains.get(number, 1), largest_size(argument))
 
 
 def _scalar(cx: Lowering, number: int, type: str) -> Scalar:

@@ -1,8 +1,7 @@
 """Integers as linear forms over values that have been computed, with ranges and divisors.
 
 A form is a mathematical integer. That of an `i32` or `i64` value is congruent to the value, and
-equals it if the form `fits` the type. Counters (block indices, sizes and what comes from them) have
-no upper bound, and arithmetic on them is taken not to overflow unless it would for small counts.
+equals it if the form `fits` the type.
 """
 
 from __future__ import annotations
@@ -14,8 +13,6 @@ from typing import Any
 
 from mlir import ir
 
-SMALL_COUNT = 256
-
 
 @dataclass(eq=False, slots=True)
 class Atom:
@@ -23,8 +20,8 @@ class Atom:
 
     value: ir.Value
     bits: int
-    low: float
-    high: float
+    low: int
+    high: int
     divisor: int
     sample: Any
     """A typical value for each lane of a warp, or one for all. None if it depends on data."""
@@ -39,20 +36,14 @@ Terms = tuple[tuple[Atom, int], ...]
 class Sum:
     """Multiples of atoms, oldest first. Equal sums are one object, so comparing them is free."""
 
-    __slots__ = ("_plus", "_times", "divisor", "high", "low", "reach", "terms")
+    __slots__ = ("_plus", "_times", "divisor", "high", "low", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.divisor = math.gcd(*(factor * atom.divisor for atom, factor in terms))
         ends = [sorted((atom.low * factor, atom.high * factor)) for atom, factor in terms]
-        self.low: float = sum(low for low, _ in ends)
-        self.high: float = sum(high for _, high in ends)
-        small = [abs(factor) * SMALL_COUNT for _, factor in terms]
-        self.reach = (
-            sum(-n if low == -math.inf else low for (low, _), n in zip(ends, small, strict=True)),
-            sum(n if high == math.inf else high for (_, high), n in zip(ends, small, strict=True)),
-        )
-        """Its range while the counters are small."""
+        self.low: int = sum(low for low, _ in ends)
+        self.high: int = sum(high for _, high in ends)
         self._plus: dict[Sum, Sum] = {}
         self._times: dict[int, Sum] = {}
 
@@ -112,11 +103,11 @@ class Int:
         return Int(0, self.sum)
 
     @property
-    def low(self) -> float:
+    def low(self) -> int:
         return self.sum.low + self.const
 
     @property
-    def high(self) -> float:
+    def high(self) -> int:
         return self.sum.high + self.const
 
     @property
@@ -125,9 +116,8 @@ class Int:
         return math.gcd(self.const, self.sum.divisor)
 
     def fits(self, bits: int) -> bool:
-        low, high = self.sum.reach
         half = 1 << (bits - 1)
-        return bool(-half <= low + self.const and high + self.const < half)
+        return -half <= self.low and self.high < half
 
     @property
     def sample(self) -> Any:
@@ -141,7 +131,7 @@ class Int:
     @property
     def possible_bits(self) -> int:
         """A mask of the bits that can be set."""
-        if self.low < 0 or self.high == math.inf:
+        if self.low < 0:
             return -lowest_bit(self.divisor)
         mask = self.const
         for atom, factor in self.sum.terms:
@@ -157,5 +147,5 @@ def lowest_bit(number: int) -> int:
     return number & -number
 
 
-def _bits_between(divisor: int, high: float) -> int:
-    return ((1 << int(high).bit_length()) - 1) & -lowest_bit(divisor)
+def _bits_between(divisor: int, high: int) -> int:
+    return ((1 << high.bit_length()) - 1) & -lowest_bit(divisor)

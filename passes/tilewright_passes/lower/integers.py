@@ -29,23 +29,32 @@ class Integers:
         self,
         value: ir.Value,
         bits: int = 32,
-        low: float | None = None,
-        high: float | None = None,
+        low: int | None = None,
+        high: int | None = None,
         divisor: int = 1,
         sample: Any = None,
     ) -> Int:
         """The form of a value. The facts given with its first mention hold wherever it is used."""
         if value not in self._forms:
             half, divisor = 1 << (bits - 1), divisor or 1
-            if low is None or high is None or -math.inf < low < -half or half <= high < math.inf:
+            if low is None or high is None or low < -half or half <= high:
                 divisor = min(lowest_bit(divisor), half)
                 low, high = -half, half - divisor
             atom = Atom(value, bits, low, high, divisor, sample, next(self._ages))
             self._forms[value] = Int(0, Sum.of([(atom, 1)]))
         return self._forms[value]
 
-    def counter(self, value: ir.Value, bits: int = 32, least: int = 0, divisor: int = 1) -> Int:
-        return self.atom(value, bits, least, math.inf, divisor, 0)
+    def counter(
+        self,
+        value: ir.Value,
+        bits: int = 32,
+        least: int = 0,
+        divisor: int = 1,
+        most: int | None = None,
+    ) -> Int:
+        """The form of a size or an index that all lanes share."""
+        most, divisor = (1 << bits - 1) - 1 if most is None else most, divisor or 1
+        return self.atom(value, bits, least, most - most % divisor, divisor, 0)
 
     def one_of(self, value: ir.Value, bits: int, choices: Sequence[Int]) -> Int:
         """The form of a value that equals one of `choices`."""
@@ -108,9 +117,7 @@ class Integers:
 
     def _product(self, left: Int, right: Int, bits: int) -> Int:
         value, divisor = self.binary("arith.muli", left, right, bits), left.divisor * right.divisor
-        if max(abs(a * b) for a in left.sum.reach for b in right.sum.reach) >= 1 << (bits - 1):
-            return self.atom(value, bits, divisor=divisor)
-        ends = [a and b and a * b for a in (left.low, left.high) for b in (right.low, right.high)]
+        ends = [a * b for a in (left.low, left.high) for b in (right.low, right.high)]
         samples = left.sample, right.sample
         sample = None if samples[0] is None or samples[1] is None else samples[0] * samples[1]
         return self.atom(value, bits, min(ends), max(ends), divisor, sample)
@@ -124,7 +131,7 @@ class Integers:
             value = self.binary("arith.shrsi", core, Int(rest_by.bit_length() - 1), bits)
         else:
             value = self.floor_divide(core, Int(rest_by), bits)[0]
-        low, high = (end if math.isinf(end) else end // rest_by for end in (core.low, core.high))
+        low, high = core.low // rest_by, core.high // rest_by
         divisor = core.divisor // rest_by if core.divisor % rest_by == 0 else 1
         sample = None if core.sample is None else core.sample // rest_by
         return whole + self.atom(value, bits, low, high, divisor, sample)
@@ -214,8 +221,8 @@ def _divide(form: Int, by: int, bits: int) -> tuple[Int, Int, Int | None, int, i
     rest = form - whole * by
     if not rest.fits(bits) or (rest.low < 0 <= form.low and by != lowest_bit(by)):
         whole, rest = Int(), form
-    if math.isfinite(rest.high - rest.low) and rest.low // by == rest.high // by:
-        steps = int(rest.low // by)
+    if rest.low // by == rest.high // by:
+        steps = rest.low // by
         return whole + steps, rest - steps * by, None, 1, 1
     ordered = sorted(rest.sum.terms, key=lambda term: abs(term[1]) * term[0].divisor)
     for count in reversed(range(len(ordered))):
@@ -227,7 +234,9 @@ def _divide(form: Int, by: int, bits: int) -> tuple[Int, Int, Int | None, int, i
     core = Int(
         (rest.const - small.const) // scale, Sum.of((a, f // scale) for a, f in ordered[count:])
     )
-    return whole, small, core, by // scale, scale
+    return (
+        (whole, small, core, by // scale, scale) if core.fits(bits) else (whole, Int(), rest, by, 1)
+    )
 
 
 def compare(emit: Emitter, order: CmpIPredicate, left: ir.Value, right: ir.Value) -> ir.Value:

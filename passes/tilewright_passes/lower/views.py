@@ -21,6 +21,9 @@ _DYNAMIC_INDEX = "array<i32: -2147483648>"
 _MAX_OPEN_OFFSETS = 128
 """LLVM's strength reduction compares each address in a tensor with every other. It sees this many
 that differ by more than a constant; the rest are computed in inline PTX."""
+_MAX_STEP_BACK_BYTES = 1 << 24
+"""The parts of a 32-bit offset are extended one by one, so each must fit even beside this."""
+_MAX_SHARED_ADDRESS = 1 << 30
 
 
 class Place(NamedTuple):
@@ -62,7 +65,8 @@ class Memory:
         return self._advanced(cx, self.base(cx), offset)
 
     def _advanced(self, cx: Lowering, pointer: ir.Value, offset: Int) -> ir.Value:
-        for part in (offset.variable, Int(offset.const)):
+        splits = self.offset_bits == 64 or -_MAX_STEP_BACK_BYTES <= offset.const < 1 << 31
+        for part in (offset.variable, Int(offset.const)) if splits else (offset,):
             if part != Int():
                 pointer = cx.emit.pure(
                     "llvm.getelementptr",
@@ -91,8 +95,8 @@ class GlobalMemory(Memory):
 
     def __post_init__(self) -> None:
         pairs = zip(self.sizes, self.strides, strict=True)
-        span = sum(size.high * stride.high if stride.high else 0 for size, stride in pairs)
-        self._bits = 32 if span * self.element_bytes < 1 << 31 else 64
+        span = sum(size.high * stride.high for size, stride in pairs)
+        self._bits = 32 if span * self.element_bytes + _MAX_STEP_BACK_BYTES < 1 << 31 else 64
         self._open_offsets: set[Sum] = set()
 
     @property
@@ -289,7 +293,7 @@ def shared_address(cx: Lowering, offset: Int) -> Int:
     """The 32-bit address of an offset in the pool."""
     with cx.emit.at_entry():
         address = cx.emit.pure("llvm.ptrtoint", "i32", pool(cx))
-    return cx.ints.counter(address, divisor=PATTERN_ROWS * 128) + offset
+    return cx.ints.counter(address, divisor=PATTERN_ROWS * 128, most=_MAX_SHARED_ADDRESS) + offset
 
 
 def shared_memref(cx: Lowering, offset: Int, type: str) -> ir.Value:

@@ -31,6 +31,7 @@ from ..analysis.structure import (
 )
 from ..base import KernelPass
 from ..edit import ValueMap, before, clone, if_it_runs, loop_like, scheduling_fence, set_attribute
+from ..steps import later_bounds
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _fly_over_back_edge(loop: scf.ForOp) -> None:
 
     with if_it_runs(loop) as (results, _):
         first = start([loop.lowerBound, *loop.initArgs])
-        steady = loop_like(loop, arith.addi(loop.lowerBound, loop.step), loop.upperBound, first)
+        steady = loop_like(loop, *later_bounds(loop), first)
         with ir.InsertionPoint(steady.body):
             following = start(list(steady.body.arguments))
             retire(len(gemms))

@@ -69,13 +69,14 @@ class Persist(KernelPass):
 
 def _trend(loop: scf.ForOp) -> int | None:
     """Whether the trip count grows (1) or shrinks (-1) with the block index. None if unknown."""
-    last, first = _slope(loop.upperBound), _slope(loop.lowerBound)
+    known: dict[ir.Value, int | None] = {}
+    last, first = _slope(loop.upperBound, known), _slope(loop.lowerBound, known)
     if last is not None and last == first:
         return 0
     return _joined(last, None if first is None else -first)
 
 
-def _slope(value: ir.Value, depth: int = 0) -> int | None:
+def _slope(value: ir.Value, known: dict[ir.Value, int | None], depth: int = 0) -> int | None:
     op = definer(value)
     if isinstance(op, tile.BlockIdOp):
         return 1
@@ -83,14 +84,20 @@ def _slope(value: ir.Value, depth: int = 0) -> int | None:
         return 0
     if depth > 16 or op.regions:
         return None
-    slopes = [_slope(operand, depth + 1) for operand in op.operands]
+    for operand in op.operands:
+        if operand not in known:
+            known[operand] = _slope(operand, known, depth + 1)
+    slopes = [known[operand] for operand in op.operands]
     if all(slope == 0 for slope in slopes):
         return 0
     if isinstance(op, arith.AddIOp | arith.MinSIOp | arith.MaxSIOp):
         return _joined(*slopes)
     if isinstance(op, arith.SubIOp):
         return _joined(slopes[0], None if slopes[1] is None else -slopes[1])
-    by = int_of(op.operands[1]) if isinstance(op, arith.MulIOp | arith.FloorDivSIOp) else None
+    if isinstance(op, arith.ExtSIOp | arith.TruncIOp):
+        return slopes[0]
+    scales = isinstance(op, arith.MulIOp | arith.FloorDivSIOp | arith.CeilDivSIOp)
+    by = int_of(op.operands[1]) if scales else None
     return None if not by or slopes[0] is None else slopes[0] * (1 if by > 0 else -1)
 
 

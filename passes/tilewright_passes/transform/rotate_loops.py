@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import place, remark
@@ -31,6 +31,7 @@ from ..analysis.structure import (
 )
 from ..base import KernelPass
 from ..edit import ValueMap, before, clone, following, if_it_runs, loop_like
+from ..steps import later_bounds
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ def _rotate(loop: scf.ForOp, plan: _Rotation) -> None:
     with if_it_runs(loop) as (results, otherwise):
         first = dict(zip([index, *carried], [loop.lowerBound, *loop.initArgs], strict=True))
         start = state(run(plan.early + plan.late, first), None)
-        steady = loop_like(loop, arith.addi(loop.lowerBound, loop.step), loop.upperBound, start)
+        steady = loop_like(loop, *later_bounds(loop), start)
         with ir.InsertionPoint(steady.body):
             arguments = list(steady.body.arguments)
             head = run(plan.early, dict(zip([index, *carried], arguments, strict=False)))

@@ -13,6 +13,7 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import is_tile
 
 from ..analysis.affine import Bounds
+from ..analysis.buffers import SCRATCH, root_of
 from ..analysis.effects import is_removable
 from ..analysis.structure import (
     Op,
@@ -53,7 +54,7 @@ class Simplify(KernelPass):
         for op in walk(kernel, tile.ReshapeOp):
             _fold_reshape(op)
         for op in walk(kernel, tile.WriteOp):
-            if isinstance(definer(op.value), tile.UndefOp):
+            if _writes_nothing(op):
                 op.erase()
         for op in reversed(walk(kernel, tile.ParallelOp | tile.RoleOp)):
             _drop_unused(op)
@@ -66,6 +67,15 @@ def unnamed(value: ir.Value) -> ir.Value:
     while isinstance(op := definer(value), tile.NameOp) and op.layout is None:
         value = op.value
     return value
+
+
+def _writes_nothing(op: tile.WriteOp) -> bool:
+    """The author's own copy of an unset fragment stays, for `tw.check` to report."""
+    source = definer(op.value)
+    is_staging = SCRATCH in origin(root_of(op.target)).attributes
+    return isinstance(source, tile.UndefOp) and (
+        is_staging or "tile.label" not in source.attributes
+    )
 
 
 def _fold_comparisons(kernel: tile.KernelOp) -> None:

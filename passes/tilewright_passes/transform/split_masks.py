@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import reduce
 
@@ -13,7 +12,7 @@ from tilewright_ir import tile
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import place, remark
 
-from ..analysis.affine import Affine, Bounds
+from ..analysis.affine import Affine, Bounds, margin_of
 from ..analysis.effects import is_effect_free
 from ..analysis.structure import (
     Op,
@@ -29,6 +28,9 @@ from ..analysis.uniformity import Uniformity
 from ..base import KernelPass
 from ..edit import before, clone, clone_body, loop_like, replace
 
+_ROOM = 1 << 29
+"""Each part of a side of a mask stays within this, so that neither they nor their sums wrap."""
+
 
 @dataclass(frozen=True)
 class _Mask:
@@ -38,6 +40,8 @@ class _Mask:
     truth: bool
     factor: int
     rest: Affine
+    limits: list[tuple[ir.Value, int]]
+    """This holds if each of these values is at most that far from zero."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class SplitMasks(KernelPass):
     A mask is a comparison inside a `tile.parallel` that is linear in its coordinates and in the
     loop's index. Along the loop it is constant, then mixed, then the other constant. The constant
     stretch that can be the longer gets a loop of its own, where `tile-simplify` folds the rest.
+    That stretch is left empty where values turn out so large that the comparison might wrap.
     """
 
     name = "tile-split-masks"
@@ -84,25 +89,54 @@ def _hoist_invariants(loop: scf.ForOp) -> None:
 def _mask(
     op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformity
 ) -> _Mask | None:
-    margin, index = bounds.at_least_zero(op), loop.induction_variable
+    margin, index = margin_of(op, bounds.form), loop.induction_variable
     if margin is None or index not in margin.terms or not enclosing(op, tile.ParallelOp):
         return None
     factor = int(margin.terms[index])
     inside, rest = (margin - Affine(0, {index: factor})).split(lambda v: is_defined_in(v, loop))
     if not any(isinstance(origin(value), tile.ParallelOp) for value in inside.terms):
         return None
-    low, high = bounds.minimum(inside), bounds.maximum(inside)
-    shared = all(_can_bound(value, loop, uniformity) for value in rest.terms)
-    if math.isinf(low) or math.isinf(high) or not shared or op.lhs.type != loop.step.type:
+    if op.lhs.type != loop.step.type or (limits := _limits(op, loop, bounds)) is None:
         return None
-    holds = _Mask(op, True, factor, rest + int(low))
-    fails = _Mask(op, False, -factor, -(rest + int(high)) - 1)
+    if not all(_can_bound(v, loop, uniformity) for v in (*rest.terms, *(v for v, _ in limits))):
+        return None
+    holds = _Mask(op, True, factor, rest + bounds.minimum(inside), limits)
+    fails = _Mask(op, False, -factor, -(rest + bounds.maximum(inside)) - 1, limits)
     early, late = (holds, fails) if factor < 0 else (fails, holds)
 
     def is_reached(mask: _Mask) -> bool:
         return bounds.maximum(Affine(0, {index: mask.factor}) + mask.rest) >= 0
 
-    return early if is_reached(early) else late if is_reached(late) else None
+    # A loop that may run above zero is unlikely to start below it, whatever its bounds allow.
+    counts_up = bounds.maximum(Affine(0, {index: 1})) >= 0
+    if is_reached(early) and not (counts_up and bounds.maximum(early.rest) < 0):
+        return early
+    return late if is_reached(late) else None
+
+
+def _limits(op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds) -> list[tuple[ir.Value, int]] | None:
+    """What to check before the loop for a mask not to wrap, or None if that is not enough."""
+    index, limits = loop.induction_variable, []
+    for side in map(bounds.form, op.operands):
+        outer, inner = side.split(lambda v: v == index or not is_defined_in(v, loop))
+        if max(-bounds.minimum(inner), bounds.maximum(inner)) > _ROOM // 4:
+            return None
+        for term, factor in outer.terms.items():
+            limits += [
+                (value, _ROOM // len(outer.terms) // abs(int(factor)))
+                for value in ((loop.lowerBound, loop.upperBound) if term == index else (term,))
+            ]
+    margin = bounds.form(op.lhs) - bounds.form(op.rhs)
+    fixed = margin.split(lambda value: value == index)[1]
+    if all(bounds.fits(bounds.form(side), 32) for side in op.operands) and bounds.fits(fixed, 31):
+        return []
+    ends = ((value, most, bounds.exact(value)) for value, most in limits)
+    return [(v, most) for v, most, f in ends if max(-bounds.minimum(f), bounds.maximum(f)) > most]
+
+
+def _is_near_zero(value: ir.Value, most: int) -> ir.Value:
+    shifted = arith.addi(value, constant(most))
+    return arith.cmpi(arith.CmpIPredicate.ule, shifted, constant(2 * most))
 
 
 def _can_bound(value: ir.Value, loop: scf.ForOp, uniformity: Uniformity) -> bool:
@@ -120,6 +154,10 @@ def _split(loop: scf.ForOp, masks: list[_Mask]) -> None:
                 starts.append(arith.subi(constant(0), edge))
             else:
                 ends.append(arith.addi(edge, constant(1)))
+        if checks := [_is_near_zero(*limit) for mask in masks for limit in mask.limits]:
+            is_safe = reduce(arith.andi, checks)
+            unsafe = (last, first) if ends else (first, last)
+            (ends or starts).append(arith.select(is_safe, *unsafe))
         start = (
             arith.maxsi(first, arith.minsi(last, reduce(arith.maxsi, starts))) if starts else first
         )

@@ -31,8 +31,12 @@ from ..analysis.structure import (
 from ..analysis.tcgen05 import PAIR
 from ..base import KernelPass
 from ..edit import at_start, before, move_to_end, replace, set_attribute, when
+from ..limits import LARGE, USUAL_BLOCKS, USUAL_PLANE_BLOCKS
 from .multicast import PAIR_AXIS
 from .persist import LONGEST_LAST, PERSISTENT, UNEVEN_AXIS
+
+_MAX_PANEL_BLOCKS = USUAL_PLANE_BLOCKS // USUAL_BLOCKS
+"""So that a panel's area fits 32 bits."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,11 @@ def _panel(kernel: tile.KernelOp) -> _Panel | None:
     grid = grid_of(kernel)
     if 1 in grid[:2] or UNEVEN_AXIS in kernel.attributes:
         return None
+    if LARGE in kernel.attributes:  # Its steps may not fit 32 bits.
+        return None
     if (width := attribute(kernel, "tile.panel")) is not None:
-        return _Panel(attribute(kernel, "tile.panel_axis", 0), width) if width > 0 else None
+        axis = attribute(kernel, "tile.panel_axis", 0)
+        return _Panel(axis, min(width, _MAX_PANEL_BLOCKS)) if width > 0 else None
     traffic = [0, 0]
     for fetch in filter(in_authors_loop, walk(kernel, tile.FetchOp)):
         axes = backward_slice([fetch.source]).block_axes - {2}
@@ -105,7 +112,7 @@ def _panel(kernel: tile.KernelOp) -> _Panel | None:
 
 
 def _halved(size: ir.Value) -> ir.Value:
-    return arith.floordivsi(arith.addi(size, constant(1)), constant(2))
+    return arith.ceildivsi(size, constant(2))
 
 
 def _mirrored(index: ir.Value, size: ir.Value) -> ir.Value:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tilewright.program import Program, TensorParam
+from tilewright.runtime import magnitudes
 from tilewright.runtime.binding import Bound
 from tilewright.runtime.compiler import Assumptions
+from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.views import Geometry
 from tilewright_ir.targets import VECTOR_BYTES
 
@@ -24,20 +26,26 @@ def usual(program: Program) -> ByKernel:
         if not any(isinstance(size, int) and size == 0 for size in param.shape)
         and (not param.strides or isinstance(param.strides[-1], int))
     }
-    return by_kernel(program, aligned, ())
+    return by_kernel(program, aligned, (), magnitudes.usual(program))
 
 
-def by_kernel(program: Program, aligned: Collection[str], aliased: Collection[str]) -> ByKernel:
-    """`aligned` names tensors, and `aliased` kernels."""
+def by_kernel(
+    program: Program,
+    aligned: Collection[str],
+    aliased: Collection[str],
+    found: Sequence[Magnitudes],
+) -> ByKernel:
+    """`aligned` names tensors, and `aliased` kernels. `found` has an entry for each kernel."""
     return tuple(
         (
             call.symbol,
             Assumptions(
                 tuple(index for index, name in enumerate(call.arguments) if name in aligned),
                 call.symbol in aliased,
+                own,
             ),
         )
-        for call in program.calls
+        for call, own in zip(program.calls, found, strict=True)
     )
 
 

@@ -18,6 +18,7 @@ import tilewright_ir
 import tilewright_passes
 from tilewright.errors import CompileError
 from tilewright.runtime import cache
+from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.options import Options
 from tilewright.source_errors import compile_error
 from tilewright_ir import _native
@@ -26,6 +27,7 @@ from tilewright_ir.layout import Layout
 from tilewright_ir.targets import Target
 from tilewright_ir.types import is_scalar, size_bytes
 from tilewright_passes.launch import KernelInfo, kernel_infos
+from tilewright_passes.limits import LARGE, WIDE
 
 SOURCE_STAGE = "source"
 
@@ -39,7 +41,8 @@ class Assumptions:
 
     aligned: tuple[int, ...]
     """The arguments that get `tile.aligned`."""
-    may_alias: bool = False
+    may_alias: bool
+    magnitudes: Magnitudes
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,9 @@ def _compile(job: Job) -> bytes:
     from tilewright_passes.ptx import emit_ptx
 
     with _module(job) as module, collect_remarks() as remarks:
+        *early, last = STAGES
+        for name in early:
+            run_stage(module, name)
         scalar_bytes = {
             op.sym_name.value: [
                 size_bytes(argument.type) if is_scalar(argument) else 0
@@ -117,8 +123,7 @@ def _compile(job: Job) -> bytes:
             ]
             for op in module.body.operations
         }
-        for name in STAGES:
-            run_stage(module, name)
+        run_stage(module, last)
         kernels = [asdict(info) for info in kernel_infos(module)]
         ptx = emit_ptx(module)
     fields = {"ptx": ptx, "kernels": kernels, "scalar_bytes": scalar_bytes}
@@ -154,6 +159,15 @@ def _assume(kernel: ir.OpView, assumptions: Assumptions) -> None:
     arguments = [{entry.name: entry.attr for entry in each} for each in kernel.arg_attrs]
     for index in assumptions.aligned:
         arguments[index]["tile.aligned"] = ir.UnitAttr.get()
+    magnitudes = assumptions.magnitudes
+    for index in magnitudes.negative_sizes:
+        del arguments[index]["tile.size"]
+    for index in magnitudes.large_sizes:
+        arguments[index][LARGE] = ir.UnitAttr.get()
+    for index, long_dims in magnitudes.wide:
+        arguments[index][WIDE] = ir.DenseI64ArrayAttr.get(list(long_dims))
+    if magnitudes.has_large_grid:
+        kernel.attributes[LARGE] = ir.UnitAttr.get()
     kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, arguments)))
     if assumptions.may_alias:
         kernel.attributes["tile.may_alias"] = ir.UnitAttr.get()

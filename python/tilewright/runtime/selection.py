@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tilewright.errors import CompileError, LaunchError
 from tilewright.program import Program, TensorParam
-from tilewright.runtime import assumptions, machine
+from tilewright.runtime import assumptions, machine, magnitudes
 from tilewright.runtime.assumptions import ByKernel, Inspector
 from tilewright.runtime.binding import Bound
 from tilewright.runtime.compiler import Job
@@ -43,8 +43,9 @@ class Selector:
         if not any(map(all, bound.grids)):  # Nothing will run, so any variant will do.
             return self._variant(chosen, self.usual.job.assumptions)
         aligned, aliased = self.inspector(bound).judge(addresses)
+        assumed = assumptions.by_kernel(self.program, aligned, aliased, magnitudes.of_call(bound))
         try:
-            return self._variant(chosen, assumptions.by_kernel(self.program, aligned, aliased))
+            return self._variant(chosen, assumed)
         except CompileError as error:
             reasons = [
                 f"`{param.name}`: {reason}"
@@ -54,6 +55,7 @@ class Selector:
                     param, bound.geometries[param.name], addresses[param.name]
                 )
             ]
+            reasons += magnitudes.excesses(bound)
             if aliased:
                 reasons.append("a tensor that it writes overlaps another")
             heading = f"{self.program.name} cannot be compiled for these arguments:"

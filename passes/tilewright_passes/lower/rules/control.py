@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from mlir import ir
+from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.types import is_tile
 
 from ...analysis.structure import Threads, threads_inside, trip_count, walk
-from ..emitter import Condition
+from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep
 from ..forms import Int
+from ..integers import compare
 from ..nodes import Body, Node
 from ..registers import FORM_TYPES, bits_of, held_as, same
 from ..thread_range import ThreadRange
@@ -88,21 +91,53 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     elif any(any(map(is_tile, op.results)) for op in walk(node.op)):
         # Tile ops are unrolled already, and a second copy of them costs registers and cache.
         attributes.setdefault("loop_annotation", _NO_UNROLL)
-    loop = emit.op("scf.for", [first, last, step, *initial], types, 1, **attributes)
+    is_plain = type in FORM_TYPES and "unsignedCmp" not in attributes
+    bounds, counts_trips = [first, last, step], False
+    if is_plain and _may_step_past_its_type(cx, node):
+        attributes["unsignedCmp"] = "unit"
+        if counts_trips := cx.index(node.operands[0]).low < 0:
+            bounds = [emit.zero(type), _trips(emit, type, *bounds), emit.constant(1, type)]
+        elif cx.index(node.operands[1]).low < 0:
+            bounds[1] = emit.pure("arith.maxsi", type, last, emit.zero(type))
+    loop = emit.op("scf.for", [*bounds, *initial], types, 1, **attributes)
     with emit.inside(loop, 0, type, *types) as (counter, *carried):
-        is_plain = type in FORM_TYPES and "unsignedCmp" not in attributes
-        index = _induction(cx, node, counter) if is_plain else counter
+        if counts_trips:
+            counter = emit.pure("arith.muli", type, counter, step)
+            counter = emit.pure("arith.addi", type, counter, first)
+        index = cx.ints.atom(counter, *_induction(cx, node)) if is_plain else counter
         yielded = cx.call(body, [[index], *cx.receive(node.results, carried)])
         emit.op("scf.yield", cx.carry(node.results, yielded))
     cx.frame.values.update(zip(node.results, cx.receive(node.results, loop.results), strict=True))
 
 
-def _induction(cx: Lowering, node: Node, counter: ir.Value) -> Int:
+class _Induction(NamedTuple):
+    """What is known of a loop's index, as `Integers.atom` takes it."""
+
+    bits: int
+    low: int
+    high: int
+    divisor: int
+    sample: Any
+
+
+def _induction(cx: Lowering, node: Node) -> _Induction:
     first, last, step = (cx.index(bound) for bound in node.operands[:3])
     bits, divisor = bits_of(node.operand_types[0]), math.gcd(first.divisor, step.divisor) or 1
-    high = last.high - 1
-    high = math.inf if high >= (1 << bits - 1) - 1 - last.divisor else high // divisor * divisor
-    return cx.ints.atom(counter, bits, first.low, max(high, first.low), divisor, first.sample)
+    high = max((last.high - 1) // divisor * divisor, first.low)
+    return _Induction(bits, first.low, high, divisor, first.sample)
+
+
+def _may_step_past_its_type(cx: Lowering, node: Node) -> bool:
+    index = _induction(cx, node)
+    return not Int(index.high + cx.index(node.operands[2]).high).fits(index.bits)
+
+
+def _trips(emit: Emitter, type: str, first: ir.Value, last: ir.Value, step: ir.Value) -> ir.Value:
+    """As an unsigned number, which holds the distance between any two signed ones."""
+    one = emit.constant(1, type)
+    span = emit.pure("arith.subi", type, emit.pure("arith.subi", type, last, first), one)
+    trips = emit.pure("arith.addi", type, emit.pure("arith.divui", type, span, step), one)
+    return emit.select(compare(emit, CmpIPredicate.slt, first, last), type, trips, emit.zero(type))
 
 
 @alone("scf.while")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from ...analysis.affine import most_blocks
 from ...analysis.structure import attribute, grid_of
 from ...launch import Param
+from ...limits import USUAL_BLOCKS
 from ..engine import Lowering, pointwise
 from ..forms import Int
 from ..nodes import Node
@@ -14,11 +16,8 @@ def cluster_size(cx: Lowering) -> int:
     return size
 
 
-def _index(cx: Lowering, register: str, count: int | None) -> Int:
-    if count == 1:
-        return Int()
-    value = cx.ids.special(register)
-    return cx.ints.counter(value) if count is None else cx.ints.atom(value, 32, 0, count - 1, 1, 0)
+def _index(cx: Lowering, register: str, count: int) -> Int:
+    return Int() if count == 1 else cx.ints.counter(cx.ids.special(register), most=count - 1)
 
 
 def cluster_rank(cx: Lowering) -> Int:
@@ -38,7 +37,7 @@ def _cluster_rank(cx: Lowering, node: Node) -> Int:
 @pointwise("tile.block_id")
 def _block_id(cx: Lowering, node: Node) -> Int:
     axis = node.op.axis.value
-    return _index(cx, f"ctaid.{'xyz'[axis]}", grid_of(cx.kernel)[axis])
+    return _index(cx, f"ctaid.{'xyz'[axis]}", most_blocks(cx.kernel, axis))
 
 
 @pointwise("tile.grid_size")
@@ -46,18 +45,20 @@ def _grid_size(cx: Lowering, node: Node) -> Int:
     axis = node.op.axis.value
     if (size := grid_of(cx.kernel)[axis]) is not None:
         return Int(size)
+    most = most_blocks(cx.kernel, axis)
     if "tile.persistent" in cx.kernel.attributes:
-        return cx.ints.counter(cx.signature.get(Param("grid", dim=axis), "i32"))
-    return cx.ints.counter(cx.ids.special(f"nctaid.{'xyz'[axis]}"), least=1)
+        return cx.ints.counter(cx.signature.get(Param("grid", dim=axis), "i32"), most=most)
+    return cx.ints.counter(cx.ids.special(f"nctaid.{'xyz'[axis]}"), least=1, most=most)
 
 
 @pointwise("tile.worker_id")
 def _worker_id(cx: Lowering, node: Node) -> Int:
     # ptxas makes `%clusterid` with a division, after which it no longer knows it to be uniform.
-    return cx.ints.quotient(_index(cx, "ctaid.x", None), cluster_size(cx))
+    return cx.ints.quotient(_index(cx, "ctaid.x", USUAL_BLOCKS), cluster_size(cx))
 
 
 @pointwise("tile.worker_count")
 def _worker_count(cx: Lowering, node: Node) -> Int:
     size = cluster_size(cx)
-    return cx.ints.quotient(cx.ints.counter(cx.ids.special("nctaid.x"), least=size), size)
+    blocks = cx.ints.counter(cx.ids.special("nctaid.x"), least=size, most=USUAL_BLOCKS)
+    return cx.ints.quotient(blocks, size)

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
-from ..emitter import Condition
+from ..emitter import Condition, Emitter
 from ..engine import Lowering, lockstep, pointwise
 from ..forms import Int
 from ..integers import compare, floor_divide
@@ -56,15 +57,8 @@ _LOGIC: dict[str, Callable[[Lowering, Condition, Condition], Condition]] = {
 
 
 def is_natural(form: Int, bits: int) -> bool:
-    """Whether it is the same signed and unsigned, even if counters overflow."""
-    if form.low >= 0 and form.high < 1 << (bits - 1):
-        return True
-    return (
-        form.low >= 0
-        and not form.const
-        and [f for _, f in form.sum.terms] == [1]
-        and (form.sum.terms[0][0].bits <= bits)
-    )
+    """Whether it is the same signed and unsigned."""
+    return form.low >= 0 and form.fits(bits)
 
 
 @pointwise("arith.constant")
@@ -179,7 +173,8 @@ def _division(cx: Lowering, node: Node) -> None:
         pairs = zip(cx.guards, cx.spread(rights), strict=True)
         rights = [cx.registers.select(guard, right, one, node.type) for guard, right in pairs]
         lefts = cx.spread(lefts)
-    cx.define(node.results[0], [_divide(cx, node, *row) for row in zip(lefts, rights, strict=True)])
+    divide = _divide_up if node.name == "arith.ceildivsi" else _divide
+    cx.define(node.results[0], [divide(cx, node, *row) for row in zip(lefts, rights, strict=True)])
 
 
 def _is_nonzero(scalar: Any) -> bool:
@@ -191,22 +186,39 @@ def _divide(cx: Lowering, node: Node, left: Scalar, right: Scalar) -> Scalar:
     floors, wanted = "floor" in name, name in _REMAINDERS
     if type in FORM_TYPES:
         dividend, by = cx.registers.exact(left, type), cx.registers.exact(right, type)
-        by_constant = by.is_constant and by.const > 0
-        if name == "arith.ceildivsi" and by_constant and (dividend - 1).fits(bits):
-            return cx.ints.quotient(dividend - 1, by.const, bits) + 1
-        natural = is_natural(dividend, bits) if name.endswith("ui") else dividend.low >= 0
-        if name != "arith.ceildivsi" and (floors or (natural and by.low >= 0)):
+        if floors or (dividend.low >= 0 and by.low >= 0):
             return _floor_divide(cx, dividend, by, bits, wanted)
         if name.endswith("ui") and by.is_constant and by.const > 1:
             high = by.const - 1 if wanted else ((1 << bits) - 1) // by.const
             return cx.ints.atom(unchanged(cx, node, left, right), bits, 0, high)
-    if not floors and name != "arith.ceildivsi":
+    if not floors:
         return unchanged(cx, node, left, right)
-    results = floor_divide(cx.emit, type, *operand_values(cx, node, (left, right)))
-    if floors:
-        return results[wanted]
-    inexact = compare(cx.emit, CmpIPredicate.ne, results[1], cx.emit.zero(type))
-    return cx.emit.pure("arith.addi", type, results[0], cx.emit.pure("arith.extui", type, inexact))
+    return floor_divide(cx.emit, type, *operand_values(cx, node, (left, right)))[wanted]
+
+
+def _divide_up(cx: Lowering, node: Node, left: Scalar, right: Scalar) -> Scalar:
+    emit, type, bits = cx.emit, node.type, bits_of(node.type)
+    if type not in FORM_TYPES:
+        return _rounded_up(emit, type, *operand_values(cx, node, (left, right)))
+    dividend, by = cx.registers.exact(left, type), cx.registers.exact(right, type)
+    if by.low >= 0 and (dividend + by - 1).fits(bits):
+        return _floor_divide(cx, dividend + by - 1, by, bits, False)
+    if not by.is_constant or by.const <= 0:
+        value = _rounded_up(emit, type, *operand_values(cx, node, (left, right)))
+        return (
+            cx.ints.atom(value, bits, 0, dividend.high) if min(dividend.low, by.low) >= 0 else value
+        )
+    if (dividend - 1).fits(bits):
+        return cx.ints.quotient(dividend - 1, by.const, bits) + 1
+    is_whole = cx.ints.equal(cx.ints.remainder(dividend, by.const, bits), Int(), bits)
+    rest = cx.registers.select(is_whole, Int(), Int(1), type)
+    return cx.ints.quotient(dividend, by.const, bits) + cx.registers.form(rest, type)
+
+
+def _rounded_up(emit: Emitter, type: str, left: ir.Value, right: ir.Value) -> ir.Value:
+    quotient, rest = floor_divide(emit, type, left, right)
+    inexact = compare(emit, CmpIPredicate.ne, rest, emit.zero(type))
+    return emit.pure("arith.addi", type, quotient, emit.pure("arith.extui", type, inexact))
 
 
 def _floor_divide(cx: Lowering, left: Int, right: Int, bits: int, remainder: bool) -> Scalar:
@@ -215,9 +227,8 @@ def _floor_divide(cx: Lowering, left: Int, right: Int, bits: int, remainder: boo
         return (ints.remainder if remainder else ints.quotient)(left, right.const, bits)
     value = ints.floor_divide(left, right, bits)[remainder]
     if remainder and right.low >= 0:
-        return ints.atom(
-            value, bits, 0, max(right.high - 1, 0), math.gcd(left.divisor, right.divisor)
-        )
+        high = min(right.high - 1, left.high) if left.low >= 0 else right.high - 1
+        return ints.atom(value, bits, 0, max(high, 0), math.gcd(left.divisor, right.divisor))
     if left.low >= 0 and right.low >= 0:
         return ints.atom(value, bits, 0, left.high)
     return value

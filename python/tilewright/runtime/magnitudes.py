@@ -1,0 +1,103 @@
+"""Finds which of the usual limits on sizes and grids a call exceeds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tilewright.language.sizes import Computed
+from tilewright.program import KernelCall, Program, Size, TensorParam
+from tilewright.runtime.binding import Bound, Grid
+from tilewright.runtime.views import Shape
+from tilewright_passes.limits import NARROW_ELEMENTS, USUAL_BLOCKS, USUAL_PLANE_BLOCKS, USUAL_SIZE
+
+_INT32 = range(-(2**31), 2**31)
+
+
+@dataclass(frozen=True)
+class Magnitudes:
+    """What one kernel may not assume. Numbers are those of its arguments."""
+
+    negative_sizes: tuple[int, ...]
+    """A dynamic size may stand for a stride."""
+    large_sizes: tuple[int, ...]
+    wide: tuple[tuple[int, tuple[int, ...]], ...]
+    """The sizes and tensors that 32 bits cannot count, each with its long dimensions."""
+    has_large_grid: bool
+
+
+def usual(program: Program) -> list[Magnitudes]:
+    """For each kernel, those of a call in which all that is dynamic is small."""
+
+    def least(sizes: tuple[Size, ...]) -> Shape:
+        return tuple(size if isinstance(size, int) else 1 for size in sizes)
+
+    shapes = {p.name: least(p.shape) for p in program.params if isinstance(p, TensorParam)}
+    return [_judge(program, call, shapes, {}, least(call.grid), False) for call in program.calls]
+
+
+def of_call(bound: Bound) -> list[Magnitudes]:
+    program, sizes = bound.program, _dynamic_sizes(bound)
+    shapes = {name: geometry.shape for name, geometry in bound.geometries.items()}
+    return [
+        _judge(program, call, shapes, sizes, grid, any(_wraps(n, bound.sizes) for n in call.grid))
+        for call, grid in zip(program.calls, bound.grids, strict=True)
+    ]
+
+
+def excesses(bound: Bound) -> Iterator[str]:
+    """Why a call does not get the usual variant, for an error."""
+    for name, geometry in bound.geometries.items():
+        if geometry.size > NARROW_ELEMENTS:
+            yield f"`{name}`: its {geometry.size} elements need indices of 64 bits"
+    for name, size in _dynamic_sizes(bound).items():
+        if size > USUAL_SIZE:
+            yield f"the size {name} is {size}, so arithmetic on it may wrap"
+    for grid in filter(_is_large, bound.grids):
+        yield f"its grid is {grid}, so arithmetic on block indices may wrap"
+
+
+def _dynamic_sizes(bound: Bound) -> dict[str, int]:
+    params = {param.name for param in bound.program.params}
+    return {name: size for name, size in bound.sizes.items() if name not in params}
+
+
+def _judge(
+    program: Program,
+    call: KernelCall,
+    shapes: Mapping[str, Shape],
+    sizes: Mapping[str, int],
+    grid: Grid,
+    counts_far: bool,
+) -> Magnitudes:
+    """With `counts_far`, the grid covers more points than 32 bits count, whatever the tensors."""
+    own = {number: sizes[name] for number, name in enumerate(call.arguments) if name in sizes}
+    wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if size not in _INT32]
+    for param in program.params:
+        if isinstance(param, TensorParam) and param.name in call.arguments:
+            shape = shapes[param.name]
+            # A view may have an element for each byte.
+            parts = param.dtype.itemsize if "tile.reinterpret" in program.ir else 1
+            if counts_far or math.prod(shape) * parts > NARROW_ELEMENTS:
+                long = tuple(dim for dim, size in enumerate(shape) if size > NARROW_ELEMENTS)
+                wide.append((call.arguments.index(param.name), long))
+    return Magnitudes(
+        tuple(number for number, size in own.items() if size < 0),
+        tuple(number for number, size in own.items() if size > USUAL_SIZE),
+        tuple(wide),
+        _is_large(grid),
+    )
+
+
+def _is_large(grid: Grid) -> bool:
+    return grid[0] > USUAL_BLOCKS or math.prod(grid[:2]) > USUAL_PLANE_BLOCKS
+
+
+def _wraps(size: object, values: Mapping[str, int]) -> bool:
+    """Whether a kernel that computed it in 32 bits would not get what the launch gets."""
+    if not isinstance(size, Computed):
+        return False
+    return abs(size.evaluate(values)) >= _INT32.stop or any(
+        _wraps(x, values) for x in size.operands
+    )
