@@ -50,6 +50,7 @@ from .transform.take_turns import TakeTurns
 from .transform.unroll import Unroll
 from .transform.use_tensor_memory import UseTensorMemory
 from .transform.walk_grid import WalkGrid
+from .transform.widen_indices import WidenIndices
 
 _TIDY = "canonicalize,cse"
 
@@ -100,6 +101,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     "values": (
         # Scalar variables come first, since roles and constant indices are found through them.
         Promote(fragments=False),
+        WidenIndices(),
         _TIDY,
         CheckIndices(),
         Unroll(),
