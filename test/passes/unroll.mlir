@@ -51,3 +51,49 @@ tile.kernel @stay(%n: i32) threads(32) grid(1) {
     tile.sync
   } {tile.unroll}
 }
+
+// -----
+
+// The inner loop is left to LLVM. With the outer one it would be too much code.
+// CHECK-LABEL: @loses_its_marks
+// CHECK: } {tile.unroll}
+// CHECK-NOT: tile.{{unroll|vectorized}}
+tile.kernel @loses_its_marks(%x: !tile.global<100xf32>, %v: f32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c100 = arith.constant 100 : i32
+  // expected-remark @+1 {{100 iterations are too many to unroll}}
+  scf.for %i = %c0 to %c100 step %c1 : i32 {
+    scf.for %j = %c0 to %c100 step %c1 : i32 {
+      tile.store %v, %x[%j] : !tile.global<100xf32>
+    } {tile.unroll}
+  } {tile.unroll, tile.vectorized}
+}
+
+// -----
+
+// The kernel's allowance covers four of these five loops.
+// CHECK-LABEL: @share_one_allowance
+// CHECK-COUNT-4: {tile.unroll}
+// CHECK-NOT: {tile.unroll}
+tile.kernel @share_one_allowance(%x: !tile.global<600xf32>, %v: f32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c600 = arith.constant 600 : i32
+  // expected-remark @+1 {{600 iterations are too many to unroll}}
+  scf.for %i = %c0 to %c600 step %c1 : i32 {
+    tile.store %v, %x[%i] : !tile.global<600xf32>
+  } {tile.unroll}
+  scf.for %i = %c0 to %c600 step %c1 : i32 {
+    tile.store %v, %x[%i] : !tile.global<600xf32>
+  } {tile.unroll}
+  scf.for %i = %c0 to %c600 step %c1 : i32 {
+    tile.store %v, %x[%i] : !tile.global<600xf32>
+  } {tile.unroll}
+  scf.for %i = %c0 to %c600 step %c1 : i32 {
+    tile.store %v, %x[%i] : !tile.global<600xf32>
+  } {tile.unroll}
+  scf.for %i = %c0 to %c600 step %c1 : i32 {
+    tile.store %v, %x[%i] : !tile.global<600xf32>
+  } {tile.unroll}
+}

@@ -8,15 +8,13 @@ from typing import NamedTuple
 
 from tilewright_ir.layout import Digit, Layout, Shape
 
+from ..analysis.code_size import unrolled_points
 from .emitter import Condition
 from .engine import Lowering
 from .forms import Int
 
 Offset = tuple[int, ...]
 """A register's share of the coordinates of its element."""
-
-_MAX_UNROLLED = 128
-_POINTS_PER_ITERATION = 32
 
 
 class Point(NamedTuple):
@@ -52,15 +50,23 @@ def points_at(
 
 
 def for_all_points(
-    cx: Lowering, layout: Layout, shape: Shape, visit: Callable[[list[Point]], object]
+    cx: Lowering,
+    layout: Layout,
+    shape: Shape,
+    visit: Callable[[list[Point]], object],
+    instructions: int = 1,
 ) -> None:
-    """Visits this thread's points, in a run-time loop if they are too many to unroll."""
+    """Visits this thread's points, in a run-time loop if they are too many to unroll.
+
+    Each takes about that many `instructions`.
+    """
     rank, emit = len(shape), cx.emit
     origin = cx.range.coordinates(layout, rank)
-    if layout.registers <= _MAX_UNROLLED:
+    room = unrolled_points(layout.registers, instructions)
+    if room == layout.registers:
         visit(points_at(cx, origin, offsets_of(layout, rank), shape))
         return
-    unrolled, rolled = _split(layout.register_digits)
+    unrolled, rolled = _split(layout.register_digits, room)
     count = math.prod(digit.size for digit in rolled)
     bounds = [emit.constant(bound) for bound in (0, count, 1)]
     with emit.inside(emit.op("scf.for", bounds, (), 1), 0, "i32") as (counter,):
@@ -72,9 +78,9 @@ def for_all_points(
         emit.op("scf.yield")
 
 
-def _split(digits: Sequence[Digit]) -> tuple[list[Digit], list[Digit]]:
+def _split(digits: Sequence[Digit], room: int) -> tuple[list[Digit], list[Digit]]:
     """The digits that one iteration covers, and those that the loop counts through."""
-    unrolled, rolled, room = [], [], _POINTS_PER_ITERATION
+    unrolled, rolled = [], []
     for digit in digits:
         part = max(n for n in range(1, room + 1) if digit.size % n == 0)
         unrolled.append(Digit(part, digit.dim, digit.stride))

@@ -6,7 +6,7 @@ from typing import Any
 
 from .buffers import Buffer, Cell, buffer_of, cell_of, place_of
 from .casts import cast
-from .copies import elements, paired
+from .copies import elements, outgrows_registers, paired
 from .parallel import each
 from .places import refusal
 from .scalars import Scalar
@@ -65,7 +65,7 @@ def _update(kind: str, dst: Any, value: Any, order: str | None, return_prev: boo
         return None
     source, target = map(simplest, paired(value, place, "atomic"))
     is_plain_add = kind == "add" and _ORDERS.get(order, order) is None and target.dtype.bits > 8
-    if is_plain_add and are_tiles(source, target):
+    if is_plain_add and are_tiles(source, target) and not outgrows_registers(source):
         Tile.read(source).write(target, accumulate=True)
         return None
     with elements(source, target) as (read, written):

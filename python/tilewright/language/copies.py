@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,8 @@ from .scalars import static
 from .tiles import Tile, are_tiles, is_per_thread, simplest, squeeze
 from .trace import current
 
+_MAX_TILE_SHARE = 512
+"""The elements that each thread holds of a tile that the author did not ask for."""
 _INSTRUCTIONS = {None: None, "tma": None, "cp_async": "threads", "sync": "threads"}
 _EVICTIONS = {None: None, "evict_normal": None, "evict_first": "first", "evict_last": "last"}
 
@@ -100,8 +103,16 @@ def copy(
         via = "threads" if disable_tma else _INSTRUCTIONS[prefer_instruction]
         attributes = {"via": via, "evict": evict}
         current().effect("tile.copy", [source.value, target.value], attributes=attributes)
+    elif outgrows_registers(source, target):
+        _copy_elements(source, target, None)
     else:
         Tile.read(source).write(target)
+
+
+def outgrows_registers(*buffers: Buffer) -> bool:
+    """Whether static windows are better gone over by a loop than held as one tile."""
+    most = len(current().inner.threads) * _MAX_TILE_SHARE
+    return all(b.space in ("global", "shared") and math.prod(b.shape) > most for b in buffers)
 
 
 def _copy_elements(source: Buffer, target: Buffer, layout: Fragment | None) -> None:
@@ -142,7 +153,7 @@ def fill(buffer: Any, value: Any, annotations: Any = None) -> None:
         place.write(number)
     elif isinstance(place, Reducer):
         place.start_from(number)
-    elif are_tiles(target := simplest(place)):
+    elif are_tiles(target := simplest(place)) and not outgrows_registers(target):
         Tile.splat(number, target.static_shape("a fill"), target.dtype).write(target)
     else:
         with elements(target) as (cell,):

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from .allocation import alloc_var, allocate, scratch
 from .arithmetic import all_of, any_of, maximum, minimum, select
-from .buffers import Buffer, Shape, buffer_of, place_of, spell
+from .buffers import Buffer, Shape, Size, buffer_of, place_of, spell
 from .casts import cast
 from .combiners import COMBINERS, Combiner, combiner_named
-from .copies import copy, paired, read_tile, write_tile
+from .copies import copy, fill, outgrows_registers, paired, read_tile, write_tile
 from .dtypes import DType, boolean, int32, promote
-from .loops import unroll
+from .loops import Serial, unroll
 from .parallel import each
 from .places import refusal
 from .scalars import Scalar, static_int
 from .tiles import Tile, is_per_thread, mapped, reduced, simplest, squeeze
-from .trace import collective
+from .trace import collective, current
+
+_PIECE_SHARE = 64
+"""The elements that each thread takes at a time of a window too large for one tile."""
 
 
 def _axis(dim: int, source: Buffer, counts_integers: bool) -> tuple[Buffer, int]:
@@ -79,16 +83,50 @@ def reduce(
     def term(x: Scalar) -> Scalar:
         return abs(cast(x, dtype)) if reduce_type.startswith("abs") else cast(x, dtype)
 
+    def total_of(part: Buffer) -> Tile:
+        tile = read_tile(part)
+        tile = mapped(term, dtype, tile) if reduce_type.startswith("abs") else tile.converted(dtype)
+        return reduce_tile(tile, axis, combiner)
+
+    def join(total: Tile, result: Buffer, keeps: bool) -> None:
+        if keeps:
+            total = mapped(combiner.combine, result.dtype, read_tile(result), total)
+        write_tile(total, result)
+
+    def reduce_part(part: Buffer, result: Buffer) -> None:
+        others = [n for n, size in enumerate(part.shape) if size != 1 and n != axis]
+        if not outgrows_registers(part):
+            join(total_of(part), simplest(result), not clear)
+        elif others:
+            _in_pieces(part, others[0], lambda piece, at: reduce_part(piece, result.squeezed()[at]))
+        else:
+            partial = scratch("fragment", 1, dtype, "partial")
+            fill(partial, combiner.identity(dtype))
+            _in_pieces(part, axis, lambda piece, _: join(total_of(piece), partial, True))
+            join(read_tile(partial), simplest(result), not clear)
+
     if is_per_thread(source, target):
         _reduce_in_thread(source, target, axis, combiner, dtype, term, bool(clear))
-        return
-    tile = read_tile(source)
-    tile = mapped(term, dtype, tile) if reduce_type.startswith("abs") else tile.converted(dtype)
-    total = reduce_tile(tile, axis, combiner)
-    if not clear:
-        old = read_tile(target)
-        total = mapped(combiner.combine, target.dtype, old, total)
-    write_tile(total, target)
+    elif source.storage.root is target.storage.root:
+        join(total_of(source), target, not clear)
+    else:
+        reduce_part(source, target)
+
+
+def _in_pieces(source: Buffer, dim: int, visit: Callable[[Buffer, slice], None]) -> None:
+    """Loops over pieces along a dimension. They fit the registers, unless one step is too much."""
+    shape = source.static_shape("a reduction")
+    length, room = shape[dim], len(current().inner.threads) * _PIECE_SHARE
+    size = max(room * length // math.prod(shape), 1)
+
+    def visit_from(first: Size, count: int) -> None:
+        along = slice(first, first + count)
+        visit(source[(*[slice(None)] * dim, along)], along)
+
+    with Serial(length // size) as number:
+        visit_from(number * size, size)
+    if rest := length % size:
+        visit_from(length - rest, rest)
 
 
 def reduce_tile(tile: Tile, axis: int, combiner: Combiner) -> Tile:
