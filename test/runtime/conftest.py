@@ -174,7 +174,7 @@ class FakeDriver(threading.local):
     @_result
     def cuMemsetD8Async(self, target, value, size, stream):
         assert self.contexts[-1]
-        self.streams.append(stream)
+        self.streams.append(int(stream))
         self._from(target)[:size] = value
 
     def _from(self, address):
@@ -231,7 +231,7 @@ class FakeDriver(threading.local):
     def cuLaunchKernel(self, function, x, y, z, threads, one, other, shared, stream, table, extra):
         assert self.contexts[-1] == function.context
         assert shared <= function.most_shared_bytes
-        self.streams.append(stream)
+        self.streams.append(int(stream))
         header = re.search(rf"\.entry {function.name}\((.*?)\)", function.ptx, re.DOTALL)[1]
         kinds = re.findall(r"\.param.*?\.[busf](\d+).*?(\[128\])?,?$", header, re.MULTILINE)
         slots = (ctypes.c_uint64 * len(kinds)).from_address(table)

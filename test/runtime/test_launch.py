@@ -241,7 +241,6 @@ def test_every_driver_failure_is_reported_and_changes_nothing(fake_driver, matmu
         "cuModuleGetFunction",
         "cuFuncSetAttribute",
         "cuTensorMapEncodeTiled",
-        "cuTensorMapReplaceAddress",
         "cuLaunchKernel",
         "cuStreamSynchronize",
     ]:

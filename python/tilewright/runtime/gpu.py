@@ -109,12 +109,14 @@ class Packer:
             elif isinstance(value, bytes):
                 struct.pack_into("8s", memory, skip + offset, value)
         self._template = memory.raw[skip : skip + self._table]
+        self._encoded_at = {name: words[name] for _, name in self._maps}
 
     def pack(self, words: Words) -> Packed:
         memory, base, skip = self._allocate()
         self._format.pack_into(memory, skip, self._template, *[base + at for at in self._offsets])
         for offset, name in self._maps:
-            tensor_maps.move(base + offset, words[name])
+            if words[name] != self._encoded_at[name]:
+                tensor_maps.move(base + offset, words[name])
         for offset, name in self._pointers:
             struct.pack_into("Q", memory, skip + offset, words[name])
         for offset, name in self._scalars:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -68,15 +69,20 @@ def choose(requested: str, device: Device | None) -> Machine:
             f"{source} is {target!r}, and must be auto, {', '.join(TARGETS)}, "
             "or the architecture of a card from Ampere on, such as sm_89"
         )
+    return _machine(named, device, _simulated_sms())
+
+
+@functools.cache
+def _machine(named: str, device: Device | None, sm_count: int | None) -> Machine:
     card = ARCHITECTURES.get(named, SMALL_CARD)
     is_portable = card.name == _PORTABLE_TARGET
     if device is None or not runs_on(card.name, device):
         architecture = named if is_portable and named in ARCHITECTURES else card.name
-        return Machine(card, architecture, _simulated_sms() or card.typical_sms)
+        return Machine(card, architecture, sm_count or card.typical_sms)
     present = ARCHITECTURES.get(device.architecture, SMALL_CARD)
     card = card.within(present.limits | {"shared_bytes": device.shared_bytes})
     architecture = device.architecture if is_portable else card.name
-    return Machine(card, architecture, _simulated_sms() or device.sm_count)
+    return Machine(card, architecture, sm_count or device.sm_count)
 
 
 def _architecture_named(target: object) -> str | None:
