@@ -42,6 +42,7 @@ from ..edit import (
     variable,
     when,
 )
+from ..steps import stepped
 from .stream_copies import new_ring, redirect
 
 
@@ -119,8 +120,7 @@ def _prefetch(kernel: tile.KernelOp, plan: list[tuple[Op, list[Op]]]) -> None:
         ]
 
     def start(index: ir.Value, count: ir.Value, ahead: int) -> None:
-        later = arith.addi(index, arith.muli(loop.step, constant(ahead, index.type)))
-        exists = arith.cmpi(order.slt, later, loop.upperBound)
+        later, exists = stepped(loop, index, ahead)
         number = arith.remui(arith.addi(count, constant(ahead)), constant(stages))
         for copy, ring, barrier in zip(copies, rings, barriers, strict=True):
             # Groups are awaited by their number, so past the end a copy repeats the last real one.
