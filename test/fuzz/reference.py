@@ -8,6 +8,7 @@ runs once, on the array of thread ids. It shares no code with the compiler.
 import ast
 import inspect
 import itertools
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
@@ -314,11 +315,24 @@ class Language:
         _place(target).write(np.flip(values.cumsum(dim), dim) if reverse else values.cumsum(dim))
 
 
+class _Wrapping(ast.NodeTransformer):
+    """Gives each operator the result that it has in int32."""
+
+    def visit_BinOp(self, node):
+        operation = ast.unparse(self.generic_visit(node))
+        return ast.parse(f"(({operation}) + 2**31) % 2**32 - 2**31", mode="eval").body
+
+
 class _ForArrays(ast.NodeTransformer):
     """Rewrites what Python would not do on arrays: branches, and elements as destinations."""
 
     def visit_Import(self, node):
         return None
+
+    def visit_Assign(self, node):
+        if re.fullmatch(r"h\d+", ast.unparse(node.targets[0])):
+            node.value = _Wrapping().visit(node.value)
+        return self.generic_visit(node)
 
     def visit_If(self, node):
         self.generic_visit(node)
