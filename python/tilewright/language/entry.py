@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import operator
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
@@ -12,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import LaunchError
-from .buffers import Buffer
 from .builder import Builder, PrimFunc
 from .dtypes import DType, float32, int32
 from .places import refusal
@@ -24,11 +24,13 @@ from .walker.functions import new_frame, run_body, until_settled
 from .walker.source import source_of, surroundings
 
 Probe = tuple[str, str, int | None]
-"""A fact about an argument: its name, `shape`, `strides` or `dtype`, and perhaps one dimension."""
+"""A fact about an argument: a name, `shape`, `strides`, `ndim` or `dtype`, and perhaps an axis."""
 
 
 def observe(actual: Any, kind: str, dim: int | None) -> Any:
     """The fact that a probe asks of an array or a `T.Tensor(...)`, or None if there is none."""
+    if kind == "ndim":
+        return None if (shape := getattr(actual, "shape", None)) is None else len(shape)
     if kind != "strides" or isinstance(actual, TensorSpec):
         fact = getattr(actual, kind, None)
     elif hasattr(actual, "stride"):
@@ -37,7 +39,11 @@ def observe(actual: Any, kind: str, dim: int | None) -> Any:
         fact = [step // actual.itemsize for step in getattr(actual, "strides", ())]
     if kind == "dtype" or fact is None:
         return fact
-    return tuple(fact) if dim is None else fact[dim] if dim < len(fact) else None
+    # PyTorch's tracers give sizes as tensors or symbols.
+    number = operator.index if hasattr(actual, "__dlpack__") else lambda size: size
+    if dim is None:
+        return tuple(map(number, fact))
+    return number(fact[dim]) if dim < len(fact) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +69,7 @@ class Argument:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return int(self._needed("ndim"))
 
     @property
     def dtype(self) -> DType:
@@ -106,6 +112,8 @@ class Entry:
         self._values, self._sizes = values, dict(sizes or {})
         self._outer = ChainMap(dict(defining or {}), surroundings(function))  # type: ignore[arg-type]
         self._unsolved: set[str] = set()
+        self._left_out: set[str] = set()
+        """The `T.const` sizes of tensors for which None was passed. They may stay unknown."""
         self.constants: set[str] = set()
 
     def build(self) -> PrimFunc:
@@ -161,21 +169,23 @@ class Entry:
             return self._builder.scalar(name, annotation)
         for kind, sizes in (("shape", annotation.shape), ("strides", annotation.strides or ())):
             for dim, size in enumerate(sizes):
-                if isinstance(size, _Unsolved) and size.name not in self._sizes and value:
+                if not isinstance(size, _Unsolved) or size.name in self._sizes:
+                    continue
+                if value is None:
+                    self._left_out.add(size.name)
+                else:
                     self._solve(size.name, value, kind, dim, len(sizes))
         return self._builder.tensor(name, annotation)
 
     def _solve(self, name: str, argument: Argument, kind: str, dim: int, rank: int) -> None:
-        shape = observe(argument.actual, "shape", None)
-        if shape is None and argument.actual is not None:
+        ndim = observe(argument.actual, "ndim", None)
+        if ndim is None and argument.actual is not None:
             raise LaunchError(
                 f"{self._function.__name__} cannot take `{argument.name}`: "
                 f"it must be an array, and is of type {type(argument.actual).__name__}"
             )
-        if shape is not None and len(shape) != rank:
-            raise refusal(
-                f"`{argument.name}` has {len(shape)} dimensions, but is declared with {rank}"
-            )
+        if ndim not in (None, rank):
+            raise refusal(f"`{argument.name}` has {ndim} dimensions, but is declared with {rank}")
         if (number := argument.fact(kind, dim)) is not None:
             self._sizes[name], self._lessons.are_new = number, True
 
@@ -189,8 +199,8 @@ class Entry:
     def _check_sizes(self) -> None:
         if self._lessons.are_new and self._unsolved:
             raise Restart
-        if self._unsolved:
-            name = min(self._unsolved)
+        if missing := self._unsolved - self._left_out:
+            name = min(missing)
             raise refusal(
                 f"no argument gives `{name}`, which is a `T.const`",
                 help=f"make it a size or stride of a tensor, or pass `{name}=` to `compile`",
@@ -216,14 +226,15 @@ def const(name: str, dtype: object = int32) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
-def match_buffer(param: Any, shape: Any, dtype: object = float32, strides: Any = None) -> Buffer:
-    """Declares a parameter as a tensor, as an annotation statement does."""
+def match_buffer(param: Any, shape: Any, dtype: object = float32, strides: Any = None) -> Any:
+    """Declares a parameter as a tensor, as an annotation statement does. None stays None."""
+    if param is None:
+        return None
     if not isinstance(param, Argument):
         raise refusal("this needs a parameter of the function that has not been declared yet")
-    buffer: Buffer = _entry("`T.match_buffer`").declare(
+    return _entry("`T.match_buffer`").declare(
         param.name, param, TensorSpec.of(shape, dtype, strides)
     )
-    return buffer
 
 
 def prim_func(function: Callable[..., Any]) -> PrimFunc:

@@ -6,21 +6,26 @@ import ast
 import builtins
 import inspect
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from ..errors import CompileError, LaunchError
 from ..program import TensorParam
+from ..tables import remember
 from .builder import PrimFunc
+from .captures.watch import Watch
 from .dtypes import DType
 from .entry import Argument, Entry, Probe, observe
-from .keys import Captures, frozen
+from .keys import frozen
 from .specs import StridedTensor, Tensor, TensorSpec, ptr
-from .walker.source import find_source, own_nodes, surroundings
+from .walker.source import find_source, own_nodes, source_of, surroundings
 
 _KERNEL_WORDS = frozenset(("Kernel", "ClusterKernel", "const", "match_buffer"))
+_FACTORY_WORDS = frozenset(("prim_func", "Builder"))
 _ABSENT = object()
 
 
@@ -55,28 +60,25 @@ class Staged:
         self._defaults = {
             p.name: _ABSENT if p.default is p.empty else p.default for p in parameters
         }
-        self.captures = Captures(self._fn)
-        self._made: set[Hashable] = set()
-        self._probes: dict[Hashable, list[Probe]] = {}
-        self._built: dict[Hashable, tuple[PrimFunc, list[str]]] = {}
-
-    @cached_property
-    def _nodes(self) -> list[ast.AST]:
         source = find_source(self._fn)
-        return [] if source is None else list(own_nodes(source.node.body))  # type: ignore[arg-type]
+        nodes = [] if source is None else list(own_nodes(source.node.body))  # type: ignore[arg-type]
+        self._declared = self._declared_names(nodes)
+        """The parameters that are marked as run-time arguments."""
+        self.is_factory = not self._holds_kernels(None if source is None else nodes)
+        if not self.is_factory:
+            source_of(self._fn)
+        self.watch = Watch(self._fn)
+        self._probes: dict[Hashable, tuple[Probe, ...]] = {}
+        self._built: dict[Hashable, PrimFunc] = {}
 
-    @cached_property
-    def _declared(self) -> frozenset[str]:
-        """The parameters that the source marks as run-time arguments."""
+    def _declared_names(self, nodes: list[ast.AST]) -> frozenset[str]:
         names = {
             node.target.id
-            for node in self._nodes
+            for node in nodes
             if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
             if node.value is None and ast.unparse(node.annotation) not in vars(builtins)
         }
-        matches = (
-            n for n in self._nodes if isinstance(n, ast.Call) and _called(n) == "match_buffer"
-        )
+        matches = (n for n in nodes if isinstance(n, ast.Call) and _called(n) == "match_buffer")
         names |= {ast.unparse(call.args[0]) for call in matches if call.args}
         names |= {name for name in self._defaults if self._is_annotated(name)}
         return frozenset(names & self._defaults.keys())
@@ -85,48 +87,50 @@ class Staged:
         annotation = self.signature.parameters[name].annotation
         if isinstance(annotation, str) and not isinstance(annotation, DType):
             first, *path = re.split(r"[(\[]", annotation)[0].split(".")
-            found = surroundings(self._fn).get(first)
+            function = inspect.unwrap(self._fn)
+            found = surroundings(function).get(first) if hasattr(function, "__code__") else None
             annotation = reduce(lambda owner, part: getattr(owner, part, None), path, found)
         markers = (ptr, Tensor, StridedTensor)
         return isinstance(annotation, TensorSpec | DType) or any(annotation is m for m in markers)
 
-    @cached_property
-    def is_factory(self) -> bool:
-        calls = {_called(node) for node in self._nodes if isinstance(node, ast.Call)}
-        decorators = {
-            ast.unparse(decorator).rpartition(".")[2]
-            for node in self._nodes
-            if isinstance(node, ast.FunctionDef)
-            for decorator in node.decorator_list
-        }
-        holds_kernels = bool(calls & _KERNEL_WORDS or self._declared)
-        return not self._nodes or "prim_func" in decorators or not holds_kernels
+    def _holds_kernels(self, nodes: list[ast.AST] | None) -> bool:
+        """`nodes` is None for a function with no source, of which only the names are known."""
+        if nodes is not None:
+            words = {_called(node) for node in nodes if isinstance(node, ast.Call)}
+            words |= {
+                ast.unparse(decorator).rpartition(".")[2]
+                for node in nodes
+                if isinstance(node, ast.FunctionDef)
+                for decorator in node.decorator_list
+            }
+        elif inspect.isfunction(self._fn):
+            words = set(self._fn.__code__.co_names)
+        else:
+            return False
+        return bool(words & _KERNEL_WORDS or self._declared) and words.isdisjoint(_FACTORY_WORDS)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Binding:
         """Tensors may be left out or be `T.Tensor(...)`, and a `T.const` be given by keyword."""
-        captured = self.captures.key()
         if self.is_factory:
-            given = frozen(tuple(self._factory_values(args, kwargs)))
-            if (given, captured) not in self._made:
-                captured = self.captures.renewed_key()
-            return Binding((given, captured), (), lambda: self._fn(*args, **kwargs))
+            family = self._family(self._factory_values(args, kwargs))
+            binding = Binding(family, (), lambda: self._fn(*args, **kwargs))
+            return binding if family is not None else _by_content(self.build(binding), ())
         values, sizes = self._values(args, kwargs)
         passed = {
             name: None if value is _ABSENT else value
             for name, value in values.items()
-            if value is not None and (name in self._declared or _is_array(value))
+            if self._is_passed(name, value)
         }
-        known = tuple([name in passed or frozen(value) for name, value in values.items()])
-        family = (known, frozen(sizes) if sizes else None, captured)
-        key = self._key(family, passed)
-        if key not in self._built:
-            family = (*family[:2], self.captures.renewed_key())
-            key = self._key(family, passed)
-        if key not in self._built:
-            key = self._build(family, values, passed, sizes)
-        func, names = self._built[key]
-        arguments = tuple([_launchable(passed.get(name)) for name in names])
-        return Binding(key, arguments, lambda: func)
+        family = self._family({n: v for n, v in (values | sizes).items() if n not in passed})
+        probes = self._probes.get(family, ())
+        key = family, probes, _facts(probes, passed)
+        if family is None or (func := self._built.get(key)) is None:
+            func, probes = self._build(probes, values, passed, sizes)
+            if family is None:
+                return _by_content(func, _launch_arguments(func, passed))
+            key = family, remember(self._probes, family, probes), _facts(probes, passed)
+            remember(self._built, key, func)
+        return Binding(key, _launch_arguments(func, passed), lambda: func)
 
     def build(self, binding: Binding) -> PrimFunc:
         func = binding.make()
@@ -135,16 +139,28 @@ class Staged:
                 f"`{self._name}` returned {type(func).__name__}, but under `jit` it must "
                 "return a `T.prim_func` or hold `with T.Kernel(...)` itself"
             )
-        self._made.add(binding.key)
         return func
 
-    def _factory_values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def objects(self, given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        """Those of a call's compile-time arguments that are not plain data."""
+        return {n: v for n, v in given if not self._is_passed(n, v) and _plain_key(v) is None}
+
+    def _is_passed(self, name: str, value: Any) -> bool:
+        return value is not None and (name in self._declared or _is_array(value))
+
+    def _family(self, constants: Mapping[str, Any]) -> Hashable:
+        """A key for all that a trace can read but the tensors, or None if there is none."""
+        keys = {name: _plain_key(value) for name, value in constants.items()}
+        state = self.watch.key({name: constants[name] for name in keys if keys[name] is None})
+        return None if state is None else (state, *keys.items())
+
+    def _factory_values(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise LaunchError(f"`{self._name}` cannot take these arguments: {error}") from None
         bound.apply_defaults()
-        return bound.arguments.values()
+        return bound.arguments
 
     def _values(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -166,22 +182,18 @@ class Staged:
             (given if name in self._defaults else sizes)[name] = value
         return self._defaults | given, sizes
 
-    def _key(self, family: Hashable, passed: dict[str, Any]) -> Hashable:
-        probes = self._probes.get(family, ())
-        facts = [observe(passed[name], kind, dim) for name, kind, dim in probes]
-        return family, tuple([fact if type(fact) is int else repr(fact) for fact in facts])
-
     def _build(
         self,
-        family: Hashable,
+        known: tuple[Probe, ...],
         values: dict[str, Any],
         passed: dict[str, Any],
         sizes: dict[str, Any],
-    ) -> Hashable:
+    ) -> tuple[PrimFunc, tuple[Probe, ...]]:
+        """The function, and the `known` probes with those that it made."""
         for name, value in values.items():
             if value is _ABSENT and name not in passed:
                 raise LaunchError(f"`{self._name}` needs the argument `{name}`")
-        probes = dict.fromkeys(self._probes.get(family, ()))
+        probes = dict.fromkeys(known)
         arguments = {name: Argument(name, actual, probes) for name, actual in passed.items()}
         entry = Entry(self._fn, values | arguments, sizes)
         func = entry.build()
@@ -189,20 +201,34 @@ class Staged:
             raise LaunchError(
                 f"`{self._name}` has no parameter or `T.const` named `{min(unknown)}`"
             )
-        self._probes[family] = list(probes)
-        names = [
-            param.name
-            for param in func.program.params
-            if not isinstance(param, TensorParam) or param.source == "argument"
-        ]
-        key = self._key(family, passed)
-        self._built[key] = func, names
-        return key
+        return func, tuple(probes)
+
+
+def _plain_key(value: Any) -> Hashable:
+    """None for an object, and for an array, of which a factory may read only the shape."""
+    try:
+        return None if type(value) is np.ndarray else frozen(value)
+    except TypeError:
+        return None
+
+
+def _facts(probes: Iterable[Probe], passed: Mapping[str, Any]) -> Hashable:
+    facts = [observe(passed[name], kind, dim) for name, kind, dim in probes]
+    return tuple([fact if type(fact) is int else repr(fact) for fact in facts])
+
+
+def _by_content(func: PrimFunc, arguments: tuple[Any, ...]) -> Binding:
+    return Binding((func.program, repr(func.pass_configs)), arguments, lambda: func)
 
 
 def _called(call: ast.Call) -> str | None:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", None)
 
 
-def _launchable(value: Any) -> Any:
-    return None if isinstance(value, TensorSpec) else value
+def _launch_arguments(func: PrimFunc, passed: Mapping[str, Any]) -> tuple[Any, ...]:
+    given = [
+        passed.get(param.name)
+        for param in func.program.params
+        if not isinstance(param, TensorParam) or param.source == "argument"
+    ]
+    return tuple([None if isinstance(value, TensorSpec) else value for value in given])

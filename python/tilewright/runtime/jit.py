@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import numbers
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from tilewright.errors import CompileError, LaunchError
@@ -16,6 +18,7 @@ from tilewright.runtime.kernel import CHECK_OPTIONS, Kernel
 from tilewright.runtime.machine import target_named
 from tilewright.runtime.options import Options
 from tilewright.runtime.routes import Router
+from tilewright.tables import remember
 
 if TYPE_CHECKING:
     from tilewright.sim import Report
@@ -77,7 +80,7 @@ def compile(
 
 
 class JitFunction:
-    """A function under `tw.jit`. It compiles once for each set of compile-time arguments.
+    """A function under `tw.jit`. It is traced again when a value that it reads has changed.
 
     If the function returns a `T.prim_func`, a call gives the kernel. If it holds `T.Kernel`
     itself, a call launches it.
@@ -89,17 +92,34 @@ class JitFunction:
         self.settings = settings
         self._router = Router()
         self._kernels: dict[Hashable, Kernel] = {}
+        self._by_source: MutableMapping[Hashable, Kernel] = weakref.WeakValueDictionary()
         functools.update_wrapper(self, fn, updated=())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.staged.is_factory:
+        staged = self.staged
+        if staged.is_factory:
             return self.compile(*args, **kwargs)
-        form, values = (self.staged.captures.key(), len(args), *kwargs), (*args, *kwargs.values())
+        form, values = (staged.watch.last(), len(args), *kwargs), (*args, *kwargs.values())
+        last_form, follow = self._router.last
+        if form == last_form and (result := follow(values)) is not NotImplemented:
+            return result
+        if form[0] is None or (result := self._router.search(form, values)) is NotImplemented:
+            return self._call(args, kwargs)
+        return result
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call that passes objects, or is like no earlier one."""
+        names = [*itertools.islice(self.staged.signature.parameters, len(args)), *kwargs]
+        given = list(zip(names, (*args, *kwargs.values()), strict=False))
+        objects = self.staged.objects(given)
+        state = self.staged.watch.key(objects)
+        # The state stands for the objects, so a route need neither compare nor keep them.
+        values = tuple([None if name in objects else value for name, value in given])
+        form = state, len(args), *kwargs
         if (result := self._router.take(form, values)) is NotImplemented:
             kernel, arguments = self.resolve(*args, **kwargs)
             result = kernel(*arguments)
-            if route := kernel.router.find(len(arguments), arguments):
-                names = [*list(self.staged.signature.parameters)[: len(args)], *kwargs]
+            if state is not None and (route := kernel.router.find(len(arguments), arguments)):
                 self._router.learn(form, names, values, route.plan, arguments)
         return result
 
@@ -118,8 +138,9 @@ class JitFunction:
         """The kernel of a call, and the arguments that it takes."""
         binding = self.staged.bind(*args, **kwargs)
         if (kernel := self._kernels.get(binding.key)) is None:
-            kernel = Kernel(*self.settings.apply(self.staged.build(binding)))
-            self._kernels[binding.key] = kernel
+            recipe = self.settings.apply(self.staged.build(binding))
+            kernel = self._by_source.get(recipe) or Kernel(*recipe)
+            self._by_source[recipe] = remember(self._kernels, binding.key, kernel)
         return kernel, binding.arguments
 
 

@@ -14,6 +14,7 @@ from ..places import refusal
 from ..regions import Branch, carried_out, is_at_hand, is_number, is_same
 from ..scalars import Scalar
 from ..trace import Scope
+from .changes import entered
 from .expressions import assign, evaluate, rule
 from .frames import BREAK, JUMPS, RESULT, RETURN, SKIP, Frame, Slot, Unusable
 from .source import assigned_names
@@ -170,7 +171,7 @@ def _run_under(items: Sequence[ast.withitem], node: ast.With, frame: Frame) -> N
         return
     if isinstance(manager, Kernel):
         frame.walk.before_kernel()
-    with manager as value:
+    with entered(frame.walk, manager) as value:
         if item.optional_vars is not None:
             assign(item.optional_vars, value, frame, rebind=True)
         _run_under(items[1:], node, frame)

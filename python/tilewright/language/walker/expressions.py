@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import operator
-import types
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, TypeGuard
 
@@ -12,10 +11,13 @@ import numpy as np
 
 from ..arithmetic import any_of, logical_not, truth
 from ..buffers import Buffer, Cell, Element, Variable
+from ..captures.attributes import attribute_code, descriptor
+from ..captures.states import Items, attribute_state, is_container
 from ..places import Node, refusal
 from ..regions import choose, if_then_else, is_number
 from ..scalars import Scalar, operand
 from ..schedules import Barriers
+from .changes import call_plain, iterated, run_plain, runs_code
 from .frames import Frame, Slot, check_entries
 from .python_builtins import call
 
@@ -52,9 +54,6 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: _contains(items, item),
     ast.NotIn: lambda item, items: logical_not(_contains(items, item)),
 }
-_MUTATORS = frozenset(
-    name for kind in (list, dict, set) for name in vars(kind) if not name.startswith("_")
-) - {*vars(tuple), *vars(frozenset), *vars(types.MappingProxyType)}
 
 
 def rule(*kinds: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -107,13 +106,18 @@ def _contains(items: Any, item: Any) -> Any:
     return _python(item) in items
 
 
-def combined(kind: ast.AST, left: Any, right: Any) -> Any:
+def combined(kind: ast.AST, left: Any, right: Any, frame: Frame) -> Any:
     if isinstance(left, Buffer) or isinstance(right, Buffer):
         operand(left), operand(right)
     if isinstance(left, list | tuple | str) and isinstance(right, Scalar):
         right = right.known(f"a number that acts on a Python {type(left).__name__}")
     check_growth(kind, left, right)
-    return OPERATORS[type(kind)](left, right)
+    return frame.walk.made(_operate(kind, frame, left, right))
+
+
+def _operate(kind: ast.AST, frame: Frame, *operands: Any) -> Any:
+    active = [] if isinstance(kind, ast.Is | ast.IsNot) else filter(runs_code, operands)
+    return run_plain(frame.walk, lambda: OPERATORS[type(kind)](*operands), *active)
 
 
 def check_growth(kind: ast.AST, left: Any, right: Any) -> None:
@@ -140,7 +144,13 @@ def _name(node: ast.Name, frame: Frame) -> Any:
 
 @rule(ast.Attribute)
 def _attribute(node: ast.Attribute, frame: Frame) -> Any:
-    return loaded(getattr(evaluate(node.value, frame), node.attr))
+    return loaded(get_attribute(evaluate(node.value, frame), node.attr, frame))
+
+
+def get_attribute(owner: Any, name: str, frame: Frame) -> Any:
+    if (code := attribute_code(owner, name)) is None:
+        return getattr(owner, name)
+    return run_plain(frame.walk, lambda: getattr(owner, name), code, owner)
 
 
 @rule(ast.BinOp)
@@ -152,13 +162,13 @@ def _binary(node: ast.BinOp, frame: Frame) -> Any:
     value = evaluate(chain[-1].left, frame)
     for link in reversed(chain):
         frame.cursor.node = link
-        value = frame.walk.made(combined(link.op, value, evaluate(link.right, frame)))
+        value = combined(link.op, value, evaluate(link.right, frame), frame)
     return value
 
 
 @rule(ast.UnaryOp)
 def _unary(node: ast.UnaryOp, frame: Frame) -> Any:
-    return OPERATORS[type(node.op)](evaluate(node.operand, frame))
+    return _operate(node.op, frame, evaluate(node.operand, frame))
 
 
 @rule(ast.BoolOp)
@@ -174,7 +184,7 @@ def _boolean(node: ast.BoolOp, frame: Frame) -> Any:
 def _compare(node: ast.Compare, frame: Frame) -> Any:
     def from_link(number: int, left: Any) -> Any:
         right = evaluate(node.comparators[number], frame)
-        holds = OPERATORS[type(node.ops[number])](left, right)
+        holds = _operate(node.ops[number], frame, left, right)
         if number + 1 == len(node.ops):
             return holds
         return choose(holds, lambda: from_link(number + 1, right), lambda: holds)
@@ -196,7 +206,7 @@ def _items(nodes: Sequence[ast.expr], frame: Frame) -> list[Any]:
     for node in nodes:
         is_many = isinstance(node, ast.Starred)
         value = evaluate(node.value if isinstance(node, ast.Starred) else node, frame)
-        items += list(value) if is_many else [value]
+        items += list(iterated(frame.walk, value)) if is_many else [value]
         check_entries(len(items))
     return items
 
@@ -241,7 +251,17 @@ def subscripted(node: ast.Subscript, frame: Frame) -> tuple[Any, Any]:
 @rule(ast.Subscript)
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
     container, key = subscripted(node, frame)
-    return loaded(container[key])
+    return loaded(get_item(container, key, frame))
+
+
+def get_item(container: Any, key: Any, frame: Frame) -> Any:
+    if runs_code(container):
+        return run_plain(frame.walk, lambda: container[key], container)
+    return (
+        frame.walk.made(container[key])
+        if type(key) is slice and type(container) is list
+        else container[key]
+    )
 
 
 @rule(ast.Call)
@@ -255,13 +275,12 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     for keyword in node.keywords:
         value = evaluate(keyword.value, frame)
         keywords.update(value if keyword.arg is None else {keyword.arg: value})
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS:
-        frame.walk.check_change(owner)
     frame.walk.step()
-    result = call(function, arguments, keywords)
-    return (
-        frame.walk.made(result) if any(function is f for f in (list, dict, set, sorted)) else result
+    return call_plain(
+        frame.walk,
+        function,
+        lambda: call(function, arguments, keywords),
+        (*arguments, *keywords.values()),
     )
 
 
@@ -270,7 +289,7 @@ def _bindings(generators: Sequence[ast.comprehension], frame: Frame) -> Iterator
         yield
         return
     first = generators[0]
-    for item in evaluate(first.iter, frame):
+    for item in iterated(frame.walk, evaluate(first.iter, frame)):
         frame.walk.step()
         assign(first.target, item, frame, rebind=True)
         if all(evaluate(test, frame) for test in first.ifs):
@@ -286,7 +305,8 @@ def _comprehension(node: Any, frame: Frame) -> Any:
         return frame.walk.made(dict(pairs))
     items = [evaluate(node.elt, inner) for _ in rounds]
     if isinstance(node, ast.GeneratorExp):
-        return iter(items)
+        frame.walk.note_birth(iterator := iter(items))
+        return iterator
     return frame.walk.made(set(items) if isinstance(node, ast.SetComp) else items)
 
 
@@ -321,7 +341,7 @@ def assign(target: ast.expr, value: Any, frame: Frame, rebind: bool = False) -> 
     if isinstance(target, ast.Name):
         _assign_name(target.id, value, frame, rebind)
     elif isinstance(target, ast.Tuple | ast.List):
-        for part, item in _unpacked(target.elts, value):
+        for part, item in _unpacked(target.elts, value, frame):
             assign(part, item, frame, rebind)
     elif isinstance(target, ast.Subscript):
         set_item(*subscripted(target, frame), value, frame)
@@ -349,9 +369,12 @@ def _assign_name(name: str, value: Any, frame: Frame, rebind: bool) -> None:
     frame.slots[name] = Slot(value)
 
 
-def _unpacked(targets: Sequence[ast.expr], value: Any) -> Iterator[tuple[ast.expr, Any]]:
+def _unpacked(
+    targets: Sequence[ast.expr], value: Any, frame: Frame
+) -> Iterator[tuple[ast.expr, Any]]:
     # One block or loop index may be written as a tuple of one.
-    items, parts = [value] if isinstance(value, Scalar) else list(value), list(targets)
+    items = [value] if isinstance(value, Scalar) else list(iterated(frame.walk, value))
+    parts = list(targets)
     for number, part in enumerate(parts):
         if isinstance(part, ast.Starred) and len(items) >= len(parts) - 1:
             end = number + len(items) - len(parts) + 1
@@ -365,18 +388,22 @@ def set_item(container: Any, key: Any, value: Any, frame: Frame) -> None:
     if isinstance(container, Buffer | Variable):
         container[key] = value
         return
-    old = container.get(key) if isinstance(container, dict) else container[key]
+    old = container.get(key) if isinstance(container, dict) else get_item(container, key, frame)
     if _stores(old, value):
         old.write(value)
-    else:
-        frame.walk.check_change(container)
+    elif is_container(container):
+        frame.walk.will_change(Items(container))
         container[key] = value
+    else:
+        run_plain(frame.walk, lambda: operator.setitem(container, key, value), container)
 
 
 def set_attribute(owner: Any, name: str, value: Any, frame: Frame) -> None:
+    if (code := descriptor(owner, name)) is not None:
+        run_plain(frame.walk, lambda: setattr(owner, name, value), code, owner)
+        return
     if _stores(old := getattr(owner, name, None), value):
         old.write(value)
         return
-    if hasattr(owner, name):
-        frame.walk.check_change(owner)
+    frame.walk.will_change(attribute_state(owner, name))
     setattr(owner, name, value)

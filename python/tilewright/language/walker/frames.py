@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..captures.states import State
 from ..dtypes import DType
 from ..places import Cursor, describe_error, refusal
 from ..scalars import NotConstant
-from ..trace import Scope, active
+from ..trace import Scope, active, in_kernel
 
 MAX_STEPS = 250_000
 MAX_ENTRIES = 2**20
@@ -34,6 +35,10 @@ class Lessons:
     breaking: set[Hashable] = field(default_factory=set)
     unrolled: set[object] = field(default_factory=set)
     are_new: bool = False
+    changes: dict[Hashable, State] = field(default_factory=dict)
+    """The Python objects that the last walk changed, as they were before."""
+    drawn: list[str] = field(default_factory=list)
+    """Iterators from outside the function that it advanced, which cannot be rewound."""
 
 
 class Restart(Exception):
@@ -56,6 +61,8 @@ class Walk:
     steps: int = 0
     calls: int = 0
     _births: dict[int, tuple[object, Scope | None]] = field(default_factory=dict)
+    _probed: dict[int, object] = field(default_factory=dict)
+    _grown: dict[int, tuple[object, Exception]] = field(default_factory=dict)
 
     def step(self) -> None:
         self.steps += 1
@@ -65,7 +72,7 @@ class Walk:
     def made(self, container: Any) -> Any:
         """Notes where a Python container was made."""
         if isinstance(container, list | dict | set):
-            self._births.setdefault(id(container), (container, conditional_scope()))
+            self.note_birth(container)
         # Branches and loops visit every entry of nested tuples, however many share one object.
         tuples, count = [container] if isinstance(container, tuple) else [], 0
         for each in tuples:
@@ -73,13 +80,59 @@ class Walk:
             tuples += [item for item in each if isinstance(item, tuple)]
         return container
 
-    def check_change(self, container: object) -> None:
-        """Python objects change once, while compiling, whatever the kernel goes on to do."""
-        scope = conditional_scope()
-        if scope is not None and self._births.get(id(container), (None, None))[1] is not scope:
-            message = f"a Python {type(container).__name__} cannot change under run-time control"
-            advice = "keep run-time values in `T.alloc_local` or `T.alloc_var`"
-            raise NotConstant(describe_error(message, help=advice), scope.guards)
+    def note_birth(self, value: object) -> None:
+        self._births.setdefault(id(value), (value, conditional_scope()))
+
+    def is_local(self, value: object) -> bool:
+        """Whether an object was made under the same run-time control that the walk is under."""
+        return self._births.get(id(value), (None, None))[1] is conditional_scope()
+
+    def will_change(self, state: State) -> None:
+        if not self.allows(state):
+            raise frozen_change(state.name)
+        if id(state.owner) not in self._births and state.key not in self.lessons.changes:
+            self.lessons.changes[state.key] = state.saved()
+
+    def allows(self, state: State) -> bool:
+        """Python objects change once, while compiling, whatever the kernel goes on to do.
+
+        A new attribute is only a name for a value, unless some code asks whether it is there.
+        """
+        if conditional_scope() is None or self.is_local(state.owner):
+            return True
+        if not state.is_new_attribute() or id(state.owner) in self._probed:
+            return False
+        self._grown[id(state.owner)] = state.owner, frozen_change(state.name)
+        return True
+
+    def will_probe(self, owner: object) -> None:
+        """Notes that code may ask which attributes an object has."""
+        if id(owner) in self._grown:
+            raise self._grown[id(owner)][1]
+        self._probed[id(owner)] = owner
+
+    def will_draw(self, stream: object) -> None:
+        """Notes that code may advance an iterator, or a source of random numbers."""
+        name = f"a Python {type(stream).__name__}"
+        if conditional_scope() is not None and not self.is_local(stream):
+            raise frozen_change(name)
+        if id(stream) not in self._births and isinstance(stream, Iterator) and in_kernel():
+            self.lessons.drawn.append(
+                describe_error(
+                    f"this draws from {name} that was made outside the function, "
+                    "which the compiler must run more than once",
+                    help="make the iterator inside the function, or index a list",
+                )
+            )
+
+
+def frozen_change(what: str) -> Exception:
+    """An error that unrolls the loops around the change, if they can be."""
+    scope = conditional_scope()
+    assert scope is not None
+    advice = "keep run-time values in `T.alloc_local` or `T.alloc_var`, and change them in a macro"
+    message = f"{what} cannot change under run-time control"
+    return NotConstant(describe_error(message, help=advice), scope.guards)
 
 
 def check_entries(count: int) -> None:

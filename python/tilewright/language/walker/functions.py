@@ -184,10 +184,15 @@ def until_settled(walk_once: Callable[[Lessons], Any]) -> Any:
             if not lessons.are_new and not loops:
                 raise
             if not lessons.are_new:
-                lessons = Lessons(unrolled=lessons.unrolled.union(loops))
+                lessons.unrolled.update(loops)
+                lessons.carried, lessons.breaking = {}, set()
         else:
             if not lessons.are_new:
                 return result
+        if lessons.drawn:
+            raise CompileError(lessons.drawn[0])
+        while lessons.changes:
+            lessons.changes.popitem()[1].restore()
     raise refusal(
         f"the variables of this function's loops have not settled after {MAX_WALKS} attempts",
         help="hold them in `T.alloc_var`",

@@ -16,6 +16,7 @@ from ..regions import Carrier, carried_out, choose, is_at_hand, is_number, is_sa
 from ..scalars import NotConstant, Scalar, common_type, scalar
 from ..trace import current, in_kernel
 from .branches import are_numbers, changeable, leaves, rebuilt, run_block, unless
+from .changes import iterated
 from .expressions import assign, evaluate, rule
 from .frames import BREAK, JUMPS, RESULT, RETURN, SKIP, Frame, Slot, Unusable
 from .source import own_nodes
@@ -49,7 +50,7 @@ def run_loop(loop: Any, node: ast.stmt, target: ast.expr | None, body: Body, fra
     can_unroll = _trips(loop) <= MAX_UNROLLED_TRIPS
     stays = isinstance(loop, Loop) and not (can_unroll and _is_unrolled(node, frame))
     if not stays or not _RunTimeLoop(loop, node, frame).attempt(iteration, can_unroll):
-        _unroll(loop, node, iteration, frame)
+        _unroll(iterated(frame.walk, loop), node, iteration, frame)
 
 
 def _is_unrolled(node: ast.stmt, frame: Frame) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import linecache
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..places import refusal
+from .texts import text_of
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -32,23 +32,28 @@ def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], ast.FunctionDe
 
 
 def find_source(function: Callable[..., Any]) -> Source | None:
-    if (code := getattr(function, "__code__", None)) is None:
+    code = getattr(function, "__code__", None)
+    if code is None or (text := text_of(code, function.__globals__)) is None:
         return None
-    linecache.checkcache(code.co_filename)
-    lines = tuple(linecache.getlines(code.co_filename, function.__globals__))
     with suppress(SyntaxError):
-        if node := _definitions(lines).get((code.co_name, code.co_firstlineno)):
-            return Source(code.co_filename, lines, node)
+        if node := _definitions(text.lines).get((code.co_name, text.first_line)):
+            return Source(code.co_filename, text.lines, node)
     return None
 
 
 def source_of(function: Callable[..., Any]) -> Source:
-    if (source := find_source(function)) is None:
+    if (source := find_source(function)) is not None:
+        return source
+    name, code = getattr(function, "__name__", function), getattr(function, "__code__", None)
+    if code is not None and text_of(code, function.__globals__) is None:
         raise refusal(
-            f"cannot find the source of `{getattr(function, '__name__', function)}`",
-            help="define it with `def` in a file or notebook, or build it with `T.Builder`",
+            f"the source of `{name}` is lost: {code.co_filename} was edited after it was imported",
+            help="reload that module, or restart Python",
         )
-    return source
+    raise refusal(
+        f"cannot find the source of `{name}`",
+        help="define it with `def` in a file or notebook, or build it with `T.Builder`",
+    )
 
 
 def surroundings(function: Callable[..., Any]) -> Mapping[str, Any]:

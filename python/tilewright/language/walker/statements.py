@@ -8,6 +8,7 @@ import operator
 import numpy as np
 
 from ..arithmetic import truth
+from ..captures.states import Items
 from ..casts import cast
 from ..debugging import device_assert
 from ..dtypes import DType
@@ -17,12 +18,15 @@ from ..regions import Region, is_number
 from ..scalars import Scalar
 from ..trace import in_kernel
 from .branches import leave_iteration
+from .changes import run_plain, runs_code
 from .expressions import (
     OPERATORS,
     assign,
     check_growth,
     combined,
     evaluate,
+    get_attribute,
+    get_item,
     loaded,
     rule,
     set_attribute,
@@ -64,22 +68,28 @@ def _assign(node: ast.Assign, frame: Frame) -> None:
 def _update(node: ast.AugAssign, frame: Frame) -> None:
     def updated(old: object) -> object:
         change = evaluate(node.value, frame)
+        in_place = f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"
         if isinstance(old, list | dict | set | np.ndarray):
-            frame.walk.check_change(old)
+            frame.walk.will_change(Items(old))
             if isinstance(change, Scalar):
                 change = change.known(f"a number that acts on a Python {type(old).__name__}")
             check_growth(node.op, old, change)
-            in_place = f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"
             return getattr(operator, in_place)(old, change)
-        return frame.walk.made(combined(node.op, loaded(old), change))
+        if runs_code(old) and hasattr(old, in_place):
+            return run_plain(
+                frame.walk, lambda: getattr(operator, in_place)(old, change), old, change
+            )
+        return combined(node.op, loaded(old), change, frame)
 
     target = node.target
     if isinstance(target, ast.Subscript):
         container, key = subscripted(target, frame)
-        set_item(container, key, updated(loaded(container[key])), frame)
+        set_item(container, key, updated(loaded(get_item(container, key, frame))), frame)
     elif isinstance(target, ast.Attribute):
         owner = evaluate(target.value, frame)
-        set_attribute(owner, target.attr, updated(loaded(getattr(owner, target.attr))), frame)
+        set_attribute(
+            owner, target.attr, updated(loaded(get_attribute(owner, target.attr, frame))), frame
+        )
     else:
         assign(target, updated(evaluate(target, frame)), frame)
 

@@ -1,0 +1,1 @@
+"""What Python code can read and change outside itself."""
