@@ -8,6 +8,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
+from tilewright import forks
 from tilewright.errors import CompileError, Error, LaunchError
 from tilewright.lacking import LackingModules, lacking_name
 
@@ -54,6 +55,7 @@ __all__ = [
 ]
 
 sys.meta_path.append(LackingModules())
+forks.protect()
 
 _HOMES = {
     "autotuner": ("autotune",),

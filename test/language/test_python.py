@@ -352,12 +352,12 @@ def test_names_are_free_again_in_the_next_kernel(launch):
     assert launch(main, 3, out_idx=0).tolist() == [1, 2, 2, 2]
 
 
-def test_many_loops_unroll_in_one_walk(launch, tmp_path):
+def test_many_loops_unroll_in_one_walk(launch, tmp_path, capsys):
     loops = "    for k in range(2):\n        total = total + table[k] * x\n" * 100
     (path := tmp_path / "many.py").write_text(
-        f"def f(x):\n    walks.append(1)\n    total = 0\n{loops}    return total\n"
+        f"def f(x):\n    print('walk')\n    total = 0\n{loops}    return total\n"
     )
-    names = {"walks": [], "table": np.array([2, 3])}
+    names = {"table": np.array([2, 3])}
     inlined = T.macro(runpy.run_path(str(path), names)["f"])
 
     @T.prim_func
@@ -366,7 +366,7 @@ def test_many_loops_unroll_in_one_walk(launch, tmp_path):
             out[0] = inlined(x)
 
     assert launch(main, 7, out_idx=0)[0] == 3500
-    assert len(names["walks"]) == 1
+    assert capsys.readouterr().out == "walk\n"
 
 
 def test_python_containers_keep_their_meaning(launch):
