@@ -12,8 +12,8 @@ from ..dtypes import DType, boolean
 from ..loops import Loop, Serial, While
 from ..parallel import Parallel
 from ..places import refusal
-from ..regions import Carrier, carried_out, choose, is_at_hand, is_number, is_same
-from ..scalars import NotConstant, Scalar, common_type, scalar
+from ..regions import Carrier, carried_out, carried_type, choose, is_at_hand, is_number, is_same
+from ..scalars import NotConstant, Scalar, scalar
 from ..trace import current, in_kernel
 from .branches import are_numbers, changeable, leaves, rebuilt, run_block, unless
 from .changes import iterated
@@ -201,7 +201,7 @@ class _RunTimeLoop:
         if is_serial and is_number(entry.value) and is_number(end.value):
             end.mark_read()
             carrier = self._carriers.get(name)
-            dtype = common_type(entry.value, end.value)
+            dtype = carried_type(entry.value, end.value)
             if carrier is not None and carrier.dtype is dtype:
                 carrier.store(end.value)
             elif carrier is not None or entry.was_read:
