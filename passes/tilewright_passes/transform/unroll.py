@@ -50,7 +50,8 @@ class Unroll(KernelPass):
     max_cost: int = 32768
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        allowance, kept = 4 * self.max_cost, set()
+        allowance = 4 * self.max_cost
+        kept: set[int] = set()
         for loop in reversed(walk(kernel, scf.ForOp)):
             if not (trips := trip_count(loop)):
                 continue
