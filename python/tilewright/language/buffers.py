@@ -68,7 +68,7 @@ class Storage:
             with current().launch.at_top():
                 message = f"a view of `{self.root.name}` is larger than it"
                 current().effect("tile.assert", [self.fits.value], attributes={"message": message})
-        sizes = [cast(size, int32).value for size in self.shape if isinstance(size, Scalar)]
+        sizes = [index_value(size) for size in self.shape if isinstance(size, Scalar)]
         return current().value("tile.reinterpret", [self.root.value, *sizes], self.type)
 
     @property
