@@ -196,7 +196,10 @@ def variable(label: str, scalar: ir.Type, initial: ir.Value | None = None) -> ir
 
 
 def new_barriers(label: str, count: int, arrivals: int) -> ir.Value:
-    return tile.alloc_barriers(ir.Type.parse(f"!tile.barriers<{count}>"), label, [arrivals] * count)
+    kind = ir.Type.parse(f"!tile.barriers<{count}>")
+    alloc = tile.AllocBarriersOp(kind, label, [arrivals] * count)
+    set_attribute(alloc, SCRATCH)
+    return alloc.result
 
 
 def same_view(view: ir.Value, root: ir.Value) -> ir.Value:

@@ -11,6 +11,9 @@ from tilewright_ir.shared_layout import SharedLayout
 
 ATTRIBUTE = "tile.launch"
 
+Line = tuple[str, int, int]
+"""A file, a line and a column."""
+
 
 @dataclass(frozen=True)
 class Param:
@@ -39,6 +42,9 @@ class SharedBuffer:
     name: str
     offset_bytes: int
     layout: SharedLayout
+    written_at: tuple[Line, ...] = ()
+    read_at: tuple[Line, ...] = ()
+    """Given only where buffers share bytes, so that the simulator can tell them apart."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class KernelInfo:
     grid has fewer blocks. Any number gives the same result. If not, launch the logical grid."""
     dependent_launch: bool
     """Whether it waits by itself for the kernel before it, and so may start early."""
+    tensor_buffers: tuple[tuple[str, int, int], ...] = ()
+    """The name, first column and number of columns of each buffer in tensor memory."""
 
     def to_attribute(self) -> ir.Attribute:
         return _encode(asdict(self))
@@ -67,12 +75,18 @@ class KernelInfo:
     def from_fields(fields: dict[str, Any]) -> KernelInfo:
         """The inverse of `dataclasses.asdict`, with lists allowed for tuples."""
 
-        def layout(entry: dict[str, Any]) -> SharedLayout:
-            return SharedLayout(**{**entry, "shape": tuple(entry["shape"])})
+        def buffer(entry: dict[str, Any]) -> SharedBuffer:
+            layout = SharedLayout(**{**entry["layout"], "shape": tuple(entry["layout"]["shape"])})
+            lines = (tuple(map(tuple, entry[name])) for name in ("written_at", "read_at"))
+            return SharedBuffer(entry["name"], entry["offset_bytes"], layout, *lines)
 
         params = (Param(**{**entry, "box": tuple(entry["box"])}) for entry in fields["params"])
-        buffers = (SharedBuffer(**{**b, "layout": layout(b["layout"])}) for b in fields["buffers"])
-        nested = {"params": params, "buffers": buffers, "written": fields["written"]}
+        nested = {
+            "params": params,
+            "buffers": map(buffer, fields["buffers"]),
+            "written": fields["written"],
+            "tensor_buffers": map(tuple, fields["tensor_buffers"]),
+        }
         return KernelInfo(**{**fields, **{name: tuple(items) for name, items in nested.items()}})
 
 

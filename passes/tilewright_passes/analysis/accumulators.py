@@ -30,6 +30,7 @@ from .structure import (
 )
 from .tcgen05 import is_tcgen05
 from .tensor_memory import stretch
+from .unset import unset_name
 
 _ACCUMULATOR = 2
 """Its number among the operands of a `tile.gemm`."""
@@ -87,9 +88,9 @@ class Web:
         return stretch([*self.gemms, *(op for op, _ in self.carriers), *reads])
 
     def surely_holds(self, value: ir.Value, assumed: frozenset[ir.Value] = frozenset()) -> bool:
-        """Whether the buffer has its elements. It need not, if they are zeros or undefined."""
+        """Whether the buffer has its elements. It need not, if they are zeros."""
         if value not in self:
-            return not is_blank(value)
+            return counts_as_held(value)
         op = origin(value)
         if value in assumed or isinstance(op, tile.GemmOp):
             return True
@@ -103,6 +104,11 @@ def is_blank(value: ir.Value) -> bool:
     op = definer(value)
     number = constant_of(op.value) if isinstance(op, tile.SplatOp) else None
     return isinstance(op, tile.UndefOp) or (number == 0 and math.copysign(1, number) > 0)
+
+
+def counts_as_held(value: ir.Value) -> bool:
+    """An unset fragment is whatever the buffer holds, so that the simulator sees it being read."""
+    return not is_blank(value) or unset_name(value) is not None
 
 
 def webs_of(gemms: list[Op]) -> list[Web]:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.diagnostics import KernelError, spans
 from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES
 from tilewright_ir.types import is_tile, space_of
 
 from ..analysis.buffers import shared_layout
-from ..analysis.effects import changing_arguments, written_arguments
+from ..analysis.effects import accesses, changing_arguments, written_arguments
 from ..analysis.registers import launch_registers
-from ..analysis.structure import Op, attribute, body, ops, target_of, walk
+from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk
+from ..analysis.tensor_memory import tensor_layout
 from ..base import Pass
-from ..launch import ATTRIBUTE, KernelInfo, SharedBuffer
+from ..launch import ATTRIBUTE, KernelInfo, Line, SharedBuffer
 from .arguments import bind_arguments
 from .engine import Lowering
 from .nodes import Body, line_of
+from .notes import IndexNotes
 from .rules.mbarriers import initialise_barriers
 from .symbols import Symbols
 
@@ -72,6 +75,7 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
         isinstance(op, nvvm.GriddepcontrolOp) and "wait" in str(op.kind) for op in inner
     )
     cx = Lowering(kernel, function.regions[0].blocks.append(), symbols)
+    cx.before_each = IndexNotes()
     # A kernel that starts early can see the one before it write any argument.
     bind_arguments(cx, set(body(kernel).arguments) if waits else changing_arguments(kernel))
     initialise_barriers(cx, [op for op in inner if isinstance(op, tile.AllocBarriersOp)])
@@ -79,7 +83,7 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     cx.emit.finish()
     cx.signature.complete(function)
 
-    buffers = [_shared_buffer(op) for op in inner if _is_in_pool(op)]
+    buffers = _shared_buffers([op for op in inner if _is_in_pool(op)])
     end = max((buffer.offset_bytes + buffer.layout.size_bytes for buffer in buffers), default=0)
     return KernelInfo(
         symbol=function.attributes["sym_name"].value,
@@ -92,12 +96,35 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
         blocks_per_sm=blocks_per_sm,
         persistent="tile.persistent" in kernel.attributes,
         dependent_launch=waits,
+        tensor_buffers=tuple(
+            (op.label.value, op.offset.value, tensor_layout(op.result).columns)
+            for op in inner
+            if isinstance(op, tile.TensorViewOp)
+        ),
     )
 
 
 def _is_in_pool(op: Op) -> bool:
     is_shared = isinstance(op, tile.AllocOp) and space_of(op.result) == "shared"
     return is_shared or isinstance(op, tile.AllocBarriersOp)
+
+
+def _shared_buffers(allocs: list[Op]) -> list[SharedBuffer]:
+    buffers = list(map(_shared_buffer, allocs))
+    pairs = itertools.pairwise(sorted(buffers, key=lambda buffer: buffer.offset_bytes))
+    if all(a.offset_bytes + a.layout.size_bytes <= b.offset_bytes for a, b in pairs):
+        return buffers
+    found = accesses(kernel_of(allocs[0]), "shared")
+
+    def lines(alloc: Op, writes: bool) -> tuple[Line, ...]:
+        own = (a.op for a in found if a.writes == writes and a.root == alloc.result)
+        starts = (span for op in own for span in spans(op.location)[:1])
+        return tuple(dict.fromkeys((span.file, span.line, span.column) for span in starts))
+
+    return [
+        replace(buffer, written_at=lines(alloc, True), read_at=lines(alloc, False))
+        for buffer, alloc in zip(buffers, allocs, strict=True)
+    ]
 
 
 def _shared_buffer(op: Op) -> SharedBuffer:

@@ -12,6 +12,7 @@ from tilewright_ir import tile
 from tilewright_ir.builders import constant
 from tilewright_ir.types import element_of, shape_of, space_of, tile_type
 
+from ..analysis.affine import Bounds
 from ..analysis.effects import accesses
 from ..analysis.structure import (
     Op,
@@ -25,6 +26,7 @@ from ..analysis.structure import (
     users,
     walk,
 )
+from ..analysis.unset import UNSET_LABEL
 from ..base import KernelPass
 from ..edit import ValueMap, after, before, rebuilt, replace, set_yield
 
@@ -54,6 +56,12 @@ class Promote(KernelPass):
         if space_of(alloc.result) != "local" or math.prod(shape_of(alloc.result)) != 1:
             return False
 
+        # Any other index must reach the simulator, which reports it.
+        bounds = Bounds()
+        forms = [bounds.form(index) for use in uses for index in getattr(use, "indices", ())]
+        if not all(bounds.minimum(form) == 0 == bounds.maximum(form) for form in forms):
+            return False
+
         def stays_in_its_iteration(store: Op) -> bool:
             loop = enclosing(store, tile.ParallelOp)
             return loop is None or is_within(alloc, loop)
@@ -73,7 +81,11 @@ def _promote_block(block: ir.Block, current: ValueMap, chosen: set[ir.Value]) ->
             is_local = space_of(op.result) == "local"
             with before(op):
                 empty = element if is_local else tile_type(shape_of(op.result), element)
-                current[op.result] = tile.undef(empty)
+                undefined = tile.UndefOp(empty)
+            # Variables, which have no dimension, are set wherever the author can read them.
+            if shape_of(op.result) or not is_local:
+                undefined.attributes[UNSET_LABEL] = op.label
+            current[op.result] = undefined.result
         elif isinstance(op, tile.LoadOp | tile.ReadOp) and op.operands[0] in chosen:
             replace(op, [current[op.operands[0]]])
         elif isinstance(op, tile.StoreOp) and op.buffer in chosen:

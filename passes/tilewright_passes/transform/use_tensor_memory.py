@@ -13,7 +13,7 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.tensor_layout import COLUMNS
 from tilewright_ir.types import integer, is_tile
 
-from ..analysis.accumulators import Web, fits_one_buffer, is_blank, webs_of
+from ..analysis.accumulators import Web, counts_as_held, fits_one_buffer, is_blank, webs_of
 from ..analysis.structure import Op, block_of, identity, origin, statement_in, threads_of, walk
 from ..analysis.tcgen05 import is_tcgen05
 from ..analysis.tensor_memory import (
@@ -25,6 +25,7 @@ from ..analysis.tensor_memory import (
     tensor_layout,
     touches,
 )
+from ..analysis.unset import unset_name
 from ..base import KernelPass
 from ..edit import before, following, scratch_like
 
@@ -125,12 +126,19 @@ class _Rewrite:
             return _truth(True) if value in self._sure else value
         if not is_blank(value):
             tile.write(value, self.buffer)
-        return _truth(not is_blank(value))
+        return _truth(counts_as_held(value))
+
+    def _name(self) -> str:
+        """That of a fragment which starts unset, for the simulator's report."""
+        web = self._web
+        starts = [value for _, channel in web.carriers for value in channel.source_values]
+        starts += [gemm.acc for gemm in web.gemms if gemm.acc is not None]
+        return next(filter(None, map(unset_name, starts)), "accumulator")
 
     def read(self) -> None:
         web = self._web
         with before(self._first), web.gemms[0].location:
-            self.buffer = scratch_like(web.gemms[0].result, "accumulator", "tmem")
+            self.buffer = scratch_like(web.gemms[0].result, self._name(), "tmem")
         for _, channel in web.carriers:
             for value in channel.targets:
                 value.set_type(integer(1))

@@ -12,10 +12,12 @@ import numpy as np
 from tilewright import sim
 from tilewright.runtime.binding import Arguments
 from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, launches
+from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import View, host_bytes
 from tilewright.sim import recorder
 from tilewright.sim.launch import check_whole_grid
+from tilewright.sim.machine.tensor_memory import CELL_BYTES
 from tilewright_ir.shared_layout import SharedLayout
 
 _UNWRITTEN = 0xFF
@@ -40,7 +42,8 @@ def simulate(
             memory.fill(0)
             continue
         fresh.append(sim.Fresh(name, arrays[name]))
-        if is_whole or len(memory) <= _MAX_FILLED_BYTES:
+        is_poisoned = isinstance(bound.allocators[name], Poisoner)
+        if not is_poisoned and (is_whole or len(memory) <= _MAX_FILLED_BYTES):
             memory.fill(_UNWRITTEN)
     sm_count, reports = variant.machine.sm_count, []
     for launch in planned:
@@ -54,7 +57,7 @@ def simulate(
                 shared_bytes=info.shared_bytes,
                 entry=info.symbol,
                 sm_count=max(sm_count, info.cluster),
-                labels=list(_labels(launch)),
+                labels=list(_labels(launch, variant)),
                 fresh=fresh,
                 **options,
             )
@@ -92,15 +95,23 @@ def _args(
     return list(map(convert, launch.values))
 
 
-def _labels(launch: Launch) -> Iterable[sim.Label]:
+def _labels(launch: Launch, variant: Variant) -> Iterable[sim.Label]:
     for index, value in enumerate(launch.values):
         if isinstance(value, Pointer | Map):
-            yield sim.Label(value.name, "global", index, 0)
+            yield sim.Label(value.name, "global", index)
     for buffer in launch.info.buffers:
         element = functools.partial(_element, buffer.layout)
-        yield sim.Label(
-            buffer.name, "shared", buffer.offset_bytes, buffer.layout.size_bytes, element
+        place = buffer.offset_bytes, buffer.layout.size_bytes
+        written, read = (
+            [sim.SourceLine(*at) for at in lines] for lines in (buffer.written_at, buffer.read_at)
         )
+        yield sim.Label(buffer.name, "shared", *place, element, written, read)
+    for name, first, columns in launch.info.tensor_buffers:
+        yield sim.Label(name, "tensor", first * CELL_BYTES, columns * CELL_BYTES)
+    for remark in variant.remarks:
+        if remark.layout:
+            lines = [sim.SourceLine(at.file, at.line, at.column) for at in remark.spans[:1]]
+            yield sim.Label(remark.layout.name, "registers", written_at=lines)
 
 
 def _element(layout: SharedLayout, offset_bytes: int) -> str:

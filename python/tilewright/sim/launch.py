@@ -14,8 +14,8 @@ from tilewright.sim import arguments, limits, program, recorder
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
+from tilewright.sim.names import Names
 from tilewright.sim.report import Dim3, Label, Launch, Report
-from tilewright.sim.shared_names import shared_namer
 
 _PROGRESS_DELAY_SECONDS = 2
 
@@ -85,7 +85,7 @@ def run(
         kernel,
         shape,
         arguments.bind(kernel.symbols, args, labels, fresh),
-        shared_namer(kernel.symbols, labels),
+        Names(kernel.symbols, labels),
         _count("step_limit", step_limit),
     )
     bar = tqdm(

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import linecache
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,21 +18,6 @@ Dim3 = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class Label:
-    """A name for a range of memory, used in findings.
-
-    In space "shared", `start` is a byte offset in the dynamic pool; labels may overlap. In space
-    "global" it is the index of an argument. `element` turns a byte offset into text like "[3, 17]".
-    """
-
-    name: str
-    space: str
-    start: int
-    size_bytes: int
-    element: Callable[[int], str] | None = None
-
-
-@dataclass(frozen=True)
 class SourceLine:
     file: str
     line: int
@@ -40,6 +25,30 @@ class SourceLine:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+
+@dataclass(frozen=True)
+class Label:
+    """A name for a range of memory, or for a tile in registers, used in findings.
+
+    | space | `start` is |
+    |---|---|
+    | "global" | the index of an argument |
+    | "shared" | a byte offset in the dynamic pool; labels may overlap |
+    | "tensor" | a byte offset in each lane of the block's allocation |
+    | "registers" | not used: the tile is known by `written_at` |
+
+    `element` turns a byte offset into text like "[3, 17]". `written_at` and `read_at` tell labels
+    that overlap apart: if a source line is in any label's, it is in that of each that it accesses.
+    """
+
+    name: str
+    space: str
+    start: int = 0
+    size_bytes: int = 0
+    element: Callable[[int], str] | None = None
+    written_at: Collection[SourceLine] = ()
+    read_at: Collection[SourceLine] = ()
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from mlir import ir
 
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.targets import MAX_THREAD_REGISTERS, VECTOR_BYTES
 from tilewright_ir.types import element_of, layout_of, shape_of, sizes_of, space_of
 
 from ...analysis.buffers import label_of, shared_layout
-from .. import accesses, tensor_memory, transfer
+from ...analysis.unset import is_filled_first, stays_in_memory
+from .. import accesses, notes, tensor_memory, transfer
 from ..arguments import row_major_strides
 from ..barrier_arrays import Barriers
 from ..emitter import Condition
@@ -22,6 +24,8 @@ from ..points import offsets_of
 from ..registers import Scalar, Tile, held_as
 from ..staging import write_through
 from ..views import GlobalMemory, LocalMemory, Memory, Place, SharedMemory, View, shared_address
+
+_MAX_REGISTER_BYTES = 4 * MAX_THREAD_REGISTERS
 
 
 @lockstep("tile.alloc")
@@ -34,6 +38,8 @@ def _allocate(cx: Lowering, node: Node) -> None:
         memories = [SharedMemory(element, label_of(buffer), start, shared_layout(buffer))]
     elif space == "local":
         memories = [LocalMemory(element, _stack(cx, shape, element), shape) for _ in cx.guards]
+        if shape and not is_filled_first(buffer):
+            _start_unset(cx, node, memories)
     else:
         raise KernelError(
             node.op.location,
@@ -51,6 +57,21 @@ def _stack(cx: Lowering, shape: tuple[int, ...], element: str) -> ir.Value:
         return cx.emit.op(
             "llvm.alloca", [one], ["!llvm.ptr"], elem_type=type, alignment=alignment
         ).result
+
+
+def _start_unset(cx: Lowering, node: Node, memories: list[Memory]) -> None:
+    """Lets the simulator see reads of unset elements, which LLVM would fold away."""
+    (buffer,), first = node.results, memories[0]
+    name, shape, size = label_of(buffer), shape_of(buffer), first.element_bytes
+    if stays_in_memory(buffer) or math.prod(shape) * size > _MAX_REGISTER_BYTES:
+        for memory in memories:
+            notes.unset_array(cx, name, memory.base(cx), shape, size)
+        return
+    # A note that took the address would keep the array out of registers.
+    value = notes.unset(cx, name, accesses.stored_as(first.element))
+    for memory, number in itertools.product(memories, range(math.prod(shape))):
+        operands = value, memory.pointer(cx, Int(number * size))
+        cx.emit.op("llvm.store", operands, alignment=f"{size} : i64")
 
 
 def _position(cx: Lowering, indices: tuple[Scalar, ...], types: list[str]) -> list[Int]:

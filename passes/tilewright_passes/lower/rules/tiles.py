@@ -5,6 +5,8 @@ from __future__ import annotations
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.types import element_of, is_tile, layout_of
 
+from ...analysis.unset import unset_name
+from .. import notes
 from ..engine import Lowering, alone, lockstep, pointwise
 from ..nodes import Node
 from ..points import offsets_of
@@ -14,10 +16,14 @@ from .parallel import moves_between
 
 @pointwise("tile.undef")
 def _undefined(cx: Lowering, node: Node) -> Scalar | Tile:
-    (result,) = node.results
+    (result,), name = node.results, unset_name(node.results[0])
     if not is_tile(result):
-        return cx.emit.zero(held_as(node.type))
-    return [cx.emit.undefined(held_as(str(element_of(result))))] * layout_of(result).registers
+        type = held_as(node.type)
+        return cx.emit.zero(type) if name is None else notes.unset(cx, name, type, is_zero=True)
+    type, count = held_as(str(element_of(result))), layout_of(result).registers
+    if name is None:
+        return [cx.emit.undefined(type)] * count
+    return [notes.unset(cx, name, type) for _ in range(count)]
 
 
 @pointwise("tile.splat")

@@ -107,10 +107,14 @@ class Lending:
     def report(self, loan: Loan, register: Register, verb: str, threads: Threads) -> None:
         name, completion = loan.actor.op.opcode.split(".sync")[0], loan.actor.completion
         assert completion is not None
-        self._block.report(
+        block = self._block
+        held = block.machine.names.register(
+            register, loan.actor.op if loan.is_written else block.op
+        )
+        block.report(
             "race" if loan.severity == "error" else "missing-fence",
             "register",
-            f"a {verb} of register {register.name} while {name} may still be "
+            f"a {verb} of {held} while {name} may still be "
             f"{'writing' if loan.is_written else 'reading'} it",
             threads_of(loan.bits & threads.bits, threads.width),
             role=verb,
@@ -151,13 +155,15 @@ class Lending:
         has_fence = not threads.bits & ~self._fenced
         if late:
             register = min(late, key=lambda r: r.id)
+            writer = self._unfenced[register][1]
+            held = block.machine.names.register(register, writer, block.op)
             # LLVM may sink a write past the fence. ptxas then puts in a fence of its own.
             block.report(
                 "missing-fence",
                 "wgmma",
-                f"no wgmma.fence stands between this wgmma and the write of {register.name}",
+                f"no wgmma.fence stands between this wgmma and the write of {held}",
                 threads,
-                others=[block.witness("write", threads, self._unfenced[register][1])],
+                others=[block.witness("write", threads, writer)],
                 help=help,
                 severity="warning" if has_fence else "error",
             )

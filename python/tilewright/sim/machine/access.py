@@ -96,14 +96,22 @@ def undefined_in(
     if region.undefined is None:
         return None
     flags = region.rows(piece.width, flags=True)[piece.starts]
+    stale = None
+    if region.tenants is not None:
+        stale = region.tenants.strangers(actor.op, piece.starts, piece.width)
+        flags |= stale
     if not np.count_nonzero(flags):
         return None
     row, byte = divmod(int(flags.argmax()), piece.width)
     offset = int(piece.starts[row]) + byte
     writer = region.shadow.last_write(offset) if region.shadow else None
-    if writer and writer.origin:
-        return Undefined(flags, writer.origin)
-    what = f"{region.describe(offset)}, which was never written"
+    origin = writer.origin if writer else region.origins.get(offset)
+    if origin and (stale is None or not stale[row, byte]):
+        return Undefined(flags, origin)
+    name = (
+        region.describe(offset) if stale is None else block.machine.names.shared(offset, actor.op)
+    )
+    what = f"{name}, which was never written"
     return Undefined(flags, Origin(what, actor.witness("read")))
 
 
@@ -160,8 +168,13 @@ def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) 
     region = piece.region
     if region.fresh is not None:
         region.fresh.mark(piece.starts - region.fresh_start, piece.width)
+    if region.tenants is not None:
+        region.tenants.move_in(actor.op, piece.starts, piece.width)
     if region.undefined is not None:
         region.rows(piece.width, flags=True)[piece.starts] = undefined.bytes if undefined else False
+        if undefined and region.shadow is None:
+            offsets = (piece.starts[:, None] + np.arange(piece.width))[undefined.bytes]
+            region.origins.update(dict.fromkeys(offsets.tolist(), undefined.origin))
     elif undefined is not None and undefined.bytes.any():
         row, byte = divmod(int(undefined.bytes.argmax()), piece.width)
         threads = actor.threads.pick(piece.lanes[undefined.bytes.any(axis=1)])

@@ -17,6 +17,7 @@ from tilewright.sim.check.clocks import BlockClocks, Scope
 from tilewright.sim.check.events import Actor, Completion, Identity, Unit
 from tilewright.sim.check.findings import Halt, Witness
 from tilewright.sim.check.lending import Lending
+from tilewright.sim.check.tenants import Tenants
 from tilewright.sim.limits import RESERVED_SHARED_BYTES, WARP_THREADS
 from tilewright.sim.machine.memory import RANK_SHIFT, SPACE_BASE, Region, Window
 from tilewright.sim.machine.op import Op
@@ -57,6 +58,7 @@ class Block:
         self.registers = Registers(self.program.registers, self.width)
         self.clocks = BlockClocks(identity.serial, self.width, machine.tick())
         self.lending = Lending(self)
+        self.local_names: dict[range, Callable[[int], str]] = {}
         self.shared, self.local = self._shared_window(), self._local_window()
         self.ready = {self.program.start: self.live}
         self.waiting: dict[Hashable, list[Waiter]] = {}
@@ -74,8 +76,9 @@ class Block:
     def _shared_window(self) -> Window:
         machine, size = self.machine, self.program.dynamic_offset + self.machine.shape.shared_bytes
         suffix = f" in block {self.identity.index}" if machine.shape.cluster_blocks > 1 else ""
-        region = Region.unwritten("shared", size, lambda at: machine.name_shared(at) + suffix)
+        region = Region.unwritten("shared", size, lambda at: machine.names.shared(at) + suffix)
         region.owner = self
+        region.tenants = Tenants.of(machine.names.labels, self.program.dynamic_offset, size)
         origin = SPACE_BASE["shared"] + (self.rank << RANK_SHIFT)
         specials = self.program.registers.specials
         low = origin + RESERVED_SHARED_BYTES
@@ -87,9 +90,14 @@ class Block:
 
     def _local_window(self) -> Window:
         size, base = self.program.local_bytes, SPACE_BASE["local"]
-        region = Region.unwritten(
-            "local", size * self.width, lambda at: f"byte {at % size} of local memory"
-        )
+        names = self.local_names
+
+        def describe(offset: int) -> str:
+            at = offset % size
+            named = (name(at - span.start) for span, name in names.items() if at in span)
+            return next(named, f"byte {at} of local memory")
+
+        region = Region.unwritten("local", size * self.width, describe)
         return Window("local memory", region, base, base, base + size)
 
     def state(self, kind: Callable[[Block], _State]) -> _State:
@@ -221,7 +229,9 @@ class Block:
             return int(self.registers.read(operand)[0])
         values = self.defined(operand, threads)[threads.select]
         if len(values) > 1 and np.count_nonzero(values != values[0]):
-            message = f"{operand.register.name} must be the same in all these threads, and is not"
+            message = (
+                f"an operand of {self.op.opcode} must be the same in all these threads, and is not"
+            )
             self.report("protocol", "uniform", message, threads)
         return int(values[0])
 

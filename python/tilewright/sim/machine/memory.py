@@ -13,7 +13,9 @@ from tilewright.sim.fresh import Fresh
 from tilewright.sim.ptx.types import Array
 
 if TYPE_CHECKING:
+    from tilewright.sim.check.tenants import Tenants
     from tilewright.sim.machine.block import Block
+    from tilewright.sim.machine.registers import Origin
 
 # Each memory or argument has a slot of the address space to itself, so that a stray address is
 # out of bounds instead of landing in a neighbour.
@@ -60,9 +62,12 @@ class Region:
     # A flag for each byte that holds no defined value; None where all bytes always do.
     undefined: Array | None = None
     owner: Block | None = None
+    tenants: Tenants | None = None
     # The array from byte `fresh_start` on, if it started with no contents.
     fresh: Fresh | None = None
     fresh_start: int = 0
+    # Where undefined values that were stored came from, if there is no shadow to say.
+    origins: dict[int, Origin] = field(default_factory=dict)
     _rows: dict[tuple[bool, int], Array] = field(default_factory=dict)
 
     @staticmethod

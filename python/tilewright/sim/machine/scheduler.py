@@ -23,6 +23,7 @@ from tilewright.sim.machine.shape import Shape
 from tilewright.sim.report import Dim3, Kind, plural
 
 if TYPE_CHECKING:
+    from tilewright.sim.names import Names
     from tilewright.sim.program import Program
 
 _MAX_WAITERS_SHOWN = 12
@@ -65,7 +66,7 @@ class Machine:
     program: Program
     shape: Shape
     windows: dict[int, Window]
-    name_shared: Callable[[int], str]
+    names: Names
     step_limit: int
     findings: Findings = field(default_factory=Findings)
     signals: Signals = field(default_factory=Signals)

@@ -21,12 +21,14 @@ _LANE_BYTES = TENSOR_COLUMNS * CELL_BYTES
 
 class TensorMemory:
     def __init__(self, block: Block) -> None:
-        self._block = block
+        self._block, names = block, block.machine.names
         suffix = f" in block {block.identity.index}" if len(block.cluster.blocks) > 1 else ""
 
         def describe(offset: int) -> str:
             lane, column = offset // _LANE_BYTES, offset % _LANE_BYTES // CELL_BYTES
-            return f"tensor memory lane {lane}, column {column}{suffix}"
+            place = f"tensor memory lane {lane}, column {column}{suffix}"
+            name = names.tensor((column - min(self.allocations, default=0)) * CELL_BYTES)
+            return f"{name} ({place})" if name else place
 
         self.region = Region.unwritten("tensor", TENSOR_LANES * _LANE_BYTES, describe)
         # By first column: the number of columns, and who allocated them.

@@ -31,6 +31,7 @@ from tilewright.sim.ptx.syntax import (
     PtxError,
     Scope,
     Term,
+    Text,
     Variable,
 )
 from tilewright.sim.ptx.tokens import Tokens, is_name, is_number
@@ -223,7 +224,7 @@ class _Parser:
             return Name(tokens.take(), negated=True)
         if is_number(word) and tokens.peek(1) not in BINARY:
             return read_number(tokens)
-        return read_expression(tokens)
+        return Text(read_string(tokens)) if word[:1] == '"' else read_expression(tokens)
 
     def _place(self) -> tuple[int, int, int]:
         return read_count(self._tokens), read_count(self._tokens), read_count(self._tokens)

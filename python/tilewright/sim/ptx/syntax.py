@@ -48,7 +48,14 @@ class Address:
     extra: tuple[Term, ...] = ()
 
 
-Term = Name | Number | Group | Address
+@dataclass(frozen=True)
+class Text:
+    """A string, which only a note may have as an operand."""
+
+    text: str
+
+
+Term = Name | Number | Group | Address | Text
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ MAX_NESTING = 64
 _Item = TypeVar("_Item")
 
 _TOKEN = re.compile(
-    r"""\s* (?: //[^\r\n]* | /\*.*?\*/ | \Z
+    r"""\s* (?: //@sim\b | //[^\r\n]* | /\*.*?\*/ | \Z
       | \.section\b[^{}]*\{[^{}/]*(?:(?://[^\n]*\n|/(?!/))[^{}/]*)*\}
       | ( [A-Za-z_$%][\w$]*(?:(?:\.|::)\w+)*
         | \.[A-Za-z_]\w*(?:::\w+)*
@@ -37,7 +37,7 @@ def is_number(word: str) -> bool:
 
 
 class Tokens:
-    """A cursor over the tokens of a text. Comments and debug sections are dropped."""
+    """A cursor over the tokens of a text. Comments, but for notes, and debug sections go."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:

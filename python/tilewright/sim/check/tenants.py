@@ -1,0 +1,62 @@
+"""Buffers that take turns in the same bytes of shared memory.
+
+What one of them left there is no contents for the next. The source line of an access tells which
+buffers it can mean, and each byte remembers those of its last write. Sets of buffers are bit masks.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.sim.machine.op import Op
+from tilewright.sim.ptx.types import Array
+from tilewright.sim.report import Label, SourceLine
+
+_BITS = 32
+
+
+class Tenants:
+    """Those of one block. An empty set means that nothing is known."""
+
+    def __init__(self, buffers: Sequence[Label], pool_start: int, size_bytes: int) -> None:
+        self._readers: dict[SourceLine, int] = {}
+        self._writers: dict[SourceLine, int] = {}
+        self._holders, self._last = np.zeros((2, size_bytes), np.uint32)
+        for number, label in enumerate(buffers):
+            bit = 1 << number % _BITS
+            self._holders[pool_start + label.start :][: label.size_bytes] |= bit
+            for masks, lines in (self._readers, label.read_at), (self._writers, label.written_at):
+                for line in lines:
+                    masks[line] = masks.get(line, 0) | bit
+
+    @staticmethod
+    def of(labels: Sequence[Label], pool_start: int, size_bytes: int) -> Tenants | None:
+        """None if no two buffers overlap."""
+        buffers = sorted((each for each in labels if each.space == "shared"), key=lambda b: b.start)
+        if all(a.start + a.size_bytes <= b.start for a, b in itertools.pairwise(buffers)):
+            return None
+        return Tenants(buffers, pool_start, size_bytes)
+
+    def move_in(self, op: Op, starts: Array, width: int) -> None:
+        _rows(self._last, width)[starts] = self._meant(self._writers, op, starts, width)
+
+    def strangers(self, op: Op, starts: Array, width: int) -> Array:
+        """A flag for each byte that was last written as none of the buffers that `op` reads."""
+        meant, last = (
+            self._meant(self._readers, op, starts, width),
+            _rows(self._last, width)[starts],
+        )
+        return np.asarray((meant != 0) & (last != 0) & (meant & last == 0))
+
+    def _meant(self, masks: dict[SourceLine, int], op: Op, starts: Array, width: int) -> Array:
+        """An instruction that was moved may show another line, whose buffers lie elsewhere."""
+        mask = masks.get(op.source[0], 0) if op.source else 0
+        return np.asarray(_rows(self._holders, width)[starts] & np.uint32(mask))
+
+
+def _rows(masks: Array, width: int) -> Array:
+    shape = (len(masks) - width + 1, width)
+    return np.ndarray(shape, masks.dtype, masks.data, strides=(masks.itemsize,) * 2)
