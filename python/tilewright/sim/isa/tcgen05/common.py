@@ -14,6 +14,7 @@ from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Operand
 from tilewright.sim.machine.tensor_memory import TensorMemory
 from tilewright.sim.machine.threads import Threads
+from tilewright.sim.report import Severity
 
 # The span and the atom of each swizzle mode, in bytes.
 _SWIZZLES = {0: (0, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}
@@ -43,6 +44,15 @@ def shared_matrix(block: Block, thread: Threads, operand: Operand) -> MatrixDesc
         help = "bits 46-48 are 1, bits 52-60 are 0, and bits 61-63 are 0, 1, 2, 4 or 6"
         block.halt("protocol", message, thread, help)
     return MatrixDescriptor.of(bits, *_SWIZZLES[bits >> 61])
+
+
+def check_column(block: Block, threads: Threads, what: str, address: int, grain: int = 4) -> None:
+    """The ISA has no rule. Odd columns are known to fault, and other compilers keep to `grain`."""
+    if (column := address & 0xFFFF) % grain:
+        message = f"{what} is misaligned: it starts at column {column} of tensor memory"
+        help = f"start it on a multiple of {grain} columns"
+        severity: Severity = "error" if column % 2 else "warning"
+        block.report("out-of-bounds", what, message, threads, help=help, severity=severity)
 
 
 def issue(block: Block, thread: Threads, unit: Unit, pipeline: object = None) -> Actor:

@@ -77,6 +77,11 @@ def _mma(d: Decoder) -> Step:
             shape = descriptor.decode(bits, kind, mma.cta_group, scale_count)
         except descriptor.InvalidDescriptor as reason:
             block.halt("protocol", f"{bits:#010x} is no instruction descriptor: {reason}", thread)
+        common.check_column(block, thread, "the accumulator", address)
+        if isinstance(mma.a, Pointer):
+            common.check_column(block, thread, "A", mma.a.uniform(block, thread))
+        for scales in mma.scales:
+            common.check_column(block, thread, "a scale", scales.uniform(block, thread), grain=2)
         actor = common.issue(block, thread, Unit.TENSOR_MMA, (address, shape.m, shape.n))
         _Run(mma, shape, block, actor).multiply(address)
 

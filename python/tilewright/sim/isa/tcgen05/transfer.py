@@ -87,6 +87,8 @@ class _Footprint:
             block.halt("protocol", "the lanes of a warp must give the same address", threads)
         lanes = _own_lanes(block, threads, (addresses[:, :1] >> 16) + self.lanes)
         columns = ((addresses[:, :1] & 0xFFFF) + self.offsets).ravel()
+        for column in set(columns.tolist()) if self.is_packed else ():
+            common.check_column(block, threads, "a packed access", column, grain=2)
         users, count = np.repeat(threads.leaders, len(self.lanes)), self.words << self.is_packed
         return block.state(TensorMemory).cells(block, lanes.ravel(), columns, count, users)
 
@@ -192,6 +194,7 @@ def _cp(d: Decoder) -> Step:
     target, descriptor, rows = d.pointer("tensor"), d.source("b64"), int(sources.max()) + 1
 
     def copy(block: Block, thread: Threads, address: int) -> None:
+        common.check_column(block, thread, "the target of a copy", address)
         actor = common.issue(block, thread, Unit.TENSOR_COPY)
         addresses = chunks(common.shared_matrix(block, thread, descriptor), rows, row_bytes, True)
         for peer in common.group_blocks(block, thread, size):
