@@ -71,7 +71,7 @@ def _surely_stored(store: tile.StoreOp, statement: Op) -> set[tuple[int, ...]]:
         steps[loop.induction_variable] = taken
         if loop == statement:
             break
-    forms = list(map(Bounds().form, store.indices))
+    forms = list(map(Bounds().exact, store.indices))
     used = list({value for form in forms for value in form.terms})
     if not steps.keys() >= set(used) or math.prod(len(steps[v]) for v in used) > _MAX_ENUMERATED:
         return set()

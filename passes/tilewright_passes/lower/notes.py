@@ -57,7 +57,7 @@ class IndexNotes:
         if all(start.low >= 0 and start.high <= last for start in starts):
             return True
         # These ranges include the padding of a parallel loop, and the bounds of the source do not.
-        form = sum(map(self._bounds.form, axis.indices), Affine())
+        form = sum(map(self._bounds.exact, axis.indices), Affine())
         return self._bounds.minimum(form) >= 0 and self._bounds.maximum(form) <= last
 
 

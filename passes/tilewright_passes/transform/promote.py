@@ -58,7 +58,7 @@ class Promote(KernelPass):
 
         # Any other index must reach the simulator, which reports it.
         bounds = Bounds()
-        forms = [bounds.form(index) for use in uses for index in getattr(use, "indices", ())]
+        forms = [bounds.exact(index) for use in uses for index in getattr(use, "indices", ())]
         if not all(bounds.minimum(form) == 0 == bounds.maximum(form) for form in forms):
             return False
 

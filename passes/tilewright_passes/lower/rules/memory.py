@@ -21,7 +21,7 @@ from ..engine import Lowering, alone, lockstep, pointwise
 from ..forms import Int
 from ..nodes import Node
 from ..points import offsets_of
-from ..registers import Scalar, Tile, held_as
+from ..registers import Scalar, Tile, bits_of, held_as
 from ..staging import write_through
 from ..views import GlobalMemory, LocalMemory, Memory, Place, SharedMemory, View, shared_address
 
@@ -94,8 +94,8 @@ def _reinterpret(cx: Lowering, node: Node, view: View, *dynamic: Scalar) -> View
     if isinstance(old, SharedMemory):
         memory = SharedMemory(element, old.label, first, shared_layout(buffer))
     elif isinstance(old, GlobalMemory):
-        given = iter(dynamic)
-        sizes = [_size(cx, next(given)) if n is None else Int(n) for n in sizes_of(buffer)]
+        given = zip(dynamic, node.operand_types[1:], strict=True)
+        sizes = [_size(cx, *next(given)) if n is None else Int(n) for n in sizes_of(buffer)]
         memory = GlobalMemory(
             element,
             old.pointer(cx, first),
@@ -111,11 +111,11 @@ def _reinterpret(cx: Lowering, node: Node, view: View, *dynamic: Scalar) -> View
     return View.whole(memory, len(sizes_of(buffer)))
 
 
-def _size(cx: Lowering, scalar: Scalar) -> Int:
-    size = cx.registers.exact(scalar)
+def _size(cx: Lowering, scalar: Scalar, type: str) -> Int:
+    size, bits = cx.registers.exact(scalar, type), bits_of(type)
     if size.low >= 0:
         return size
-    return cx.ints.counter(cx.ints.binary("arith.maxsi", size, Int(), 32), divisor=size.divisor)
+    return cx.ints.counter(cx.ints.binary("arith.maxsi", size, Int(), bits), bits, 0, size.divisor)
 
 
 @pointwise("tile.address")
