@@ -158,7 +158,7 @@ class _Flow:
             self._unset.pop(root, None)
         elif space_of(root) == "global" and is_certain:
             raise _refusal(found, op, root)
-        elif root in self._relays:
+        elif root in self._relays or root in self._unset:
             self._unset[root] = found
 
 
