@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilewright.cases import Case, Judge, outputs_of, within
+from tilewright.comparison import Tolerance, as_numpy
 from tilewright.errors import Error, LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.frameworks import current_stream
+from tilewright.runtime.poison import leftovers
 from tilewright.runtime.supply import TensorSupplyType, supply
 from tilewright.runtime.timing import Effort, times_ms
-from tilewright.testing import assert_outputs_close, outputs_of
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
@@ -83,31 +85,40 @@ class Profiler:
         self,
         reference_program: Callable[..., Any],
         input_tensors: Sequence[Any] | None = None,
-        atol: float = 1e-2,
-        rtol: float = 1e-2,
-        max_mismatched_ratio: float = 0.01,
+        atol: float | None = None,
+        rtol: float | None = None,
+        max_mismatched_ratio: float | None = None,
     ) -> None:
-        compare = functools.partial(
-            assert_outputs_close, rtol=rtol, atol=atol, max_mismatched_ratio=max_mismatched_ratio
-        )
-        self.manual_assert_close(reference_program, input_tensors, compare)
+        """As `testing.assert_close`, with up to 0.01 for `atol` and 1% of rounding outliers."""
+        judge = within(Tolerance(rtol, atol, max_mismatched_ratio))
+        self.manual_assert_close(reference_program, input_tensors, judge)
 
     def manual_assert_close(
         self,
         reference_program: Callable[..., Any],
         input_tensors: Sequence[Any] | None = None,
-        manual_check_prog: Callable[[list[Any], list[Any]], object] = assert_outputs_close,
+        manual_check_prog: Judge | None = None,
     ) -> None:
-        """Gives `manual_check_prog` the kernel's outputs and the reference's, as two lists."""
+        """Gives `manual_check_prog` the kernel's outputs and the reference's, as two lists.
+
+        It raises or returns false if they differ.
+        """
         inputs = self._get_inputs() if input_tensors is None else input_tensors
-        manual_check_prog(*(outputs_of(self.func, inputs, f) for f in (None, reference_program)))
+        case = Case.of(self.func, inputs, reference_program)
+        case.check(self.func, manual_check_prog or within(Tolerance()))
 
     def assert_consistent(self, repeat: int = 10) -> None:
-        """Demands the same outputs from every run."""
+        """Demands the same outputs from every run, which an element left unwritten would not be."""
         inputs = self._get_inputs()
-        first = outputs_of(self.func, inputs)
+        case = Case(inputs, outputs_of(self.func, inputs))
+        for name, output in zip(self.func.program.returns, case.expected, strict=False):
+            if len(unwritten := np.argwhere(leftovers(as_numpy(output)))):
+                raise AssertionError(
+                    f"nothing wrote {len(unwritten)} elements of `{name}`, so they hold whatever "
+                    f"the memory did; the first is at {unwritten[0].tolist()}"
+                )
         for _ in range(repeat):
-            assert_outputs_close(outputs_of(self.func, inputs), first, 0, 0, 0)
+            case.check(self.func, within(Tolerance(0, 0)))
 
     def do_bench(
         self,

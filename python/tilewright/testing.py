@@ -5,21 +5,16 @@ from __future__ import annotations
 import functools
 import importlib.util
 import inspect
-import math
 import operator
 import random
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from tilewright.comparison import Tolerance, compare
 from tilewright.runtime import driver
-from tilewright.runtime.binding import passed_params
-from tilewright.runtime.frameworks import framework_of
-
-if TYPE_CHECKING:
-    from tilewright.runtime.kernel import Kernel
 
 __all__ = [
     "assert_close",
@@ -36,86 +31,51 @@ __all__ = [
     "torch_assert_close",
 ]
 
-_TOLERANCES = {"rtol", "atol", "max_mismatched_ratio"}
+_TILELANG_OPTIONS = (
+    "base_name",
+    "check_device",
+    "check_dtype",
+    "check_layout",
+    "check_stride",
+    "ref_name",
+)
 
 
 def assert_close(
     actual: Any,
     expected: Any,
-    rtol: float = 1e-2,
-    atol: float = 1e-3,
-    max_mismatched_ratio: float = 0.001,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_mismatched_ratio: float | None = None,
+    equal_nan: bool = True,
 ) -> None:
-    """Compares two arrays of one framework in float64. NaN matches NaN.
+    """Demands that two arrays differ by no more than `atol + rtol * abs(expected)`, or rounding.
 
-    The given share of the elements may differ by more than `atol + rtol * abs(expected)`.
+    Args:
+        rtol: By default 0.01, and 0 for integers.
+        atol: By default 0.001, less for results of a small scale, and 0 for integers.
+        max_mismatched_ratio: The share of the elements that may be anything at all. By default
+            none may, and 0.1% may be rounding outliers: scattered, finite, and off by little
+            beside the result's scale or by one step of its quantisation.
+        equal_nan: Whether NaN matches NaN.
     """
-    for value in (actual, expected):
-        if not hasattr(value, "shape"):
-            raise AssertionError(f"only arrays are compared, and one is a {type(value).__name__}")
-    shape = tuple(expected.shape)
-    if tuple(actual.shape) != shape:
-        raise AssertionError(f"the shape is {tuple(actual.shape)}, and {shape} was expected")
-    got, want = _flat_float64(actual), _flat_float64(expected)
-    with np.errstate(invalid="ignore"):
-        near = (abs(got - want) <= atol + rtol * abs(want)) & (abs(want) < math.inf)
-    wrong = ~(near | (got == want) | ((got != got) & (want != want)))
-    if (count := int(wrong.sum())) > max_mismatched_ratio * len(wrong):
-        first = int((wrong * 1).argmax())
-        raise AssertionError(
-            f"{count} of {len(wrong)} elements differ beyond rtol={rtol} and atol={atol}; the "
-            f"first is at {list(map(int, np.unravel_index(first, shape)))}, which is "
-            f"{float(got[first]):g} where {float(want[first]):g} was expected"
-        )
+    compare(actual, expected, Tolerance(rtol, atol, max_mismatched_ratio, equal_nan, 1e-3, 1e-3))
 
 
-def torch_assert_close(tensor_a: Any, tensor_b: Any, *tolerances: float, **options: Any) -> None:
-    """`assert_close`. Of TileLang's keywords it heeds only the tolerances."""
-    kept = {name: options[name] for name in options.keys() & _TOLERANCES}
-    assert_close(tensor_a, tensor_b, *tolerances, **kept)
-
-
-def assert_outputs_close(
-    actual: Sequence[Any],
-    expected: Sequence[Any],
-    rtol: float = 1e-2,
-    atol: float = 1e-2,
-    max_mismatched_ratio: float = 0.01,
+def torch_assert_close(
+    tensor_a: Any,
+    tensor_b: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_mismatched_ratio: float | None = None,
+    verbose: bool = False,
+    equal_nan: bool = True,
+    **tilelang_options: Any,
 ) -> None:
-    """An expected output of None is not compared."""
-    if len(actual) != len(expected):
-        raise AssertionError(f"the kernel has {len(actual)} outputs, the reference {len(expected)}")
-    for got, want in zip(actual, expected, strict=True):
-        if want is not None:
-            assert_close(got, want, rtol, atol, max_mismatched_ratio)
-
-
-def outputs_of(
-    kernel: Kernel, args: Sequence[Any], reference: Callable[..., Any] | None = None
-) -> list[Any]:
-    """What the kernel, or a reference in its place, returns; failing that, what it writes.
-
-    The arguments that the kernel writes are copied first.
-    """
-    copies = spare_copies(kernel, args)
-    result = (reference or kernel)(*copies)
-    if result is None:
-        return [copy for copy, arg in zip(copies, args, strict=True) if copy is not arg]
-    return list(result) if isinstance(result, list | tuple) else [result]
-
-
-def spare_copies(kernel: Kernel, args: Sequence[Any]) -> list[Any]:
-    """The arguments, with copies in place of those that the kernel writes."""
-    names = [param.name for param in passed_params(kernel.program)]
-    written = {index for index, name in enumerate(names) if name in kernel.written}
-    return [
-        framework_of(arg).copy(arg) if index in written else arg for index, arg in enumerate(args)
-    ]
-
-
-def _flat_float64(array: Any) -> Any:
-    wide = array.detach().double() if hasattr(array, "detach") else array.astype(float)
-    return wide.reshape(-1)
+    """`assert_close`. TileLang's other keywords name the tensors or compare their attributes."""
+    if unknown := tilelang_options.keys() - _TILELANG_OPTIONS:
+        raise TypeError(f"torch_assert_close has no option `{min(unknown)}`")
+    assert_close(tensor_a, tensor_b, rtol, atol, max_mismatched_ratio, equal_nan)
 
 
 def set_random_seed(seed: int = 42) -> None:

@@ -8,55 +8,35 @@ import logging
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, as_completed
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from concurrent.futures import as_completed
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from tqdm import tqdm
 
+from tilewright.autotuner.examiner import Examiner, reason, stop_if_faulted
+from tilewright.autotuner.method import Method
 from tilewright.autotuner.pool import CompilerPool
+from tilewright.autotuner.winner import Situation, TunedKernel
+from tilewright.cases import spare_copies
 from tilewright.errors import CompileError, Error, LaunchError
 from tilewright.program import Program
-from tilewright.runtime import cache, compiler, driver, machine, ptxas
-from tilewright.runtime.binding import passed_params
+from tilewright.runtime import cache, compiler, machine, ptxas
 from tilewright.runtime.compiler import Job
 from tilewright.runtime.frameworks import current_stream
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.machine import Machine
 from tilewright.runtime.options import Options
 from tilewright.runtime.selection import usual_job
-from tilewright.runtime.supply import TensorSupplyType, supply
 from tilewright.runtime.timing import Effort, times_ms
 from tilewright.runtime.variant import Variant
-from tilewright.testing import assert_outputs_close, outputs_of, spare_copies
 
 Config = Mapping[str, Any]
 Recipe = tuple[Program, str, Options]
 """The arguments of `Kernel`."""
 
 _log = logging.getLogger("tilewright")
-
-
-@dataclass(frozen=True)
-class Method:
-    """How to tune. `autotune` documents the fields."""
-
-    warmup: float = 25
-    rep: float = 100
-    timeout: float = 100
-    supply_type: TensorSupplyType = TensorSupplyType.Auto
-    supply_prog: Callable[[list[Any]], Sequence[Any]] | None = None
-    ref_prog: Callable[..., Any] | None = None
-    rtol: float = 1e-2
-    atol: float = 1e-2
-    max_mismatched_ratio: float = 0.01
-    manual_check_prog: Callable[[list[Any], list[Any]], object] | None = None
-    skip_check: bool = False
-    early_stop: bool = False
-    early_stop_factor: float = 2.0
-    executor: Executor | None = None
-    timer: Callable[[Kernel, Sequence[Any]], float] | None = None
 
 
 @dataclass
@@ -77,7 +57,7 @@ class Trial:
 class Tuning:
     """The outcome of a search. `str` gives a line for each configuration."""
 
-    kernel: Kernel
+    kernel: TunedKernel
     config: Config
     latency: float | None
     ref_latency: float | None
@@ -87,14 +67,12 @@ class Tuning:
         return "\n".join(map(str, sorted(self.trials, key=lambda trial: trial.latency or math.inf)))
 
 
-@dataclass
 class Search:
-    name: str
-    method: Method
-    inputs: Sequence[Any] | None
-    """The arguments to tune on, or None to make them up."""
-    trials: list[Trial] = field(default_factory=list)
-    _made_up: dict[object, tuple[Sequence[Any], list[Any] | None]] = field(default_factory=dict)
+    def __init__(self, name: str, method: Method, inputs: Sequence[Any] | None) -> None:
+        """`inputs` are the arguments to tune on, or None to make them up."""
+        self.name, self.method = name, method
+        self.trials: list[Trial] = []
+        self._examiner = Examiner(method, inputs)
 
     def run(self, configs: Sequence[Config], build: Callable[[Config], Recipe]) -> Tuning:
         self.trials = [Trial(config) for config in configs]
@@ -103,19 +81,21 @@ class Search:
             try:
                 recipes[index] = build(trial.config)
             except Exception as error:  # The author's own assertions rule configurations out too.
-                trial.dropped = _reason(error)
+                trial.dropped = reason(error)
         jobs = {index: usual_job(*recipe) for index, recipe in recipes.items()}
         key = self._key(jobs)
-        if key and (entry := cache.load("tuning", key)):
-            index, ref_latency, outcomes = json.loads(entry)
-            self.trials = [Trial(c, *outcome) for c, outcome in zip(configs, outcomes, strict=True)]
-            return self._tuning(index, Kernel(*recipes[index]), ref_latency)
-        kernels = {index: Kernel(*recipes[index], usual) for index, usual in self._compile(jobs)}
-        index = self._race(dict(sorted(kernels.items())))
+        with closing(self._examiner):
+            if key and (remembered := self._recall(key, recipes)):
+                return remembered
+            if machine.default_device():
+                self._examiner.rehearsal.start()
+            kernels = {i: TunedKernel(*recipes[i], usual) for i, usual in self._compile(jobs)}
+            index = self._race(dict(sorted(kernels.items())))
         ref_latency = self._time_reference(kernels[index])
         if key:
             outcomes = [(trial.latency, trial.dropped) for trial in self.trials]
-            cache.store("tuning", key, json.dumps([index, ref_latency, outcomes]).encode())
+            entry = [index, self._situation(kernels[index]), ref_latency, outcomes]
+            cache.store("tuning", key, json.dumps(entry).encode())
         return self._tuning(index, kernels[index], ref_latency)
 
     def _key(self, jobs: Mapping[int, tuple[Job, Machine]]) -> object:
@@ -123,12 +103,29 @@ class Search:
         method, device = self.method, machine.default_device()
         if device is None and method.timer is None:
             return None
-        functions = (method.timer, method.ref_prog, method.manual_check_prog, method.supply_prog)
-        names = list(map(_identity, functions))
-        check = (method.skip_check, method.rtol, method.atol, method.max_mismatched_ratio)
-        shapes = [tuple(arg.shape) for arg in self.inputs or () if hasattr(arg, "shape")]
+        shapes = [tuple(arg.shape) for arg in self._examiner.inputs or () if hasattr(arg, "shape")]
         tools = compiler.fingerprint(), ptxas.identity()
-        return device and device.name, len(self.trials), jobs, shapes, names, check, tools
+        return device and device.name, len(self.trials), jobs, shapes, method.key, tools
+
+    def _recall(self, key: object, recipes: Mapping[int, Recipe]) -> Tuning | None:
+        """The outcome of an earlier search, if its winner passes with today's arguments."""
+        if (entry := cache.load("tuning", key)) is None:
+            return None
+        index, situation, ref_latency, outcomes = json.loads(entry)
+        kernel = TunedKernel(*recipes[index])
+        kernel.config = self.trials[index].config
+        try:
+            has_run = self._situation(kernel) == situation
+        except LaunchError:
+            return None
+        if self._examiner.objection(kernel, rehearsals=0 if has_run else 1):
+            return None
+        pairs = zip(self.trials, outcomes, strict=True)
+        self.trials = [Trial(trial.config, *outcome) for trial, outcome in pairs]
+        return self._tuning(index, kernel, ref_latency)
+
+    def _situation(self, kernel: Kernel) -> str:
+        return repr(Situation.of(kernel.bind(self._examiner.arguments(kernel))))
 
     def _compile(self, jobs: Mapping[int, tuple[Job, Machine]]) -> Iterator[tuple[int, Variant]]:
         given = self.method.executor
@@ -141,19 +138,25 @@ class Search:
                 try:
                     yield futures[future], future.result()
                 except CompileError as error:
-                    self.trials[futures[future]].dropped = _reason(error)
+                    self.trials[futures[future]].dropped = reason(error)
 
     def _race(self, kernels: Mapping[int, Kernel]) -> int:
         """The index of the winner."""
         winner, best = None, math.inf
+        # Timing launches it again on what it wrote, and some kernels fail only then.
+        rehearsals = 1 if self.method.timer else 2
         for index, kernel in self._progress("timing", kernels.items(), len(kernels)):
-            trial, (args, expected) = self.trials[index], self._case(kernel)
+            trial = self.trials[index]
+            kernel.config = trial.config
+            trial.dropped = self._examiner.objection(kernel, rehearsals)
+            if trial.dropped:
+                continue
+            args = self._examiner.arguments(kernel)
             try:
-                self._check(kernel, args, expected)
                 trial.latency = self._time(kernel, args, best)
             except (AssertionError, Error) as error:
-                trial.dropped = _reason(error)
-                _stop_if_faulted(self.name, trial)
+                trial.dropped = reason(error)
+                stop_if_faulted(kernel, kernel.gpu_for(*args))
                 continue
             if trial.latency is None:
                 _log.warning("tilewright: with no GPU to time %s on, it uses %s", self.name, trial)
@@ -169,37 +172,12 @@ class Search:
             )
         return winner
 
-    def _case(self, kernel: Kernel) -> tuple[Sequence[Any], list[Any] | None]:
-        """Arguments, and the reference's outputs. Kernels with equal parameters share them."""
-        method, params = self.method, passed_params(kernel.program)
-        key = str([(param.dtype, list(map(str, getattr(param, "shape", ())))) for param in params])
-        if key not in self._made_up:
-            args = self.inputs
-            if args is None and method.supply_prog:
-                args = method.supply_prog(params)
-            if args is None:
-                args = supply(kernel.program, method.supply_type, {})
-            checked = method.ref_prog and not method.skip_check
-            self._made_up[key] = (
-                args,
-                outputs_of(kernel, args, method.ref_prog) if checked else None,
-            )
-        return self._made_up[key]
-
-    def _check(self, kernel: Kernel, args: Sequence[Any], expected: list[Any] | None) -> None:
-        if expected is None:
-            return
-        method, actual = self.method, outputs_of(kernel, args)
-        if method.manual_check_prog:
-            method.manual_check_prog(actual, expected)
-        else:
-            tolerances = method.rtol, method.atol, method.max_mismatched_ratio
-            assert_outputs_close(actual, expected, *tolerances)
-
     def _time(self, kernel: Kernel, args: Sequence[Any], best: float) -> float | None:
         method, copies = self.method, spare_copies(kernel, args)
         if method.timer:
-            return float(method.timer(kernel, copies))
+            if math.isnan(cost := float(method.timer(kernel, copies))):
+                raise Error("the timer gave NaN")
+            return cost
         limit = best * method.early_stop_factor if method.early_stop else math.inf
         with kernel.repeated(*copies) as call:
             if call.device is None:
@@ -211,13 +189,15 @@ class Search:
         method, device = self.method, machine.default_device()
         if not method.ref_prog or method.timer or device is None:
             return None
-        run = functools.partial(method.ref_prog, *spare_copies(kernel, self._case(kernel)[0]))
-        effort = Effort(method.warmup, method.rep)
+        copies = spare_copies(kernel, self._examiner.arguments(kernel))
+        run, effort = functools.partial(method.ref_prog, *copies), Effort(method.warmup, method.rep)
         return statistics.median(times_ms(run, device, current_stream(device.ordinal), effort))
 
-    def _tuning(self, index: int, kernel: Kernel, ref_latency: float | None) -> Tuning:
+    def _tuning(self, index: int, kernel: TunedKernel, ref_latency: float | None) -> Tuning:
+        if not self._examiner.is_put_off(kernel):
+            kernel.approve(self._examiner.arguments(kernel), self.method)
         trial = self.trials[index]
-        kernel.config, kernel.latency, kernel.ref_latency = trial.config, trial.latency, ref_latency
+        kernel.latency, kernel.ref_latency = trial.latency, ref_latency
         kernel.tuning = Tuning(kernel, trial.config, trial.latency, ref_latency, self.trials)
         return kernel.tuning
 
@@ -231,27 +211,3 @@ def _assembled(job: Job, chosen: Machine, use_cache: bool) -> Variant:
     variant = Variant(job, chosen)
     variant.assembly  # noqa: B018
     return variant
-
-
-def _identity(function: Any) -> object:
-    """Its name and its own code, but not that of what it calls."""
-    if (code := getattr(function, "__code__", None)) is None:
-        return getattr(function, "__qualname__", bool(function))
-    numbers = [each for each in code.co_consts if isinstance(each, int | float | str)]
-    return function.__qualname__, code.co_code, code.co_names, numbers
-
-
-def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, Error | AssertionError) and str(error) else repr(error)
-
-
-def _stop_if_faulted(name: str, trial: Trial) -> None:
-    """After a fault on the GPU every call fails, so the later configurations would be blamed."""
-    if device := machine.default_device():
-        try:
-            with device.current():
-                driver.call("cuCtxSynchronize")
-        except LaunchError as error:
-            raise LaunchError(
-                f"{name} faulted on the GPU with {dict(trial.config)}: {error}"
-            ) from None

@@ -8,10 +8,12 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from tilewright.runtime import driver
 from tilewright.runtime.binding import Arguments
 from tilewright.runtime.frameworks import Allocator
-from tilewright.runtime.views import host_bytes
+from tilewright.runtime.views import DType, host_bytes
 
 _NAN_BYTE = 0xFF
 _INTEGER_BYTE = 0xA5
@@ -35,11 +37,22 @@ class Poisoner:
     def __call__(self) -> Any:
         array, stream = self.allocator(), self.arguments.stream
         view = self.arguments.bound.framework.view(array, stream)
-        byte = _INTEGER_BYTE if view.geometry.dtype.kind in "biu" else _NAN_BYTE
-        low, high = view.span
+        byte, (low, high) = _byte(view.geometry.dtype), view.span
         if view.device is None:
             host_bytes(low, high).fill(byte)
         elif high > low:
             with driver.device(view.device).current():
                 driver.call("cuMemsetD8Async", low, byte, high - low, stream)
         return array
+
+
+def leftovers(array: np.ndarray) -> np.ndarray:
+    """Where an array still holds its poison, for the types in which no result looks the same."""
+    dtype = array.dtype
+    data = np.ascontiguousarray(array).view(np.uint8).reshape(*array.shape, dtype.itemsize)
+    is_distinct = dtype.kind == "b" or dtype.itemsize >= (4 if dtype.kind in "iu" else 2)
+    return (data == _byte(dtype)).all(-1) & is_distinct
+
+
+def _byte(dtype: DType) -> int:
+    return _INTEGER_BYTE if dtype.kind in "biu" else _NAN_BYTE

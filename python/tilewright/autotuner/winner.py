@@ -1,0 +1,116 @@
+"""A kernel that won a search, and is checked before it serves other arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, Protocol
+
+from tilewright.autotuner.examiner import Examiner
+from tilewright.autotuner.method import Method
+from tilewright.errors import LaunchError
+from tilewright.runtime import driver, machine
+from tilewright.runtime.binding import Arguments, passed_params
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.routes import Router
+from tilewright.tables import remember
+
+
+class Origin(Protocol):
+    """The call of a tuned function that gave a kernel."""
+
+    @property
+    def method(self) -> Method: ...
+
+    @property
+    def pins_scalars(self) -> bool:
+        """Whether other scalars need another look."""
+
+    def offers(self, kernel: Kernel, args: Sequence[Any]) -> bool:
+        """Whether the kernel's configuration is among those for these arguments."""
+
+    def replacement(self, kernel: Kernel, args: Sequence[Any]) -> TunedKernel:
+        """The winner for arguments that this kernel does not suit."""
+
+
+class Situation(NamedTuple):
+    """All about a call but the contents and addresses of its arrays."""
+
+    geometry: Hashable
+    scalars: Hashable
+
+    @staticmethod
+    def of(arguments: Arguments) -> Situation:
+        bound = arguments.bound
+        gpu = machine.default_device() if bound.device is None else driver.device(bound.device)
+        geometry = tuple(bound.geometries.values()), bound.grids, gpu and gpu.name
+        return Situation(geometry, tuple(arguments.scalars.values()))
+
+
+class TunedKernel(Kernel):
+    """Every candidate is one, and acts as a plain kernel until it gets an origin."""
+
+    origin: Origin | None = None
+
+    def __init__(self, *recipe: Any) -> None:
+        super().__init__(*recipe)
+        self._verdicts: dict[Hashable, bool] = {}
+        self._servers: dict[Situation, TunedKernel] = {}
+
+    def adopt(self, origin: Origin) -> None:
+        if self.origin is None:
+            self.router = Router(origin.pins_scalars)
+        self.origin = origin
+
+    def forget(self) -> None:
+        """For when the reference has changed."""
+        assert self.origin
+        self.router, self._verdicts, self._servers = Router(self.origin.pins_scalars), {}, {}
+
+    def approve(self, args: Sequence[Any], method: Method) -> None:
+        self._verdicts[_checked_part(Situation.of(self.bind(args)), method)] = True
+
+    def passes(self, args: Sequence[Any]) -> bool:
+        """Whether it works for arguments like these, which it is tried on once."""
+        assert self.origin
+        method, arguments = self.origin.method, self.bind(args)
+        if method.skip_check:
+            return True
+        if (key := _checked_part(Situation.of(arguments), method)) not in self._verdicts:
+            if _is_capturing(arguments):
+                if method.judge:
+                    raise LaunchError(
+                        f"{self.program.name} has not been checked for these sizes and scalars, "
+                        "and cannot be while a CUDA graph is captured; call it with them before"
+                    )
+                return True
+            with closing(Examiner(method, args)) as examiner:
+                self._verdicts[key] = examiner.objection(self) is None
+        return self._verdicts[key]
+
+    def _launch(self, args: tuple[Any, ...]) -> Any:
+        if self.origin is None:
+            return super()._launch(args)
+        situation = Situation.of(self.bind(args))
+        if (server := self._servers.get(situation)) is None:
+            suits = self.origin.offers(self, args) and self.passes(args)
+            server = self if suits else self.origin.replacement(self, args)
+            remember(self._servers, situation, server)
+        result = Kernel._launch(server, args)
+        route = None if server is self else server.router.find(len(args), args)
+        if route and route.plan:
+            names = [param.name for param in passed_params(self.program)]
+            self.router.learn(len(args), names, args, route.plan, args)
+        return result
+
+
+def _checked_part(situation: Situation, method: Method) -> Hashable:
+    """With nothing to compare, scalars count only through the sizes and grids that they give."""
+    return situation if method.judge else situation.geometry
+
+
+def _is_capturing(arguments: Arguments) -> bool:
+    if not arguments.stream or arguments.bound.device is None:
+        return False
+    with driver.device(arguments.bound.device).current():
+        return bool(int(driver.call("cuStreamIsCapturing", arguments.stream)))

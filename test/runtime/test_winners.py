@@ -1,0 +1,251 @@
+"""A tuned function serves only winners that were checked for the call at hand."""
+
+import functools
+import gc
+import os
+import subprocess
+import sys
+import types
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+from tilewright.autotuner import rehearsal, set_autotune_inputs
+
+BLOCKS = {"block": [64, 4]}
+
+
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
+    """All configurations cost the same, so the first that passes wins."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+
+    def timer(kernel, args):
+        tune.timed.append(kernel.config)
+        return 1
+
+    def tune(function, configs=BLOCKS, **options):
+        options = {"executor": executor, "timer": timer, **options}
+        return tw.autotune(configs=configs, **options)(function)
+
+    tune.timed = []
+    with ThreadPoolExecutor(1) as executor:
+        yield tune
+    rehearsal.retire_all()
+
+
+def whole_blocks(x, block):
+    n = T.dynamic("n")
+    x: T.Tensor((n,), "float32")
+    y = T.empty((n,), "float32")
+    with T.Kernel(n // block, threads=32) as b:
+        for i in T.Parallel(block):
+            y[b * block + i] = -x[b * block + i]
+    return y
+
+
+def head(x: T.Tensor((64,), "float32"), count: T.int32, block):
+    """Negates the first `count` elements, if those are whole blocks."""
+    y = T.empty((64,), "float32")
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(64):
+            y[i] = -x[i] if i < count // block * block else x[i]
+    return y
+
+
+def head_reference(x, count):
+    return np.where(np.arange(64) < count, -x, x)
+
+
+def scale(x: T.Tensor((4,), "float32"), factor):
+    y = T.empty((4,), "float32")
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(4):
+            y[i] = factor * x[i]
+    return y
+
+
+def ramp(size):
+    return np.arange(1, size + 1, dtype="f4")
+
+
+def test_other_sizes_are_checked_once_and_searched_only_if_they_fail(tune):
+    checked = []
+    negate = tune(whole_blocks, ref_prog=lambda x: checked.append(len(x)) or -x)
+    for size in (64, 128, 68):
+        assert_array_equal(negate(ramp(size)), -ramp(size))
+    assert [config["block"] for config in tune.timed] == [64, 4, 4]
+    count = len(checked)
+    assert [negate.compile(ramp(n)).config["block"] for n in (128, 68, 64)] == [64, 4, 64]
+    assert_array_equal(negate(ramp(68)), -ramp(68))
+    assert len(checked) == count
+    with pytest.raises(tw.CompileError, match="no configuration"):
+        negate(ramp(66))
+    with pytest.raises(tw.LaunchError, match="cannot take `x`"):
+        negate(np.ones(64))
+
+
+@pytest.mark.parametrize("fresh", [False, True], ids=["in memory", "on disk"])
+@pytest.mark.parametrize("guard", ["ref_prog", "configs"])
+def test_other_scalars(tune, guard, fresh):
+    options = {
+        "ref_prog": head_reference,
+        "configs": lambda x, count: [{"block": n} for n in (64, 4) if count % n == 0],
+    }
+    function = tune(head, **{guard: options[guard]})
+    for count in (64, 8, 64):
+        function = tune(head, **{guard: options[guard]}) if fresh else function
+        assert_array_equal(function(ramp(64), count), head_reference(ramp(64), count))
+
+
+def test_other_strides(tune):
+    def gather(x, assumed):
+        step = T.dynamic("step")
+        x: T.StridedTensor((4,), (step,), "float32")
+        y = T.empty((4,), "float32")
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                y[i] = x[i] * (assumed or step)
+        return y
+
+    function = tune(gather, {"assumed": [1, 0]}, ref_prog=lambda x: x * (x.strides[0] // 4))
+    for step in (1, 2):
+        assert_array_equal(function(ramp(4 * step)[::step]), step * ramp(4 * step)[::step])
+
+
+@pytest.mark.parametrize("is_held", [False, True], ids=["function", "kernel"])
+def test_the_fast_route_serves_only_what_was_checked(tune, fake_cupy, is_held):
+    seen = []
+
+    def configs(x, count):
+        seen.append(count)
+        return [{"block": n} for n in (64, 4) if count % n == 0]
+
+    function, x = tune(head, configs), fake_cupy.asarray(ramp(64))
+    call = function.compile(x, 64) if is_held else function
+    for counts in ((64, 64, 8, 8), (64, 8, 64, 8)):
+        before = len(seen)
+        for count in counts:
+            assert_array_equal(call(x, count).get(), head_reference(ramp(64), count))
+    assert len(seen) == before
+
+
+def test_a_kernel_from_a_factory_is_checked_for_other_sizes(tune):
+    def factory(block):
+        n = T.dynamic("n")
+
+        @T.prim_func
+        def negate(x: T.Tensor((n,), "float32"), y: T.Tensor((n,), "float32")):
+            with T.Kernel(n // block, threads=32) as b:
+                for i in T.Parallel(block):
+                    y[b * block + i] = sign * x[b * block + i]
+
+        return negate
+
+    sign = -1
+    with set_autotune_inputs(ramp(64)):
+        kernel = tune(tw.jit(out_idx=1)(factory), ref_prog=np.negative)()
+    assert kernel.config == {"block": 64}
+    assert_array_equal(kernel(ramp(68)), -ramp(68))
+    sign = 1
+    assert_array_equal(kernel(ramp(128)), -ramp(128))
+    with pytest.raises(tw.LaunchError, match="call the tuned function again"):
+        kernel(ramp(72))
+
+
+class Scaler:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, x):
+        return self.apply(x)
+
+    def apply(self, x):
+        return self.factor * x
+
+
+REFERENCES = {
+    "closure": lambda scaler: lambda x: scaler.factor * x,
+    "default": lambda scaler: lambda x, scaler=scaler: scaler(x),
+    "partial": lambda scaler: functools.partial(Scaler.apply, scaler),
+    "method": lambda scaler: scaler.apply,
+    "object": lambda scaler: scaler,
+    "table": lambda scaler: lambda x, table=vars(scaler): table["factor"] * x,  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("make", REFERENCES.values(), ids=REFERENCES)
+def test_other_references(tune, make):
+    for factor in (2, 3):
+        scaler = Scaler(factor)
+        function = tune(scale, {"factor": [2, 3]}, ref_prog=make(scaler))
+        assert function(ramp(4))[0] == factor
+    scaler.factor = 2
+    assert function(ramp(4))[0] == 2
+
+
+def test_a_changed_value_that_only_the_winner_reads(tune):
+    settings = types.SimpleNamespace(factor=2)
+
+    def scaled(x: T.Tensor((4,), "float32"), is_set):
+        assert is_set
+        y = T.empty((4,), "float32")
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                y[i] = settings.factor * x[i]
+        return y
+
+    function = tune(scaled, {"is_set": [False, True]})
+    for settings.factor in (2, 3):
+        assert function(ramp(4))[0] == settings.factor
+
+
+def test_a_changed_object_in_the_winning_configuration(tune, fake_cupy):
+    def scaled(x: T.Tensor((4,), "float32"), scaler):
+        y = T.empty((4,), "float32")
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                y[i] = scaler.factor * x[i]
+        return y
+
+    scaler, x = Scaler(2), fake_cupy.asarray(ramp(4))
+    function = tune(scaled, [{"scaler": scaler}])
+    for scaler.factor in (2, 2, 2, 3):
+        assert function(x).get()[0] == scaler.factor
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda got, _: got[0][0] == 2,
+        lambda got, _: got[0] == 2 * ramp(4),
+        lambda got, _: {2: None}[got[0][0]],
+    ],
+)
+def test_manual_checks_need_no_reference(tune, check):
+    assert tune(scale, {"factor": [5, 2]}, manual_check_prog=check)(ramp(4))[0] == 2
+
+
+def test_a_tuned_function_keeps_no_argument_alive(tune):
+    function, x = tune(whole_blocks, lambda x: BLOCKS, ref_prog=np.negative), ramp(64)
+    function(x)
+    alive = weakref.ref(x)
+    del x
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("place", ["working folder", "front of the path"])
+def test_workers_are_not_misled_by_a_module_with_a_standard_name(tmp_path, place):
+    (tmp_path / "secrets.py").write_text("raise SystemExit(7)")
+    script = (
+        "import os, sys; from tilewright.autotuner.pool import CompilerPool\n"
+        + ("os.chdir(sys.argv[1])" if place == "working folder" else "sys.path[:0] = sys.argv[1:]")
+        + "\nwith CompilerPool(60) as pool: assert pool.submit(abs, -1).result() == 1"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], env=os.environ, check=True)
