@@ -16,7 +16,7 @@ from tilewright_ir.types import buffer_type, element_of, shape_of
 from ..analysis.buffers import SCRATCH, label_of
 from ..analysis.effects import Access, accesses, orders_memory, own_accesses
 from ..analysis.fragments import loop_dims
-from ..analysis.pieces import Piece, locate, pieces_of, room_bytes
+from ..analysis.pieces import Piece, locate, pieces_of, room_at, room_bytes
 from ..analysis.structure import (
     Op,
     ancestors,
@@ -50,7 +50,7 @@ class StagePieces(KernelPass):
             for access in accesses(loop, "fragment"):
                 by_root.setdefault(access.root, []).append(access)
             for fragment, found in by_root.items():
-                pieces = pieces_of(fragment, room)
+                pieces = pieces_of(fragment, room_at(loop, room))
                 if len(pieces) > 1 and _can_take_apart(loop, fragment, found):
                     text = f"`{label_of(fragment)}` goes through shared memory"
                     remark(loop, "conversion", f"{text}, in {len(pieces)} pieces")
