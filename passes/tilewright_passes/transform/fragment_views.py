@@ -249,7 +249,10 @@ def _apply(shift: _Shift) -> None:
         ):
             position = index if form == Affine() else arith.subi(index, offset)
             extent = constant(1 if dim is None else loop.shape[dim])
-            tests += [arith.cmpi(order.sge, index, offset), arith.cmpi(order.slt, position, extent)]
+            tests += [
+                arith.cmpi(order.sge, position, constant(0)),
+                arith.cmpi(order.slt, position, extent),
+            ]
             if dim is not None:
                 old[dim] = position
         with when(reduce(arith.andi, tests, constant(1, integer(1)))) as guarded:
