@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
@@ -18,8 +17,8 @@ from .effects import ELEMENT_OPS, Access
 from .structure import Op, body, definer, enclosing, int_of, is_defined_in, threads_of
 from .uniformity import Uniformity
 
-Interval = tuple[Affine | None, Affine | None]
-"""Inclusive bounds in values that the whole range shares. None is unbounded."""
+Interval = tuple[Affine, Affine]
+"""Inclusive bounds in values that the whole range shares."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Footprint:
             return False
         for ours, theirs in zip(self.intervals, other.intervals, strict=True):
             for high, low in ((ours[1], theirs[0]), (theirs[1], ours[0])):
-                if high is not None and low is not None and bounds.minimum(low - high) > 0:
+                if bounds.minimum(low - high) > 0:
                     return False
         return True
 
@@ -46,15 +45,12 @@ class Footprint:
         """What it was in any earlier iteration of `loop`, in terms of the present one's values."""
         step = int_of(loop.step) if isinstance(loop, scf.ForOp) else None
 
-        def moved(bound: Affine | None, sign: int) -> Affine | None:
-            if bound is None:
-                return None
+        def moved(bound: Affine, sign: int) -> Affine:
             changing, rest = bound.split(lambda value: is_defined_in(value, loop))
             if step is not None and changing.terms.get(loop.induction_variable, 0) * sign > 0:
                 walking, changing = changing.split(lambda v: v == loop.induction_variable)
                 rest += walking - int(walking.terms[loop.induction_variable]) * step
-            extreme = sign * bounds.maximum(changing * sign)
-            return None if math.isinf(extreme) else rest + int(extreme)
+            return rest + sign * bounds.maximum(changing * sign)
 
         stable = not any(is_defined_in(value, loop) for value in self.owner_terms)
         intervals = tuple((moved(low, -1), moved(high, 1)) for low, high in self.intervals)
@@ -81,12 +77,12 @@ def footprint(access: Access, statement: Op, bounds: Bounds, uniformity: Uniform
     intervals = []
     for (varying, shared), extent in zip(parts, extents, strict=True):
         low, high = bounds.minimum(varying), bounds.maximum(varying) + extent - 1
-        intervals.append(tuple(None if math.isinf(b) else shared + int(b) for b in (low, high)))
+        intervals.append((shared + low, shared + high))
     pattern = _pattern(access, [varying for varying, _ in parts], window.dims)
     starts = tuple((shared.const, frozenset(shared.terms.items())) for _, shared in parts)
     terms = frozenset(value for _, shared in parts for value in shared.terms)
     owners = None if pattern is None else (threads, pattern, starts)
-    return Footprint(window.base, tuple(intervals), owners, terms)  # type: ignore[arg-type]
+    return Footprint(window.base, tuple(intervals), owners, terms)
 
 
 def _pattern(access: Access, varying: list[Affine], dims: tuple[int, ...]) -> Hashable:
