@@ -267,14 +267,15 @@ def fit(elements: Table, shape: Shape) -> Layout | None:
     if elements.min() < 0 or elements[0, 0] != 0:
         return None
     coordinates = np.stack(np.unravel_index(elements, shape), axis=-1)
-    registers, threads = _fit_digits(coordinates[0]), _fit_digits(coordinates[:, 0])
+    registers, threads = fit_digits(coordinates[0]), fit_digits(coordinates[:, 0])
     if registers is None or threads is None:
         return None
     layout = Layout.of(registers, threads)
     return layout if np.array_equal(layout.elements(shape), elements) else None
 
 
-def _fit_digits(offsets: Table) -> list[Digit] | None:
+def fit_digits(offsets: Table) -> list[Digit] | None:
+    """Digits, least significant first, that may give these coordinates. The caller checks."""
     digits = []
     while len(offsets) > 1:
         step = offsets[1]

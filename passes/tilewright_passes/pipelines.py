@@ -9,6 +9,9 @@ from .lower.to_threads import Lower
 from .transform.acquire_tensor_memory import AcquireTensorMemory
 from .transform.check_indices import CheckIndices
 from .transform.check_instructions import CheckInstructions
+from .transform.check_uniformity import CheckUniformity
+from .transform.combine_updates import CombineUpdates
+from .transform.even_trips import EvenTrips
 from .transform.expand_exchanges import ExpandExchanges
 from .transform.expand_thread_copies import ExpandThreadCopies
 from .transform.expand_tma_copies import ExpandTmaCopies
@@ -19,6 +22,7 @@ from .transform.fragment_views import FragmentViews
 from .transform.infer_layouts import InferLayouts
 from .transform.insert_barriers import InsertBarriers
 from .transform.lift_fragments import LiftFragments
+from .transform.mask_lanes import MaskLanes
 from .transform.multicast import Multicast
 from .transform.order_tensor_memory import OrderTensorMemory
 from .transform.overlap_mma import OverlapMma
@@ -28,6 +32,7 @@ from .transform.place_memory import PlaceMemory
 from .transform.place_tensor_memory import PlaceTensorMemory
 from .transform.prefetch_copies import PrefetchCopies
 from .transform.promote import Promote
+from .transform.reconverge import Reconverge
 from .transform.repeat_in_roles import RepeatInRoles
 from .transform.rotate_loops import RotateLoops
 from .transform.schedule_products import ScheduleProducts
@@ -75,6 +80,8 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     SliceEpilogues(),
     WalkGrid(),
     _TIDY,
+    # The next canonicalisation would join the branches that this cuts apart.
+    Reconverge(),
     # Barriers are derived on bytes, so that they also order buffers that share memory.
     PlaceMemory(),
     InsertBarriers(),
@@ -108,7 +115,12 @@ STAGES: dict[str, tuple[Step, ...]] = {
         _TIDY,
         SplitConditions(),
         FormRoles(),
+        EvenTrips(),
+        MaskLanes(),
+        CheckUniformity(),
         CheckInstructions(),
+        CombineUpdates(),
+        _TIDY,
         FragmentViews(),
         StagePieces(),
         StageFragments(),

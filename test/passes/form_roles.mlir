@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-form-roles | FileCheck %s
+// RUN: tile-opt %s --split-input-file --tile-form-roles | FileCheck %s
 
 // CHECK-LABEL: @both_sides
 // CHECK-NOT: scf.if
@@ -33,34 +33,4 @@ tile.kernel @stay_branches(%x: !tile.global<64xi32>, %n: i32) threads(128) grid(
   scf.if %all {
     tile.sync
   }
-}
-
-// -----
-
-tile.kernel @divergent(%n: i32) threads(128) grid(1) {
-  %t = tile.thread_id
-  %some = arith.cmpi slt, %t, %n : i32
-  scf.if %some {
-    // expected-error @+2 {{needs all of threads 0 to 127 to run it together, but only some may reach it}}
-    // expected-note @+1 {{can differ between threads}}
-    tile.sync
-  }
-}
-
-// -----
-
-tile.kernel @in_a_parallel_loop() threads(32) grid(1) {
-  tile.parallel (%i) in [32] {
-    // expected-error @+1 {{cannot stand inside a parallel loop}}
-    tile.sync
-  }
-}
-
-// -----
-
-tile.kernel @slice_of_its_own(%x: !tile.global<64xf32>) threads(32) grid(1) {
-  %t = tile.thread_id
-  %part = tile.slice %x[%t] along [0] : !tile.global<64xf32> -> !tile.global<8xf32>
-  // expected-error @+1 {{the position of its slice can differ between threads}}
-  %v = tile.read %part : !tile.global<8xf32> -> tensor<8xf32>
 }

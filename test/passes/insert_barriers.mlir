@@ -167,20 +167,3 @@ tile.kernel @no_such_barrier(%n: i32) threads(64) grid(1) {
     %v = tile.load %s[%n] : !tile.shared<64xi32>
   }
 }
-
-// -----
-
-tile.kernel @race_in_a_divergent_branch() threads(64) grid(1) {
-  %t = tile.thread_id
-  %c0 = arith.constant 0 : i32
-  %c40 = arith.constant 40 : i32
-  %s = tile.alloc "s" {offset = 0} : !tile.shared<64xi32>
-  %some = arith.cmpi slt, %t, %c40 : i32
-  scf.if %some {
-    tile.store %t, %s[%t] : !tile.shared<64xi32>
-    // expected-error @+3 {{another thread also uses `s[0]`, and no barrier can stand between the two}}
-    // expected-note @+2 {{the other access is at}}
-    // expected-note @+1 {{only some threads enter the branch at}}
-    %v = tile.load %s[%c0] : !tile.shared<64xi32>
-  }
-}

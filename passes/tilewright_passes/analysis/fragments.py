@@ -9,10 +9,13 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.types import layout_from, shape_of
 
-from .structure import Op, body, definer, int_of
+from .effects import Access
+from .structure import Op, body, definer, enclosing, int_of, threads_of
 
 SMALL_FRAGMENT = 32
 """Each thread can afford a copy of a fragment with this many elements."""
+REDUCER = "tile.reducer"
+"""Marks a fragment whose updates should communicate as seldom as they can."""
 
 
 def is_held_whole(fragment: ir.Value) -> bool:
@@ -23,6 +26,21 @@ def is_held_whole(fragment: ir.Value) -> bool:
     if alloc.layout is not None:
         return layout_from(alloc.layout).registers >= size
     return size <= SMALL_FRAGMENT
+
+
+def is_reducer(root: ir.Value) -> bool:
+    return (alloc := definer(root)) is not None and REDUCER in alloc.attributes
+
+
+def is_used_by_element(found: list[Access]) -> bool:
+    """Whether these, all the accesses to a fragment, could be those to an array in each thread."""
+    return all(
+        isinstance(access.op, tile.LoadOp | tile.StoreOp)
+        and access.buffer == access.root
+        and not enclosing(access.op, tile.ParallelOp)
+        and threads_of(access.op) == threads_of(found[0].op)
+        for access in found
+    )
 
 
 def loop_dims(access: Op, loop: tile.ParallelOp) -> tuple[int, ...] | None:

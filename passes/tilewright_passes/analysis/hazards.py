@@ -260,10 +260,10 @@ def _orders_itself(earlier: Access, later: Access) -> bool:
     first, second = earlier.op, later.op
     if isinstance(first, tile.WriteOp) and is_same(first.staging, earlier.buffer):
         return isinstance(second, tile.WriteOp) and is_same(second.staging, earlier.buffer)
-    return _commutes(first) is not None and _commutes(first) == _commutes(second)
+    return commutes(first) is not None and commutes(first) == commutes(second)
 
 
-def _commutes(op: Op) -> str | None:
+def commutes(op: Op) -> str | None:
     """The kind of an atomic update whose order among its like cannot be seen."""
     if isinstance(op, tile.WriteOp):
         return "add" if op.accumulate else None

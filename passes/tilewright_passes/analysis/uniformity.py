@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 from mlir import ir
-from mlir.dialects import arith, scf
-from numpy.typing import NDArray
+from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import is_scalar, space_of
 
 from .buffers import root_of, views_of
@@ -23,73 +18,32 @@ from .structure import (
     body,
     channels,
     controls,
-    definer,
     int_of,
     parent,
     threads_inside,
     users,
     walk,
 )
+from .tables import Tables
 
-Values = NDArray[np.int64]
-
-_MAX_DEPTH = 16
+WARP_OPS = (nvvm.ShflOp, nvvm.VoteSyncOp, nvvm.SyncWarpOp, tile.WarpReduceOp)
 _SAME_IN_ALL_THREADS = ("tile.", "arith.", "math.", "scf.", "vector.", "llvm.call_intrinsic")
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.andi": operator.and_,
-    "arith.ori": operator.or_,
-    "arith.xori": operator.xor,
-    "arith.shli": operator.lshift,
-    "arith.shrsi": operator.rshift,
-    "arith.floordivsi": operator.floordiv,
-    "tile.floormod": operator.mod,
-    "arith.minsi": np.minimum,
-    "arith.maxsi": np.maximum,
-    "arith.select": np.where,
-}
-_COMPARISONS = {
-    arith.CmpIPredicate.eq: operator.eq,
-    arith.CmpIPredicate.ne: operator.ne,
-    arith.CmpIPredicate.slt: operator.lt,
-    arith.CmpIPredicate.sle: operator.le,
-    arith.CmpIPredicate.sgt: operator.gt,
-    arith.CmpIPredicate.sge: operator.ge,
-}
 
 
-def per_thread(value: ir.Value, threads: Threads) -> Values | None:
-    """The value in each thread, if it is computed from the thread id and constants alone."""
-    known: dict[ir.Value, Values | None] = {}
+def mask_operand(op: Op) -> int:
+    """Which operand of one of `WARP_OPS` names the lanes that take part."""
+    return 1 if isinstance(op, tile.WarpReduceOp) else 0
 
-    def evaluate(value: ir.Value, depth: int) -> Values | None:
-        if value not in known:
-            known[value] = compute(value, depth)
-        return known[value]
 
-    def compute(value: ir.Value, depth: int) -> Values | None:
-        op, number = definer(value), int_of(value)
-        if number is not None:
-            return np.full(threads.count, number, np.int64)
-        if isinstance(op, tile.ThreadIdOp):
-            return np.arange(threads.first, threads.last, dtype=np.int64)
-        if op is None or depth == _MAX_DEPTH:
-            return None
-        function = _OPERATORS.get(op.operation.name)
-        if isinstance(op, arith.CmpIOp):
-            function = _COMPARISONS.get(arith.CmpIPredicate(op.predicate.value))
-        if function is None or value.type not in map(ir.IntegerType.get_signless, (1, 32)):
-            return None
-        operands = [evaluate(operand, depth + 1) for operand in op.operands]
-        if any(operand is None for operand in operands):
-            return None
-        with np.errstate(all="ignore"):
-            result: Values = function(*operands).astype(np.int32).astype(np.int64)
-        return result
+def warps_of(threads: Threads) -> list[Threads]:
+    """The part of the range that lies in each warp."""
+    starts = range(threads.first // WARP_THREADS * WARP_THREADS, threads.last, WARP_THREADS)
+    return [Threads(max(n, threads.first), min(n + WARP_THREADS, threads.last)) for n in starts]
 
-    return evaluate(value, 0)
+
+def lanes_of(threads: Threads) -> int:
+    """A bit for each lane of a range within one warp."""
+    return (1 << threads.count) - 1 << threads.first % WARP_THREADS
 
 
 class Uniformity:
@@ -120,13 +74,22 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
     """Scalars, windows and local buffers that can differ. Tiles belong to the whole range."""
     divergent: set[ir.Value] = set()
     pending: list[ir.Value] = []
+    tables = Tables(threads)
+
+    def is_warp_wide(op: Op) -> bool:
+        """Whether it gives one result to all the threads, whatever values they bring."""
+        if not isinstance(op, WARP_OPS) or len(warps_of(threads)) > 1:
+            return False
+        if isinstance(op, nvvm.ShflOp) and not _is_broadcast(op):
+            return False
+        mask = tables.spread(op.operands[mask_operand(op)]).constant
+        return mask is not None and not lanes_of(threads) & ~mask
 
     def mark(*values: ir.Value) -> None:
         for value in values:
             if value in divergent or not (is_scalar(value) or space_of(value)):
                 continue
-            table = per_thread(value, threads) if is_scalar(value) else None
-            if table is None or (table != table[0]).any():
+            if not (is_scalar(value) and tables.spread(value).is_uniform):
                 divergent.add(value)
                 pending.append(value)
 
@@ -148,7 +111,7 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
             inside = threads_inside(op)
             if inside.overlaps(threads) and not inside.holds(threads):
                 mark_region(op)
-        elif isinstance(op, tile.ThreadIdOp) or _is_thread_specific(op):
+        elif isinstance(op, tile.ThreadIdOp) or (_is_thread_specific(op) and not is_warp_wide(op)):
             mark(*op.results)
 
     while pending:
@@ -161,12 +124,16 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
                 mark(*views_of(root_of(user.buffer)))
             if flow.regions:
                 mark(*(t for c in channels(flow) if value in c.source_values for t in c.targets))
-            else:
+            elif not is_warp_wide(user) or (isinstance(user, nvvm.ShflOp) and value == user.offset):
                 mark(*user.results)
     return divergent
 
 
 _TERMINATORS = (scf.YieldOp, scf.ConditionOp, tile.YieldOp)
+
+
+def _is_broadcast(shuffle: nvvm.ShflOp) -> bool:
+    return "idx" in str(shuffle.kind) and int_of(shuffle.mask_and_clamp) == WARP_THREADS - 1
 
 
 def _is_thread_specific(op: Op) -> bool:

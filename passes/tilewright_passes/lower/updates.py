@@ -31,6 +31,11 @@ ON_FLOATS = {
 }
 
 
+def arithmetic_of(kind: str, type: str) -> str:
+    """The op that combines two values as an update of this kind does."""
+    return str((_ON_INTEGERS if type[0] == "i" else ON_FLOATS)[kind][1])
+
+
 def fence(cx: Lowering, order: str) -> None:
     cx.emit.op(
         "llvm.fence", ordering=f"{AtomicOrdering[order].value} : i64", syncscope=_DEVICE_SCOPE

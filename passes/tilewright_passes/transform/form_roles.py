@@ -10,13 +10,12 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import KernelError, place
 from tilewright_ir.targets import WARP_THREADS
-from tilewright_ir.types import is_tile, space_of
+from tilewright_ir.types import is_tile
 
 from ..analysis.effects import accesses, is_collective
-from ..analysis.structure import Op, Threads, blocks, definer, enclosing, ops, threads_of, walk
-from ..analysis.uniformity import Uniformity, per_thread
+from ..analysis.structure import Op, Threads, blocks, ops, threads_of, walk
+from ..analysis.tables import per_thread
 from ..base import KernelPass
 from ..edit import before, clone_body, replace
 from .promote import is_member
@@ -24,21 +23,16 @@ from .promote import is_member
 
 @dataclass(frozen=True)
 class FormRoles(KernelPass):
-    """Turns an `scf.if` on ranges of thread ids into `tile.role` ops, then checks uniformity.
+    """Turns an `scf.if` on ranges of thread ids into `tile.role` ops.
 
     A branch becomes roles if it holds collective ops, or if it writes memory and its threads can
-    share a barrier. Afterwards every collective op must be reached by all threads of its range,
-    with the same operands.
+    share a barrier.
     """
 
     name = "tile-form-roles"
 
     def apply(self, kernel: tile.KernelOp) -> None:
         _form_roles_in(kernel)
-        uniformity = Uniformity(kernel)
-        for op in walk(kernel):
-            if is_collective(op):
-                _check_uniform(op, uniformity)
 
 
 def _form_roles_in(outer: Op) -> None:
@@ -84,25 +78,3 @@ def can_sync(threads: Threads) -> bool:
     """Whether the hardware has a barrier for exactly these threads, short of the whole block."""
     one_warp = threads.first // WARP_THREADS == (threads.last - 1) // WARP_THREADS
     return one_warp or threads.in_units_of(WARP_THREADS)
-
-
-def _check_uniform(op: Op, uniformity: Uniformity) -> None:
-    threads = threads_of(op)
-    rule = f"this operation needs all of {threads} to run it together"
-    if enclosing(op, tile.ParallelOp | tile.ReduceOp):
-        raise KernelError(op.location, f"{rule}, so it cannot stand inside a parallel loop")
-    if (control := uniformity.divergent_control(op, threads)) is not None:
-        raise KernelError(
-            op.location,
-            f"{rule}, but only some may reach it",
-            [f"the condition or loop bound at {place(control)} can differ between threads"],
-            "branch on one range of thread ids, or on a value that the whole block shares",
-        )
-    for operand in op.operands:
-        common = isinstance(definer(operand), tile.SliceOp) and space_of(operand) != "local"
-        if common and uniformity.varies(operand, threads):
-            raise KernelError(
-                op.location,
-                f"{rule}, but the position of its slice can differ between threads",
-                help="index the elements in a loop instead",
-            )

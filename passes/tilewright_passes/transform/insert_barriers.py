@@ -15,7 +15,6 @@ from tilewright_ir.types import space_of
 
 from ..analysis import hazards
 from ..analysis.buffers import label_of
-from ..analysis.divergent_races import check_divergent
 from ..analysis.hazards import Hazard, Hazards, Loop, Pending, Status, Use
 from ..analysis.structure import (
     LOOPS,
@@ -129,8 +128,6 @@ class _Orderer:
             if has_regions:
                 step.own = [replace(use, statement=op) for use in step.own]
                 step.arrives = any(isinstance(each, tile.ArriveOp) for each in inner)
-                if not isinstance(op, tile.ParallelOp) and not self._hazards.is_disabled:
-                    check_divergent(op, [use.access for use in step.own])
             step.publishes = any(map(_releases, inner))
             if step.own or step.waits or step.arrives or isinstance(op, (*_ORDERS, tile.GemmOp)):
                 yield step

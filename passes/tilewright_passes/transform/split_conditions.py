@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from tilewright_ir import tile
 
 from ..analysis.effects import is_collective, is_effect_free
-from ..analysis.structure import Op, constant_of, definer, ops, threads_of, walk
-from ..analysis.uniformity import per_thread
+from ..analysis.expressions import conjuncts
+from ..analysis.structure import Op, ops, threads_of, walk
+from ..analysis.tables import per_thread
 from ..base import KernelPass
 from ..edit import before, clone_body, move_to_end
 
@@ -34,7 +35,7 @@ class SplitConditions(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         for branch in reversed(walk(kernel, scf.IfOp)):
-            if len(_terms(branch.condition)) < 2 or branch.results:
+            if len(conjuncts(branch.condition)) < 2 or branch.results:
                 continue
             by_id, others, taken = _split_terms(branch)
             if not (by_id and others and any(map(is_collective, walk(branch)))):
@@ -44,23 +45,11 @@ class SplitConditions(KernelPass):
                 _nest(branch, by_id, others, copies)
 
 
-def _terms(condition: ir.Value) -> list[ir.Value]:
-    terms, pending = [], [condition]
-    for value in pending:
-        op = definer(value)
-        joins = isinstance(op, arith.SelectOp) and constant_of(op.operands[2]) == 0
-        if op is not None and (joins or isinstance(op, arith.AndIOp)):
-            pending += [operand for operand in list(op.operands)[:2] if operand not in pending]
-        else:
-            terms.append(value)
-    return terms
-
-
 def _split_terms(branch: Op) -> tuple[list[ir.Value], list[ir.Value], Mask]:
     """The tests of thread ids, the other tests, and the threads that pass the former."""
     by_id, others, threads = [], [], threads_of(branch)
     taken = np.ones(threads.count, np.bool_)
-    for term in _terms(branch.condition):
+    for term in conjuncts(branch.condition):
         if (table := per_thread(term, threads)) is None:
             others.append(term)
         else:

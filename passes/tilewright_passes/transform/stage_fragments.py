@@ -13,7 +13,13 @@ from tilewright_ir.types import Space, buffer_type, element_of, shape_of
 
 from ..analysis.buffers import SCRATCH, label_of, views_of
 from ..analysis.effects import ELEMENT_OPS, Access, accesses
-from ..analysis.fragments import constant_position, is_held_whole, loop_dims, widened_shape
+from ..analysis.fragments import (
+    constant_position,
+    is_held_whole,
+    is_used_by_element,
+    loop_dims,
+    widened_shape,
+)
 from ..analysis.structure import (
     Op,
     Threads,
@@ -76,13 +82,9 @@ def _is_per_thread(found: list[Access], uniformity: Uniformity) -> bool:
 
     As one tile that would be a race, and TileLang's examples mean an array in each thread.
     """
+    if not is_used_by_element(found):
+        return False
     threads = threads_of(found[0].op)
-    for access in found:
-        op = access.op
-        if not isinstance(op, tile.LoadOp | tile.StoreOp) or op.buffer != access.root:
-            return False
-        if enclosing(op, tile.ParallelOp) or threads_of(op) != threads:
-            return False
     stores = [access.op for access in found if access.writes]
     return any(uniformity.varies(op.value, threads) for op in stores) and not any(
         uniformity.divergent_control(op, threads)

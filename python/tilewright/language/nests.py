@@ -26,12 +26,11 @@ class ParallelNest:
     variables: list[Scalar]
     inner: list[ir.Operation] = field(default_factory=list)
     """The `T.Parallel` loops inside it. Each is built as an `scf.for`, and may be fused later."""
-    may_grow: bool = True
 
 
 def fuse(nest: ParallelNest) -> None:
     """Makes each perfectly nested inner loop one more dimension of the nest."""
-    if not nest.inner or not nest.may_grow:
+    if not nest.inner:
         return
     block = nest.scope.block
     while len(block.operations) > 1:

@@ -11,13 +11,14 @@ from tilewright_ir.targets import WARP_THREADS
 
 from .casts import cast, reinterpret
 from .combiners import COMBINERS
-from .dtypes import boolean, uint32, uint64, unsigned
+from .dtypes import boolean, float32, int32, uint32, uint64, unsigned
 from .kernels import thread_id
 from .places import refusal
 from .scalars import Scalar, scalar, static_int
 from .trace import by_threads
 
 ALL_LANES = 0xFFFFFFFF
+_KINDS = {"sum": "add", "bitand": "and", "bitor": "or"}
 
 
 def get_lane_idx(warp_size: int | None = None) -> Any:
@@ -87,14 +88,17 @@ def shfl_up(value: Any, delta: Any, width: int = 32, mask: Any = ALL_LANES) -> S
 
 def _warp_reduction(name: str) -> Callable[[Any], Scalar]:
     def reduction(value: Any) -> Scalar:
-        number, combiner = scalar(value), COMBINERS[name]
-        total = cast(number, combiner.working_type(number.dtype))
-        for distance in (16, 8, 4, 2, 1):
-            total = combiner.combine(total, shfl_xor(total, distance))
-        return cast(total, number.dtype) if number.dtype.is_float else total
+        trace, number = by_threads("a reduction over a warp"), scalar(value)
+        dtype = COMBINERS[name].working_type(number.dtype)
+        wide = dtype if dtype.bits >= 32 else float32 if dtype.is_float else int32
+        kind = "u" * (wide.kind == "uint" and name in ("max", "min")) + _KINDS.get(name, name)
+        operands = [cast(number, wide).value, _word(ALL_LANES)]
+        op = trace.effect("tile.warp_reduce", operands, [wide.mlir()], 0, {"kind": kind})
+        counts = dtype is boolean and name == "sum"
+        return cast(Scalar(wide, op.result), wide if counts else number.dtype)
 
     reduction.__name__ = reduction.__qualname__ = f"warp_reduce_{name}"
-    reduction.__doc__ = f"The `{name}` of a value over the warp, in every lane."
+    reduction.__doc__ = f"The `{name}` of a value over the lanes of the warp that are here."
     return reduction
 
 
@@ -102,22 +106,26 @@ warp_reduce_sum, warp_reduce_max, warp_reduce_min = map(_warp_reduction, ("sum",
 warp_reduce_bitand, warp_reduce_bitor = map(_warp_reduction, ("bitand", "bitor"))
 
 
-def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
-    """One bit for each lane in which the predicate holds."""
+def _ballot(predicate: Any, mask: Any) -> Scalar:
     operands = [_word(mask), cast(predicate, boolean).value]
     attributes = {"kind": ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")}
     op = by_threads("a vote").effect("nvvm.vote.sync", operands, [uint32.mlir()], 0, attributes)
     return Scalar(uint32, op.result)
 
 
+def ballot_sync(predicate: Any, mask: Any = ALL_LANES) -> Scalar:
+    """One bit for each lane in which the predicate holds, as a `uint64`."""
+    return cast(_ballot(predicate, mask), uint64)
+
+
 def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
     """Whether the predicate holds in any lane."""
-    return ballot_sync(predicate, mask) != 0
+    return _ballot(predicate, mask) != 0
 
 
 def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
     """Whether the predicate holds in every lane."""
-    return ballot_sync(~cast(predicate, boolean), mask) == 0
+    return _ballot(~cast(predicate, boolean), mask) == 0
 
 
 def sync_warp(mask: Any = None) -> None:

@@ -19,6 +19,7 @@ from . import (
     reductions,
     tensor_cores,
     tiles,
+    warps,
 )
 
 __all__ = [
@@ -40,4 +41,5 @@ __all__ = [
     "reductions",
     "tensor_cores",
     "tiles",
+    "warps",
 ]
