@@ -9,6 +9,7 @@ from .lower.to_threads import Lower
 from .transform.acquire_tensor_memory import AcquireTensorMemory
 from .transform.check_indices import CheckIndices
 from .transform.check_instructions import CheckInstructions
+from .transform.check_sizes import CheckSizes
 from .transform.check_uniformity import CheckUniformity
 from .transform.combine_updates import CombineUpdates
 from .transform.even_trips import EvenTrips
@@ -120,7 +121,8 @@ STAGES: dict[str, tuple[Step, ...]] = {
         CheckUniformity(),
         CheckInstructions(),
         CombineUpdates(),
-        _TIDY,
+        # Early, to refuse quickly, and again once layouts say what each thread holds.
+        CheckSizes(),
         FragmentViews(),
         StagePieces(),
         StageFragments(),
@@ -137,6 +139,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
     "scheduled": (
         SelectGemms(),
         InferLayouts(),
+        CheckSizes(),
         ExpandExchanges(),
         SelectSwizzles(),
         SelectCopies(),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
@@ -31,6 +31,8 @@ from .uniformity import Uniformity
 
 _MAX_AGE = 8
 """Older wgmma groups are not told apart."""
+_MAX_PENDING = 128
+"""Each access is compared with all that are pending, so no more are told apart."""
 
 
 @dataclass(eq=False)
@@ -161,6 +163,7 @@ class Hazards:
         self._memories: dict[ir.Value, Memory] = {}
         self._footprints: dict[tuple[Use, Loop | None], Footprint] = {}
         self._verdicts: dict[tuple[Use, Loop | None, Use], bool] = {}
+        self._summaries: dict[Hashable, Use] = {}
         changing = changing_arguments(kernel)
         found = [
             (access, self._memory(access.root))
@@ -184,6 +187,19 @@ class Hazards:
     def uses_of(self, op: Op) -> list[Use]:
         """The accesses of `op` itself that can conflict with any."""
         return self._uses.get(identity(op), [])
+
+    def summarised(self, pending: Pending) -> Pending:
+        """If there are too many, like accesses to one memory become one that may be anywhere."""
+        if len(pending) <= _MAX_PENDING or self.is_disabled:
+            return pending
+        return joined({}, ((h._replace(use=self._summary(h.use)), s) for h, s in pending.items()))
+
+    def _summary(self, use: Use) -> Use:
+        if use.statement is None or _is_awaited_load(use):
+            return use
+        kind = use.access.writes, commutes(use.access.op), _is_staging(use.access)
+        key = use.memory, use.threads, use.is_async_proxy, use.needs_fence, kind
+        return self._summaries.setdefault(key, replace(use, statement=None))
 
     def needs_barrier(self, earlier: Hazard, status: Status, later: Use) -> bool:
         use = earlier.use
@@ -258,9 +274,13 @@ def _reuses_mbarrier(earlier: Use, later: Use) -> bool:
 def _orders_itself(earlier: Access, later: Access) -> bool:
     """Pairs on one buffer that need no barrier, whichever elements they touch."""
     first, second = earlier.op, later.op
-    if isinstance(first, tile.WriteOp) and is_same(first.staging, earlier.buffer):
+    if _is_staging(earlier):
         return isinstance(second, tile.WriteOp) and is_same(second.staging, earlier.buffer)
     return commutes(first) is not None and commutes(first) == commutes(second)
+
+
+def _is_staging(access: Access) -> bool:
+    return isinstance(access.op, tile.WriteOp) and is_same(access.op.staging, access.buffer)
 
 
 def commutes(op: Op) -> str | None:

@@ -140,7 +140,7 @@ class _Orderer:
                 # Once a role waits, a barrier for its threads could hold up those that it needs.
                 later = [use for following in steps[number:] for use in following.uses]
                 state = self._order(step, state, later, crossing=True)
-            state = self._statement(step, state)
+            state = self._hazards.summarised(self._statement(step, state))
         return state
 
     def _statement(self, step: _Step, state: Pending) -> Pending:

@@ -19,7 +19,7 @@ from tilewright_ir.types import buffer_type, element_of, integer, shape_of, spac
 from ..analysis.buffers import label_of
 from ..analysis.collisions import Collisions
 from ..analysis.expressions import sources
-from ..analysis.structure import Op, block_of, body, definer, is_defined_in, origin
+from ..analysis.structure import Op, block_of, body, definer, int_of, is_defined_in, origin
 from ..analysis.updates import EITHER, Combiner, Update
 from ..edit import after, before, read, when
 from ..rewrites import recomputed
@@ -210,7 +210,9 @@ def _apply(
                 dim, stride = kept[run[-1]].dim, kept[run[-1]].stride
                 kind = indices[dim].type
                 step = variable if kind == variable.type else arith.extsi(kind, variable)
-                indices[dim] = arith.addi(indices[dim], arith.muli(step, constant(stride, kind)))
+                # Registers serve a fragment only where its indices are the variables themselves.
+                step = step if stride == 1 else arith.muli(step, constant(stride, kind))
+                indices[dim] = step if int_of(indices[dim]) == 0 else arith.addi(indices[dim], step)
             total, element = tile.load(totals[0], point), element_of(store.buffer)
             old = _resized(tile.load(store.buffer, indices), total.type)
             tile.store(_resized(combiner(old, total), element), store.buffer, indices)

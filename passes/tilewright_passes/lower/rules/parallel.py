@@ -12,6 +12,7 @@ from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Layout, Shape, register_moves
 from tilewright_ir.types import element_of, layout_from, layout_of, shape_of
 
+from ...analysis.code_size import body_size
 from ...analysis.effects import accesses
 from ...analysis.structure import Op, is_defined_in
 from ..engine import Frame, Lowering, alone
@@ -53,7 +54,7 @@ def _parallel(cx: Lowering, node: Node) -> None:
         return yielded
 
     if not node.operands and not node.results:
-        for_all_points(cx, layout, shape, run)
+        for_all_points(cx, layout, shape, run, body_size(op).instructions)
         return
     inputs = []
     for value, dims in zip(node.operands, maps, strict=False):
