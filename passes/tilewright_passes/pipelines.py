@@ -11,6 +11,7 @@ from .transform.check_indices import CheckIndices
 from .transform.check_instructions import CheckInstructions
 from .transform.check_sizes import CheckSizes
 from .transform.check_uniformity import CheckUniformity
+from .transform.check_unset import CheckUnset
 from .transform.combine_updates import CombineUpdates
 from .transform.even_trips import EvenTrips
 from .transform.expand_exchanges import ExpandExchanges
@@ -133,6 +134,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Simplify(),
         _TIDY,
         Simplify(),
+        CheckUnset(),
         ForwardStores(),
         RepeatInRoles(),
     ),
