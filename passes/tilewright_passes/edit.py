@@ -20,7 +20,7 @@ from tilewright_ir.types import (
     tile_type,
 )
 
-from .analysis.buffers import SCRATCH, root_of
+from .analysis.buffers import SCRATCH, label_of, root_of
 from .analysis.structure import (
     Op,
     attribute,
@@ -193,6 +193,15 @@ def variable(label: str, scalar: ir.Type, initial: ir.Value | None = None) -> ir
     cell = tile.alloc(buffer_type("local", (), scalar), label)
     tile.store(constant(0, scalar) if initial is None else initial, cell, [])
     return cell
+
+
+def show_index(fragment: ir.Value, indices: Sequence[ir.Value]) -> None:
+    """Lets the simulator check an index of a fragment that no memory access will use.
+
+    It is a store to a local buffer of that name and shape, which nothing reads and LLVM drops.
+    """
+    stand_in = scratch(buffer_type("local", shape_of(fragment), integer(8)), label_of(fragment))
+    tile.store(constant(0, integer(8)), stand_in, list(indices))
 
 
 def new_barriers(label: str, count: int, arrivals: int) -> ir.Value:

@@ -222,3 +222,16 @@ def test_register_in_flight_is_named_by_its_fragment():
 
     report = tw.check(tw.compile(main, target="sm_90a"), ONES, X)
     assert "a read of acc while wgmma.mma_async may still be writing it" in str(report)
+
+
+@pytest.mark.parametrize("keeps_old", [False, True])
+def test_exchange_with_scratch_memory_matters_only_if_its_result_is_used(keeps_old):
+    @tw.jit
+    def swap(x: T.Tensor((64, 64), "float32")):
+        slots, y = T.alloc_global(8, "float32"), T.empty(8, "float32")
+        with T.Kernel(8, threads=1) as b:
+            old = T.atomic_exchange(slots[b], x[0, b])
+            y[b] = old if keeps_old else slots[b]
+        return y
+
+    assert ("comes from slots[0]" in messages(swap, X)) == keeps_old

@@ -115,7 +115,8 @@ def _note_indices(
             key = guard, tuple(start.sum for start in index)
             groups.setdefault(key, []).append([start.const for start in index])
     writes = {a.writes for a in own_accesses(node.op) if label_of(a.buffer) == label_of(buffer)}
-    verb = "write" if True in writes else "read" if writes else "use"
+    is_stand_in = space_of(buffer) == "local" and SCRATCH in origin(buffer).attributes
+    verb = "use" if is_stand_in or not writes else "write" if True in writes else "read"
     bits = 64 if any(str(index.type) == "i64" for axis in axes for index in axis.indices) else 32
     for (guard, sums), rows in groups.items():
         consts = list(zip(*rows, strict=True))

@@ -39,7 +39,7 @@ def simulate(
     for name in bound.allocators:
         memory = host_bytes(*views[name].span)
         if name in bound.program.cleared:
-            memory.fill(0)
+            _clear(memory)
             continue
         fresh.append(sim.Fresh(name, arrays[name]))
         is_poisoned = isinstance(bound.allocators[name], Poisoner)
@@ -77,6 +77,13 @@ def simulate(
         reports.append(sim.Report(gaps))
         recorder.publish(reports[-1])
     return sim.Report.merge(reports)
+
+
+def _clear(memory: np.ndarray) -> None:
+    """A vast new tensor is mostly pages that are zero already, and take no memory until written."""
+    for start in range(0, len(memory), _MAX_FILLED_BYTES):
+        if (part := memory[start : start + _MAX_FILLED_BYTES]).max():
+            part.fill(0)
 
 
 def _args(

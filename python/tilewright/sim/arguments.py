@@ -14,7 +14,14 @@ import numpy as np
 from tilewright.errors import LaunchError
 from tilewright.sim.check.shadow import Shadow
 from tilewright.sim.fresh import Fresh
-from tilewright.sim.machine.memory import SLOT_BITS, SPACE_BASE, Region, Window, global_address
+from tilewright.sim.machine.memory import (
+    SLOT_BITS,
+    SPACE_BASE,
+    Pager,
+    Region,
+    Window,
+    global_address,
+)
 from tilewright.sim.ptx.literals import literal_bits
 from tilewright.sim.ptx.syntax import Name, Variable
 from tilewright.sim.ptx.types import Array
@@ -76,7 +83,11 @@ class _View:
 
 
 def bind(
-    symbols: Symbols, args: Sequence[object], labels: Sequence[Label], fresh: Sequence[Fresh]
+    symbols: Symbols,
+    args: Sequence[object],
+    labels: Sequence[Label],
+    fresh: Sequence[Fresh],
+    pager: Pager | None,
 ) -> dict[int, Window]:
     """The windows of global, constant and parameter memory, by slot."""
     parameters = symbols.parameters
@@ -90,6 +101,8 @@ def bind(
         _View.of(i, a, named.get(i)) for i, a in enumerate(arrays) if isinstance(a, np.ndarray)
     ]
     windows, pointers = _map_views(views, fresh, first_slot=len(symbols.globals))
+    for window in windows:
+        window.region.pager = pager
     block = np.zeros(symbols.sizes["param"], np.uint8)
     for index, (arg, parameter) in enumerate(zip(args, parameters, strict=True)):
         size = parameter.variable.size_bytes

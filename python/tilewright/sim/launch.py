@@ -12,6 +12,7 @@ from tqdm import tqdm
 from tilewright.errors import LaunchError
 from tilewright.sim import arguments, limits, program, recorder
 from tilewright.sim.fresh import Fresh
+from tilewright.sim.machine.memory import Pager
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
 from tilewright.sim.names import Names
@@ -34,6 +35,7 @@ def run(
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
     labels: Sequence[Label] = (),
     fresh: Sequence[Fresh] = (),
+    pager: Pager | None = None,
     progress: bool | None = None,
 ) -> Report:
     """Runs a kernel on the CPU, in place on its arrays, and reports what is wrong with it.
@@ -51,6 +53,7 @@ def run(
         step_limit: The instructions that one block may run before it counts as endless.
         labels: Names for memory, used in findings.
         fresh: The arrays among the arguments that started with no contents.
+        pager: Is told of each access to an array before it is made, to fill in those bytes.
         progress: Whether long runs show a progress bar. By default they do on a terminal.
 
     Raises:
@@ -84,7 +87,7 @@ def run(
     machine = Machine(
         kernel,
         shape,
-        arguments.bind(kernel.symbols, args, labels, fresh),
+        arguments.bind(kernel.symbols, args, labels, fresh, pager),
         Names(kernel.symbols, labels),
         _count("step_limit", step_limit),
     )

@@ -60,10 +60,8 @@ def update(
     cells, starts = piece.region.rows(piece.width), piece.starts
     # Subnormal float32 values survive in shared memory and in bulk reductions, but not otherwise.
     flushes = (operation[1], piece.region.space, actor.unit) == ("f32", "global", Unit.THREAD)
-    # An atomic store is an exchange, which needs nothing of a fresh array.
     replaces = operation[0] == "exch"
-    is_first = replaces and piece.region.fresh is not None
-    found = None if is_first else access.undefined_in(block, actor, piece, Effect.UPDATE)
+    found = access.undefined_in(block, actor, piece, Effect.WRITE if replaces else Effect.UPDATE)
     before = cells[starts]
     old = before.copy()
     for turn in _turns(starts):

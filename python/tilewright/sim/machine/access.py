@@ -127,6 +127,9 @@ def _check_written(
         return None
     row, byte = divmod(int(flags.argmax()), piece.width)
     what = f"{piece.region.describe(int(piece.starts[row]) + byte)}, which was never written"
+    undefined = Undefined(flags, Origin(what, actor.witness("read")))
+    if effect is Effect.WRITE:
+        return undefined  # An exchange, whose result may well be dropped.
     reads = effect is Effect.READ
     block.report(
         "uninitialized",
@@ -137,8 +140,7 @@ def _check_written(
         help=f"{fresh.name} starts with no contents: write it first, or clear it (T.zeros)",
         severity="warning" if reads else "error",
     )
-    is_followed = reads and fresh.is_untouched
-    return Undefined(flags, Origin(what, actor.witness("read"))) if is_followed else None
+    return undefined if reads and fresh.is_untouched else None
 
 
 def write(
@@ -243,6 +245,8 @@ def _piece(block: Block, actor: Actor, rows: Rows, window: Window, chosen: Array
         starts += lanes[:, 0] * (window.high - window.low)
     elif region.owner is not None:
         lifetime.visit(block, actor, region.owner)
+    elif region.pager is not None:
+        region.pager(starts + region.data.ctypes.data, rows.width)
     return Piece(region, chosen, starts, rows.width, lanes)
 
 

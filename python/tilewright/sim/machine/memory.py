@@ -35,6 +35,9 @@ RANK_SHIFT = 24
 # Unwritten memory reads as NaN in every float format that has one.
 UNWRITTEN_BYTE = 0xFF
 
+# Takes the host addresses of some rows, and their width in bytes.
+Pager = Callable[[Array, int], None]
+
 
 def rank_of(address: int) -> int:
     """The rank of the block that a shared address belongs to."""
@@ -66,6 +69,7 @@ class Region:
     # The array from byte `fresh_start` on, if it started with no contents.
     fresh: Fresh | None = None
     fresh_start: int = 0
+    pager: Pager | None = None
     # Where undefined values that were stored came from, if there is no shadow to say.
     origins: dict[int, Origin] = field(default_factory=dict)
     _rows: dict[tuple[bool, int], Array] = field(default_factory=dict)
