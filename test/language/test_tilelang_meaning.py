@@ -163,3 +163,32 @@ def test_a_transpose_swaps_the_last_two_axes(launch, source, target, swaps):
     x, want = numbered((4, 4, 4)), np.zeros((4, 4, 4), np.float32)
     want[target] = x[source].swapaxes(-1, -2) if swaps else x[source]
     assert_array_equal(on(launch, lambda x, y: T.transpose(x[source], y[target]), x, 0 * x), want)
+
+
+def test_float8_e5m2_has_an_infinity(launch):
+    def statement(x, y):
+        x[0] = T.infinity("float8_e5m2")
+        y[0], y[1] = T.infinity("float8_e5m2"), x[0]
+
+    x, y = np.zeros(1, T.float8_e5m2.numpy), np.zeros(2, np.float32)
+    assert_array_equal(on(launch, statement, x, y, threads=1), [np.inf, np.inf])
+
+
+def test_the_count_of_64_bits_has_64_bits(launch):
+    def statement(x, y):
+        y[0] = T.popcount(x[0]) << 40
+
+    x = np.array([0b1011 << 50], np.uint64)
+    assert_array_equal(on(launch, statement, x, 0 * x), [3 << 40])
+
+
+def test_persistent_deals_out_a_short_last_group_as_a_full_one(launch):
+    @T.prim_func
+    def main(owner: T.Tensor((3, 6), "int32")):
+        with T.Kernel(5, threads=1) as worker:
+            for i, j in T.Persistent((3, 6), 5, worker, 4, num_stages=2):
+                owner[i, j] = worker
+
+    launch(main, owner := np.full((3, 6), -1, np.int32))
+    row, column = np.indices((3, 6))
+    assert_array_equal(owner, (column // 4 * 12 + row * 4 + column % 4) % 5)

@@ -27,6 +27,8 @@ _CONSTRAINTS = {
     "!llvm.ptr<1>": "l",
 }
 _MISSING = object()
+_MAX_OPEN_STORES = 512
+_STORES_PER_RUN = 64
 
 
 def struct_of(types: Sequence[str]) -> str:
@@ -55,6 +57,7 @@ class Emitter:
         self._conjuncts: dict[ir.Value, frozenset[ir.Value]] = {}
         self._known: dict[Hashable, Any] = {}
         self._known_at_entry: dict[Hashable, Any] = {}
+        self._stores = 0
         self._point = ir.InsertionPoint(entry)
         self._marker = self.op("llvm.mlir.undef", (), ["i1"])
         self._prologue = ir.InsertionPoint(self._marker)
@@ -86,6 +89,8 @@ class Emitter:
         /,
         **attributes: str | ir.Attribute,
     ) -> ir.Operation:
+        if name == "llvm.store":
+            self._count_store()
         return ir.Operation.create(
             name,
             [self.type(text) for text in results],
@@ -96,6 +101,12 @@ class Emitter:
             self.location,
             self._point,
         )
+
+    def _count_store(self) -> None:
+        """LLVM's vectorizer takes quadratic time in a run of accesses, which any `asm` ends."""
+        self._stores += 1
+        if self._stores > _MAX_OPEN_STORES and self._stores % _STORES_PER_RUN == 0:
+            self.assembly("", [], [])
 
     def pure(
         self, name: str, type: str, /, *operands: ir.Value, **attributes: str | ir.Attribute

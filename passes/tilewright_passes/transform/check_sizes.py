@@ -21,7 +21,7 @@ class CheckSizes(KernelPass):
     """Refuses a tile, local memory or code that is too large for one thread.
 
     The hardware limits local memory. Past the other two limits, LLVM and `ptxas` take minutes.
-    A tile that has no layout yet counts as shared out evenly.
+    A tile that has no layout yet counts as shared out evenly, and a constant one takes no room.
     """
 
     name = "tile-check-sizes"
@@ -32,7 +32,8 @@ class CheckSizes(KernelPass):
     def apply(self, kernel: tile.KernelOp) -> None:
         local_bytes = 0
         for op in walk(kernel):
-            self._check_tiles(op)
+            if not isinstance(op, tile.SplatOp):
+                self._check_tiles(op)
             if isinstance(op, tile.AllocOp) and space_of(op.result) == "local":
                 local_bytes += math.prod(shape_of(op.result)) * element_bytes(op.result)
                 if local_bytes > self.max_local_bytes:

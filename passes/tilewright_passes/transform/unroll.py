@@ -28,6 +28,8 @@ from ..edit import before, clone_body, replace
 
 _STORE_COST = 48
 """In instructions. LLVM compares each store with the accesses around it."""
+_COLLECTIVE_COST = 96
+"""On top of its elements. It may bring barriers, descriptors and waits."""
 _FREE_COST = 1024
 """A loop that costs no more is unrolled however many others are."""
 
@@ -56,7 +58,7 @@ class Unroll(KernelPass):
             if not (trips := trip_count(loop)):
                 continue
             inside, parallel = walk(loop), enclosing(loop, tile.ParallelOp)
-            collective = any(map(is_collective, inside))
+            collective = sum(map(is_collective, inside))
             is_ours = parallel is None and (
                 UNROLL in loop.attributes if collective else _indexes_fragment(loop)
             )
@@ -66,6 +68,7 @@ class Unroll(KernelPass):
             if parallel is not None:
                 size = size.in_lockstep(points_held(parallel))
             cost = size.instructions + _STORE_COST * size.stores
+            cost += _COLLECTIVE_COST * collective * trips
             if _indexes_registers(loop):
                 most = 2 * self.max_cost
             else:

@@ -1,0 +1,30 @@
+"""Long straight-line code is cut into runs that LLVM takes one at a time."""
+
+import pytest
+
+import tilewright as tw
+import tilewright.language as T
+
+
+@pytest.mark.parametrize(("rows", "cuts"), [(512, 0), (640, 2)])
+def test_only_very_many_stores_are_cut_into_runs(rows, cuts):
+    @T.prim_func
+    def main(y: T.Tensor((rows * 128,), "int32")):
+        with T.Kernel(1):
+            for group in list(range(rows // 128)):
+                for i in T.Parallel(128 * 128):
+                    y[i * (rows // 128) + group] = i
+
+    assert tw.compile(main).mlir("threads").count('"", "~{memory}"') == cuts
+
+
+def test_one_thread_can_fill_a_large_buffer():
+    @T.prim_func
+    def main(y: T.Tensor((2048,), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared(2048, "int32")
+            if T.get_thread_binding() == 0:
+                T.fill(tile, 1)
+            T.copy(tile, y)
+
+    assert tw.compile(main).resources.local_bytes == 0
