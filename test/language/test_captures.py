@@ -172,6 +172,18 @@ def dataclass_as_a_dictionary(_):
 
 
 @case
+def compared_namespaces(_):
+    owner, other = types.SimpleNamespace(), types.SimpleNamespace(amount=3)
+    return lambda: 2 + (owner == other), setter(owner)
+
+
+@case
+def template(_):
+    owner, text = Plain(), "{0.amount}"
+    return lambda: int(text.format(owner)), setter(owner)
+
+
+@case
 def numpy_array(_):
     table = np.zeros(5000)
     return lambda: table.sum(), lambda n: table.put(4321, n)
@@ -222,6 +234,20 @@ def helper_in_a_table(_):
 def decorated_helper(_):
     settings = module("import functools\n@functools.singledispatch\ndef get(x): return amount")
     return lambda: settings.get(1), setter(settings)
+
+
+@case
+def one_of_two_names_for_a_function(_):
+    table = types.SimpleNamespace(first=min, second=min)
+    return lambda: table.second(2, 3) + table.first(0, 0), lambda n: setter(table, "second")(
+        min if n == 2 else max
+    )
+
+
+@case
+def attribute_named_like_a_variable(_):
+    amount = [owner := Plain()]
+    return lambda: amount.copy().pop().amount, setter(owner)
 
 
 @case
@@ -400,12 +426,19 @@ def test_names_that_only_the_walker_reads(monkeypatch):
 
 
 def test_what_is_not_read_causes_no_trace(capsys, monkeypatch):
-    log = []
+    log, counts, owner, calls = [], [0], types.SimpleNamespace(calls=0), 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+        counts[0] += 1
+        owner.calls += 1
 
     @tw.jit
     def add(x, settings, activation):
         print("traced")
         log.append(x.ndim)
+        count()
         assert x.ndim == 1
         x: T.Tensor(T.dynamic("n"), "float32")
         with T.Kernel(1, threads=1):
@@ -456,6 +489,10 @@ def test_pytorch_modules_tensors_and_settings():
     assert key is not None and watch.key() == key
     layer.bias = torch.nn.Parameter(torch.ones(5))
     assert watch.key() != key
+    watch = Watch(lambda: 1 if scale > 1 else 0)
+    key = watch.key()
+    scale.add_(0)
+    assert key is not None and watch.key() not in (key, None)
     run = storing("captured", lambda: scale.item())
     assert run() == 2
     scale.data += 1

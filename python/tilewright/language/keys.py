@@ -12,7 +12,7 @@ from .dtypes import DType
 from .scalars import Scalar
 from .specs import TensorSpec
 
-_EXACT = frozenset((int, bool, str, DType, type(None), bytes, type(...)))
+_EXACT = frozenset((int, bool, str, DType, type(None), bytes, type(...), type(NotImplemented)))
 """The types whose equal values compile alike, which 0.0 and -0.0 do not."""
 _SPELLED = (float, complex, range, slice, np.generic, np.dtype)
 _ROWS = frozenset((tuple, list, set, frozenset))

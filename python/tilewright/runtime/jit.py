@@ -44,7 +44,7 @@ class Settings:
             known = "out_idx, target and pass_configs"
             raise CompileError(f"there is no setting `{unknown[0]}`; there are {known}")
         Options.parse(configs)
-        return Settings(out_idx, target_named(target), configs)
+        return Settings(out_idx, target_named(target), dict(configs or {}))
 
     def apply(self, func: PrimFunc | Program) -> tuple[Program, str, Options]:
         """The arguments of `Kernel`."""

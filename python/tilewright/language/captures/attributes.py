@@ -1,13 +1,27 @@
-"""Finds the code of the author's that an attribute runs, without running it."""
+"""Finds the code of the author's that the use of an object runs, without running it."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import types
+from collections.abc import Set
 from typing import Any
 
 from .libraries import is_library
 from .reads import MISSING, is_own_object
+
+_TEXT_METHODS = frozenset(("__repr__", "__str__", "__format__"))
+# fmt: off
+_LIFE_METHODS = frozenset((
+    "__new__", "__init__", "__post_init__", "__getattribute__",
+))
+"""Those that matter only for objects that the code makes itself."""
+_IDLE_METHODS = frozenset((
+    "__init_subclass__", "__del__", "__dir__", "__reduce__", "__reduce_ex__", "__getstate__",
+    "__setstate__", "__annotate__", "__annotate_func__", "__replace__",
+))
+# fmt: on
 
 
 def descriptor(owner: Any, name: str) -> Any:
@@ -29,3 +43,31 @@ def fallback(owner: Any, name: str) -> Any:
 
 def attribute_code(owner: Any, name: str) -> Any:
     return (descriptor(owner, name) or fallback(owner, name)) if is_own_object(owner) else None
+
+
+def may_have(owner: Any, name: str) -> bool:
+    """Whether a library's object has an attribute. A module's `__getattr__` may import or warn."""
+    is_dynamic = hasattr(type(owner), "__getattr__") and not isinstance(owner, types.ModuleType)
+    return is_dynamic or inspect.getattr_static(owner, name, MISSING) is not MISSING
+
+
+def unnamed_methods(value: Any, formats: bool, set_attributes: Set[str]) -> set[str]:
+    """Those that Python or PyTorch may call for code that does not read their names."""
+    found = {
+        name
+        for kind in own_classes(value)
+        for name, member in vars(kind).items()
+        if hasattr(type(member), "__get__")
+        if (name in set_attributes if inspect.isdatadescriptor(member) else _is_special(name))
+    }
+    found -= _IDLE_METHODS if formats else _IDLE_METHODS | _TEXT_METHODS
+    return found if isinstance(value, type) else found - _LIFE_METHODS
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("__") or name == "forward"
+
+
+def own_classes(value: Any) -> list[type]:
+    kinds = (*value.__mro__, *type.mro(type(value))[:-2]) if isinstance(value, type) else None
+    return [kind for kind in kinds or type(value).__mro__ if not is_library(kind)]

@@ -21,6 +21,10 @@ _KINDS = {
     **dict.fromkeys(("STORE_DEREF", "DELETE_DEREF"), "set_variable"),
     **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), "set_global"),
     **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), "set_attribute"),
+    **dict.fromkeys(("COPY", "SWAP", "DUP_TOP", "DUP_TOP_TWO", "ROT_TWO", "ROT_THREE"), "shuffle"),
+    "STORE_SUBSCR": "set_item",
+    "INPLACE_ADD": "increment",
+    "IS_OP": "is",
     "LOAD_GLOBAL": "global",
     "BINARY_SUBSCR": "item",
     "IMPORT_NAME": "module",
@@ -29,8 +33,9 @@ _KINDS = {
 
 
 class Step(NamedTuple):
-    kind: Literal["attribute", "item", "call"]
-    key: Any
+    kind: Literal["attribute", "item", "call", "test", "count"]
+    """A path may end in a `test` for None, or in a `count`, which adds a constant in place."""
+    key: Any = None
     """A name, a constant subscript, or a tuple of constant arguments."""
 
 
@@ -55,7 +60,7 @@ class Summary:
     set_attributes: set[str] = field(default_factory=set)
     formats: bool = False
     probes: bool = False
-    matches_classes: bool = False
+    reflects: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -79,7 +84,7 @@ def summarize(code: types.CodeType) -> Summary:
         elif kind in stores:
             stores[kind].add(value)
         summary.formats |= kind == "format"
-        summary.matches_classes |= kind == "match"
+        summary.reflects |= kind == "match"
         at += 1
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
@@ -100,7 +105,7 @@ def _add_nested(summary: Summary, code: types.CodeType) -> None:
     summary.set_attributes |= inner.set_attributes
     summary.formats |= inner.formats
     summary.probes |= inner.probes
-    summary.matches_classes |= inner.matches_classes
+    summary.reflects |= inner.reflects
 
 
 def _tokens(code: types.CodeType) -> Iterator[_Token]:
@@ -121,6 +126,10 @@ def _tokens(code: types.CodeType) -> Iterator[_Token]:
             yield from (_Token("other"), _Token("attribute", op.argval))
         elif name == "BINARY_OP" and op.argrepr == "[]":
             yield _Token("item")
+        elif name == "BINARY_OP" and op.argrepr == "+=":
+            yield _Token("increment")
+        elif name.startswith("POP_JUMP") and name.endswith("_NONE"):
+            yield from (_Token("constant"), _Token("is"))
         elif name.startswith("FORMAT_"):
             yield _Token("format")
         elif name not in _SILENT:
@@ -137,13 +146,36 @@ def _paths(tokens: Sequence[_Token], start: int) -> tuple[list[Path], int]:
         at = start + (tokens[start].kind != "attribute")
     more, at = _steps(tokens, at)
     kind, root = tokens[start]
+    last, at = _ending(tokens, at, None if steps or more else root)
     scopes: dict[str, list[Scope]] = {
         "global": ["global"],
         "variable": ["variable"],
         "name": ["global", "variable"],
         "attribute": ["unknown"],
     }
-    return [Path(scope, root, (*steps, *more)) for scope in scopes[kind]], at
+    return [Path(scope, root, (*steps, *more, *last)) for scope in scopes[kind]], at
+
+
+def _ending(tokens: Sequence[_Token], at: int, name: str | None) -> tuple[list[Step], int]:
+    """Steps for a use that lets nothing of a value out. `name` is the root, if it stands alone."""
+    if tokens[at] == ("constant", None) and tokens[at + 1].kind == "is":
+        return [Step("test")], at + 2
+    places = [n for n in range(at, min(at + 9, len(tokens))) if tokens[n].kind != "shuffle"]
+    match [tokens[n] for n in places]:
+        case [("constant", _), ("increment", _), ("set_global" | "set_variable", target), *_]:
+            return ([Step("count")], places[2]) if target == name else ([], at)
+        case [("attribute", key), ("constant", _), ("increment", _), ("set_attribute", _), *_]:
+            return [Step("attribute", key), Step("count")], places[3]
+        case [
+            ("constant", key),
+            ("item", _),
+            ("constant", _),
+            ("increment", _),
+            ("set_item", _),
+            *_,
+        ] if tokens[at + 1].kind == "shuffle":
+            return [Step("item", key), Step("count")], places[4]
+    return [], at
 
 
 def _by_constant_name(tokens: Sequence[_Token], start: int) -> tuple[int, list[Step], int]:

@@ -23,7 +23,7 @@ _PURE = frozenset((
     "abc", "array", "ast", "bisect", "builtins", "cmath", "collections", "collections_abc",
     "contextlib", "copy", "dataclasses", "decimal", "enum", "fractions", "functools", "hashlib",
     "heapq", "inspect", "itertools", "json", "logging", "math", "numbers", "operator", "pprint",
-    "re", "statistics", "string", "struct", "textwrap", "thread", "threading", "traceback",
+    "re", "statistics", "string", "struct", "textwrap", "traceback",
     "types", "typing", "warnings", "weakref",
 ))
 """The standard modules whose functions give what their arguments decide."""
@@ -38,21 +38,25 @@ _ARRAY_QUERIES = frozenset((
 _IMPURE_BUILTINS = ("open", "input", "eval", "exec", "globals", "__import__")
 _DRAWS = re.compile(r"rand|secrets|uuid|bernoulli|multinomial|poisson|^torch\.normal$")
 _LOADS = re.compile(r"\.(load|loadtxt|genfromtxt|fromfile|from_file|memmap)$")
+_SETTINGS = re.compile(r"torch(\._C|\.distributed[.\w]*)?\.(get|is|are)_\w+$")
 _CACHED = type(functools.cache(len))
 
 
 def home(value: Any) -> str:
-    """The module that defines a function or a class, or else the value's class."""
+    """The module that defines a function or a class, or else the value's class.
+
+    What `make_dataclass` or `exec` made claims a standard module, and counts as the author's.
+    """
     kind = type(value)
     if issubclass(kind, types.ModuleType):
         return str(vars(value).get("__name__"))
     if kind is types.FunctionType:
-        return str(value.__globals__.get("__name__"))
+        name = str(value.__globals__.get("__name__"))
+        return "__main__" if (name, value.__code__.co_filename) == ("types", "<string>") else name
     if kind is types.BuiltinFunctionType and value.__module__:
         return str(value.__module__)
     kind = value if issubclass(kind, type) else kind
     name = str(kind.__module__)
-    # A class that `make_dataclass` or `exec` made claims a module that does not have it.
     if name in ("types", "abc", "builtins") and kind.__name__ not in vars(sys.modules[name]):
         is_python = any(
             key in vars(base) for base in kind.__mro__ for key in ("__weakref__", "__slots__")
@@ -112,13 +116,15 @@ def is_query(function: Any) -> bool:
     """Whether a guard may repeat a call of it: that is quick, and changes nothing."""
     if function is os.getenv or type(function) in (weakref.ref, _CACHED):
         return True
+    if type(function) in (types.BuiltinFunctionType, types.FunctionType) and _SETTINGS.match(
+        full_name(function)
+    ):
+        return True
     if type(function) not in (types.BuiltinFunctionType, types.MethodType):
         return False
     owner, name = function.__self__, getattr(function, "__name__", "")
     if not is_library(getattr(function, "__func__", function)):
         return False
-    if home(function) in ("torch", "torch._C") and name.startswith(("get_", "is_")):
-        return True
     if hasattr(type(owner), "__dlpack__"):
         return name in _ARRAY_QUERIES
     return (

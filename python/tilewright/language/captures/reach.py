@@ -13,29 +13,26 @@ import contextlib
 import contextvars
 import enum
 import functools
-import gc
 import importlib.util
-import inspect
 import os
 import pathlib
 import sys
 import types
 import weakref
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..layouts import Layout
-from ..scalars import Operators
 from ..walker.source import find_source
-from . import libraries
-from .attributes import descriptor, fallback
-from .bytecode import Path, Step, summarize
+from . import libraries, objects
+from .attributes import descriptor, fallback, may_have, own_classes, unnamed_methods
+from .bytecode import Step, summarize
 from .libraries import is_library, is_ours
-from .reads import MISSING, Read, Reads, entries, is_flat, is_own_object
+from .reads import MISSING, RECORDS, Check, Read, Reads, entries, is_flat, is_own_object
 from .syntax import hidden_paths
 
 MAX_FUNCTIONS = 400
@@ -55,17 +52,6 @@ _PARTS: dict[type, tuple[str, ...]] = {
     type(contextlib.contextmanager(iter)(())): ("gen",),
     np.vectorize: ("pyfunc",),
 }
-_TEXT_METHODS = frozenset(("__repr__", "__str__", "__format__"))
-# fmt: off
-_LIFE_METHODS = frozenset((
-    "__new__", "__init__", "__post_init__", "__setattr__", "__delattr__", "__getattribute__",
-))
-"""Those that matter only for objects that the code makes itself."""
-_IDLE_METHODS = frozenset((
-    "__init_subclass__", "__del__", "__dir__", "__reduce__", "__reduce_ex__", "__getstate__",
-    "__setstate__", "__annotate__", "__annotate_func__", "__replace__",
-))
-# fmt: on
 _CONVERSIONS = frozenset(("int", "float", "bool", "item", "tolist", "numpy", "cpu", "get"))
 _FILE_METHODS = frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath))
 
@@ -78,8 +64,6 @@ class _Open:
 
     read: Read
     tried: int = 0
-    is_whole: bool = False
-    special: set[str] = field(default_factory=set)
 
 
 class Reach:
@@ -106,19 +90,17 @@ class Reach:
         self.set_globals: list[tuple[dict[str, Any], str]] = []
         self.set_cells: list[tuple[types.CellType, str]] = []
         self._formats = False
+        self._namespaces = 0
         self._names: set[str] = set()
         self._loose: dict[Steps, None] = {}
-        self._escaped: set[int] = set(self._known or ())
+        self._escaped: dict[int, Read | None] = dict.fromkeys(self._known or ())
         self._pending: list[Read] = []
         self._open: list[_Open] = []
 
     def add(self, read: Read, arguments: Mapping[str, Read] | None = None) -> None:
         """`arguments` are some of those that a function is called with, by name."""
-        if (
-            arguments
-            and type(read.value) is types.FunctionType
-            and "__wrapped__" not in vars(read.value)
-        ):
+        is_function = type(read.value) is types.FunctionType
+        if arguments and is_function and "__wrapped__" not in vars(read.value):
             code = read.value.__code__
             named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             self._function(read, {name: arguments[name] for name in named if name in arguments})
@@ -129,17 +111,22 @@ class Reach:
     def close(self) -> None:
         """Follows all that was added, until nothing is new."""
         count = -1
-        while self._pending or count < (count := len(self._loose) + len(self.reads.all)):
-            if self.functions > MAX_FUNCTIONS or len(self.reads.all) > MAX_READS:
-                self.doubt = "it reaches too much code or data to watch"
-                return
-            if self._pending:
-                self._escape(self._pending.pop())
-            else:
-                for each in self._open:
-                    self._try_paths(each)
+        while count < (count := len(self._loose) + len(self._escaped) + len(self.reads.all)):
+            for each in self._open:
+                self._attempt(self._try_paths, each)
+            while self._pending:
+                if self.functions > MAX_FUNCTIONS or len(self.reads.all) > MAX_READS:
+                    self.doubt = "it reaches too much code or data to watch"
+                    return
+                self._attempt(self._escape, self._pending.pop())
 
-    def objects(self) -> list[Any]:
+    def _attempt(self, look: Callable[[Any], None], at: Read | _Open) -> None:
+        try:
+            look(at)
+        except Exception as error:
+            self.doubt = f"it reaches an object that cannot be looked into ({error!r})"
+
+    def values(self) -> list[Any]:
         """Those that were reached, each once."""
         found = {id(read.value): read.value for read in self.reads.all if read.check != "content"}
         return [value for key, value in found.items() if key not in (self._known or ())]
@@ -155,37 +142,43 @@ class Reach:
             return
         self.functions += 1
         reads.attribute(read, "__code__")
-        self._pending += [
-            reads.attribute(read, name) for name in ("__defaults__", "__kwdefaults__")
-        ]
-        space = reads.attribute(read, "__globals__", check="identity")
-        summary, variables = summarize(function.__code__), dict(arguments)
-        for number, name in enumerate(function.__code__.co_freevars):
-            variables[name] = reads.variable(read, number)
+        for name in ("__defaults__", "__kwdefaults__"):
+            check: Check | None = None if getattr(function, name) else "identity"
+            self._pending.append(reads.attribute(read, name, check))
+        if read.check != "nothing":
+            reads.attribute(read, "__globals__", check="identity")
+        summary, cells = summarize(function.__code__), function.__code__.co_freevars
+        for name, cell in zip(cells, function.__closure__ or (), strict=True):
             if name in summary.set_variables:
-                self.set_cells.append((function.__closure__[number], name))
-        self.set_globals += [(space.value, name) for name in summary.set_globals]
+                self.set_cells.append((cell, name))
+        self.set_globals += [(function.__globals__, name) for name in summary.set_globals]
         self.set_attributes |= summary.set_attributes
         self._formats |= summary.formats
         self.probes |= summary.probes
-        self.reflects |= summary.matches_classes
+        self.reflects |= summary.reflects
         paths = [(path, True) for path in summary.paths]
         if source := find_source(function):
             paths += hidden_paths(source.node).items()
-        for path, may_call in paths:
-            self._names.add(path.root)
-            if path.scope == "global" and not path.root.isidentifier():
-                continue  # An import hook put it there, as pytest's does for `assert`.
-            if path.scope == "global":
-                self._follow(self._global(space, path.root), path.steps, may_call)
-            elif path.scope == "module":
-                self._import(path, space.value)
-            elif path.scope == "variable" and path.root in variables:
-                self._follow(variables[path.root], path.steps, may_call)
-            if path.scope != "global" and (
-                path.root not in variables or path.root in summary.set_variables
-            ):
-                self._add_loose(path.steps)
+        for (scope, root, steps), may_call in paths:
+            if steps and steps[-1].kind == "count":
+                # A counter flows only into itself, so a guard need not look at it.
+                if self._is_guard and len(steps) == 1:
+                    continue
+                steps = (*steps[:-2], Step("test")) if self._is_guard else steps[:-1]
+            start = None
+            if scope == "module":
+                self._import(root, function.__globals__)
+            elif scope == "global" and root.isidentifier():  # pytest adds others, for `assert`.
+                self._names.add(root)
+                start = self._global(reads.constant(function.__globals__), root)
+            elif scope == "variable" and root in cells:
+                start = reads.variable(read, cells.index(root))
+            elif scope == "variable":
+                start = arguments.get(root)
+            if start is not None:
+                self._follow(start, steps, may_call)
+            if scope != "global" and (start is None or root in summary.set_variables):
+                self._add_loose(steps)
 
     def _global(self, space: Read, name: str) -> Read:
         read = self.reads.entry(space, name)
@@ -196,10 +189,10 @@ class Reach:
             return self.reads.constant(value)
         return self.reads.entry(self.reads.constant(vars(builtins)), name)
 
-    def _import(self, path: Path, space: dict[str, Any]) -> None:
-        if path.root.startswith(".") and not space.get("__package__"):
+    def _import(self, module: str, space: dict[str, Any]) -> None:
+        if module.startswith(".") and not space.get("__package__"):
             return
-        name = importlib.util.resolve_name(path.root, space.get("__package__"))
+        name = importlib.util.resolve_name(module, space.get("__package__"))
         modules = self.reads.constant(sys.modules)
         self._pending += [self.reads.entry(modules, n) for n in (name, name.partition(".")[0])]
 
@@ -209,13 +202,15 @@ class Reach:
         if steps:
             self._loose[steps] = None
             self._names.update(step.key for step in steps if step.kind == "attribute")
-            self.reflects |= Step("attribute", "__dict__") in steps
+            self.reflects |= not self._names.isdisjoint(("__dict__", "format", "format_map"))
 
     # Paths
 
     def _follow(self, read: Read, steps: Steps, may_call: bool = True) -> None:
         for number, step in enumerate(steps):
             value = read.value
+            if step.kind == "test":
+                return
             if value is MISSING or (is_ours(value) and isinstance(value, types.ModuleType)):
                 self._add_loose(steps[number + 1 :])
                 return
@@ -254,61 +249,49 @@ class Reach:
         is_own = is_own_object(value)
         loose, each.tried = list(self._loose)[each.tried :], len(self._loose)
         for steps in loose:
-            name = steps[0].key
-            if not is_own and inspect.getattr_static(value, name, MISSING) is MISSING:
-                continue
-            if (
-                first := self._step(read, steps[0], is_exact=False)
-            ) is not None and name != "__class__":
-                self._follow(first, steps[1:])
-            else:
-                self._add_loose(steps[1:])
-                if is_own and hasattr(value, "__dict__"):
-                    # Where a `cached_property` keeps its value.
-                    space = self.reads.attribute(read, "__dict__", check="nothing")
-                    self._pending.append(self.reads.entry(space, name))
-            # `super()` reaches those that another hides.
-            self._definitions(value, [name], skip=first is not None and isinstance(value, type))
+            if is_own or may_have(value, steps[0].key):
+                self._try_path(read, steps)
+        formats = self._formats or not self._names.isdisjoint(("str", "repr", "format"))
         if is_own and self._known is None:
-            special = self._special_methods(value) - each.special
-            each.special |= special
-            self._definitions(value, sorted(special))
+            unnamed = unnamed_methods(value, formats, self.set_attributes)
+            self._definitions(value, sorted(unnamed))
             if isinstance(value, types.ModuleType):
                 self._pending.append(self.reads.attribute(read, "__getattr__"))
-        if is_own and self.reflects and not each.is_whole:
-            each.is_whole = True
+        # A namespace is printed, and compared with another, by code that is not followed.
+        is_shown = is_own and is_library(value) and (formats or self._namespaces > 1)
+        if is_own and (self.reflects or is_shown):
             self._whole(read)
-        elif hasattr(type(value), "__dlpack__") and self._names & _CONVERSIONS:
+        if hasattr(type(value), "__dlpack__") and self._names & _CONVERSIONS:
             self.doubt = f"it may read the elements of a {type(value).__name__}"
         elif isinstance(value, pathlib.Path) and self._names & _FILE_METHODS:
             self.doubt = f"it may read {value}"
 
-    def _special_methods(self, value: Any) -> set[str]:
-        """The methods that Python or PyTorch may call without the code naming them."""
-        found = {
-            name
-            for kind in _own_classes(value)
-            for name, method in vars(kind).items()
-            if (name.startswith("__") or name == "forward") and _is_code(method)
-        }
-        if not self._formats and self._names.isdisjoint(("str", "repr", "format")):
-            found -= _TEXT_METHODS
-        if not isinstance(value, type):
-            found -= _LIFE_METHODS
-        return found - _IDLE_METHODS
+    def _try_path(self, read: Read, steps: Steps) -> None:
+        value, name = read.value, steps[0].key
+        first = None if name == "__class__" else self._step(read, steps[0], is_exact=False)
+        if first is not None:
+            self._follow(first, steps[1:])
+        else:
+            self._add_loose(steps[1:])
+            if is_own_object(value) and hasattr(value, "__dict__"):
+                # Where a `cached_property` keeps its value.
+                space = self.reads.attribute(read, "__dict__", check="nothing")
+                self._pending.append(self.reads.entry(space, name))
+        # `super()` reaches the definitions that another hides.
+        self._definitions(value, [name])
 
-    def _definitions(self, value: Any, names: Sequence[str], skip: bool = False) -> None:
-        for kind in _own_classes(value)[skip:]:
+    def _definitions(self, value: Any, names: Sequence[str]) -> None:
+        for kind in own_classes(value):
             space = self.reads.attribute(self.reads.constant(kind), "__dict__", check="nothing")
             self._pending += [self.reads.entry(space, n) for n in names if n in space.value]
 
     def _whole(self, read: Read) -> None:
         value, reads = read.value, self.reads
         if hasattr(value, "__dict__") and not isinstance(value, type):
-            self._pending.append(reads.apply(read, _public_attributes))
-        for kind in _own_classes(value):
+            self._pending.append(reads.apply(read, objects.public_attributes))
+        for kind in own_classes(value):
             if self._known is None:
-                self._pending.append(reads.apply(reads.constant(kind), _public_attributes))
+                self._pending.append(reads.apply(reads.constant(kind), objects.public_attributes))
             for name, member in vars(kind).items():
                 if type(member) is types.MemberDescriptorType and not isinstance(value, type):
                     self._pending.append(reads.attribute(read, name))
@@ -317,21 +300,26 @@ class Reach:
 
     def _escape(self, read: Read) -> None:
         value, reads = read.value, self.reads
-        if read.check == "content" or value is MISSING or id(value) in self._escaped:
+        if read.check == "content" or value is MISSING or value is None:
             return
-        self._escaped.add(id(value))
+        if id(value) in self._escaped:
+            if self._escaped[id(value)] is not read:
+                reads.pin(read, by="identity")
+            return
+        self._escaped[id(value)] = read
         kind = type(value)
+        self._namespaces += (value if kind is type else kind) in RECORDS
         if self._known is not None and issubclass(kind, type | types.ModuleType):
             return
         if kind is types.FunctionType and not is_library(value):
             self._function(read, {})
             self._open.append(_Open(read))
-        elif kind is types.MethodType or _is_builtin_method(value):
+        elif kind is types.MethodType or objects.is_builtin_method(value):
             self._method(read)
         elif parts := next((_PARTS[base] for base in kind.__mro__ if base in _PARTS), None):
             self._pending += [reads.attribute(read, name) for name in parts]
         elif value is os.environ:
-            reads.apply(read, _environment, check="equality")
+            reads.apply(read, objects.environment, check="equality")
         elif is_own_object(value):
             self._own_object(read)
         elif is_flat(value):
@@ -344,6 +332,8 @@ class Reach:
             self._library_object(read)
 
     def _container(self, read: Read) -> None:
+        if isinstance(read.value, defaultdict):
+            self._pending.append(self.reads.attribute(read, "default_factory"))
         if type(read.value) not in (list, tuple):
             read = self.reads.apply(read, entries)
         if is_flat(read.value):
@@ -355,13 +345,15 @@ class Reach:
 
     def _own_object(self, read: Read) -> None:
         value = read.value
-        self._open.append(each := _Open(read))
+        self._open.append(_Open(read))
         if isinstance(value, (*_CONTAINERS, np.ndarray)):
             self._container(read)
         elif isinstance(value, int | float | str | bytes) and not isinstance(value, enum.Enum):
-            self.reads.apply(read, _base_value)
+            self.reads.apply(read, objects.base_value)
+        elif hasattr(type(value), "__dlpack__"):
+            self.reads.pin(read, by="identity")
+            self.reads.apply(read, objects.version)
         elif isinstance(value, Collection) and not isinstance(value, type):
-            each.is_whole = True
             self._whole(read)
 
     def _method(self, read: Read) -> None:
@@ -369,11 +361,10 @@ class Reach:
         self._pending.append(owner)
         value = owner.value
         if type(read.value) is types.MethodType:
-            self._pending.append(function := self.reads.attribute(read, "__func__"))
+            function = self.reads.attribute(read, "__func__")
             if not is_library(function.value) or is_ours(function.value):
+                self._pending.append(function)
                 return
-            # What it reads of its object is watched, or else doubted below.
-            self._pending.pop()
         name = self.reads.attribute(read, "__name__").value
         if is_own_object(value):
             self.reflects |= not isinstance(value, _CONTAINERS)
@@ -383,7 +374,9 @@ class Reach:
             self._names.add(name)
             if name.endswith("_") and not name.endswith("__"):
                 self._stream(value)
-        elif not (_is_value(value) or isinstance(value, Collection | contextvars.ContextVar)):
+        elif not (
+            objects.is_value(value) or isinstance(value, Collection | contextvars.ContextVar)
+        ):
             if not is_ours(value) and not libraries.is_inert(value):
                 self._stream(value)
         elif isinstance(value, pathlib.Path):
@@ -392,6 +385,10 @@ class Reach:
     def _library_object(self, read: Read) -> None:
         value, reads = read.value, self.reads
         if "__wrapped__" in getattr(value, "__dict__", ()):
+            if is_ours(value):
+                reads.pin(read, by="identity")
+                self._pending.append(reads.constant(value.__wrapped__))
+                return
             self._pending.append(reads.attribute(read, "__wrapped__"))
             if "registry" in vars(value):
                 self._pending.append(reads.attribute(read, "registry"))
@@ -399,19 +396,19 @@ class Reach:
                 self.doubt = f"it calls `{libraries.full_name(value)}`"
             return
         if isinstance(value, Layout):
-            self._pending.append(reads.apply(read, _public_attributes))
+            self._pending.append(reads.apply(read, objects.public_attributes))
             return
-        reads.pin(read, by="value" if _is_value(value) else "identity")
+        reads.pin(read, by="value" if objects.is_value(value) else "identity")
         if is_ours(value) or libraries.is_inert(value):
             return
         if isinstance(value, contextvars.ContextVar):
-            self._pending.append(reads.apply(read, _context_value))
+            self._pending.append(reads.apply(read, objects.context_value))
         elif isinstance(value, weakref.ref):
             self._pending.append(reads.call(read, ()))
         elif isinstance(value, Iterator):
             self._stream(value)
             if not self._is_guard:
-                self._pending += map(reads.constant, _sources(value))
+                self._pending += map(reads.constant, objects.sources(value))
         elif callable(value):
             self.reflects |= libraries.reflects(value) or libraries.reflects(type(value))
             if libraries.draws(value):
@@ -422,77 +419,11 @@ class Reach:
                 self.doubt = f"it calls `{libraries.full_name(value)}`"
         else:
             if hasattr(type(value), "__dlpack__"):
-                reads.apply(read, _version)
+                reads.apply(read, objects.version)
+            elif objects.hides_content(value):
+                self.doubt = f"it may read what a {type(value).__name__} holds"
             self._open.append(_Open(read))
 
     def _stream(self, value: Any) -> None:
         self.doubt = f"it draws from a {type(value).__name__}"
         self.streams.append(value)
-
-
-def _own_classes(value: Any) -> list[type]:
-    kinds = (*value.__mro__, *type.mro(type(value))[:-2]) if isinstance(value, type) else None
-    return [kind for kind in kinds or type(value).__mro__ if not is_library(kind)]
-
-
-def _is_code(value: Any) -> bool:
-    return hasattr(type(value), "__get__") and not inspect.isdatadescriptor(value)
-
-
-def _sources(iterator: Any) -> list[Any]:
-    """The iterators that an iterator draws from, and the code that it runs."""
-    held = gc.get_referents(iterator)
-    held += gc.get_referents(*(each for each in held if type(each) in (tuple, types.FrameType)))
-    found = [each for each in held if isinstance(each, Iterator)]
-    if not isinstance(iterator, types.GeneratorType):
-        return found + [each for each in held if callable(each) and not isinstance(each, type)]
-    if (frame := iterator.gi_frame) is None:
-        return found
-    cells = tuple(types.CellType() for _ in frame.f_code.co_freevars)
-    function = types.FunctionType(frame.f_code, frame.f_globals, closure=cells)
-    return found if is_library(function) else [*found, function, *frame.f_locals.values()]
-
-
-def _is_builtin_method(value: Any) -> bool:
-    if type(value) not in (types.BuiltinMethodType, types.MethodWrapperType):
-        return False
-    return not isinstance(value.__self__, types.ModuleType | types.NoneType)
-
-
-def _is_value(value: Any) -> bool:
-    """Whether a library's object is like a number: it cannot change, and has equals."""
-    kind: Any = type(value)
-    has_equals = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
-    return (
-        has_equals
-        and not hasattr(kind, "__dlpack__")
-        and not issubclass(kind, weakref.ref | Operators)
-    )
-
-
-def _public_attributes(owner: Any) -> dict[str, Any]:
-    return {
-        name: value for name, value in vars(owner).items() if not name.startswith(("__", "_abc"))
-    }
-
-
-def _environment(environment: Any) -> dict[bytes, bytes]:
-    # Going through the mapping would decode every entry, which takes 50 times as long.
-    return dict(environment._data)
-
-
-def _context_value(variable: contextvars.ContextVar[Any]) -> Any:
-    try:
-        return variable.get()
-    except LookupError:
-        return MISSING
-
-
-def _base_value(value: Any) -> str:
-    return next(k for k in (int, float, str, bytes) if isinstance(value, k)).__repr__(value)
-
-
-def _version(array: Any) -> int | None:
-    """How often PyTorch has written a tensor in place, if it counts."""
-    is_counted = hasattr(array, "is_inference") and not array.is_inference()
-    return array._version if is_counted else None

@@ -22,10 +22,11 @@ MISSING = object()
 
 Check = Literal["content", "value", "identity", "equality", "type", "alias", "nothing"]
 
-_RECORDS = (types.SimpleNamespace, argparse.Namespace, threading.local)
+RECORDS = (types.SimpleNamespace, argparse.Namespace, threading.local)
 _FIXED = (type, types.ModuleType, types.CodeType, enum.Enum)
 _FRESH = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 """Each read of an attribute makes a new one."""
+_MAX_DEPTH = 8
 _COMMON = frozenset((int, float, bool, str, type(None)))
 
 
@@ -64,9 +65,9 @@ class Reads:
 
     def entry(self, space: Read, name: str) -> Read:
         """Of a namespace."""
-        return self._read(
-            space, "{0}.get({1}, MISSING)", name, lambda: space.value.get(name, MISSING)
-        )
+        if name in space.value:
+            return self.item(space, name)
+        return self._read(space, "{1} in {0} or MISSING", name, lambda: MISSING)
 
     def item(self, owner: Read, key: Any) -> Read:
         return self._read(owner, "{0}[{1}]", key, lambda: owner.value[key])
@@ -124,10 +125,10 @@ def _check_of(value: Any) -> Check:
     return "identity" if value is MISSING or issubclass(type(value), _FIXED) else "type"
 
 
-def is_fixed(value: Any) -> bool:
+def is_fixed(value: Any, depth: int = 0) -> bool:
     """Whether a value is plain data that cannot change."""
-    if type(value) in (tuple, frozenset):
-        return _COMMON.issuperset(map(type, value)) or all(map(is_fixed, value))
+    if type(value) in (tuple, frozenset) and depth < _MAX_DEPTH:
+        return _COMMON.issuperset(map(type, value)) or all(is_fixed(v, depth + 1) for v in value)
     return is_constant(value) or type(value) is TensorSpec
 
 
@@ -144,7 +145,7 @@ def is_flat(value: Any) -> bool:
 def is_own_object(value: Any) -> bool:
     """Whether it is a module, class or object of the author's, whose attributes are its state."""
     kind = type(value)
-    return kind is not types.FunctionType and (issubclass(kind, _RECORDS) or not is_library(value))
+    return kind is not types.FunctionType and (issubclass(kind, RECORDS) or not is_library(value))
 
 
 def entries(container: Any) -> list[Any]:

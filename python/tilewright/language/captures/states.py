@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..regions import is_at_hand
 from .reach import Reach
 from .reads import MISSING, contents, entries, is_own_object
 
@@ -136,9 +137,9 @@ def attribute_state(owner: Any, name: str) -> State:
         else:
             kind.__setattr__(owner, name, value)
 
-    is_absent = get() is MISSING and (
-        is_slot or inspect.getattr_static(owner, name, MISSING) is MISSING
-    )
+    old = get() if is_slot else inspect.getattr_static(owner, name, MISSING)
+    # A number from a block that has ended cannot be read either.
+    is_absent = old is MISSING or not is_at_hand(old)
     title = owner.__name__ if isinstance(owner, type | types.ModuleType) else type(owner).__name__
     return Binding(owner, f"`{title}.{name}`", get, put, is_absent)
 
@@ -146,7 +147,7 @@ def attribute_state(owner: Any, name: str) -> State:
 def states_of(reach: Reach) -> list[State]:
     """Of all that the code may change."""
     states: list[State] = []
-    for value in reach.objects():
+    for value in reach.values():
         if is_container(value):
             states.append(Items(value))
         if is_own_object(value) or type(value) is types.FunctionType:

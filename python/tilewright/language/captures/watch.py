@@ -30,8 +30,9 @@ _FAILS = {
 class Watch:
     """Watches a function, or any object that holds some."""
 
-    def __init__(self, function: Any) -> None:
-        self._function = function
+    def __init__(self, function: Any, summarize: Callable[[Any], Hashable] = frozen) -> None:
+        """`summarize` gives the key of plain data that can change."""
+        self._function, self._summarize = function, summarize
         self._guards: dict[tuple[str, ...], list[Guard]] = {}
         self.last: Guard = lambda: None
         """The latest guard for a call that passes no objects."""
@@ -66,15 +67,15 @@ class Watch:
         reach.add(reach.reads.constant(self._function), arguments)
         reach.close()
         if reach.doubt is None:
-            return _compiled(reach.reads.all)
+            return _compiled(reach.reads.all, self._summarize)
         name = getattr(self._function, "__name__", "a function")
         logging.getLogger("tilewright").info("`%s` is traced at each call: %s", name, reach.doubt)
         return lambda *values: None
 
 
-def _compiled(reads: Sequence[Read]) -> Guard:
+def _compiled(reads: Sequence[Read], summarize: Callable[[Any], Hashable]) -> Guard:
     """One function with no loops, which repeats the reads."""
-    space: dict[str, Any] = {"MISSING": MISSING, "frozen": frozen, "token": object()}
+    space: dict[str, Any] = {"MISSING": MISSING, "frozen": summarize, "token": object()}
     names = {read: f"v{number}" for number, read in enumerate(reads)}
     lines, parts = [], ["token"]
 
@@ -85,13 +86,16 @@ def _compiled(reads: Sequence[Read]) -> Guard:
     for read in reads:
         name, value = names[read], read.value
         owner = read.owner and names[read.owner]
+        if read.template == "{1}":
+            names[read] = constant(value)
+            continue
         if read.template.startswith("getattr") and value is not MISSING and _is_name(read.operand):
             lines.append(f"{name} = {owner}.{read.operand}")
         else:
             lines.append(f"{name} = {read.template.format(owner, constant(read.operand))}")
         if read.check == "content":
             quick = (
-                f"{constant(frozen(value))} if {name} is {constant(value)} else "
+                f"{constant(summarize(value))} if {name} is {constant(value)} else "
                 if is_fixed(value)
                 else ""
             )

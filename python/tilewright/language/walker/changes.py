@@ -36,7 +36,7 @@ def run_plain(walk: Walk, action: Callable[[], Any], *operands: Any) -> Any:
     for stream in reach.streams:
         walk.will_draw(stream)
     if reach.probes or reach.reflects:
-        for value in reach.objects():
+        for value in reach.values():
             walk.will_probe(value)
     states, epoch = states_of(reach), _epoch()
     result = action()
@@ -125,7 +125,7 @@ def _reach(values: Iterable[Any], known: Iterable[int] | None = None) -> Reach:
 def _born(walk: Walk, result: Any, known: dict[int, Any]) -> Any:
     """Notes where the objects in a result were made, unless they are among the `known`."""
     if not _is_stateless(result):
-        for value in _reach([result], known).objects():
+        for value in _reach([result], known).values():
             walk.note_birth(value)
     return result
 

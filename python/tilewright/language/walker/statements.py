@@ -5,10 +5,8 @@ from __future__ import annotations
 import ast
 import operator
 
-import numpy as np
-
 from ..arithmetic import truth
-from ..captures.states import Items
+from ..captures.states import Items, is_container
 from ..casts import cast
 from ..debugging import device_assert
 from ..dtypes import DType
@@ -69,7 +67,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
     def updated(old: object) -> object:
         change = evaluate(node.value, frame)
         in_place = f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"
-        if isinstance(old, list | dict | set | np.ndarray):
+        if is_container(old):
             frame.walk.will_change(Items(old))
             if isinstance(change, Scalar):
                 change = change.known(f"a number that acts on a Python {type(old).__name__}")
