@@ -21,6 +21,7 @@ from .scalars import (
     op,
     operand,
     scalar,
+    with_precise,
 )
 from .sizes import MEANINGS
 
@@ -31,7 +32,13 @@ _PREDICATES = {"==": (0, 0, 1), "!=": (1, 1, 13), "<": (2, 6, 4), "<=": (3, 7, 5
 
 def _computing_type(*values: Operand) -> DType:
     dtype = common_type(*values)
+    if any(map(_is_bit_field, values)) and not dtype.is_float and dtype.bits < 32:
+        return int32
     return int32 if dtype is boolean else float32 if dtype.is_fp8 else dtype
+
+
+def _is_bit_field(value: Operand) -> bool:
+    return isinstance(value, Scalar) and value.dtype.bits < 32 and value.precise is not None
 
 
 def _binary(
@@ -49,6 +56,34 @@ def _binary(
             return rule(cast(left, dtype), cast(right, dtype))
 
         return keeping_digits(operator)
+
+    return decorate
+
+
+def _on_bits(
+    symbol: str, typing: Callable[..., DType]
+) -> Callable[[Callable[[Scalar, Scalar], Scalar]], Callable[[Any, Any], Any]]:
+    """`_binary` for shifts and masks. Beside a Python integer, a narrow result is a bit field.
+
+    Arithmetic takes that as an int32, so that the difference of two nibbles can be negative.
+    """
+
+    def decorate(rule: Callable[[Scalar, Scalar], Scalar]) -> Callable[[Any, Any], Any]:
+        narrow = _binary(symbol, typing)(rule)
+
+        @functools.wraps(rule)
+        def operator(left: Any, right: Any) -> Any:
+            both = operand(left), operand(right)
+            result = narrow(*both)
+            if not isinstance(result, Scalar) or result.dtype.bits not in (8, 16):
+                return result
+            if not any(isinstance(x, int) or _is_bit_field(x) for x in both):
+                return result
+            is_mixed = any(isinstance(x, Scalar) and x.dtype is not result.dtype for x in both)
+            loses_bits = symbol == "<<" or is_mixed
+            return with_precise(result, int32(result) if loses_bits else rule(*map(int32, both)))
+
+        return operator
 
     return decorate
 
@@ -192,36 +227,37 @@ def power(base: Any, exponent: Any) -> Any:
     return power(base, exponent.known("the exponent of an integer", "cast the base to a float"))
 
 
-def _bit_type(*values: Operand) -> DType:
-    """As in NumPy, a narrow integer keeps its type beside a Python integer that it holds."""
-    dtype = common_type(*values)
-    if dtype.is_float:
+def _refuse_floats(*values: Operand) -> None:
+    if (dtype := common_type(*values)).is_float:
         raise refusal(
             f"this operation needs integers, not {dtype}",
             help="use `T.reinterpret` for a float's bits, or a cast for its value",
         )
+
+
+def _bit_type(*values: Operand) -> DType:
+    """As in NumPy, a narrow integer keeps its type beside a Python integer that it holds."""
+    _refuse_floats(*values)
     own = [value.dtype for value in values if isinstance(value, Scalar)]
     numbers = [int(value) for value in values if not isinstance(value, Scalar)]
     keeps = len(own) == 1 and own[0] is not boolean and all(map(own[0].holds, numbers))
-    return own[0] if keeps else dtype
+    return own[0] if keeps else common_type(*values)
 
 
 def _integer_type(*values: Operand) -> DType:
-    _bit_type(*values)
+    _refuse_floats(*values)
     return _computing_type(*values)
 
 
 def _shift_type(value: Operand, count: Operand) -> DType:
     """A narrow integer keeps its type, unless a Python count would shift all its bits out."""
-    is_short = (
-        isinstance(value, Scalar) and isinstance(count, int) and 0 <= count < value.dtype.bits
-    )
-    dtype = _bit_type(value, count) if is_short else _integer_type(value, count)
-    return int32 if dtype is boolean else dtype
+    dtype = _bit_type(value, count)
+    keeps = isinstance(value, Scalar) and (isinstance(count, Scalar) or 0 <= count < dtype.bits)
+    return dtype if keeps and dtype is not boolean else _computing_type(value, count)
 
 
 def _bitwise(symbol: str, name: str) -> Callable[[Any, Any], Any]:
-    @_binary(symbol, _bit_type)
+    @_on_bits(symbol, _bit_type)
     def bitwise(a: Scalar, b: Scalar) -> Scalar:
         return apply(symbol, a.dtype, [a, b], op(name, a.dtype))
 
@@ -254,14 +290,14 @@ def _shift(symbol: str, name: str, a: Scalar, count: Scalar) -> Scalar:
     return cast(select(is_outside, constant(0, a.dtype), shifted), a.dtype)
 
 
-@_binary("<<", _shift_type)
+@_on_bits("<<", _shift_type)
 def shift_left(a: Scalar, count: Scalar) -> Scalar:
     if count.number is not None and 0 <= count.number < a.dtype.bits - 1:
         return cast(a * constant(1 << int(count.number), a.dtype), a.dtype)
     return _shift("<<", "arith.shli", a, count)
 
 
-@_binary(">>", _shift_type)
+@_on_bits(">>", _shift_type)
 def shift_right(a: Scalar, count: Scalar) -> Scalar:
     return _shift(">>", "arith.shrsi" if a.dtype.is_signed else "arith.shrui", a, count)
 

@@ -15,7 +15,8 @@ def cast(value: Any, dtype: object) -> Scalar:
     if not isinstance(value, Scalar):
         return constant(value, target)
     if value.precise is not None:
-        return cast(value.precise if target.bits == 64 else with_precise(value, None), target)
+        is_wider = target.bits > value.dtype.bits
+        return cast(value.precise if is_wider else with_precise(value, None), target)
     if value.dtype is target:
         return value
     if value.number is not None:

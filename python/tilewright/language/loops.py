@@ -226,15 +226,14 @@ class Persistent(Serial):
         group = integer(group_size, "the group size")
         if not sizes or (isinstance(group, int) and group < 1):
             raise refusal("`T.Persistent` needs a domain, and a positive group size")
+        self._coordinate_type = _index_type(*sizes)
+        if len(sizes) > 1:  # Their product may not fit 32 bits.
+            sizes = [size if isinstance(size, int) else int64(size) for size in sizes]
         *self._outer, self._columns = sizes
         self._group = maximum(minimum(group, self._columns), 1) if self._outer else 1
         points = math.prod(self._outer) * align_up(self._columns, self._group)
         stages = static_int(num_stages, "the number of stages", 0)
         super().__init__(index, points, wave_size, stages=stages or None)
-        if self._outer and not isinstance(points, int) and self.dtype is int32:
-            exact = math.prod(self._outer, start=align_up(int64(self._columns), self._group))
-            message = {"message": "the domain of `T.Persistent` has 2**31 points or more"}
-            current().effect("tile.assert", [(exact == points).value], attributes=message)
 
     __reversed__ = None  # type: ignore[assignment]
 
@@ -250,7 +249,8 @@ class Persistent(Serial):
         for size in reversed(self._outer[1:]):
             row, last = divmod(row, size)
             position.append(last)
-        return (row, *reversed(position), group * self._group + column)
+        point = (row, *reversed(position), group * self._group + column)
+        return tuple(map(self._coordinate_type, point))
 
     def _is_inside(self, point: Any) -> Any:
         return static(self._columns % self._group) == 0 or point[-1] < self._columns

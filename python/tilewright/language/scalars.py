@@ -90,7 +90,7 @@ class Scalar(Operators):
         self.linear = linear or Linear.unknown()
         self.number: Number | None = None
         self.precise: Scalar | None = None
-        """What it is in 64 bits, if it has 32 only because no operand gave it a width."""
+        """What it is in a wider type, if Python's numbers went into it and left its width open."""
         self.operator = ""
         self.operands: tuple[Scalar, ...] = ()
         self.nodes = 1
