@@ -119,3 +119,31 @@ tile.kernel @limit_of_each_thread(%y: !tile.global<64x64xf32>, %at: i32) threads
     tile.write %kept to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
   }
 }
+
+// -----
+
+// An argument may be so large that the column wraps, so the loop without a mask may be left empty.
+// CHECK-LABEL: @may_wrap
+// CHECK: %[[SMALL:.*]] = arith.cmpi ule
+// CHECK: arith.select %[[SMALL]]
+// CHECK-COUNT-2: scf.for
+tile.kernel @may_wrap(%y: !tile.global<64x64xf32>, %shift: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %limit = arith.constant 1000 : i32
+  %zero = arith.constant 0.0 : f32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  scf.for %k = %c0 to %c64 step %c1 : i32 {
+    %product = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %kept = tile.parallel (%i, %j) in [64, 64] ins(%e = %product[%i, %j] : tensor<64x64xf32>) outs([%i, %j] : tensor<64x64xf32>) {
+      %base = arith.muli %k, %c64 : i32
+      %shifted = arith.addi %base, %shift : i32
+      %column = arith.addi %shifted, %j : i32
+      %inside = arith.cmpi slt, %column, %limit : i32
+      %masked = arith.select %inside, %e, %zero : f32
+      tile.yield %masked : f32
+    }
+    tile.write %kept to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+  }
+}

@@ -176,12 +176,8 @@ def _fits_32_bits(index: ir.Value, bounds: Bounds) -> bool:
 
 
 def starts_inside(far: Window, bounds: Bounds) -> bool:
-    """Whether no box has a negative coordinate, as a store needs."""
-    starts = zip(map(bounds.exact, far.start), far.extents, strict=True)
-    return all(
-        bounds.minimum(start) >= 0 and bounds.fits(start + extent - 1, 32)
-        for start, extent in starts
-    )
+    """Whether no coordinate is negative, as a store needs."""
+    return all(bounds.minimum(bounds.exact(index)) >= 0 for index in far.start)
 
 
 def is_inside(far: Window, bounds: Bounds) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.layout import Shape
 
@@ -13,7 +14,7 @@ from ..analysis.structure import Op, attribute
 from ..launch import Param
 from .accesses import stored_as
 from .barrier_arrays import Barriers
-from .emitter import segments
+from .emitter import Condition, segments
 from .engine import Lowering
 from .forms import Int
 from .signature import TENSOR_MAP
@@ -81,6 +82,12 @@ class TensorMap:
     def store(
         self, cx: Lowering, index: Sequence[Int], offset: Int, policy: Sequence[ir.Value] = ()
     ) -> None:
+        with cx.emit.when(_does_not_wrap(cx, index)):
+            self._store(cx, index, offset, policy)
+
+    def _store(
+        self, cx: Lowering, index: Sequence[Int], offset: Int, policy: Sequence[ir.Value]
+    ) -> None:
         if self.descriptor is not None and not policy:
             source = shared_memref(cx, offset, self.box_type)
             cx.emit.op(
@@ -96,12 +103,22 @@ class TensorMap:
         )
 
     def add(self, cx: Lowering, index: Sequence[Int], offset: Int) -> None:
-        cx.emit.op(
-            "nvvm.cp.async.bulk.tensor.reduce",
-            [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
-            redKind="#nvvm.tma_redux_kind<add>",
-            operandSegmentSizes=segments(1, 1, len(index), 0),
-        )
+        with cx.emit.when(_does_not_wrap(cx, index)):
+            cx.emit.op(
+                "nvvm.cp.async.bulk.tensor.reduce",
+                [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
+                redKind="#nvvm.tma_redux_kind<add>",
+                operandSegmentSizes=segments(1, 1, len(index), 0),
+            )
+
+
+def _does_not_wrap(cx: Lowering, index: Sequence[Int]) -> Condition:
+    """A box from 2**31 on lies outside its tensor, but would fault as a negative position."""
+    fits: Condition = True
+    for number in index:
+        if number.high >= 1 << 31:
+            fits = cx.emit.both(fits, cx.ints.compare(CmpIPredicate.sge, number, Int(), 32))
+    return fits
 
 
 def _declare(cx: Lowering, param: Param, element: str) -> TensorMap:

@@ -55,7 +55,7 @@ def _windows(op: Op) -> list[Window]:
 def _check(op: Op, window: Window, bounds: Bounds) -> None:
     shape = shape_of(window.base)
     for start, extent, size in zip(window.start, window.extents, shape, strict=True):
-        if (ends := _ends(bounds.form(start), op)) is None:
+        if (ends := _ends(bounds.exact(start), op)) is None:
             continue
         index = ends[0] if ends[0] < 0 else ends[1] + extent - 1
         if not 0 <= index < size:

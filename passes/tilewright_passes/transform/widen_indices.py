@@ -90,7 +90,7 @@ class _Link:
     channel: Channel
 
 
-def _links(op: Op) -> Iterator[_Link]:
+def _links(op: Op, bounds: Bounds) -> Iterator[_Link]:
     def link(count: int, *targets: ir.Value) -> _Link:
         return _Link(op, Channel(tuple((op, number) for number in range(count)), targets))
 
@@ -101,10 +101,18 @@ def _links(op: Op) -> Iterator[_Link]:
         yield link(3, op.induction_variable)
     elif isinstance(op, arith.CmpIOp) and arith.CmpIPredicate(op.predicate.value).name[0] != "u":
         yield link(2)
-    elif isinstance(op, arith.ExtSIOp):
+    elif isinstance(op, arith.ExtSIOp) or _is_lossless(op, bounds):
         yield link(1, op.result)
     elif isinstance(op, arith.SIToFPOp):
         yield link(1)
+
+
+def _is_lossless(op: Op, bounds: Bounds) -> bool:
+    """Whether it narrows a number that fits while sizes do, such as a count of trips."""
+    if not isinstance(op, arith.TruncIOp) or not _is_narrow(op.result):
+        return False
+    is_cast = isinstance(definer(op.operands[0]), arith.ExtSIOp)
+    return not is_cast and bounds.fits(bounds.form(op.operands[0]), 32)
 
 
 def _is_narrow(value: ir.Value) -> bool:
@@ -116,7 +124,7 @@ class _Widening:
         self._kernel, self._bounds = kernel, Bounds()
         self._makers: dict[ir.Value, _Link] = {}
         self._takers: dict[ir.Value, list[_Link]] = defaultdict(list)
-        for link in (link for op in walk(kernel) for link in _links(op)):
+        for link in (link for op in walk(kernel) for link in _links(op, self._bounds)):
             if link.channel.source_values[0].type in (integer(32), integer(64)):
                 self._makers.update(dict.fromkeys(link.channel.targets, link))
                 for value in link.channel.source_values:
@@ -254,6 +262,9 @@ class _Widening:
             elif (identity(op), number) not in taken and not _takes_any_width(op, number):
                 with before(op):
                     op.operands[number] = arith.trunci(integer(32), op.operands[number])
+        for link in links:
+            if isinstance(link.op, arith.TruncIOp):
+                replace(link.op, [link.op.operands[0]])
 
 
 def _is_counter(value: ir.Value) -> bool:
