@@ -31,6 +31,8 @@ _REDUCTIONS = {
     "bitand": np.bitwise_and,
     "bitxor": np.bitwise_xor,
 }
+_UPDATES = ("T.atomic", "T.reducer_update", "T.update")
+_EXTREMES = {"T.max({}, ": "maximum", "T.min({}, ": "minimum", "T.if_then_else({} < ": "maximum"}
 
 
 class IllFormed(Exception):
@@ -163,7 +165,7 @@ class Language:
     int32 = int
     Tensor = Parameter
     GemmWarpPolicy = mock.Mock()
-    serial = unroll = vectorized = range
+    unroll = vectorized = range
     max, min = np.maximum, np.minimum
     if_then_else = staticmethod(np.where)
 
@@ -243,6 +245,19 @@ class Language:
             with self._with_active(active):
                 yield
 
+    def serial(self, *bounds):
+        return self._serial_by_thread(*bounds) if any(map(np.ndim, bounds)) else range(*bounds)
+
+    def _serial_by_thread(self, first, stop=None, step=1):
+        counter, stop = (0 * first, first) if stop is None else (first, stop)
+        while np.any(active := self.active & (counter < stop)):
+            with self._with_active(active):
+                yield counter
+            counter = counter + step
+
+    def update(self, target, name, values):
+        target.update(getattr(np, name), values)
+
     def ws(self, group):
         return self._with_active(self.active & (self.thread_ids // 128 == group))
 
@@ -269,7 +284,8 @@ class Language:
         return np.broadcast_to(values, self.thread_ids.shape)[self.thread_ids ^ mask]
 
     def warp_reduce_sum(self, values):
-        return np.broadcast_to(values, self.thread_ids.shape).reshape(-1, 32).sum(1).repeat(32)
+        warps = self.thread_ids // 32
+        return np.bincount(warps, np.where(self.active, values, 0))[warps]
 
     def copy(self, source, target, **hints):
         _place(target).write(_read(source))
@@ -332,7 +348,21 @@ class _ForArrays(ast.NodeTransformer):
     def visit_Assign(self, node):
         if re.fullmatch(r"h\d+", ast.unparse(node.targets[0])):
             node.value = _Wrapping().visit(node.value)
+        place, call = ast.unparse(node.targets[0]), node.value
+        for start, name in _EXTREMES.items():
+            if "[" in place and ast.unparse(call).startswith(start.format(place)):
+                return self._update(place, name, call.args[1])
         return self.generic_visit(node)
+
+    def visit_AugAssign(self, node):
+        name = {ast.Add: "add", ast.Sub: "subtract"}.get(type(node.op))
+        if not (name and isinstance(node.target, ast.Subscript)):
+            return self.generic_visit(node)
+        return self._update(ast.unparse(node.target), name, node.value)
+
+    def _update(self, place, name, value):
+        """Every iteration's update takes effect, where an assignment of arrays would keep one."""
+        return self.visit(ast.parse(f"T.update({place}, {name!r}, {ast.unparse(value)})").body[0])
 
     def visit_If(self, node):
         self.generic_visit(node)
@@ -348,7 +378,7 @@ class _ForArrays(ast.NodeTransformer):
 
     def visit_Call(self, node):
         self.generic_visit(node)
-        if ast.unparse(node.func).startswith(("T.atomic", "T.reducer_update")) and isinstance(
+        if ast.unparse(node.func).startswith(_UPDATES) and isinstance(
             target := node.args[0], ast.Subscript
         ):
             key = ast.Subscript(ast.Name("KEY", ast.Load()), target.slice, ast.Load())
