@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +18,7 @@ from tilewright_ir.targets import MAX_GRID
 from tilewright_passes.launch import KernelInfo
 
 Grid = tuple[int, ...]
+_ARGUMENT_ERRORS = (TypeError, ValueError, BufferError, OverflowError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Arguments:
         """Makes the outputs and scratch tensors, and adds their views."""
         bound, made = self.bound, {}
         for name, allocator in bound.allocators.items():
-            with _blaming(bound.program, name):
+            with _Blaming(bound.program, name):
                 made[name] = allocator()
                 view = bound.framework.view(made[name], self.stream)
                 if view.geometry.dtype != (wanted := bound.geometries[name].dtype):
@@ -111,7 +111,7 @@ def bind(
         if isinstance(param, TensorParam):
             arrays[param.name] = arg
             continue
-        with _blaming(program, param.name):
+        with _Blaming(program, param.name):
             scalars[param.name] = scalar_bytes(param, arg)
         value: Any = int(arg) if param.dtype.kind in "biu" else float(arg)
         solver.give(param.name, value, f"the argument `{param.name}`")
@@ -124,14 +124,14 @@ def bind(
         framework = framework_of(array)
         foreign = framework is not lead and device is not None
         mixed |= foreign
-        with _blaming(program, name):
+        with _Blaming(program, name):
             views[name] = (framework.exported if foreign else framework.view)(array, stream)
     geometries = solver.solve({name: view.geometry for name, view in views.items()})
     solver.require(used)
     allocators = {}
     for name, geometry in geometries.items():
         if name not in given:
-            with _blaming(program, name):
+            with _Blaming(program, name):
                 allocators[name] = lead.allocator(like, geometry.shape, geometry.dtype)
         elif name in views and geometry.size and views[name].address % geometry.dtype.itemsize:
             reason = f"its address is not a multiple of {geometry.dtype.itemsize} bytes"
@@ -160,12 +160,18 @@ def refusal(program: Program, name: str, reason: str) -> LaunchError:
     return LaunchError(f"{program.name} cannot take `{name}`: {reason}")
 
 
-@contextmanager
-def _blaming(program: Program, name: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, BufferError, OverflowError, MemoryError) as error:
-        raise refusal(program, name, str(error)) from None
+class _Blaming:
+    """Turns what a framework raises about an argument into an error that names it."""
+
+    def __init__(self, program: Program, name: str) -> None:
+        self.program, self.name = program, name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, _ARGUMENT_ERRORS):
+            raise refusal(self.program, self.name, str(error)) from None
 
 
 def _common_device(program: Program, arrays: Mapping[str, Any]) -> int | None:
@@ -174,7 +180,7 @@ def _common_device(program: Program, arrays: Mapping[str, Any]) -> int | None:
 
     devices: dict[str, int | None] = {}
     for name, array in arrays.items():
-        with _blaming(program, name):
+        with _Blaming(program, name):
             devices[name] = framework_of(array).device(array)
             first, device = next(iter(devices.items()))
             if devices[name] != device:

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and the fp8 types.)
 import numpy as np
@@ -69,6 +69,10 @@ class Framework:
             for name, array in arrays.items()
         ]
 
+    def memory_source(self, name: str) -> tuple[str, str] | None:
+        """Source for the bytes of a variable's memory, if that can shrink, and for its offset."""
+        return None
+
     def address_source(self, name: str) -> str:
         """Source that reads a variable's address. Only a framework with streams needs it."""
         raise NotImplementedError
@@ -120,14 +124,14 @@ class _Torch(Framework):
             raise TypeError(f"it is a {kind}, which has no memory of its own; pass a plain tensor")
         if array.layout != sys.modules["torch"].strided or array.is_nested or array.is_neg():
             raise TypeError(_NOT_PLAIN)
-        dtype = np.dtype(str(array.dtype).removeprefix("torch."))
+        dtype = _numpy_dtype(array.dtype)
         geometry = Geometry(dtype, tuple(array.shape), array.stride())
         try:
             address, size_bytes = array.data_ptr(), len(array.untyped_storage())
         except RuntimeError:
             raise TypeError(_NOT_PLAIN) from None
         offset_bytes = array.storage_offset() * dtype.itemsize
-        if (reach_bytes := _reach_bytes(array)) and size_bytes < offset_bytes + reach_bytes:
+        if (reach_bytes := geometry.reach_bytes[1]) and size_bytes < offset_bytes + reach_bytes:
             raise TypeError(
                 f"its storage was freed or shrunk to {size_bytes} bytes, and its elements need "
                 f"{offset_bytes + reach_bytes}"
@@ -167,12 +171,10 @@ class _Torch(Framework):
         ]
         if any(array.requires_grad for array in arrays.values()):
             found.append(f"not {held(torch.is_grad_enabled)}()")
-        return found + [
-            f"len({name}.untyped_storage()) >= "
-            f"{name}.storage_offset() * {array.itemsize} + {held(reach_bytes)}"
-            for name, array in arrays.items()
-            if (reach_bytes := _reach_bytes(array))
-        ]
+        return found
+
+    def memory_source(self, name: str) -> tuple[str, str]:
+        return f"len({name}.untyped_storage())", f"{name}.storage_offset()"
 
     def address_source(self, name: str) -> str:
         return f"{name}.data_ptr()"
@@ -228,11 +230,9 @@ class _Jax(Framework):
         return dataclasses.replace(dlpack.view(array, stream), writable=False)
 
 
-def _reach_bytes(tensor: Any) -> int:
-    if tensor.is_contiguous():
-        return int(tensor.nbytes)
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return int((1 + sum((size - 1) * stride for size, stride in steps)) * tensor.itemsize)
+@functools.cache
+def _numpy_dtype(dtype: Any) -> DType:
+    return np.dtype(str(dtype).removeprefix("torch."))
 
 
 def _geometry(array: Any) -> Geometry:
@@ -247,11 +247,16 @@ _BY_PACKAGE = {"torch": _Torch(), "cupy": _CuPy(), "jax": _JAX, "jaxlib": _JAX}
 
 
 def framework_of(array: object) -> Framework:
-    if isinstance(array, np.ndarray):
+    return _framework_of_type(cast(Hashable, type(array)))
+
+
+@functools.lru_cache
+def _framework_of_type(kind: Any) -> Framework:
+    if issubclass(kind, np.ndarray):
         return NUMPY
-    if not hasattr(type(array), "__dlpack__"):
-        raise TypeError(f"it must be an array, and is of type {type(array).__name__}")
-    packages = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+    if not hasattr(kind, "__dlpack__"):
+        raise TypeError(f"it must be an array, and is of type {kind.__name__}")
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), _OTHER)
 
 

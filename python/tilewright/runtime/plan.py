@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
+from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.binding import Bound, passed_params, require_given, used_names
 from tilewright.runtime.driver import Device
-from tilewright.runtime.frameworks import NUMPY
 from tilewright.runtime.gpu import Packed, Packer
 from tilewright.runtime.launches import launches
 from tilewright.runtime.selection import Selector
@@ -36,34 +36,29 @@ class Plan:
         self._selector = selector
         self._inspector = selector.inspector(bound)
         self._packers: dict[Hashable, list[Packer]] = {}
-        self._packed: dict[tuple[Any, ...], list[Packed]] = {}
-        self._current_context = driver.api().cuCtxGetCurrent
-        self._context = self._current_context()
-        self._ordinal = device.ordinal
-        # A framework built without CUDA has host arrays, and no streams to ask for.
-        self._stream = (NUMPY if bound.device is None else bound.framework).stream_reader()
+        self.packed: dict[tuple[Any, ...], list[Packed]] = {}
+        """By the words of a launch, which a caller may follow with others of its own."""
+        self.context = driver.api().cuCtxGetCurrent()
+        """What that query gives when a launch needs no change of context."""
         sizes = ((name, bound.geometries[name].reach_bytes[1]) for name in bound.program.cleared)
         self._cleared = [(name, size) for name, size in sizes if size]
 
-    def launch(self, words: tuple[Any, ...], stream: int | None = None) -> None:
-        """Starts the kernels on the stream given, or else the current one.
-
-        Every launch runs this, so it calls as little as it can.
-        """
-        if stream is None:
-            stream = self._stream(self._ordinal)
-        if is_pushed := self._current_context() != self._context:
+    def launch(self, words: tuple[Any, ...], stream: Any) -> None:
+        if is_pushed := driver.api().cuCtxGetCurrent() != self.context:
             driver.call("cuCtxPushCurrent", self._device.context)
         try:
-            for start, parameters, _ in self._packed.get(words) or self._pack(words):
+            for start, parameters, _ in self.packed.get(words) or self._pack(words):
                 if status := start(stream, parameters, 0)[0]:
-                    raise driver.failure(f"the launch of {self.bound.program.name}", status)
+                    raise self.failure(status)
         finally:
             if is_pushed:
                 driver.call("cuCtxPopCurrent")
 
+    def failure(self, status: Any) -> LaunchError:
+        return driver.failure(f"the launch of {self.bound.program.name}", status)
+
     def _pack(self, key: tuple[Any, ...]) -> list[Packed]:
-        words = dict(zip(self.names, key, strict=True))
+        words = dict(zip(self.names, key, strict=False))
         verdict = self._inspector.judge(words)
         if verdict not in self._packers:
             bound = self.bound
@@ -73,9 +68,10 @@ class Plan:
                 Packer(launch, variant.assembly.cubin, bound, self._device, words)
                 for launch in launches(bound, variant)
             ]
-        steps = [_clearing(words[name], size) for name, size in self._cleared]
-        steps += [each.pack(words) for each in self._packers[verdict]]
-        return remember(self._packed, key, steps)
+        steps = [each.pack(words) for each in self._packers[verdict]]
+        for name, size_bytes in self._cleared:
+            steps.insert(0, _clearing(words[name], size_bytes))
+        return remember(self.packed, key, steps)
 
 
 def _clearing(address: int, size_bytes: int) -> Packed:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Device
 from tilewright.runtime.launches import Map
-from tilewright.runtime.views import Geometry
+from tilewright.runtime.views import DType, Geometry
 from tilewright_ir.targets import VECTOR_BYTES
 
 MAP_BYTES = 128
@@ -19,15 +20,14 @@ _DENSE_BIT = 85
 
 def encode(at: int, value: Map, geometry: Geometry, address: int, device: Device) -> None:
     """Writes the map of a tensor to the host address `at`, a multiple of `MAP_BYTES`."""
-    api, dtype = driver.api(), geometry.dtype
-    element = dtype.name if dtype.name in _ARITHMETIC_TYPES else f"uint{8 * dtype.itemsize}"
+    api, element = driver.api(), _element(geometry.dtype)
     swizzle = f"{value.swizzle_bytes}B" if value.swizzle_bytes else "NONE"
     steps = zip(geometry.shape[:-1], geometry.strides_bytes[:-1], strict=True)
     # The driver checks even the strides that are never used.
     strides = [step if size > 1 else max(step - step % VECTOR_BYTES, 0) for size, step in steps]
     encoded = driver.call(
         "cuTensorMapEncodeTiled",
-        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element.upper()}"),
+        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
         len(geometry.shape),
         address,
         [api.cuuint64_t(size) for size in reversed(geometry.shape)],
@@ -44,6 +44,11 @@ def encode(at: int, value: Map, geometry: Geometry, address: int, device: Device
     if device.capability[0] >= 10 and geometry.reach_bytes[1] < _SMALL_TENSOR_BYTES:
         # Some drivers set this bit wrongly for small tensors on Blackwell. CUTLASS clears it too.
         ctypes.c_uint8.from_address(at + _DENSE_BIT // 8).value &= ~(1 << _DENSE_BIT % 8)
+
+
+@functools.cache
+def _element(dtype: DType) -> str:
+    return (dtype.name if dtype.name in _ARITHMETIC_TYPES else f"uint{8 * dtype.itemsize}").upper()
 
 
 def move(at: int, address: int) -> None:

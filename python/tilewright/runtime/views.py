@@ -32,11 +32,15 @@ class Geometry:
     @property
     def reach_bytes(self) -> tuple[int, int]:
         """The offsets of its lowest byte and of the one past its highest."""
-        if not self.size:
-            return 0, 0
-        steps = [(n - 1) * step for n, step in zip(self.shape, self.strides_bytes, strict=True)]
-        low = sum(min(step, 0) for step in steps)
-        return low, low + sum(map(abs, steps)) + self.dtype.itemsize
+        low = high = 0
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if not size:
+                return 0, 0
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
