@@ -134,11 +134,6 @@ def view(src: Any, shape: Any = None, dtype: object = None) -> Buffer:
         sizes = (*sizes[:-1], sizes[-1] * source.dtype.bytes // target.bytes)
     if source.space != "global":
         sizes = tuple(static_int(size, "the shape of a view on the chip") for size in sizes)
-    if not all(current().index_type.holds(n) for n in sizes if isinstance(n, int)):
-        raise refusal(
-            f"this function's indices have 32 bits, too few for a view of {spell(sizes)}",
-            help="declare the tensor with that shape, which makes them 64 bits wide",
-        )
     if not all(isinstance(size, int) or size.is_expression for size in sizes):
         raise refusal("a view's shape may depend only on dynamic sizes and scalar arguments")
     root = source.storage.root

@@ -7,12 +7,19 @@ causal mask the last query sees the last key.
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, LOG2_E, LOWEST, softmax_step, strided
+from .common import FAST_MATH, LOG2_E, LOWEST, softmax_end, softmax_step, strided
+
+_STEEP_BLOCKS = 128
+"""So few that they start at once, since they seldom have anything to do."""
+_ALL_THE_WEIGHT = 1 - 2**-18
 
 
 @tw.jit(pass_configs=FAST_MATH)
 def forward(q, k, v, scale, *, tiles, causal, keeps_sums=False):
-    """With `keeps_sums` it also returns log2 of each softmax's denominator, for `backward`."""
+    """With `keeps_sums` it also returns what `backward` needs of each softmax.
+
+    That is its greatest score, and log2 of its denominator if that score's weight is 1.
+    """
     batch, heads, kv_heads, queries, keys, size = T.dynamic(
         "batch, heads, kv_heads, queries, keys, size"
     )
@@ -22,7 +29,7 @@ def forward(q, k, v, scale, *, tiles, causal, keeps_sums=False):
     scale: T.float32
     out = T.empty((batch, heads, queries, size), dtype=q.dtype)
     if keeps_sums:
-        log_sums = T.empty((batch, heads, queries, 1), dtype="float32")
+        log_sums = T.empty((batch, heads, queries, 2), dtype="float32")
 
     with T.Kernel(T.ceildiv(queries, tiles.m), heads, batch, threads=tiles.threads) as (x, h, b):
         T.use_swizzle(tiles.panel, enable=tiles.panel > 0)
@@ -50,19 +57,21 @@ def forward(q, k, v, scale, *, tiles, causal, keeps_sums=False):
             for i, j in T.Parallel(tiles.m, tiles.n):
                 is_seen = key + j <= diagonal + i if causal else key + j < keys
                 scores[i, j] = T.if_then_else(is_seen, scores[i, j], -T.infinity("float32"))
-            softmax_step(scores, scale * LOG2_E, top, total, shrink)
+            softmax_step(scores, scale * LOG2_E, top, total, shrink, q.dtype)
             T.copy(scores, weights)
             for i, j in T.Parallel(tiles.m, tiles.k):
                 acc[i, j] *= shrink[i]
             T.copy(v[b, kv_head, key, 0], v_tile)
             T.gemm(weights, v_tile, acc)
 
+        softmax_end(scale * LOG2_E, top, total, shrink, q.dtype)
         for i, j in T.Parallel(tiles.m, tiles.k):
-            acc[i, j] /= total[i]
+            acc[i, j] *= shrink[i]
         T.copy(acc, out[b, h, first, 0])
         if keeps_sums:
             for i in T.Parallel(tiles.m):
-                log_sums[b, h, first + i, 0] = top[i] + T.log2(total[i])
+                log_sums[b, h, first + i, 0] = top[i]
+                log_sums[b, h, first + i, 1] = T.log2(total[i])
     return (out, log_sums) if keeps_sums else out
 
 
@@ -72,7 +81,8 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
 
     A block owns a tile of keys, and works on transposed scores so that they can stay in registers
     as the left operand of its products. Blocks add their shares of q's gradient atomically.
-    `is_ragged` says that the last tile of keys may be partial.
+    `is_ragged` says that the last tile of keys may be partial. Steep rows, which need more work
+    for each score, are left to a kernel of their own.
     """
     batch, heads, kv_heads, queries, keys, size = T.dynamic(
         "batch, heads, kv_heads, queries, keys, size"
@@ -82,7 +92,7 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
     k: strided("k", (batch, kv_heads, keys, size), dtype)
     v: strided("v", (batch, kv_heads, keys, size), dtype)
     out: strided("out", (batch, heads, queries, size), dtype)
-    log_sums: T.Tensor((batch, heads, queries, 1), "float32")
+    log_sums: T.Tensor((batch, heads, queries, 2), "float32")
     d_out: strided("d_out", (batch, heads, queries, size), dtype)
     scale: T.float32
     d_q = T.empty((batch, heads, queries, size), dtype=dtype)
@@ -90,12 +100,13 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
     d_v = T.empty((batch, kv_heads, keys, size), dtype=dtype)
     query_tiles = T.ceildiv(queries, tiles.m)
     d_q_sum = T.alloc_global((batch, heads, queries, tiles.k), "float32")
-    # For each query, its entry of `log_sums` and the dot product of `out` and `d_out`.
+    # For each query, what to take from its scaled scores, and the dot product of `out` and `d_out`.
     statistics = T.alloc_global((batch, heads, query_tiles, 2 * tiles.m), "float32")
+    has_steep_rows = T.zeros(1, "int32")
+    key_tiles = T.ceildiv(keys, tiles.n)
 
-    prepare(out, d_out, log_sums, statistics, d_q_sum, tiles)
-    with T.Kernel(T.ceildiv(keys, tiles.n), kv_heads, batch, threads=tiles.threads) as (x, g, b):
-        T.use_swizzle(tiles.panel, enable=tiles.panel > 0)
+    @T.macro
+    def gradients(x, g, b, is_for_steep_rows):
         k_tile = T.alloc_shared((tiles.n, tiles.k), dtype)
         v_tile = T.alloc_shared((tiles.n, tiles.k), dtype)
         q_tile = T.alloc_shared((tiles.m, tiles.k), dtype)
@@ -121,7 +132,8 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
         T.clear(d_v_acc)
         for member in T.serial(group):
             h = g * group + member
-            for step in T.Pipelined(start, query_tiles, num_stages=tiles.stages):
+            stages = 0 if is_for_steep_rows else tiles.stages
+            for step in T.Pipelined(start, query_tiles, num_stages=stages):
                 first = step * tiles.m
                 T.copy(q[b, h, first, 0], q_tile)
                 T.copy(statistics[b, h, step, :], known)
@@ -129,14 +141,23 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
                 T.copy(d_out[b, h, first, 0], d_out_tile)
                 T.gemm(v_tile, d_out_tile, d_weights, transpose_B=True, clear_accum=True)
                 for i, j in T.Parallel(tiles.n, tiles.m):
-                    weight = T.exp2(scores[i, j] * (scale * LOG2_E) - known[j])
+                    if is_for_steep_rows:
+                        top, log_sum = log_sums[b, h, first + j, 0], log_sums[b, h, first + j, 1]
+                        weight = T.exp2(T.min(scores[i, j] - top, 0) * (scale * LOG2_E) - log_sum)
+                        weight = T.if_then_else(T.isinf(known[j]), weight, 0.0)
+                    else:
+                        weight = T.exp2(T.fma(scores[i, j], scale * LOG2_E, -known[j]))
                     if causal:
                         weight = T.if_then_else(diagonal + i <= first + j, weight, 0.0)
                     elif is_ragged:
                         weight = T.if_then_else(key + i < keys, weight, 0.0)
                     scores[i, j] = weight
                 for i, j in T.Parallel(tiles.n, tiles.m):
-                    d_scores[i, j] = scores[i, j] * (d_weights[i, j] - known[tiles.m + j])
+                    d_score = scores[i, j] * (d_weights[i, j] - known[tiles.m + j])
+                    if is_for_steep_rows:
+                        # With all the weight on one key it is only rounding, which `scale` swells.
+                        d_score = T.if_then_else(scores[i, j] > _ALL_THE_WEIGHT, 0.0, d_score)
+                    d_scores[i, j] = d_score
                 T.copy(scores, weights)
                 T.copy(d_scores, d_scores_tile)
                 T.gemm(weights, d_out_tile, d_v_acc)
@@ -146,8 +167,23 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
 
         for i, j in T.Parallel(tiles.n, tiles.k):
             d_k_acc[i, j] *= scale
-        T.copy(d_v_acc, d_v[b, g, key, 0])
-        T.copy(d_k_acc, d_k[b, g, key, 0])
+        if is_for_steep_rows:
+            T.atomic_add(d_v[b, g, key, 0], d_v_acc)
+            T.atomic_add(d_k[b, g, key, 0], d_k_acc)
+        else:
+            T.copy(d_v_acc, d_v[b, g, key, 0])
+            T.copy(d_k_acc, d_k[b, g, key, 0])
+
+    prepare(out, d_out, log_sums, scale * LOG2_E, statistics, has_steep_rows, d_q_sum, tiles)
+    with T.Kernel(key_tiles, kv_heads, batch, threads=tiles.threads) as (x, g, b):
+        T.use_swizzle(tiles.panel, enable=tiles.panel > 0)
+        gradients(x, g, b, False)
+
+    count = key_tiles * kv_heads * batch
+    with T.Kernel(T.min(count, _STEEP_BLOCKS), threads=tiles.threads) as block:
+        for work in T.serial(block, count * has_steep_rows[0], _STEEP_BLOCKS):
+            head, x = divmod(work, key_tiles)
+            gradients(x, head % kv_heads, head // kv_heads, True)
 
     with T.Kernel(query_tiles, heads, batch, threads=256) as (x, h, b):
         for i, j in T.Parallel(tiles.m, tiles.k):
@@ -156,7 +192,7 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
 
 
 @T.macro
-def prepare(out, d_out, log_sums, statistics, d_q_sum, tiles):
+def prepare(out, d_out, log_sums, scale, statistics, has_steep_rows, d_q_sum, tiles):
     batch, heads, query_tiles, _ = statistics.shape
     with T.Kernel(query_tiles, heads, batch, threads=256) as (x, h, b):
         products = T.alloc_fragment((tiles.m, tiles.k), "float32")
@@ -166,6 +202,12 @@ def prepare(out, d_out, log_sums, statistics, d_q_sum, tiles):
             products[i, j] = T.float32(out[b, h, first + i, j]) * d_out[b, h, first + i, j]
         T.reduce_sum(products, dots, dim=1)
         for i in T.Parallel(tiles.m):
-            statistics[b, h, x, i] = log_sums[b, h, first + i, 0]
+            scaled_top = log_sums[b, h, first + i, 0] * scale
+            # Beside a steep row's, the logarithm has too few digits. Infinity gives it no weight.
+            is_steep = T.abs(scaled_top) > 8192
+            offset = scaled_top + log_sums[b, h, first + i, 1]
+            statistics[b, h, x, i] = T.infinity("float32") if is_steep else offset
+            if is_steep:
+                T.atomic_max(has_steep_rows[0], 1)
             statistics[b, h, x, tiles.m + i] = dots[i]
         T.clear(d_q_sum[b, h, first : first + tiles.m, :])

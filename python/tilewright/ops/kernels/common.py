@@ -3,13 +3,18 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 import tilewright as tw
 import tilewright.language as T
 
 FAST_MATH = {tw.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 LOG2_E = math.log2(math.e)
-LOWEST = -1e30
+LOWEST = -float(np.finfo(np.float32).max)
 """Starts a running maximum. Unlike minus infinity, it can be subtracted from itself."""
+
+_STEEPEST = 27
+"""Scaled scores stay below `2 ** (_STEEPEST + 1)`, where float32 rounds them by at most 8."""
 
 
 class Tiles(NamedTuple):
@@ -45,23 +50,56 @@ def strided(name, shape, dtype):
     return T.StridedTensor(shape, (*strides, 1), dtype)
 
 
-@T.macro
-def softmax_step(scores, scale, top, total, shrink):
-    """Turns a tile of scores into weights `2 ** (scores * scale - top)`.
+def exponent_line(top, scale, dtype):
+    """The slope and offset by which a row's weights are `2 ** (score * slope - offset)`.
 
-    `top` and `total` are each row's running maximum and sum. What was accumulated with the
-    weights of earlier tiles must be multiplied by `shrink`.
+    The slope is `scale`, until the rounding of `top * scale` would take the greatest weight out of
+    range. From there on it is a smaller power of two, whose product is exact. It still puts a
+    factor of 256 or more between neighbouring float32 scores.
+    """
+    # The bits of 2 ** (_STEEPEST - exponent of top), which order as floats do even past infinity.
+    limit = (~T.reinterpret(top, "uint32") & 0x7F800000) + ((_STEEPEST - 1) << 23)
+    slope = T.reinterpret(T.min(limit, T.reinterpret(scale, "uint32")), "float32")
+    return slope, _offset(top, slope, dtype)
+
+
+def _offset(top, slope, dtype):
+    # Values of bfloat16 reach as far as their float32 sum does, so their weights leave it room.
+    return T.fma(top, slope, 32.0 if dtype == T.bfloat16 else 0.0)
+
+
+@T.macro
+def softmax_step(scores, scale, top, total, shrink, dtype):
+    """Turns a tile of scores into weights, in proportion to `2 ** (scores * scale)`.
+
+    `top` and `total` are each row's greatest score and sum of weights so far. What was accumulated
+    with the weights of earlier tiles must be multiplied by `shrink`. They will become `dtype`.
     """
     rows, columns = scores.shape
-    highest = T.alloc_fragment((rows,), "float32")
-    sums = T.alloc_fragment((rows,), "float32")
+    highest, slope, offset, sums = (T.alloc_fragment((rows,), "float32") for _ in range(4))
     T.reduce_max(scores, highest, dim=1)
     for i in T.Parallel(rows):
-        new_top = T.max(top[i], highest[i] * scale)
-        shrink[i] = T.exp2(top[i] - new_top)
+        new_top = T.max(top[i], highest[i])
+        slope[i], offset[i] = exponent_line(new_top, scale, dtype)
+        shrink[i] = T.exp2(_offset(top[i], slope[i], dtype) - offset[i])
         top[i] = new_top
     for i, j in T.Parallel(rows, columns):
-        scores[i, j] = T.exp2(scores[i, j] * scale - top[i])
+        scores[i, j] = T.exp2(T.fma(scores[i, j], slope[i], -offset[i]))
     T.reduce_sum(scores, sums, dim=1)
     for i in T.Parallel(rows):
         total[i] = total[i] * shrink[i] + sums[i]
+
+
+@T.macro
+def softmax_end(scale, top, total, inverse, dtype):
+    """Gives the factor that normalises what was accumulated, or 0 for a row that saw nothing.
+
+    It leaves `total` as if the greatest weight had been 1.
+    """
+    for i in T.Parallel(top.shape[0]):
+        slope, offset = exponent_line(top[i], scale, dtype)
+        greatest = T.exp2(T.fma(top[i], slope, -offset))
+        total[i] /= greatest
+        # With its rounding divided out too, a key that takes all the weight gives its exact value.
+        rounded = T.float32(T.cast(greatest, dtype))
+        inverse[i] = T.if_then_else(total[i] == 0, 0.0, 1 / (total[i] * rounded))

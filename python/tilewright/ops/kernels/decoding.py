@@ -3,7 +3,7 @@
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, LOG2_E, LOWEST, follow_closely, softmax_step, strided
+from .common import FAST_MATH, LOG2_E, LOWEST, follow_closely, softmax_end, softmax_step, strided
 
 MAX_SPLITS = 256
 _SPLITS_AT_ONCE = 16
@@ -32,7 +32,8 @@ def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
     row_tiles = T.ceildiv(rows, tiles.m)
     out = T.empty((batch, heads, queries, latent_size or size), dtype=q.dtype)
     partial = T.alloc_global((batch, kv_heads, splits, rows, width), "float32")
-    log_sums = T.alloc_global((batch, kv_heads, rows, MAX_SPLITS), "float32")
+    # For each row, the greatest score of each split, and then the sum of its weights.
+    statistics = T.alloc_global((batch, kv_heads, rows, 2, MAX_SPLITS), "float32")
 
     with T.Kernel(row_tiles * splits, kv_heads, batch, threads=tiles.threads) as (x, g, b):
         follow_closely()
@@ -45,7 +46,9 @@ def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
         total = T.alloc_fragment((tiles.m,), "float32")
         shrink = T.alloc_fragment((tiles.m,), "float32")
         last_seen = T.alloc_fragment((tiles.m,), "int32")
-        first, split = x % row_tiles * tiles.m, x // row_tiles
+        # A product of sizes may wrap for all the compiler knows, and TMA stores need signs.
+        split, row_tile = divmod(x, T.max(row_tiles, 1))
+        first = row_tile * tiles.m
         length = keys if lengths is None else T.int32(T.clamp(lengths[b], 0, keys))
         steps = T.ceildiv(length, tiles.n)
         share = T.ceildiv(steps, splits)
@@ -67,7 +70,7 @@ def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
             for i, j in T.Parallel(tiles.m, tiles.n):
                 is_seen = 0 <= key + j <= last_seen[i] if causal else key + j >= 0
                 scores[i, j] = T.if_then_else(is_seen, scores[i, j], -T.infinity("float32"))
-            softmax_step(scores, scale * LOG2_E, top, total, shrink)
+            softmax_step(scores, scale * LOG2_E, top, total, shrink, q.dtype)
             T.copy(scores, weights)
             for i, j in T.Parallel(tiles.m, width):
                 acc[i, j] *= shrink[i]
@@ -78,30 +81,34 @@ def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
                 T.copy(v[b, g, key, 0], v_tile)
                 T.gemm(weights, v_tile, acc)
 
+        softmax_end(scale * LOG2_E, top, total, shrink, q.dtype)
         for i, j in T.Parallel(tiles.m, width):
-            acc[i, j] *= T.if_then_else(total[i] == 0, 0.0, 1 / total[i])
+            acc[i, j] *= shrink[i]
         T.copy(acc, partial[b, g, split, first, 0])
         for i in T.Parallel(tiles.m):
-            log_sums[b, g, first + i, split] = top[i] + T.log2(total[i])
+            statistics[b, g, first + i, 0, split] = top[i]
+            statistics[b, g, first + i, 1, split] = total[i]
 
     with T.Kernel(rows, kv_heads, batch, threads=128) as (row, g, b):
         follow_closely()
         T.annotate_min_blocks_per_sm(4)
-        logs = T.alloc_fragment((1, MAX_SPLITS), "float32")
+        tops = T.alloc_fragment((1, MAX_SPLITS), "float32")
+        sums = T.alloc_fragment((1, MAX_SPLITS), "float32")
         top = T.alloc_fragment((1,), "float32")
         total = T.alloc_fragment((1,), "float32")
-        shrink = T.alloc_fragment((1,), "float32")
         shares = T.alloc_shared((MAX_SPLITS,), "float32")
         terms = T.alloc_fragment((_SPLITS_AT_ONCE, width), "float32")
         merged = T.alloc_fragment((width,), "float32")
 
         for i, s in T.Parallel(1, MAX_SPLITS):
-            logs[i, s] = log_sums[b, g, row, s] if s < splits else -T.infinity("float32")
-        T.clear(total)
-        T.fill(top, LOWEST)
-        softmax_step(logs, 1.0, top, total, shrink)
+            tops[i, s] = statistics[b, g, row, 0, s] if s < splits else LOWEST
+            sums[i, s] = statistics[b, g, row, 1, s] if s < splits else 0.0
+        T.reduce_max(tops, top, dim=1)
         for i, s in T.Parallel(1, MAX_SPLITS):
-            shares[s] = T.if_then_else(total[i] == 0, 0.0, logs[i, s] / total[i])
+            sums[i, s] *= T.exp2((tops[i, s] - top[i]) * (scale * LOG2_E))
+        T.reduce_sum(sums, total, dim=1)
+        for i, s in T.Parallel(1, MAX_SPLITS):
+            shares[s] = T.if_then_else(total[i] == 0, 0.0, sums[i, s] / total[i])
         T.clear(terms)
         for start in T.serial(0, splits, _SPLITS_AT_ONCE):
             for s, j in T.Parallel(_SPLITS_AT_ONCE, width):
