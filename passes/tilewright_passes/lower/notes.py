@@ -22,6 +22,7 @@ from .emitter import Condition, constraint_of
 from .engine import Lowering
 from .forms import Int, Sum
 from .nodes import Node
+from .registers import Scalar, bits_of
 
 _ON_CHIP = ("shared", "local", "tmem")
 _BUFFER_TYPES = tuple(f"!tile.{kind}<" for kind in (*_ON_CHIP, "barriers"))
@@ -145,6 +146,14 @@ def unset(cx: Lowering, name: str, type: str, is_zero: bool = False) -> ir.Value
         constraints, operands = [*constraints, "0"], [cx.emit.zero(held)]
     value = _note(cx, f"unset {_quoted(name)}, $0", constraints, operands, held).result
     return value if held == type else cx.emit.pure("arith.trunci", type, value)
+
+
+def unset_many(cx: Lowering, name: str, type: str, count: int) -> list[list[Scalar]]:
+    """In groups that fill a register each, so that narrow elements need no packing."""
+    if bits_of(type) not in (8, 16) or count % (per_word := 32 // bits_of(type)):
+        return [[unset(cx, name, type)] for _ in range(count)]
+    words = (unset(cx, name, "i32") for _ in range(count // per_word))
+    return [cx.registers.from_words([word], type) for word in words]
 
 
 def unset_array(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from mlir import ir
@@ -68,10 +67,12 @@ def _start_unset(cx: Lowering, node: Node, memories: list[Memory]) -> None:
             notes.unset_array(cx, name, memory.base(cx), shape, size)
         return
     # A note that took the address would keep the array out of registers.
-    value = notes.unset(cx, name, accesses.stored_as(first.element))
-    for memory, number in itertools.product(memories, range(math.prod(shape))):
-        operands = value, memory.pointer(cx, Int(number * size))
-        cx.emit.op("llvm.store", operands, alignment=f"{size} : i64")
+    type = accesses.stored_as(first.element)
+    for number, group in enumerate(notes.unset_many(cx, name, type, math.prod(shape))):
+        for memory in memories:
+            offset = Int(number * len(group) * size)
+            operands = cx.registers.pack(group, type), memory.pointer(cx, offset)
+            cx.emit.op("llvm.store", operands, alignment=f"{size} : i64")
 
 
 def _position(cx: Lowering, indices: tuple[Scalar, ...], types: list[str]) -> list[Int]:

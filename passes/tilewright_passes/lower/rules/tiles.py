@@ -23,7 +23,7 @@ def _undefined(cx: Lowering, node: Node) -> Scalar | Tile:
     type, count = held_as(str(element_of(result))), layout_of(result).registers
     if name is None:
         return [cx.emit.undefined(type)] * count
-    return [notes.unset(cx, name, type) for _ in range(count)]
+    return [scalar for group in notes.unset_many(cx, name, type, count) for scalar in group]
 
 
 @pointwise("tile.splat")
