@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tilewright_ir.targets import TARGETS
 
-from . import products, threads, tiles
+from . import divergence, integers, products, threads, tiles
 from .draft import Draft, Uniform
 from .ordering import with_ranges_ordered
 from .reference import IllFormed, interpret
@@ -173,6 +173,8 @@ _SIMPLE = {
     threads.barrier: 0.5,
     products.gemm: 8,
     products.async_load: 0.5,
+    **divergence.STATEMENTS,
+    **integers.STATEMENTS,
 }
 _COMPOUND = {
     loop: 7,

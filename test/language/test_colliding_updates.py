@@ -96,6 +96,11 @@ def greatest_by_a_branch(cells, x, at, n, i, j):
         cells[at[i, j]] = x[i, j]
 
 
+def names_its_element_twice(cells, x, at, n, i, j):
+    cells[int(x[i, j] * 1.5) % 9] = cells[int(x[i, j] * 1.5) % 9] + 1
+    cells[9 + (at[i, j] if i else 0)] = cells[9 + (0 if i == 0 else at[i, j])] + 1
+
+
 def in_order(cells, x, at, n, i, j):
     cells[j] = x[i, j] - cells[j]
 
@@ -123,7 +128,7 @@ def swaps_a_pair(cells, x, at, n, i, j):
     "step",
     [
         *(subtract, greatest, count_some, twice, in_an_inner_loop, greatest_by_a_branch),
-        *(in_order, with_its_position, takes_a_ticket, swaps_a_pair),
+        *(names_its_element_twice, in_order, with_its_position, takes_a_ticket, swaps_a_pair),
     ],
 )
 def test_other_updates(launch, step, space, dtype):

@@ -127,7 +127,12 @@ class Collisions:
         return inside
 
     def _name(self, op: Op) -> Hashable:
-        return op.buffer, *map(self.tables.number, op.indices)
+        def name(index: ir.Value) -> Hashable:
+            if (spread := self.tables.spread(index)).loose:
+                return self.tables.number(index)
+            return spread.table.shape, spread.table.tobytes(), frozenset(spread.shared.items())
+
+        return op.buffer, *map(name, op.indices)
 
     def _clash(
         self, keys: list[list[Table]], masks: list[Table], count: int, owners: Table | None

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith, llvm, scf
 from numpy.typing import NDArray
 
 from tilewright_ir import tile
@@ -171,6 +171,8 @@ class Tables:
     def _is_function(self, op: Op) -> bool:
         if isinstance(op, tile.LoadOp):
             return self._is_shared(op.buffer)
+        if isinstance(op, llvm.CallIntrinsicOp):
+            return not op.intrin.value.startswith("llvm.nvvm.")
         return len(op.results) == 1 and not op.regions and is_effect_free(op)
 
     def _unknown(self, value: ir.Value, divisor: int) -> Spread:

@@ -111,12 +111,15 @@ class _Loop:
         )
         self._refuse_dependences(sites, sites if is_exchange else others)
         self._refuse_dependences(others, updates)
+        # A site that is stored from another may be that one, written in another way.
+        coupled = [site for site in others if self._reads_another(site, sites)]
         if is_exchange:
             # Two sites, as in a swap or a butterfly, are the author's to keep apart. Data is not.
-            updates = [
-                site for site in updates if self._is_gathered(site) and self._may_meet([site])
-            ]
-            self._are_coupled |= bool(updates)
+            coupled += filter(self._is_gathered, updates)
+            updates = []
+        if coupled := [site for site in coupled if self._may_meet([site])]:
+            self._are_coupled = True
+            self.colliding += [[site] for site in coupled]
         if self._may_meet(updates):
             self.colliding.append(updates)
 
@@ -126,8 +129,8 @@ class _Loop:
         owners = None if dim is None else self.collisions.tables.axes[dim]
         return self.collisions.may_meet(stores, every, owners)
 
-    def _reads_another(self, site: Site, updates: list[Site]) -> bool:
-        loaded = {op.result for other in updates if other is not site for op in other.loads}
+    def _reads_another(self, site: Site, sites: list[Site]) -> bool:
+        loaded = {op.result for other in sites if other is not site for op in other.loads}
         return any(loaded.intersection(influences(store, self.op)) for store in site.stores)
 
     def _is_gathered(self, site: Site) -> bool:
