@@ -33,7 +33,7 @@ from ..analysis.structure import (
 )
 from ..analysis.uniformity import Uniformity
 from ..base import KernelPass
-from ..edit import after, before, is_unused, move_to_end, read, when
+from ..edit import after, before, is_unused, move_to_end, read, show_index, when
 
 
 @dataclass(frozen=True)
@@ -163,6 +163,7 @@ class _Shift:
     accesses: list[Access]
     dims: list[int | None]
     offsets: list[Affine]
+    stays_inside: bool
 
 
 def _shift_of(loop: tile.ParallelOp, bounds: Bounds, uniformity: Uniformity) -> _Shift | None:
@@ -206,7 +207,7 @@ def _shift_of(loop: tile.ParallelOp, bounds: Bounds, uniformity: Uniformity) -> 
     )
     # An iteration whose element lies outside the fragment is lost, so it must have no effect.
     is_safe = stays_inside or _has_no_effect_without(loop, own)
-    return _Shift(loop, own, dims, offsets) if is_safe else None
+    return _Shift(loop, own, dims, offsets, stays_inside) if is_safe else None
 
 
 def _has_no_effect_without(loop: tile.ParallelOp, own: list[Access]) -> bool:
@@ -234,12 +235,22 @@ def _hoist(value: ir.Value, loop: tile.ParallelOp) -> None:
         op.move_before(loop)
 
 
+def _show_corners(shift: _Shift, offsets: list[ir.Value]) -> None:
+    """Iterations outside the fragment are lost without a trace, which `tw.check` must report."""
+    steps = [0 if dim is None else shift.loop.shape[dim] - 1 for dim in shift.dims]
+    last = [arith.addi(first, constant(n)) for first, n in zip(offsets, steps, strict=True)]
+    for corner in (offsets, last):
+        show_index(shift.accesses[0].buffer, corner)
+
+
 def _apply(shift: _Shift) -> None:
     loop, order = shift.loop, arith.CmpIPredicate
     for value in (value for offset in shift.offsets for value in offset.terms):
         _hoist(value, loop)
     with before(loop):
         offsets = [offset.build(integer(32)) for offset in shift.offsets]
+        if not shift.stays_inside and any(block_of(a.op) == body(loop) for a in shift.accesses):
+            _show_corners(shift, offsets)
         block = body(empty_parallel(shape_of(shift.accesses[0].buffer)))
     with ir.InsertionPoint(block), loop.location:
         old = [constant(0)] * len(loop.shape)

@@ -29,7 +29,7 @@ from ..analysis.structure import (
     walk,
 )
 from ..base import KernelPass
-from ..edit import after, before, erase_dead, replace, set_attribute, when
+from ..edit import after, before, erase_dead, replace, set_attribute, show_index, when
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,7 @@ def _take_apart(
     for op in uses:
         own, point = held[identity(op)], list(body(loop).arguments)
         with before(op):
+            show_index(fragment, op.indices)
             if isinstance(op, tile.StoreOp):
                 tile.store(op.value, own, point)
             results = [tile.load(own, point) for _ in op.results]
