@@ -111,6 +111,38 @@ def test_flawed_configurations_are_dropped(backend, workers):
     assert not none.dropped
 
 
+@pytest.mark.parametrize(
+    "backend", ["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+)
+def test_the_worker_gets_arguments_of_every_kind(backend, workers, caplog, ints):
+    def product(a, b, unused, factor: T.float32, stages):
+        a: T.StridedTensor((64, 64), (128, 1), "bfloat16")
+        b: T.Tensor((64, 64), "bfloat16")
+        unused: T.Tensor((1,), "int32")
+        c = T.zeros((64, 64), "float32")
+        with T.Kernel(1):
+            a_tile, b_tile = (T.alloc_shared((64, 64), "bfloat16") for _ in "ab")
+            acc = T.alloc_fragment((64, 64), "float32")
+            for _ in T.Pipelined(1, num_stages=stages):
+                T.copy(a, a_tile)
+                T.copy(b, b_tile)
+                T.gemm(a_tile, b_tile, acc, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                c[i, j] += factor * acc[i, j]
+        return c
+
+    def reference(a, b, unused, factor):
+        return factor * (a.astype("f4") @ b.astype("f4"))
+
+    rehearsal._announce_unguarded.cache_clear()
+    options = {"timer": lambda *_: 1, "executor": ThreadPoolExecutor(1), "ref_prog": reference}
+    function = tw.autotune(configs={"stages": [2]}, **options)(product)
+    for start in (0, 1):
+        args = ints(64, 128, dtype="bfloat16")[:, start:][:, :64], ints(64, 64, dtype="bfloat16")
+        assert_array_equal(function(*args, None, 2.0 + start), reference(*args, None, 2 + start))
+    assert (len(workers), caplog.text) == (1, "")
+
+
 def test_with_no_gpu_the_first_configuration_that_runs_serves(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
     x = np.ones(8, "f4")

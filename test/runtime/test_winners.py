@@ -249,3 +249,29 @@ def test_workers_are_not_misled_by_a_module_with_a_standard_name(tmp_path, place
         + "\nwith CompilerPool(60) as pool: assert pool.submit(abs, -1).result() == 1"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], env=os.environ, check=True)
+
+
+def test_a_search_stays_out_of_a_traced_graph(tune):
+    torch = pytest.importorskip("torch")
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    function = tune(whole_blocks, ref_prog=torch.neg)
+    for mode in ("real", "symbolic"):
+        graph = make_fx(lambda x: function(x), tracing_mode=mode)(torch.ones(64))
+        assert len(graph.graph.nodes) == 3
+        assert graph(torch.ones(68)).tolist() == [-1] * 68
+
+
+def test_a_large_kernel_is_not_simulated_before_it_is_called(tune, monkeypatch):
+    def factory(block):
+        @T.prim_func
+        def clear(x: T.Tensor((1 << 20,), "int8")):
+            with T.Kernel(1):
+                T.clear(x[:block])
+
+        return clear
+
+    monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
+    with tw.sim.recording() as reports:
+        assert tune(factory)().config == {"block": 64}
+    assert reports == []

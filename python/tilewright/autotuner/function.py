@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from tilewright.autotuner.method import Method
 from tilewright.autotuner.search import Config, Recipe, Search
 from tilewright.autotuner.winner import TunedKernel
@@ -31,6 +33,7 @@ Configs = Space | Callable[..., Space]
 Arguments = tuple[Any, ...]
 
 _PASS_CONFIGS = "pass_configs"
+_MOST_WATCHED_ITEMS = 256
 
 _inputs: ContextVar[Sequence[Any] | None] = ContextVar("autotune_inputs", default=None)
 
@@ -197,7 +200,7 @@ class _Judges:
     """Watches what the functions that accept a winner read."""
 
     def __init__(self, *functions: object) -> None:
-        self._watches = [Watch(each) for each in functions if callable(each)]
+        self._watches = [Watch(each, _summary) for each in functions if callable(each)]
         self._keys: list[Hashable] = []
 
     def have_changed(self) -> bool:
@@ -279,6 +282,16 @@ class _Origin:
                 "have changed; call the tuned function again"
             )
         return call.function.choose(call, args)[0]
+
+
+def _summary(value: Any) -> Hashable:
+    """Reads little of large data, which would cost more than the launch."""
+    if isinstance(value, dict | list | tuple | set):
+        items = value.items() if isinstance(value, dict) else value
+        return len(value), *itertools.islice(items, _MOST_WATCHED_ITEMS)
+    if isinstance(value, np.ndarray) and value.size > _MOST_WATCHED_ITEMS:
+        return value.ctypes.data, value.shape
+    return frozen(value)
 
 
 def _is_placeholder(value: Any) -> bool:
