@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import itertools
 import random
@@ -174,6 +175,23 @@ def _in_place(counter):
     return counter.count
 
 
+def _in_a_new_list(counter):
+    return ([counter] * 2)[1].bump()
+
+
+def _from_an_iterator(counter):
+    return next(iter([counter])).bump()
+
+
+def _shared_by_a_copy(counter):
+    copy.copy(counter).log.append(0)
+    return len(counter.log)
+
+
+def _cached(get):
+    return get().bump()
+
+
 def _manager(counter):
     with counter.turn() as count:
         return count
@@ -194,7 +212,8 @@ def walked(function, make):
 
 generator_made_in_the_loop.plain = method
 STEPPERS += [walked(function, Counter) for function in (_property, _item, _in_place, _manager)]
-STEPPERS += [walked(_loop, itertools.count)]
+STEPPERS += [walked(f, Counter) for f in (_in_a_new_list, _from_an_iterator, _shared_by_a_copy)]
+STEPPERS += [walked(_loop, itertools.count), walked(_cached, lambda: functools.cache(Counter))]
 each_stepper = pytest.mark.parametrize("make", STEPPERS, ids=lambda make: make.__name__)
 
 

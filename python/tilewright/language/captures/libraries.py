@@ -39,7 +39,7 @@ _IMPURE_BUILTINS = ("open", "input", "eval", "exec", "globals", "__import__")
 _DRAWS = re.compile(r"rand|secrets|uuid|bernoulli|multinomial|poisson|^torch\.normal$")
 _LOADS = re.compile(r"\.(load|loadtxt|genfromtxt|fromfile|from_file|memmap)$")
 _SETTINGS = re.compile(r"torch(\._C|\.distributed[.\w]*)?\.(get|is|are)_\w+$")
-_CACHED = type(functools.cache(len))
+CACHED = type(functools.cache(len))
 
 
 def home(value: Any) -> str:
@@ -114,7 +114,7 @@ def is_inert(value: Any) -> bool:
 
 def is_query(function: Any) -> bool:
     """Whether a guard may repeat a call of it: that is quick, and changes nothing."""
-    if function is os.getenv or type(function) in (weakref.ref, _CACHED):
+    if function is os.getenv or type(function) in (weakref.ref, CACHED):
         return True
     if type(function) in (types.BuiltinFunctionType, types.FunctionType) and _SETTINGS.match(
         full_name(function)

@@ -13,21 +13,28 @@ import numpy as np
 
 from ..scalars import Operators
 from .libraries import is_library
-from .reads import MISSING
+from .reads import MISSING, is_own_object
 
 
 def sources(iterator: Any) -> list[Any]:
-    """The iterators that an iterator draws from, and the code that it runs."""
+    """What an iterator draws from, and the code that it runs."""
     held = gc.get_referents(iterator)
     held += gc.get_referents(*(each for each in held if type(each) in (tuple, types.FrameType)))
-    found = [each for each in held if isinstance(each, Iterator)]
     if not isinstance(iterator, types.GeneratorType):
-        return found + [each for each in held if callable(each) and not isinstance(each, type)]
+        return [each for each in held if not isinstance(each, type)]
+    found = [each for each in held if isinstance(each, Iterator)]
     if (frame := iterator.gi_frame) is None:
         return found
     cells = tuple(types.CellType() for _ in frame.f_code.co_freevars)
     function = types.FunctionType(frame.f_code, frame.f_globals, closure=cells)
     return found if is_library(function) else [*found, function, *frame.f_locals.values()]
+
+
+def cached_results(function: Any) -> list[Any]:
+    """The objects of the author's that a `functools.lru_cache` holds."""
+    held = gc.get_referents(function)
+    held += [value for each in held if type(each) is dict for value in each.values()]
+    return [each for each in held if is_own_object(each)]
 
 
 def is_builtin_method(value: Any) -> bool:

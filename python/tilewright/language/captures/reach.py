@@ -26,7 +26,9 @@ from typing import Any
 
 import numpy as np
 
+from ..buffers import Buffer
 from ..layouts import Layout
+from ..scalars import Scalar
 from ..walker.source import find_source
 from . import libraries, objects
 from .attributes import descriptor, fallback, may_have, own_classes, unnamed_methods
@@ -85,6 +87,8 @@ class Reach:
         """Whether the code may use attributes that it does not name."""
         self.probes = False
         """Whether it may ask if an attribute is there."""
+        self.caches = False
+        """Whether it may call a function whose results `functools` keeps."""
         self.functions = 0
         self.set_attributes: set[str] = set()
         self.set_globals: list[tuple[dict[str, Any], str]] = []
@@ -341,7 +345,11 @@ class Reach:
         elif self.reads.apply(read, len, check="equality").value > MAX_READS:
             self.doubt = "it reaches too much data to watch"
         else:
-            self._pending += [self.reads.item(read, n) for n in range(len(read.value))]
+            self._pending += [
+                self.reads.item(read, number)
+                for number, item in enumerate(read.value)
+                if self._is_guard or not isinstance(item, Scalar | Buffer | int | float)
+            ]
 
     def _own_object(self, read: Read) -> None:
         value = read.value
@@ -390,6 +398,9 @@ class Reach:
                 self._pending.append(reads.constant(value.__wrapped__))
                 return
             self._pending.append(reads.attribute(read, "__wrapped__"))
+            if type(value) is libraries.CACHED and not self._is_guard:
+                self.caches = True
+                self._pending += map(reads.constant, objects.cached_results(value))
             if "registry" in vars(value):
                 self._pending.append(reads.attribute(read, "registry"))
             if not libraries.is_pure(value):

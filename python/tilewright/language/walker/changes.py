@@ -23,6 +23,7 @@ from .frames import Walk, frozen_change
 
 _ROWS = (tuple, list)
 _INSPECTORS = (len, isinstance, print, type, range)
+_PURE = (min, max, abs, int, float, bool, divmod, pow, round, sum)
 _MUTATORS = frozenset(
     name for kind in (list, dict, set) for name in vars(kind) if not name.startswith("_")
 ) - {*vars(tuple), *vars(frozenset), *vars(types.MappingProxyType)}
@@ -31,7 +32,7 @@ _MUTATORS = frozenset(
 def run_plain(walk: Walk, action: Callable[[], Any], *operands: Any) -> Any:
     """Does `action`, which may call the `operands`, iterate over them or change them."""
     if all(map(_is_stateless, operands)):
-        return _born(walk, action(), {})
+        return action()
     reach = _reach(operands)
     for stream in reach.streams:
         walk.will_draw(stream)
@@ -42,9 +43,14 @@ def run_plain(walk: Walk, action: Callable[[], Any], *operands: Any) -> Any:
     result = action()
     changed = [state for state in states if state.has_changed()]
     _settle(walk, changed, lambda: _epoch() == epoch and _repeats(action, result, reach))
-    known = {id(read.value): read for read in reach.reads.all}
-    _born(walk, [state.now() for state in changed], known)
-    return _born(walk, result, known)
+    made = (result, *(state.now() for state in changed))
+    # What a table remembers outlives the iteration that made it.
+    if not (_is_stateless(made) or reach.caches) and all(map(walk.allows, changed)):
+        # A copy shares even the attributes that no code names.
+        older = reach.values() + ([] if changed else _reach(operands, known=()).values())
+        for value in _reach(made, known=map(id, older)).values():
+            walk.note_birth(value)
+    return result
 
 
 def call_plain(
@@ -59,6 +65,8 @@ def call_plain(
         return run_plain(walk, action, *filter(runs_code, arguments))
     if any(function is inspector for inspector in _INSPECTORS):
         return action()
+    if any(function is pure for pure in _PURE):
+        return run_plain(walk, action, *arguments)
     return run_plain(walk, action, function, *arguments)
 
 
@@ -96,6 +104,8 @@ def iterated(walk: Walk, items: Any) -> Iterable[Any]:
     if type(items) in (*_ROWS, dict, set, range, str) or is_ours(items):
         return items
     iterator, end = run_plain(walk, lambda: iter(items), items), object()
+    if not _reach([iterator]).functions:
+        return run_plain(walk, lambda: iterator, iterator)
     return _until(end, lambda: run_plain(walk, lambda: next(iterator, end), iterator))
 
 
@@ -120,14 +130,6 @@ def _reach(values: Iterable[Any], known: Iterable[int] | None = None) -> Reach:
         reach.add(reach.reads.constant(value))
     reach.close()
     return reach
-
-
-def _born(walk: Walk, result: Any, known: dict[int, Any]) -> Any:
-    """Notes where the objects in a result were made, unless they are among the `known`."""
-    if not _is_stateless(result):
-        for value in _reach([result], known).values():
-            walk.note_birth(value)
-    return result
 
 
 def _epoch() -> int:
