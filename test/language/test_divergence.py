@@ -57,6 +57,22 @@ def through_a_tensor(t, n, x, out):
         out[t] = out[t] * 1 + (out[t] != n - 1 - t)
 
 
+def before_a_signal(t, n, x, out):
+    cells = T.alloc_shared(128, "int32")
+    if t < n:
+        cells[t] = x[t]
+        T.atomic_store(out[t], cells[n - 1 - t])
+
+
+def with_too_few_warp_barriers(t, n, x, out):
+    cells = T.alloc_shared(128, "int32")
+    if t < n:
+        cells[t] = n - 1 - x[t]
+        T.sync_warp()
+        cells[t] = cells[t ^ 1]
+        out[t] = cells[t ^ 1]
+
+
 def through_a_fragment(t, n, x, out):
     cells = T.alloc_fragment(128, "int32")
     T.clear(cells)
@@ -77,7 +93,16 @@ def on_both_sides(t, n, x, out):
 
 
 @pytest.mark.parametrize(
-    "body", [under_a_bound, after_a_return, through_a_tensor, through_a_fragment, on_both_sides]
+    "body",
+    [
+        under_a_bound,
+        after_a_return,
+        through_a_tensor,
+        through_a_fragment,
+        on_both_sides,
+        before_a_signal,
+        with_too_few_warp_barriers,
+    ],
 )
 def test_an_exchange_under_a_divergent_branch(launch, body):
     assert result(launch, body, 100).tolist() == padded(range(99, -1, -1))
@@ -150,9 +175,11 @@ def scatter(t, n, x, out):
 
 def ordered_by_the_author(t, n, x, out):
     if t // 32 < n:
-        out[t] = x[t]
-        T.sync_warp()
-        out[128 + t] = out[t ^ 1]
+        for k in T.serial(n):
+            out[t] = x[t] + k
+            T.sync_warp()
+            out[128 + t] += out[t ^ 1]
+            T.sync_warp()
 
 
 @pytest.mark.parametrize("body", [own_elements, own_rows, scatter, ordered_by_the_author])

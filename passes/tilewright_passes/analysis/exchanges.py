@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
+
 from mlir import ir
-from mlir.dialects import llvm, nvvm, scf
+from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
 from tilewright_ir.targets import WARP_THREADS
@@ -12,19 +16,32 @@ from tilewright_ir.types import is_scalar, space_of
 from .buffers import root_of
 from .collisions import Collisions, Site
 from .effects import ELEMENT_OPS, Access, accesses
-from .hazards import commutes
-from .structure import LOOPS, Op, ancestors, is_defined_in, is_within, kernel_of, threads_of, walk
+from .hazards import commutes, waits_for_others
+from .structure import (
+    LOOPS,
+    Op,
+    ancestors,
+    block_of,
+    identity,
+    is_defined_in,
+    is_within,
+    kernel_of,
+    statement_in,
+    threads_of,
+    walk,
+)
 from .tables import Table, Tables
 from .uniformity import Uniformity
 
-_SYNCHRONISING = (tile.SyncOp, tile.WaitOp, tile.ArriveOp, tile.PtxOp, nvvm.BarrierOp, llvm.FenceOp)
+_MAX_PAIRED = 64
+"""With more accesses to one buffer than this, the author's warp barriers are not credited."""
 
 
 def contested(statement: Op, uniformity: Uniformity) -> set[ir.Value]:
     """The buffers in which two accesses of `statement` may need a barrier between them."""
     found = [a for a in accesses(statement, "shared", "global") if isinstance(a.op, ELEMENT_OPS)]
     written = {access.root for access in found if access.writes}
-    if not written or any(map(_synchronises, walk(statement))):
+    if not written or _is_ordered_by_hand(statement):
         return set()
     roots = {access.root for access in found if space_of(access.root) == "global"}
     may_alias = "tile.may_alias" in kernel_of(statement).attributes
@@ -38,24 +55,70 @@ def contested(statement: Op, uniformity: Uniformity) -> set[ir.Value]:
         return is_outer and not uniformity.varies(value, threads)
 
     collisions = Collisions(Tables(threads, is_shared, statement), statement)
-    owners = collisions.tables.axes[0]
-    if walk(statement, nvvm.SyncWarpOp):
-        owners = owners // WARP_THREADS
-    for root in written - aliased:
+    ids, has_warp_barriers = collisions.tables.axes[0], bool(walk(statement, nvvm.SyncWarpOp))
+
+    def is_contested(root: ir.Value) -> bool:
         own = [access for access in found if access.root == root]
-        if not _may_exchange(own, statement, collisions, owners):
-            written.remove(root)
-    return written | aliased
+        if not _may_exchange(own, statement, collisions, ids):
+            return False
+        if not has_warp_barriers or len(own) > _MAX_PAIRED:
+            return True
+        return _may_exchange(own, statement, collisions, ids // WARP_THREADS) or any(
+            collisions.may_meet([first], [second])
+            for first, second in _unseparated(own, statement, collisions)
+        )
+
+    return set(filter(is_contested, written - aliased)) | aliased
 
 
-def _synchronises(op: Op) -> bool:
-    """Whether the author orders threads with it, so that a barrier could hold up the wrong ones."""
-    if isinstance(op, tile.AtomicOp):
-        polls = any(isinstance(outer, scf.WhileOp) for outer in ancestors(op))
-        return op.order is not None or (polls and op.kind.value in ("load", "cas", "exchange"))
-    return isinstance(op, _SYNCHRONISING) or (
-        isinstance(op, llvm.InlineAsmOp) and op.has_side_effects
+def _is_ordered_by_hand(statement: Op) -> bool:
+    """Whether threads wait in it or for it, so that a barrier could hold up the wrong ones."""
+    inside = walk(statement)
+    signals = any(
+        isinstance(op, tile.ArriveOp) or (isinstance(op, tile.AtomicOp) and op.order is not None)
+        for op in inside
     )
+    return any(map(_waits, walk(kernel_of(statement)) if signals else inside))
+
+
+def _waits(op: Op) -> bool:
+    if isinstance(op, tile.AtomicOp):
+        is_repeated = any(isinstance(outer, scf.WhileOp) for outer in ancestors(op))
+        return is_repeated and op.kind.value in ("load", "cas", "exchange")
+    return waits_for_others(op)
+
+
+def _unseparated(
+    found: list[Access], statement: Op, collisions: Collisions
+) -> Iterator[tuple[Op, Op]]:
+    """The pairs, one of them a write, that may follow each other with no warp barrier between."""
+    position = {identity(op): number for number, op in enumerate(walk(statement))}
+    barriers = walk(statement, nvvm.SyncWarpOp)
+
+    def nearest(op: Op) -> tuple[float, float]:
+        """The barriers before and after it that run whenever it does."""
+        own = position[identity(op)]
+        sure = [
+            position[identity(b)] for b in barriers if statement_in(block_of(b), op) is not None
+        ]
+        before, after = [n for n in sure if n < own], [n for n in sure if n > own]
+        return max(before, default=-math.inf), min(after, default=math.inf)
+
+    for first, second in itertools.combinations(found, 2):
+        a, b = first.op, second.op
+        if not (first.writes or second.writes) or commutes(a) == commutes(b) is not None:
+            continue
+        (before_a, after_a), (before_b, after_b) = nearest(a), nearest(b)
+        is_update = not first.writes and len(collisions.sites([first, second])) == 1
+        adjoin = after_a > position[identity(b)] and before_b < position[identity(a)]
+        around = (op for op in ancestors(a) if is_within(op, statement) and is_within(b, op))
+        loop = next((op for op in around if isinstance(op, LOOPS)), None)
+        goes_round = loop is not None and not any(
+            position[identity(barrier)] in (before_a, after_b) and is_within(barrier, loop)
+            for barrier in barriers
+        )
+        if goes_round or (adjoin and not is_update):
+            yield a, b
 
 
 def _may_exchange(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
+from mlir.dialects import nvvm
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import spans
@@ -281,6 +282,12 @@ def _orders_itself(earlier: Access, later: Access) -> bool:
 
 def _is_staging(access: Access) -> bool:
     return isinstance(access.op, tile.WriteOp) and is_same(access.op.staging, access.buffer)
+
+
+def waits_for_others(op: Op) -> bool:
+    """Whether the author may make threads wait here for some that are elsewhere."""
+    named = isinstance(op, tile.SyncOp) and op.id is not None
+    return named or isinstance(op, tile.WaitOp | tile.PtxOp | nvvm.BarrierOp)
 
 
 def commutes(op: Op) -> str | None:

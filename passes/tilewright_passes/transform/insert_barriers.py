@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mlir import ir
-from mlir.dialects import nvvm, scf
+from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, place, remark
@@ -124,7 +124,7 @@ class _Orderer:
                 continue
             inner = walk(op) if has_regions else [op]
             step.own = [use for each in inner for use in self._hazards.uses_of(each)]
-            step.waits = any(map(_waits, inner))
+            step.waits = any(map(hazards.waits_for_others, inner))
             if has_regions:
                 step.own = [replace(use, statement=op) for use in step.own]
                 step.arrives = any(isinstance(each, tile.ArriveOp) for each in inner)
@@ -321,11 +321,6 @@ def _is_barrier_for(op: Op, threads: Threads) -> bool:
     if isinstance(op, tile.SyncOp) and op.id is not None:
         return op.count is not None and op.count.value == threads.count and not op.no_wait
     return isinstance(op, tile.SyncOp | tile.ClusterSyncOp)
-
-
-def _waits(op: Op) -> bool:
-    named = isinstance(op, tile.SyncOp) and op.id is not None
-    return named or isinstance(op, tile.WaitOp | tile.PtxOp | nvvm.BarrierOp)
 
 
 def _polls(loop: scf.WhileOp) -> bool:
