@@ -47,10 +47,10 @@ class WidenIndices(Pass):
     """Computes in 64 bits the indices of `tile.wide` tensors that may wrap in 32.
 
     Those are the sums and products that index a long dimension, and those of block indices, thread
-    indices, loop indices and sizes that a division splits into the indices of shorter ones. A
-    `tile.wide` size, the tensor's number of elements, and whatever is computed from a widened value
-    get 64 bits too. Other arithmetic wraps as before. It needs variables as SSA values, and must
-    come before `canonicalize`, which folds the casts that keep unsigned arithmetic narrow.
+    indices, loop indices and scalar arguments that a division splits into the indices of shorter
+    ones. A `tile.wide` size, the tensor's number of elements, and whatever is computed from a
+    widened value get 64 bits too. Other arithmetic wraps. It needs variables as SSA values, and
+    must come before `canonicalize`, which folds the casts that keep unsigned arithmetic narrow.
     """
 
     name = "tile-widen-indices"
@@ -78,7 +78,7 @@ class _Need(IntEnum):
     SPLIT = 1
     """Only what a division then splits."""
     COUNTED = 2
-    """That on indices and sizes."""
+    """That on indices, sizes and scalar arguments."""
     ALL = 3
 
 
@@ -151,7 +151,7 @@ class _Widening:
         self._rewrite()
 
     def _counted_values(self) -> set[ir.Value]:
-        """Those computed from an index or a size."""
+        """Those computed from an index, a size or a scalar argument."""
         pending = [value for value in self._takers if _is_counter(value)]
         found = set(pending)
         for value in pending:
@@ -222,8 +222,7 @@ class _Widening:
             self._needs[value], link = need, self._makers[value]
             if self._must_not_wrap(link.op, need) and self._may_wrap(link.op):
                 widen(link)
-            need = _Need.COUNTED if isinstance(link.op, _SPLITTING) else need
-            needs += [(source, need) for source in link.channel.source_values]
+            needs += _needs_of(link, need)
 
     def _must_not_wrap(self, op: Op, need: _Need) -> bool:
         if not isinstance(op, _WRAPPING) or not _is_narrow(op.result) or need is _Need.SPLIT:
@@ -267,14 +266,21 @@ class _Widening:
                 replace(link.op, [link.op.operands[0]])
 
 
+def _needs_of(link: _Link, need: _Need) -> list[tuple[ir.Value, _Need]]:
+    """What follows for the operands from a need for the results."""
+    sources = link.channel.source_values
+    if not isinstance(link.op, _SPLITTING):
+        return [(source, need) for source in sources]
+    return [(sources[0], _Need.COUNTED), (sources[1], min(need, _Need.COUNTED))]
+
+
 def _is_counter(value: ir.Value) -> bool:
     source = origin(value)
     if isinstance(source, arith.TruncIOp):  # A loop whose trips are counted in 64 bits.
         value, source = source.operands[0], origin(source.operands[0])
     if isinstance(source, scf.ForOp):
         return bool(value == source.induction_variable)
-    is_index = isinstance(source, tile.BlockIdOp | tile.ThreadIdOp | tile.ParallelOp)
-    return is_index or argument_attribute(value, "tile.size") is not None
+    return isinstance(source, tile.BlockIdOp | tile.ThreadIdOp | tile.ParallelOp | tile.KernelOp)
 
 
 def _buffer_of(op: Op) -> ir.Value:
