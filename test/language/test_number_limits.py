@@ -179,6 +179,20 @@ def test_persistent_domain_of_more_points_than_int32_counts(launch):
     assert y.tolist() == [[1, 1 + 2**14 * k] for k in range(4)]
 
 
+def test_name_assigned_in_a_padded_persistent_loop_outlives_it(launch):
+    @T.prim_func
+    def main(y: T.Tensor((2, 2), "int32")):
+        with T.Kernel(2, threads=1) as worker:
+            last, count = -1, 0
+            for row, column in T.Persistent([2, 3], 2, worker, group_size=2):
+                last = row * 3 + column
+                count += 1
+            y[worker, 0], y[worker, 1] = last, count
+
+    launch(main, y := np.zeros((2, 2), np.int32))
+    assert y.tolist() == [[5, 4], [4, 2]]
+
+
 def test_size_from_many_rounds_of_min_and_max_is_refused():
     with pytest.raises(tw.CompileError, match="more than 256 operations"):
         size = T.dynamic("n")

@@ -259,6 +259,7 @@ class Persistent(Serial):
     def _visiting(self, index: Scalar) -> Iterator[Any]:
         point = self._at(index)
         with when(self._is_inside(point)):
+            self.scope.guarded = current().inner
             yield point
 
 

@@ -92,7 +92,7 @@ def carried_out(name: str, first: Operand | None, ends: Sequence[tuple[Scope, Op
         if first is not None:
             carrier.store(first)
     for scope, value in ends:
-        with trace.inside(scope):
+        with trace.inside(scope), trace.inside(scope.guarded or scope):
             carrier.store(value)
     return carrier.load()
 

@@ -45,6 +45,8 @@ class Scope:
     """Its ops were moved to the parent."""
     is_speculatable: bool = True
     is_isolated: bool = False
+    guarded: Scope | None = None
+    """The branch in it that holds the author's statements, if the language put them in one."""
     made: dict[object, ir.Value] = field(default_factory=dict)
 
     @property
