@@ -14,7 +14,7 @@ from tilewright.runtime import driver, machine
 from tilewright.runtime.binding import Arguments, refusal, require_given, used_names
 from tilewright.runtime.driver import Device
 from tilewright.runtime.frameworks import framework_of
-from tilewright.runtime.mirror import mirrored
+from tilewright.runtime.mirror import LazyCopies, mirrored
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.selection import Selector
 from tilewright.runtime.variant import Variant
@@ -70,6 +70,11 @@ def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
 
 
 def check(selector: Selector, arguments: Arguments, **options: Any) -> Report:
+    if arguments.bound.device is None:
+        lazy = LazyCopies(arguments.views)
+        arguments.allocate()
+        views = arguments.views | lazy.views
+        return _simulate(selector, arguments, views, pager=lazy.pager, **options)
     arguments.allocate()
     with on_host(arguments, write_back=()) as copies:
         return _simulate(selector, arguments, copies, **options)

@@ -13,6 +13,8 @@ from tilewright.runtime import driver
 from tilewright.runtime.views import View, host_bytes
 
 _KEPT_ALIGNMENT_BYTES = 256
+_MAX_EAGER_BYTES = 1 << 26
+_PAGE_BYTES = 1 << 18
 
 
 @contextmanager
@@ -36,6 +38,38 @@ def mirrored(
         yield copies
         for name in write_back:
             _restore(views[name], copies[name], before[name])
+
+
+class LazyCopies:
+    """Host copies of host views. A vast one gets each page when the simulator first uses it."""
+
+    def __init__(self, views: Mapping[str, View]) -> None:
+        self.views: dict[str, View] = {}
+        self._waiting: list[tuple[np.ndarray, np.ndarray, set[int]]] = []
+        for low, high, names in _overlapping(views):
+            memory = np.empty(high - low + _KEPT_ALIGNMENT_BYTES, np.uint8)
+            lead = (low - memory.ctypes.data) % _KEPT_ALIGNMENT_BYTES
+            copy = memory[lead : lead + high - low]
+            if len(copy) > _MAX_EAGER_BYTES:
+                self._waiting.append((copy, host_bytes(low, high), set()))
+            elif len(copy):
+                copy[:] = host_bytes(low, high)
+            for name in names:
+                address = views[name].address - low + memory.ctypes.data + lead
+                self.views[name] = dataclasses.replace(views[name], address=address, owner=memory)
+        self.pager = self._page_in if self._waiting else None
+
+    def _page_in(self, addresses: np.ndarray, width: int) -> None:
+        for copy, source, present in self._waiting:
+            offsets = addresses - copy.ctypes.data
+            if not 0 <= offsets[0] < len(copy):
+                continue
+            # No row is longer than a page, so its two ends name all of its pages.
+            pages = np.union1d(offsets // _PAGE_BYTES, (offsets + width - 1) // _PAGE_BYTES)
+            for page in set(pages.tolist()) - present:
+                span = slice(page * _PAGE_BYTES, (page + 1) * _PAGE_BYTES)
+                copy[span] = source[span]
+                present.add(page)
 
 
 def _overlapping(views: Mapping[str, View]) -> list[tuple[int, int, list[str]]]:
