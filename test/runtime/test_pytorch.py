@@ -227,11 +227,25 @@ def test_the_library_refuses_what_it_cannot_read(library_x):
         torch.func.jvp(tw.ops.softmax, (x,), (x,))
     with pytest.raises(tw.LaunchError, match="`weight`: it is on the device meta"):
         tw.ops.rms_norm(x, torch.nn.Parameter(x[0].to("meta")))
+    with pytest.raises(tw.LaunchError, match="`eps`: it is a tensor"):
+        tw.ops.rms_norm(torch.nn.Parameter(x), eps=torch.nn.Parameter(torch.tensor(0.5)))
     for view in (x.clone(), x.clone().T):
         tw.ops.softmax(view)
         view.untyped_storage().resize_(0)
         with pytest.raises(tw.LaunchError, match="softmax cannot take `x`: its storage was freed"):
             tw.ops.softmax(view)
+
+
+def test_compile_breaks_its_graph_at_a_bare_kernel(library_x):
+    add_into, x = tw.compile(add), library_x[0]
+
+    @torch.compile(backend="aot_eager")
+    def function(x):
+        add_into(x, x + 1, out := torch.empty_like(x))
+        return 2 * out
+
+    for values in (x[:4], x[4:], x, x):
+        torch.testing.assert_close(function(values), 4 * values + 2)
 
 
 def test_a_tangent_is_refused(plus, x):

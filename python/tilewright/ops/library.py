@@ -14,7 +14,7 @@ from tilewright.runtime.torch_dispatch import argument_names, blaming_wrappers, 
 
 from . import attending, products, rows
 from .kernels.sums import SCALE_BLOCK
-from .operands import FLOATS, FP8, dtype_name
+from .operands import FLOATS, FP8, dtype_name, refusal
 
 _ACTIVATIONS: dict[str, Any] = {
     "relu": torch.relu,
@@ -31,7 +31,11 @@ def _operator(name: str, describe: Callable[..., Any]) -> Callable[[Callable[...
 def _call(op: Any, *args: Any) -> Any:
     if torch.compiler.is_compiling():
         return op(*args)
-    with blaming_wrappers(op._name, dict(zip(argument_names(op), args, strict=True))):
+    given = dict(zip(argument_names(op), args, strict=True))
+    for name in given.keys() & {"scale", "eps"}:
+        if isinstance(given[name], Tensor):  # PyTorch would take its value and drop its gradient.
+            raise refusal(op._name, name, "it is a tensor, and must be a number")
+    with blaming_wrappers(op._name, given):
         return op(*args)
 
 

@@ -20,7 +20,7 @@ from tilewright.runtime.poison import poisoning
 from tilewright.runtime.ptxas import Resources
 from tilewright.runtime.routes import Router
 from tilewright.runtime.selection import Selector, usual_job
-from tilewright.runtime.torch_state import needs_pytorch
+from tilewright.runtime.torch_state import needs_pytorch, outside_dynamo
 from tilewright.runtime.variant import Variant
 from tilewright_ir.layout import Layout
 
@@ -70,6 +70,10 @@ class Kernel:
             return result
         if (result := self.router.search(len(args), args)) is not NotImplemented:
             return result
+        return self._call(args)
+
+    @outside_dynamo
+    def _call(self, args: tuple[Any, ...]) -> Any:
         if needs_pytorch((*args, like := self._like(args))):
             from tilewright.runtime import torch_calls
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,6 +22,20 @@ def needs_pytorch(values: Iterable[Any]) -> bool:
         if (tensor.requires_grad and torch.is_grad_enabled()) or is_wrapper(tensor):
             return True
     return bool(tensors) and (torch.autograd.forward_ad._current_level >= 0 or is_tracing())
+
+
+def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps `torch.compile` from tracing the compiler and the checks, which it cannot do."""
+    disabled = None
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        nonlocal disabled
+        if disabled is None and "torch._dynamo.decorators" in sys.modules:
+            disabled = sys.modules["torch"].compiler.disable(function)
+        return (disabled or function)(*args)
+
+    return call
 
 
 def is_tracing() -> bool:
