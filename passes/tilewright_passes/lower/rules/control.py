@@ -12,6 +12,7 @@ from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.types import is_tile
 
+from ...analysis.code_size import VECTORIZED, is_marked
 from ...analysis.structure import Threads, threads_inside, trip_count, walk
 from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep
@@ -22,8 +23,6 @@ from ..registers import FORM_TYPES, bits_of, held_as, same
 from ..thread_range import ThreadRange
 from .parallel import LOCKSTEP_POINTS, has_carried_locals
 
-VECTORIZED = "tile.vectorized"
-"""Marks an `scf.for` with constant bounds whose iterations are independent."""
 _NO_UNROLL = "#llvm.loop_annotation<unroll = <disable = true>>"
 _FULL_UNROLL = "#llvm.loop_annotation<unroll = <full = true>>"
 
@@ -86,7 +85,7 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     types = cx.carried_types(node.results)
     initial = cx.carry(node.results, [cx.frame.find(value) for value in node.operands[3:]])
     attributes = {key: a for key, a in node.attributes.items() if not key.startswith("tile.")}
-    if node.attributes.keys() & {"tile.unroll", VECTORIZED} and trip_count(node.op) is not None:
+    if is_marked(node.op) and trip_count(node.op) is not None:
         attributes.setdefault("loop_annotation", _FULL_UNROLL)
     elif any(any(map(is_tile, op.results)) for op in walk(node.op)):
         # Tile ops are unrolled already, and a second copy of them costs registers and cache.
