@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 import functools
 import itertools
 import random
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -254,6 +256,23 @@ def test_other_control_is_refused(make, control):
                     out[0] = step()
 
 
+def test_frozen_dataclasses_are_values(launch):
+    @dataclasses.dataclass(frozen=True)
+    class Point:
+        x: object
+
+        def __add__(self, step):
+            return dataclasses.replace(self, x=self.x + step)
+
+    @T.prim_func
+    def main(out: T.Tensor(4, "int32")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                out[i] = (Point(i) + 1).x
+
+    assert launch(main, out_idx=0).tolist() == [1, 2, 3, 4]
+
+
 def test_a_second_walk_starts_from_the_same_objects(launch):
     counter, weights = Counter(), [5, 100]
 
@@ -284,6 +303,7 @@ def test_an_iterator_from_outside_cannot_serve_a_second_walk():
                 out[0] = total
 
 
+@pytest.mark.filterwarnings("ignore:this adds")
 def test_what_an_iteration_makes_or_only_remembers_may_change(launch):
     squares, names = {}, types.SimpleNamespace()
 
@@ -293,6 +313,7 @@ def test_what_an_iteration_makes_or_only_remembers_may_change(launch):
         return squares[n]
 
     def name(value):
+        warnings.warn("this adds to the globals", stacklevel=1)
         names.doubled = value * 2
 
     @T.prim_func
@@ -302,6 +323,7 @@ def test_what_an_iteration_makes_or_only_remembers_may_change(launch):
                 counter, items = Counter(), iter([10, 20])
                 counter.log.append(counter.bump() + counter.next)
                 name(i)
+                setattr(counter, "co" + "unt", 0)
                 pairs = zip(items, counter.log * 2, strict=True)
                 out[i] = sum(a * b for a, b in pairs) + square(3) + names.doubled
 

@@ -133,7 +133,8 @@ class Reach:
     def values(self) -> list[Any]:
         """Those that were reached, each once."""
         found = {id(read.value): read.value for read in self.reads.all if read.check != "content"}
-        return [value for key, value in found.items() if key not in (self._known or ())]
+        hidden = self.reads.namespaces.union(self._known or ())
+        return [value for key, value in found.items() if key not in hidden]
 
     # Code
 
@@ -174,7 +175,7 @@ class Reach:
                 self._import(root, function.__globals__)
             elif scope == "global" and root.isidentifier():  # pytest adds others, for `assert`.
                 self._names.add(root)
-                start = self._global(reads.constant(function.__globals__), root)
+                start = self._global(reads.namespace(function.__globals__), root)
             elif scope == "variable" and root in cells:
                 start = reads.variable(read, cells.index(root))
             elif scope == "variable":
@@ -191,13 +192,13 @@ class Reach:
         value = vars(builtins).get(name, MISSING)
         if callable(value) and is_library(value):
             return self.reads.constant(value)
-        return self.reads.entry(self.reads.constant(vars(builtins)), name)
+        return self.reads.entry(self.reads.namespace(vars(builtins)), name)
 
     def _import(self, module: str, space: dict[str, Any]) -> None:
         if module.startswith(".") and not space.get("__package__"):
             return
         name = importlib.util.resolve_name(module, space.get("__package__"))
-        modules = self.reads.constant(sys.modules)
+        modules = self.reads.namespace(sys.modules)
         self._pending += [self.reads.entry(modules, n) for n in (name, name.partition(".")[0])]
 
     def _add_loose(self, steps: Steps) -> None:
@@ -272,21 +273,21 @@ class Reach:
 
     def _try_path(self, read: Read, steps: Steps) -> None:
         value, name = read.value, steps[0].key
-        first = None if name == "__class__" else self._step(read, steps[0], is_exact=False)
+        first = None if name in vars(object) else self._step(read, steps[0], is_exact=False)
         if first is not None:
             self._follow(first, steps[1:])
         else:
             self._add_loose(steps[1:])
             if is_own_object(value) and hasattr(value, "__dict__"):
                 # Where a `cached_property` keeps its value.
-                space = self.reads.attribute(read, "__dict__", check="nothing")
+                space = self.reads.attributes(read)
                 self._pending.append(self.reads.entry(space, name))
         # `super()` reaches the definitions that another hides.
         self._definitions(value, [name])
 
     def _definitions(self, value: Any, names: Sequence[str]) -> None:
         for kind in own_classes(value):
-            space = self.reads.attribute(self.reads.constant(kind), "__dict__", check="nothing")
+            space = self.reads.attributes(self.reads.constant(kind))
             self._pending += [self.reads.entry(space, n) for n in names if n in space.value]
 
     def _whole(self, read: Read) -> None:

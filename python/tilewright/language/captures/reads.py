@@ -48,7 +48,8 @@ class Reads:
 
     def __init__(self) -> None:
         self.all: list[Read] = []
-        self.by_object: dict[int, Read] = {}
+        self.namespaces: set[int] = set()
+        self._by_object: dict[int, Read] = {}
         self._made: dict[Hashable, Read] = {}
 
     def argument(self, number: int, value: Any) -> Read:
@@ -56,6 +57,17 @@ class Reads:
 
     def constant(self, value: Any) -> Read:
         return self._read(None, "{1}", value, lambda: value, "nothing")
+
+    def namespace(self, space: dict[str, Any]) -> Read:
+        """Of a module, or the table of modules. Only the entries that are read from it matter."""
+        self.namespaces.add(id(space))
+        return self.constant(space)
+
+    def attributes(self, owner: Read) -> Read:
+        """The same, of a class or an object."""
+        read = self.attribute(owner, "__dict__", check="nothing")
+        self.namespaces.add(id(read.value))
+        return read
 
     def attribute(self, owner: Read, name: str, check: Check | None = None) -> Read:
         def get() -> Any:
@@ -112,7 +124,7 @@ class Reads:
             read = Read(value, check or _check_of(value), owner, template, operand)
             self.all.append(read)
             if read.check == "type" and type(value) not in _FRESH:
-                first = self.by_object.setdefault(id(value), read)
+                first = self._by_object.setdefault(id(value), read)
                 if first is not read:
                     read.check, read.first = "alias", first
             self._made[key] = read.first or read

@@ -48,38 +48,40 @@ class State:
 
 
 class Items(State):
-    """What is in a container."""
+    """What is in a container, which may be the dictionary of an `owner`'s attributes."""
 
-    def __init__(self, owner: Any) -> None:
-        super().__init__(owner, f"a Python {type(owner).__name__}")
+    def __init__(self, container: Any, owner: Any = None) -> None:
+        owner = container if owner is None else owner
+        super().__init__(owner, f"a Python {type(owner).__name__}", id(container))
+        self._container = container
 
     def now(self) -> list[Any]:
-        if isinstance(self.owner, np.ndarray) and not self.owner.dtype.hasobject:
-            return [self.owner.tobytes()]
-        return entries(self.owner)
+        if isinstance(self._container, np.ndarray) and not self._container.dtype.hasobject:
+            return [self._container.tobytes()]
+        return entries(self._container)
 
     def has_only_grown(self) -> bool:
-        if not isinstance(self.owner, dict):
+        if not isinstance(self._container, dict):
             return False
         before, now = self._pairs(self._before), self._pairs(self.now())
         return len(now) > len(before) and all(map(_are_same, before, now))
 
     def restore(self) -> None:
-        owner, before = self.owner, self._before
+        container, before = self._container, self._before
         if not self.has_changed():
             return
-        if isinstance(owner, np.ndarray):
-            is_raw = not owner.dtype.hasobject
-            owner.flat[:] = np.frombuffer(before[0], owner.dtype) if is_raw else before[1:]
-        elif isinstance(owner, dict):
-            owner.clear()
+        if isinstance(container, np.ndarray):
+            is_raw = not container.dtype.hasobject
+            container.flat[:] = np.frombuffer(before[0], container.dtype) if is_raw else before[1:]
+        elif isinstance(container, dict):
+            container.clear()
             for key, value in self._pairs(before):
-                owner[key] = value
-        elif isinstance(owner, array.array):
-            owner[:] = array.array(owner.typecode, before)
+                container[key] = value
+        elif isinstance(container, array.array):
+            container[:] = array.array(container.typecode, before)
         else:
-            owner.clear()
-            (owner.update if isinstance(owner, set) else owner.extend)(before)
+            container.clear()
+            (container.update if isinstance(container, set) else container.extend)(before)
 
     @staticmethod
     def _pairs(flat: list[Any]) -> list[list[Any]]:
@@ -152,7 +154,7 @@ def states_of(reach: Reach) -> list[State]:
             states.append(Items(value))
         if is_own_object(value) or type(value) is types.FunctionType:
             if reach.reflects and not isinstance(value, type | types.ModuleType):
-                states += [Items(vars(value))] if hasattr(value, "__dict__") else []
+                states += [Items(vars(value), value)] if hasattr(value, "__dict__") else []
             names = reach.set_attributes | (_slots(value) if reach.reflects else set())
             states += [attribute_state(value, name) for name in sorted(names)]
     for space, name in reach.set_globals:

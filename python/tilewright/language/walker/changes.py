@@ -53,12 +53,15 @@ def run_plain(walk: Walk, action: Callable[[], Any], *operands: Any) -> Any:
     return result
 
 
+def is_plain(function: Any) -> bool:
+    """Whether a function is neither the language's nor a macro, whose body is walked."""
+    return not is_ours(getattr(function, "__func__", function)) or isinstance(function, Layout)
+
+
 def call_plain(
     walk: Walk, function: Any, action: Callable[[], Any], arguments: tuple[Any, ...]
 ) -> Any:
-    """Does `action`, which calls a function. A macro's body is walked, and so checked there."""
-    if is_ours(getattr(function, "__func__", function)) and not isinstance(function, Layout):
-        return action()
+    """Does `action`, which calls a plain function."""
     owner = getattr(function, "__self__", None)
     if type(owner) in (list, dict, set) and function.__name__ in _MUTATORS:
         walk.will_change(Items(owner))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, TypeGuard
@@ -17,7 +18,7 @@ from ..places import Node, refusal
 from ..regions import choose, if_then_else, is_number
 from ..scalars import Scalar, operand
 from ..schedules import Barriers
-from .changes import call_plain, iterated, run_plain, runs_code
+from .changes import call_plain, is_plain, iterated, run_plain, runs_code
 from .frames import Frame, Slot, check_entries
 from .python_builtins import call
 
@@ -267,8 +268,8 @@ def get_item(container: Any, key: Any, frame: Frame) -> Any:
 @rule(ast.Call)
 def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
-    is_plain = len(node.args) == 3 and not any(isinstance(a, ast.Starred) for a in node.args)
-    if function is if_then_else and is_plain and not node.keywords:
+    has_three = len(node.args) == 3 and not any(isinstance(a, ast.Starred) for a in node.args)
+    if function is if_then_else and has_three and not node.keywords:
         return _lazily(node.args[0], node.args[1], node.args[2], frame)
     arguments = _items(node.args, frame)
     keywords: dict[str, Any] = {}
@@ -276,12 +277,10 @@ def _call(node: ast.Call, frame: Frame) -> Any:
         value = evaluate(keyword.value, frame)
         keywords.update(value if keyword.arg is None else {keyword.arg: value})
     frame.walk.step()
-    return call_plain(
-        frame.walk,
-        function,
-        lambda: call(function, arguments, keywords),
-        (*arguments, *keywords.values()),
-    )
+    if is_plain(function):
+        action = functools.partial(call, function, arguments, keywords)
+        return call_plain(frame.walk, function, action, (*arguments, *keywords.values()))
+    return call(function, arguments, keywords)
 
 
 def _bindings(generators: Sequence[ast.comprehension], frame: Frame) -> Iterator[None]:
