@@ -18,6 +18,7 @@ from tilewright.runtime.kernel import CHECK_OPTIONS, Kernel
 from tilewright.runtime.machine import target_named
 from tilewright.runtime.options import Options
 from tilewright.runtime.routes import Router
+from tilewright.runtime.torch_state import outside_dynamo
 from tilewright.tables import remember
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ class JitFunction:
             return self._call(args, kwargs)
         return result
 
+    @outside_dynamo
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call that passes objects, or is like no earlier one."""
         names = [*itertools.islice(self.staged.signature.parameters, len(args)), *kwargs]
