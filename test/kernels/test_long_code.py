@@ -1,6 +1,8 @@
 """Long straight-line code is cut into runs that LLVM takes one at a time."""
 
+import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
@@ -28,3 +30,24 @@ def test_one_thread_can_fill_a_large_buffer():
             T.copy(tile, y)
 
     assert tw.compile(main).resources.local_bytes == 0
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("rounds", [10, 100])
+def test_only_a_very_deep_expression_is_hidden_from_llvm(launch, rounds, dtype):
+    def mixed(x, least, greatest):
+        value = x
+        for _ in range(rounds):
+            value = greatest(least(value, 700) * x + x, least(value, 900) - x)
+        return value
+
+    @T.prim_func
+    def main(x: T.Tensor((32,), dtype)):
+        with T.Kernel(1, threads=32):
+            x[T.get_thread_binding()] = mixed(x[T.get_thread_binding()], T.min, T.max)
+
+    kernel, x = tw.compile(main), np.arange(-16, 16, dtype=dtype)
+    assert ("llvm.inline_asm" in kernel.mlir("threads")) == (rounds == 100)
+    want = mixed(x, np.minimum, np.maximum)
+    launch(main, x)
+    assert_array_equal(x, want)

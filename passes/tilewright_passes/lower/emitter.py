@@ -29,6 +29,9 @@ _CONSTRAINTS = {
 _MISSING = object()
 _MAX_OPEN_STORES = 512
 _STORES_PER_RUN = 64
+_MAX_OPEN_DEPTH = 128
+"""LLVM's strength reduction takes cubic time in a chain of integer ops, so it sees only these."""
+_INSTRUCTIONS = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul.lo"}
 
 
 def struct_of(types: Sequence[str]) -> str:
@@ -45,6 +48,15 @@ def segments(*counts: int) -> str:
     return f"array<i32: {', '.join(map(str, counts))}>"
 
 
+def _as_assembly(name: str, type: str) -> dict[str, str | ir.Attribute]:
+    """The attributes of inline PTX that does what an integer op does."""
+    letter = constraint_of(type)
+    return {
+        "asm_string": f'"{_INSTRUCTIONS[name]}.s{type[1:]} $0, $1, $2;"',
+        "constraints": f'"={letter},{letter},{letter}"',
+    }
+
+
 class Emitter:
     """Appends to the body of one function. The body starts with a prologue that can still grow."""
 
@@ -58,6 +70,7 @@ class Emitter:
         self._known: dict[Hashable, Any] = {}
         self._known_at_entry: dict[Hashable, Any] = {}
         self._stores = 0
+        self._depths: dict[ir.Value, int] = {}
         self._point = ir.InsertionPoint(entry)
         self._marker = self.op("llvm.mlir.undef", (), ["i1"])
         self._prologue = ir.InsertionPoint(self._marker)
@@ -115,7 +128,12 @@ class Emitter:
         key = (name, type, operands, *attributes.values())
         found = self._known.get(key)
         if found is None:
+            depth = 1 + max((self._depths.get(operand, 0) for operand in operands), default=0)
+            if depth > _MAX_OPEN_DEPTH and name in _INSTRUCTIONS and type in ("i32", "i64"):
+                name, attributes = "llvm.inline_asm", _as_assembly(name, type)
             found = self._known[key] = self.op(name, operands, (type,), **attributes).result
+            if type[0] == "i":
+                self._depths[found] = depth
         return found
 
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:
