@@ -137,14 +137,19 @@ def backward(q, k, v, out, log_sums, d_out, scale, *, tiles, group, causal, is_r
                 first = step * tiles.m
                 T.copy(q[b, h, first, 0], q_tile)
                 T.copy(statistics[b, h, step, :], known)
+                if is_for_steep_rows:
+                    steep = T.alloc_shared((tiles.m, 2), "float32")
+                    for j in T.Parallel(tiles.m):
+                        steep[j, 0] = log_sums[b, h, first + j, 0]
+                        log_sum = log_sums[b, h, first + j, 1]
+                        steep[j, 1] = log_sum if T.isinf(known[j]) else T.infinity("float32")
                 T.gemm(k_tile, q_tile, scores, transpose_B=True, clear_accum=True)
                 T.copy(d_out[b, h, first, 0], d_out_tile)
                 T.gemm(v_tile, d_out_tile, d_weights, transpose_B=True, clear_accum=True)
                 for i, j in T.Parallel(tiles.n, tiles.m):
                     if is_for_steep_rows:
-                        top, log_sum = log_sums[b, h, first + j, 0], log_sums[b, h, first + j, 1]
-                        weight = T.exp2(T.min(scores[i, j] - top, 0) * (scale * LOG2_E) - log_sum)
-                        weight = T.if_then_else(T.isinf(known[j]), weight, 0.0)
+                        below = T.min(scores[i, j] - steep[j, 0], 0)
+                        weight = T.exp2(below * (scale * LOG2_E) - steep[j, 1])
                     else:
                         weight = T.exp2(T.fma(scores[i, j], scale * LOG2_E, -known[j]))
                     if causal:
