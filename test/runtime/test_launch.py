@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright.runtime import plan
+from tilewright import tables
 
 
 def test_reused_plans_follow_addresses_scalars_and_shapes(cupy, axpy, ints):
@@ -120,7 +120,7 @@ def test_repeated_calls_of_a_jit_function_notice_every_change(cupy, ints, monkey
 
 
 def test_threads_share_a_kernel(cupy, axpy, ints, monkeypatch):
-    monkeypatch.setattr(plan, "_REMEMBERED", 3)
+    monkeypatch.setattr(tables, "_REMEMBERED", 3)
     kernel, x = tw.compile(axpy, out_idx=-1), ints(64)
     moved = cupy.asarray(x)
     with ThreadPoolExecutor(4) as pool:

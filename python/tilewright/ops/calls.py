@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tilewright.runtime.jit import JitFunction
-from tilewright.runtime.plan import remember
 from tilewright.runtime.summaries import FAILURES, summary
 from tilewright.runtime.torch_state import needs_pytorch
 from tilewright.runtime.views import Shape
+from tilewright.tables import remember
 
 from .operands import Operand
 

@@ -14,8 +14,9 @@ from typing import Any
 from tilewright.program import ScalarParam
 from tilewright.runtime import driver
 from tilewright.runtime.binding import passed_params, scalar_bytes
-from tilewright.runtime.plan import Plan, as_result, remember
+from tilewright.runtime.plan import Plan, as_result
 from tilewright.runtime.summaries import FAILURES
+from tilewright.tables import remember
 
 Follower = Callable[[tuple[Any, ...]], Any]
 """Gives a call's result, or `NotImplemented` for values unlike those that it was made for."""

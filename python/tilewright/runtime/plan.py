@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from tilewright.errors import LaunchError
 from tilewright.runtime import driver
@@ -12,17 +12,7 @@ from tilewright.runtime.driver import Device
 from tilewright.runtime.gpu import Packed, Packer
 from tilewright.runtime.launches import launches
 from tilewright.runtime.selection import Selector
-
-_Value = TypeVar("_Value")
-_REMEMBERED = 1024
-
-
-def remember(table: dict[Any, _Value], key: Hashable, value: _Value) -> _Value:
-    """Adds to a table that is emptied when full, which needs no lock and no work on a hit."""
-    if len(table) >= _REMEMBERED:
-        table.clear()
-    table[key] = value
-    return value
+from tilewright.tables import remember
 
 
 class Plan:

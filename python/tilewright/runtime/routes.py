@@ -13,9 +13,10 @@ from tilewright.language.keys import frozen
 from tilewright.program import Program, ScalarParam, TensorParam
 from tilewright.runtime.binding import passed_params, symbols_in
 from tilewright.runtime.followers import Follower, follower
-from tilewright.runtime.plan import Plan, remember
+from tilewright.runtime.plan import Plan
 from tilewright.runtime.summaries import FAILURES, summary
 from tilewright.runtime.torch_state import needs_pytorch
+from tilewright.tables import remember
 
 Values = tuple[Any, ...]
 Summarizer = Callable[[Any], Hashable]
