@@ -71,7 +71,7 @@ def compile(
 
     Args:
         out_idx: The parameters that a call allocates and returns, instead of taking them.
-        target: `sm_90a`, `sm_100a`, `sm_80` or `auto`.
+        target: `auto`, or an architecture such as `sm_90a`, `sm_100a` or `sm_89`.
         pass_configs: Switches, by `PassConfigKey`.
 
     Raises:
