@@ -133,6 +133,11 @@ def reshape(draft):
     draft.wrote(target)
 
 
+def _axis(buffer, dim):
+    """Counted from the end in an entry of a buffer, whose leading index may count as an axis."""
+    return dim - len(buffer.shape) if buffer.prefix else dim
+
+
 def reduce(draft):
     source = operand(draft)
     dim = draft.choice((len(source.shape) - 1, draft.randrange(len(source.shape))))
@@ -146,7 +151,7 @@ def reduce(draft):
     else:
         space = draft.choice(("fragment",) * 4 + ("shared",))
         target, clear = draft.allocate(shape, dtype, space), ""
-    draft.emit(f"T.reduce_{kind}({source}, {target}, dim={dim}{clear})")
+    draft.emit(f"T.reduce_{kind}({source}, {target}, dim={_axis(source, dim)}{clear})")
     draft.wrote(target)
 
 
@@ -155,7 +160,9 @@ def scan(draft):
     target = source if source.dtype in WIDE and draft.chance(0.5) else None
     target = target or draft.allocate(source.shape, "int32" if source.is_integer else "float32")
     dim = min(range(len(source.shape)), key=lambda dim: source.shape[dim] * draft.random())
-    draft.emit(f"T.cumsum({source}, {target}, dim={dim}, reverse={draft.chance(0.3)})")
+    draft.emit(
+        f"T.cumsum({source}, {target}, dim={_axis(source, dim)}, reverse={draft.chance(0.3)})"
+    )
     draft.wrote(target)
 
 
