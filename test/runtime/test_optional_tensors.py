@@ -57,6 +57,12 @@ def histogram(values: T.Tensor((n,), "int32"), bins: T.int32):
     return counts, nothing, untouched
 
 
+def test_zeros_come_back_from_a_gpu_though_no_kernel_writes_them(fake_driver):
+    untouched = tw.jit(histogram)(np.array([3, 0, 3], np.int32), 5)[2]
+    assert untouched.tolist() == [[0, 0]] * 3
+    assert fake_driver.calls.count("cuMemcpyDtoH") == 3
+
+
 def test_zeros_in_the_simulator(launch):
     values = np.array([3, 0, 3], np.int32)
     results = launch(tw.jit(histogram), values, 5)

@@ -33,7 +33,7 @@ class Selector:
             call.symbol: [call.arguments[index] for index in usual.kernels[call.symbol].written]
             for call in program.calls
         }
-        self.written = frozenset(name for names in self._written.values() for name in names)
+        self.written = frozenset(program.cleared).union(*self._written.values())
 
     def inspector(self, bound: Bound) -> Inspector:
         return Inspector(bound, self._written)
