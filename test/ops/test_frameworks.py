@@ -93,6 +93,13 @@ def test_compile_traces_every_operator_with_the_right_shapes():
     assert all(map(torch.equal, results, everything(*inputs)))
 
 
+def test_what_attention_keeps_for_its_gradient_has_the_shape_that_is_traced():
+    (q,) = tensors((1, 1, 8, 64))
+    tw.ops.attention(q.clone().requires_grad_(), q, q)
+    operator = torch.ops.tilewright.attention_forward.default
+    torch.library.opcheck(operator, (q, q, q, False, None), test_utils="test_faketensor")
+
+
 def test_the_transformer_example(capsys):
     with torch.cuda.stream(torch.cuda.Stream() if DEVICE == "cuda" else None):
         runpy.run_path(Path(__file__).parents[2] / "examples/transformer_block.py")["main"]()

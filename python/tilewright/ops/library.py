@@ -150,7 +150,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | Non
 
 
 def _like_attention(q: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    return q.new_empty(q.shape), q.new_empty((*q.shape[:-1], 1), dtype=torch.float32)
+    return q.new_empty(q.shape), q.new_empty((*q.shape[:-1], 2), dtype=torch.float32)
 
 
 @_operator("attention_forward", _like_attention)
