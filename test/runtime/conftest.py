@@ -228,15 +228,16 @@ class FakeDriver(threading.local):
         ctypes.c_uint64.from_address(encoded.getPtr()).value = address
 
     @_result
-    def cuLaunchKernel(self, function, x, y, z, threads, one, other, shared, stream, table, extra):
+    def cuLaunchKernelEx(self, config, function, table, extra):
+        grid, shared = (config.gridDimX, config.gridDimY, config.gridDimZ), config.sharedMemBytes
         assert self.contexts[-1] == function.context
         assert shared <= function.most_shared_bytes
-        self.streams.append(int(stream))
+        self.streams.append(int(config.hStream))
         header = re.search(rf"\.entry {function.name}\((.*?)\)", function.ptx, re.DOTALL)[1]
         kinds = re.findall(r"\.param.*?\.[busf](\d+).*?(\[128\])?,?$", header, re.MULTILINE)
         slots = (ctypes.c_uint64 * len(kinds)).from_address(table)
         args = [self._argument(at, *kind) for at, kind in zip(slots, kinds, strict=True)]
-        shape = {"grid": (x, y, z), "block": threads, "shared_bytes": shared}
+        shape = {"grid": grid, "block": config.blockDimX, "shared_bytes": shared}
         report = tw.sim.run(function.ptx, args, entry=function.name, **shape)
         assert not report.findings, str(report)
 

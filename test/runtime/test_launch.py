@@ -170,7 +170,7 @@ def test_a_repeated_launch_makes_two_driver_calls(fake_driver, fake_cupy, matmul
     fake_driver.calls.clear()
     fake_cupy.state.stream = 7
     kernel(a, a, c)
-    assert fake_driver.calls == ["cuCtxGetCurrent", "cuLaunchKernel"]
+    assert fake_driver.calls == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
     assert fake_driver.streams == [0, 7]
 
 
@@ -193,7 +193,7 @@ def test_arrays_on_two_gpus(fake_cupy, axpy, ints):
 def test_a_target_that_the_gpu_cannot_run(fake_driver, fake_cupy, axpy, ints, monkeypatch):
     kernel, x = tw.compile(axpy, out_idx=-1, target="sm_100a"), ints(4)
     assert_array_equal(kernel(1.0, x, x), 2 * x)
-    assert "cuLaunchKernel" not in fake_driver.calls
+    assert "cuLaunchKernelEx" not in fake_driver.calls
     refusal = r"GPU 0 \(Fake H100, sm_90\) cannot run sm_100a code"
     with pytest.raises(tw.LaunchError, match=refusal):
         kernel(1.0, fake_cupy.asarray(x), fake_cupy.asarray(x))
@@ -241,7 +241,7 @@ def test_every_driver_failure_is_reported_and_changes_nothing(fake_driver, matmu
         "cuModuleGetFunction",
         "cuFuncSetAttribute",
         "cuTensorMapEncodeTiled",
-        "cuLaunchKernel",
+        "cuLaunchKernelEx",
         "cuStreamSynchronize",
     ]:
         fake_driver.failing = {name}

@@ -23,7 +23,7 @@ from tilewright.runtime.selection import Selector
 
 fixtures = runpy.run_path({str(Path(__file__).with_name("conftest.py"))!r})
 fake = fixtures["fake_driver"].__wrapped__(pytest.MonkeyPatch())
-launch, select = fake.cuLaunchKernel, Selector.select
+launch, select = fake.cuLaunchKernelEx, Selector.select
 
 def selected(*args):
     variant = select(*args)
@@ -39,7 +39,7 @@ def launched(*args):
         fake.failing |= {{"cuStreamSynchronize", "cuMemAlloc"}}
         return (0,)
 
-fake.cuLaunchKernel, Selector.select = launched, selected
+fake.cuLaunchKernelEx, Selector.select = launched, selected
 worker.serve()
 """
 

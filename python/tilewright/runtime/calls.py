@@ -60,7 +60,7 @@ def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
         plan = Plan(selector, bound, device)
         words = {**arguments.scalars, **arguments.addresses(views)}
         ordered = tuple(words[name] for name in plan.names)
-        run = functools.partial(plan.launch, ordered, stream)
+        run = functools.partial(plan.launch, (*ordered, stream))
         is_ordered = (
             bound.device is not None and bound.framework.has_streams and not arguments.mixed
         )

@@ -16,7 +16,6 @@ from tilewright.runtime import driver
 from tilewright.runtime.binding import passed_params, scalar_bytes
 from tilewright.runtime.plan import Plan, as_result
 from tilewright.runtime.summaries import FAILURES
-from tilewright.tables import remember
 
 Follower = Callable[[tuple[Any, ...]], Any]
 """Gives a call's result, or `NotImplemented` for values unlike those that it was made for."""
@@ -31,33 +30,22 @@ def make({constants}):
             if not ({conditions}):
                 return NotImplemented
             {allocations}
-            words = {words},
+            words = {words}, {current_stream}({ordinal})
             steps = {lookup}(words)
             if steps is None and not ({bounds}):
                 return NotImplemented
         except FAILURES:
             return NotImplemented
         {record_writes}
-        stream = {streams}[{current_stream}({ordinal})]
         if steps is None or {current_context}() != {context}:
-            {plan}.launch(words, stream)
+            {plan}.launch(words)
         else:
-            for start, parameters, _ in steps:
-                if status := start(stream, parameters, 0)[0]:
+            for start, _ in steps:
+                if status := start()[0]:
                     raise {plan}.failure(status)
         return {result}
     return follow
 """
-
-
-class _Streams(dict[int, Any]):
-    """The driver's objects for stream handles, which it would otherwise make at every launch."""
-
-    def __missing__(self, handle: int) -> Any:
-        return remember(self, handle, driver.api().CUstream(handle))
-
-
-_STREAMS = _Streams()
 
 
 def follower(
@@ -125,7 +113,6 @@ def follower(
         current_context=held(driver.api().cuCtxGetCurrent),
         context=held(plan.context),
         plan=held(plan),
-        streams=held(_STREAMS),
         current_stream=held(framework.stream_reader()),
         ordinal=bound.device,
         result=f"[{', '.join(map(str, result))}]" if isinstance(result, list) else result,

@@ -32,11 +32,10 @@ class Function:
 
 
 class Packed(NamedTuple):
-    """A launch that lacks only its stream. Any number of threads may start it at once."""
+    """A launch on one stream. Any number of threads may start it at once."""
 
-    start: Callable[..., tuple[Any]]
-    """Takes the stream, `parameters` and 0, and gives the driver's status."""
-    parameters: int
+    start: Callable[[], tuple[Any]]
+    """Gives the driver's status."""
     memory: object
 
 
@@ -84,12 +83,9 @@ class Packer:
         """`words` are those of any call. The device's context must be current."""
         info, values = launch.info, launch.values
         function = load(device, cubin, info)
-        grid = launch.grid(function.resident_clusters)
-        if info.dependent_launch and device.capability[0] >= 9:
-            self._start = _early_starter(function.handle, grid, info)
-        else:
-            shape = (*grid, info.threads, 1, 1, info.shared_bytes)
-            self._start = functools.partial(driver.api().cuLaunchKernel, function.handle, *shape)
+        self._handle, grid = function.handle, launch.grid(function.resident_clusters)
+        starts_early = info.dependent_launch and device.capability[0] >= 9
+        self._config = functools.lru_cache(functools.partial(_config, grid, info, starts_early))
         self._offsets, self._table = [0] * len(values), 0
         for index in sorted(range(len(values)), key=lambda i: not isinstance(values[i], Map)):
             self._offsets[index] = self._table
@@ -111,7 +107,7 @@ class Packer:
         self._template = memory.raw[skip : skip + self._table]
         self._encoded_at = {name: words[name] for _, name in self._maps}
 
-    def pack(self, words: Words) -> Packed:
+    def pack(self, words: Words, stream: int) -> Packed:
         memory, base, skip = self._allocate()
         self._format.pack_into(memory, skip, self._template, *[base + at for at in self._offsets])
         for offset, name in self._maps:
@@ -121,7 +117,8 @@ class Packer:
             struct.pack_into("Q", memory, skip + offset, words[name])
         for offset, name in self._scalars:
             struct.pack_into("8s", memory, skip + offset, words[name])
-        return Packed(self._start, base + self._table, memory)
+        operands = self._config(stream), self._handle, base + self._table, 0
+        return Packed(functools.partial(driver.api().cuLaunchKernelEx, *operands), memory)
 
     def _allocate(self) -> tuple[Any, int, int]:
         """New memory, its first address that suits a tensor map, and that one's offset."""
@@ -131,25 +128,18 @@ class Packer:
         return memory, address + skip, skip
 
 
-def _config(grid: tuple[int, ...], info: KernelInfo) -> Any:
-    config = driver.api().CUlaunchConfig()
+def _config(
+    grid: tuple[int, ...], info: KernelInfo, starts_early: bool = False, stream: int = 0
+) -> Any:
+    """If `starts_early`, it may start before the kernel ahead of it in the stream has ended."""
+    api = driver.api()
+    config = api.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = grid
     config.blockDimX, config.blockDimY, config.blockDimZ = info.threads, 1, 1
-    config.sharedMemBytes = info.shared_bytes
+    config.sharedMemBytes, config.hStream = info.shared_bytes, stream
+    if starts_early:
+        attribute = api.CUlaunchAttribute()
+        attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        config.attrs, config.numAttrs = [attribute], 1
     return config
-
-
-def _early_starter(handle: Any, grid: tuple[int, ...], info: KernelInfo) -> Callable[..., Any]:
-    """Launches a kernel that may start before the one ahead of it in the stream has ended."""
-    api = driver.api()
-    attribute = api.CUlaunchAttribute()
-    attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-    attribute.value.programmaticStreamSerializationAllowed = 1
-
-    @functools.lru_cache
-    def config_for(stream: int) -> Any:
-        config = _config(grid, info)
-        config.hStream, config.attrs, config.numAttrs = stream, [attribute], 1
-        return config
-
-    return lambda stream, *rest: api.cuLaunchKernelEx(config_for(stream), handle, *rest)

@@ -100,7 +100,10 @@ class JitFunction:
         staged = self.staged
         if staged.is_factory:
             return self.compile(*args, **kwargs)
-        form, values = (staged.watch.last(), len(args), *kwargs), (*args, *kwargs.values())
+        form: tuple[Hashable, ...] = staged.watch.last(), len(args)
+        values = args
+        if kwargs:
+            form, values = (*form, *kwargs), (*args, *kwargs.values())
         last_form, follow = self._router.last
         if form == last_form and (result := follow(values)) is not NotImplemented:
             return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -27,18 +28,18 @@ class Plan:
         self._inspector = selector.inspector(bound)
         self._packers: dict[Hashable, list[Packer]] = {}
         self.packed: dict[tuple[Any, ...], list[Packed]] = {}
-        """By the words of a launch, which a caller may follow with others of its own."""
+        """By the words of a launch, then any others of the caller's, and last the stream."""
         self.context = driver.api().cuCtxGetCurrent()
         """What that query gives when a launch needs no change of context."""
         sizes = ((name, bound.geometries[name].reach_bytes[1]) for name in bound.program.cleared)
         self._cleared = [(name, size) for name, size in sizes if size]
 
-    def launch(self, words: tuple[Any, ...], stream: Any) -> None:
+    def launch(self, key: tuple[Any, ...]) -> None:
         if is_pushed := driver.api().cuCtxGetCurrent() != self.context:
             driver.call("cuCtxPushCurrent", self._device.context)
         try:
-            for start, parameters, _ in self.packed.get(words) or self._pack(words):
-                if status := start(stream, parameters, 0)[0]:
+            for start, _ in self.packed.get(key) or self._pack(key):
+                if status := start()[0]:
                     raise self.failure(status)
         finally:
             if is_pushed:
@@ -48,7 +49,7 @@ class Plan:
         return driver.failure(f"the launch of {self.bound.program.name}", status)
 
     def _pack(self, key: tuple[Any, ...]) -> list[Packed]:
-        words = dict(zip(self.names, key, strict=False))
+        words, stream = dict(zip(self.names, key, strict=False)), key[-1]
         verdict = self._inspector.judge(words)
         if verdict not in self._packers:
             bound = self.bound
@@ -58,15 +59,13 @@ class Plan:
                 Packer(launch, variant.assembly.cubin, bound, self._device, words)
                 for launch in launches(bound, variant)
             ]
-        steps = [each.pack(words) for each in self._packers[verdict]]
+        steps = [each.pack(words, stream) for each in self._packers[verdict]]
         for name, size_bytes in self._cleared:
-            steps.insert(0, _clearing(words[name], size_bytes))
+            operands = words[name], 0, size_bytes, stream
+            steps.insert(
+                0, Packed(functools.partial(driver.api().cuMemsetD8Async, *operands), None)
+            )
         return remember(self.packed, key, steps)
-
-
-def _clearing(address: int, size_bytes: int) -> Packed:
-    clear = driver.api().cuMemsetD8Async
-    return Packed(lambda stream, *_: clear(address, 0, size_bytes, stream), 0, None)
 
 
 def as_result(outputs: list[Any]) -> Any:
