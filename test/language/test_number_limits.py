@@ -331,3 +331,16 @@ def test_directed_rounding_stops_short_of_infinity(launch):
 def test_directed_rounding_of_fp8_is_refused():
     with pytest.raises(tw.CompileError, match="no operation rounds to float8_e5m2"):
         T.ieee_add(T.float8_e5m2(1), T.float8_e5m2(2), "ru")
+
+
+def test_persistent_domain_of_one_run_time_size(launch):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(y: T.Tensor(n, "int32")):
+        with T.Kernel(3, threads=1) as worker:
+            for point in T.Persistent([n], 3, worker):
+                y[point] += worker + 1
+
+    launch(main, y := np.zeros(7, np.int32))
+    assert y.tolist() == [1, 2, 3, 1, 2, 3, 1]

@@ -253,7 +253,8 @@ class Persistent(Serial):
         return tuple(map(self._coordinate_type, point))
 
     def _is_inside(self, point: Any) -> Any:
-        return static(self._columns % self._group) == 0 or point[-1] < self._columns
+        is_whole = not self._outer or static(self._columns % self._group) == 0
+        return is_whole or point[-1] < self._columns
 
     @contextmanager
     def _visiting(self, index: Scalar) -> Iterator[Any]:
