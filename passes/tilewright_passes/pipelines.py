@@ -9,6 +9,7 @@ from .lower.to_threads import Lower
 from .transform.acquire_tensor_memory import AcquireTensorMemory
 from .transform.check_indices import CheckIndices
 from .transform.check_instructions import CheckInstructions
+from .transform.check_shares import CheckShares
 from .transform.check_sizes import CheckSizes
 from .transform.check_uniformity import CheckUniformity
 from .transform.check_unset import CheckUnset
@@ -24,6 +25,7 @@ from .transform.fragment_views import FragmentViews
 from .transform.infer_layouts import InferLayouts
 from .transform.insert_barriers import InsertBarriers
 from .transform.lift_fragments import LiftFragments
+from .transform.localize_fragments import LocalizeFragments
 from .transform.mask_lanes import MaskLanes
 from .transform.multicast import Multicast
 from .transform.order_tensor_memory import OrderTensorMemory
@@ -117,9 +119,11 @@ STAGES: dict[str, tuple[Step, ...]] = {
         _TIDY,
         SplitConditions(),
         FormRoles(),
+        LocalizeFragments(),
         EvenTrips(),
         MaskLanes(),
         CheckUniformity(),
+        CheckShares(),
         CheckInstructions(),
         CombineUpdates(),
         # Early, to refuse quickly, and again once layouts say what each thread holds.

@@ -1,4 +1,4 @@
-"""Rewrites of scalar code that several passes share."""
+"""Rewrites that several passes share."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
+from tilewright_ir.types import Space, buffer_type, element_of, shape_of
 
+from .analysis.buffers import views_of
 from .analysis.effects import is_effect_free
-from .analysis.structure import definer
+from .analysis.structure import definer, origin
 from .edit import ValueMap, at_start, clone
 
 
@@ -39,6 +41,13 @@ def recomputed(
         else:
             clone(op, copies)
     return [copies[value] for value in values]
+
+
+def move_to_space(fragment: ir.Value, space: Space) -> None:
+    for view in views_of(fragment):
+        view.set_type(buffer_type(space, shape_of(view), element_of(view)))
+    if "layout" in (attributes := origin(fragment).attributes):
+        del attributes["layout"]
 
 
 def atomic(kind: str, buffer: ir.Value, indices: Sequence[ir.Value], *values: ir.Value) -> ir.Value:

@@ -111,6 +111,14 @@ def with_its_position(cells, x, at, n, i, j):
         cells[8 + i] = j
 
 
+def keeps_the_top_two(cells, x, at, n, i, j):
+    if at[i, j] > cells[2 * i]:
+        cells[2 * i + 1] = cells[2 * i]
+        cells[2 * i] = at[i, j]
+    elif at[i, j] > cells[2 * i + 1]:
+        cells[2 * i + 1] = at[i, j]
+
+
 def takes_a_ticket(cells, x, at, n, i, j):
     ticket = cells[at[i, j] % 4]
     cells[at[i, j] % 4] = ticket + 1
@@ -129,6 +137,7 @@ def swaps_a_pair(cells, x, at, n, i, j):
     [
         *(subtract, greatest, count_some, twice, in_an_inner_loop, greatest_by_a_branch),
         *(names_its_element_twice, in_order, with_its_position, takes_a_ticket, swaps_a_pair),
+        keeps_the_top_two,
     ],
 )
 def test_other_updates(launch, step, space, dtype):

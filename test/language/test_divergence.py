@@ -365,10 +365,52 @@ def store_to_one_element(t, n, x, out):
     T.copy(tile, out[0:4])
 
 
+def share_of(x):
+    tile, share = T.alloc_fragment(512, "int32"), T.alloc_var("int32")
+    T.copy(x, tile)
+    with T.Parallel(512) as i:
+        share.write(share.read() + tile[i])
+    return share
+
+
+def store_a_share(t, n, x, out):
+    out[t] = share_of(x) * 2
+
+
+def spread_a_share(t, n, x, out):
+    share = share_of(x)
+    for i in T.Parallel(512):
+        out[i] = share
+
+
+def window_from_an_own_fragment(t, n, x, out):
+    own = T.alloc_fragment(1, "int32")
+    own[0] = t * 4
+    T.copy(x[own[0] : own[0] + 4], out[0:4])
+
+
+def update_a_fragment_under_a_mask(t, n, x, out):
+    tile = T.alloc_fragment(4, "int32")
+    T.clear(tile)
+    if x[t] > n:
+        tile[0] += x[t]
+    T.copy(tile, out[0:4])
+
+
+def run_a_pinned_loop_in_order(t, n, x, out):
+    for i in T.Parallel(128, loop_layout=T.Fragment((128,), lambda i: (i, 0))):
+        out[i // 4] = t - out[i // 4]
+
+
 SHARED_OUT = "share out this work, but it uses a value that differs"
 REFUSED = [
     (fill_a_local, "runs only some iterations"),
     (fill_a_local_from_a_fragment, "runs only some iterations"),
+    (store_a_share, "takes one thread's share for the whole"),
+    (spread_a_share, "takes one thread's share for the whole"),
+    (window_from_an_own_fragment, "the position of its slice can differ"),
+    (update_a_fragment_under_a_mask, "only one would take effect"),
+    (run_a_pinned_loop_in_order, SHARED_OUT),
     (read_a_local, SHARED_OUT),
     (loop_over_own_row, SHARED_OUT),
     (loop_of_own_length, SHARED_OUT),
@@ -393,6 +435,27 @@ def test_work_of_the_range_that_differs_by_thread_is_refused(step, message):
 
     with pytest.raises(tw.CompileError, match=message):
         per_thread(body)
+
+
+def test_threads_combine_their_shares_of_a_parallel_loop(launch):
+    def body(t, n, x, out):
+        share = share_of(x)
+        share = T.warp_reduce_sum(share)
+        if t % 32 == 0:
+            T.atomic_add(out[0], share)
+
+    assert result(launch, body, 0)[0] == sum(range(512)) - 1
+
+
+def test_a_thread_that_spins_does_not_hold_up_the_one_that_it_waits_for(launch):
+    def body(t, n, x, out):
+        if t % 32 == 0:
+            while T.atomic_add(out[1], 0, memory_order="acquire") != t // 32 - 1:
+                pass
+            out[0] = out[0] * 10 - t // 32
+            T.atomic_add(out[1], 1, memory_order="release")
+
+    assert result(launch, body, 0)[:2].tolist() == [-10123, 3]
 
 
 def test_a_role_shares_out_work_on_a_value_that_its_threads_agree_on(launch):

@@ -38,29 +38,6 @@ tile.kernel @fill_with_its_own() threads(32) grid(1) {
 
 // -----
 
-tile.kernel @row_of_its_own(%x: !tile.global<32x8xi32>) threads(32) grid(1) {
-  %t = tile.thread_id
-  tile.parallel (%i) in [8] {
-    // expected-error @+2 {{share out this work, but it uses a value that differs between them}}
-    // expected-note @+1 {{the value comes from}}
-    tile.store %i, %x[%t, %i] : !tile.global<32x8xi32>
-  }
-}
-
-// -----
-
-tile.kernel @fills_a_local(%x: !tile.global<32xi32>) threads(32) grid(1) {
-  %t = tile.thread_id
-  %own = tile.alloc "own" : !tile.local<32xi32>
-  tile.parallel (%i) in [32] {
-    // expected-error @+1 {{each thread has its own `own`, but runs only some iterations}}
-    tile.store %i, %own[%i] : !tile.local<32xi32>
-  }
-  %v = tile.load %own[%t] : !tile.local<32xi32>
-}
-
-// -----
-
 tile.kernel @loses_updates(%x: !tile.global<1xi32>) threads(32) grid(1) {
   %t = tile.thread_id
   %c0 = arith.constant 0 : i32

@@ -87,15 +87,11 @@ tile.kernel @registers_serve() threads(32) grid(1) {
 
 // -----
 
-// CHECK-LABEL: @array_in_each_thread
-// CHECK: tile.alloc "own" : !tile.local<4xi32>
+// CHECK-LABEL: @indexed_by_thread
 // CHECK: tile.alloc "common" {tile.scratch} : !tile.shared<32xi32>
-tile.kernel @array_in_each_thread(%n: i32) threads(32) grid(1) {
+tile.kernel @indexed_by_thread() threads(32) grid(1) {
   %t = tile.thread_id
-  %own = tile.alloc "own" : !tile.fragment<4xi32>
   %common = tile.alloc "common" : !tile.fragment<32xi32>
-  // expected-remark @+1 {{each thread has its own `own`}}
-  tile.store %t, %own[%n] : !tile.fragment<4xi32>
   // expected-remark @+1 {{`common` lives in shared memory}}
   tile.store %t, %common[%t] : !tile.fragment<32xi32>
 }

@@ -65,6 +65,14 @@ def accesses(op: Op, *spaces: str) -> list[Access]:
     return [a for a in found if space_of(a.buffer) in spaces] if spaces else found
 
 
+def accesses_by_root(op: Op, *spaces: str) -> dict[ir.Value, list[Access]]:
+    """The same for each allocation or argument, in program order."""
+    found: dict[ir.Value, list[Access]] = {}
+    for access in accesses(op, *spaces):
+        found.setdefault(access.root, []).append(access)
+    return found
+
+
 def orders_memory(op: Op) -> bool:
     """Whether `op` itself has effects beyond its accesses to buffers."""
     declared = _native.effects(op)

@@ -17,11 +17,13 @@ from .buffers import root_of
 from .collisions import Collisions, Site
 from .effects import ELEMENT_OPS, Access, accesses
 from .hazards import commutes, waits_for_others
+from .slices import backward_slice
 from .structure import (
     LOOPS,
     Op,
     ancestors,
     block_of,
+    controls,
     identity,
     is_defined_in,
     is_within,
@@ -41,7 +43,7 @@ def contested(statement: Op, uniformity: Uniformity) -> set[ir.Value]:
     """The buffers in which two accesses of `statement` may need a barrier between them."""
     found = [a for a in accesses(statement, "shared", "global") if isinstance(a.op, ELEMENT_OPS)]
     written = {access.root for access in found if access.writes}
-    if not written or _is_ordered_by_hand(statement):
+    if not written or is_ordered_by_hand(statement):
         return set()
     roots = {access.root for access in found if space_of(access.root) == "global"}
     may_alias = "tile.may_alias" in kernel_of(statement).attributes
@@ -71,7 +73,7 @@ def contested(statement: Op, uniformity: Uniformity) -> set[ir.Value]:
     return set(filter(is_contested, written - aliased)) | aliased
 
 
-def _is_ordered_by_hand(statement: Op) -> bool:
+def is_ordered_by_hand(statement: Op) -> bool:
     """Whether threads wait in it or for it, so that a barrier could hold up the wrong ones."""
     inside = walk(statement)
     signals = any(
@@ -82,9 +84,9 @@ def _is_ordered_by_hand(statement: Op) -> bool:
 
 
 def _waits(op: Op) -> bool:
-    if isinstance(op, tile.AtomicOp):
-        is_repeated = any(isinstance(outer, scf.WhileOp) for outer in ancestors(op))
-        return is_repeated and op.kind.value in ("load", "cas", "exchange")
+    if isinstance(op, scf.WhileOp):
+        deciding = backward_slice(controls(op)).of_kind(tile.AtomicOp)
+        return any(is_within(atomic, op) for atomic in deciding)
     return waits_for_others(op)
 
 

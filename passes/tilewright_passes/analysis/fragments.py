@@ -9,8 +9,7 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.types import layout_from, shape_of
 
-from .effects import Access
-from .structure import Op, body, definer, enclosing, int_of, threads_of
+from .structure import Op, body, definer, int_of
 
 SMALL_FRAGMENT = 32
 """Each thread can afford a copy of a fragment with this many elements."""
@@ -30,17 +29,6 @@ def is_held_whole(fragment: ir.Value) -> bool:
 
 def is_reducer(root: ir.Value) -> bool:
     return (alloc := definer(root)) is not None and REDUCER in alloc.attributes
-
-
-def is_used_by_element(found: list[Access]) -> bool:
-    """Whether these, all the accesses to a fragment, could be those to an array in each thread."""
-    return all(
-        isinstance(access.op, tile.LoadOp | tile.StoreOp)
-        and access.buffer == access.root
-        and not enclosing(access.op, tile.ParallelOp)
-        and threads_of(access.op) == threads_of(found[0].op)
-        for access in found
-    )
 
 
 def loop_dims(access: Op, loop: tile.ParallelOp) -> tuple[int, ...] | None:

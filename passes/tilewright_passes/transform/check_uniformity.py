@@ -13,18 +13,15 @@ from tilewright_ir.types import is_scalar, space_of
 
 from ..analysis.buffers import label_of, root_of
 from ..analysis.collisions import Collisions
-from ..analysis.effects import Access, accesses, is_collective, is_effect_free, orders_memory
-from ..analysis.expressions import sources
-from ..analysis.fragments import is_reducer, is_used_by_element
+from ..analysis.effects import Access, is_collective
+from ..analysis.exchanges import is_ordered_by_hand
+from ..analysis.fragments import is_reducer
 from ..analysis.slices import backward_slice
 from ..analysis.structure import (
     Op,
-    body,
     definer,
     enclosing,
     is_defined_in,
-    is_within,
-    origin,
     threads_of,
     walk,
 )
@@ -37,34 +34,22 @@ from ..base import KernelPass
 class CheckUniformity(KernelPass):
     """Checks that threads agree on all that they do together. It needs roles, and changes nothing.
 
-    All threads of a range must reach each collective op, with the same operands. No iteration of a
-    parallel loop may depend on which thread runs it, unless its layout says which. Threads that are
-    certain to update one element with their own values would lose all but one.
+    All threads of a range must reach each collective op, with the same operands. Threads that
+    update one element with their own values would lose all but one.
     """
 
     name = "tile-check-uniformity"
 
     def apply(self, kernel: tile.KernelOp) -> None:
         uniformity = Uniformity(kernel)
-        by_root: dict[ir.Value, list[Access]] = {}
-        for access in accesses(kernel):
-            by_root.setdefault(access.root, []).append(access)
         for op in walk(kernel):
             if is_collective(op):
                 _check_reached(op, uniformity)
             if is_collective(op) or isinstance(op, tile.SplatOp):
                 _check_operands(op, uniformity)
-            if isinstance(op, tile.ParallelOp) and op.layout is None and threads_of(op).count > 1:
-                _check_captured(op, by_root, uniformity)
-                _check_locals(op, by_root)
-        for root, found in by_root.items():
-            is_own = space_of(root) == "fragment" and is_used_by_element(found)
-            if space_of(root) != "local" and not is_own:
-                for access in found:
-                    if isinstance(access.op, tile.StoreOp) and not enclosing(
-                        access.op, tile.ParallelOp
-                    ):
-                        _check_store(access.op, uniformity)
+            is_store = isinstance(op, tile.StoreOp) and space_of(op.buffer) != "local"
+            if is_store and not enclosing(op, tile.ParallelOp):
+                _check_store(op, uniformity)
 
 
 def _rule(op: Op) -> str:
@@ -95,60 +80,6 @@ def _check_operands(op: Op, uniformity: Uniformity) -> None:
             )
 
 
-def _check_captured(
-    loop: tile.ParallelOp, by_root: dict[ir.Value, list[Access]], uniformity: Uniformity
-) -> None:
-    threads = threads_of(loop)
-    own: dict[ir.Value, Op] = {}
-    """The values that differ by thread, and where that starts."""
-
-    def cause(value: ir.Value) -> Op | None:
-        if value in own or is_defined_in(value, loop) or not uniformity.varies(value, threads):
-            return own.get(value)
-        if space_of(value) != "local":
-            return origin(value)
-        # A buffer that parallel loops write is their scratch, or a thread's partial result.
-        stores = [access.op for access in by_root.get(root_of(value), ()) if access.writes]
-        return None if any(enclosing(op, tile.ParallelOp) for op in stores) else stores[-1]
-
-    for op in walk(loop)[1:]:
-        causes = (found for found in map(cause, op.operands) if found is not None)
-        source = op if isinstance(op, tile.ThreadIdOp) else next(causes, None)
-        if source is None:
-            continue
-        if op.regions or not op.results or not is_effect_free(op):
-            raise KernelError(
-                op.location,
-                f"{threads} share out this work, but it uses a value that differs between them",
-                [f"the value comes from {place(source)}"],
-                "a `T.serial` loop over the elements gives each thread all of the work",
-            )
-        own.update((result, source) for result in op.results if uniformity.varies(result, threads))
-
-
-def _check_locals(loop: tile.ParallelOp, by_root: dict[ir.Value, list[Access]]) -> None:
-    """What a parallel loop leaves in a local buffer depends on the iterations that a thread got."""
-    inside = accesses(loop)
-    stores = [a for a in inside if a.writes and not is_defined_in(a.root, loop)]
-    serves_others = any(
-        space_of(a.buffer) == "fragment" or (a.writes and space_of(a.buffer) != "local")
-        for a in inside
-    ) or any(not op.regions and orders_memory(op) for op in walk(loop))
-    for store in (access for access in stores if space_of(access.buffer) == "local"):
-        if all(a.writes or is_within(a.op, loop) for a in by_root[store.root]):
-            continue
-        positions = sources(
-            store.op.indices, loop, lambda value: isinstance(value.owner, tile.LoadOp)
-        )
-        if not serves_others or any(value in positions for value in body(loop).arguments):
-            raise KernelError(
-                store.op.location,
-                f"each thread has its own `{label_of(store.root)}`, "
-                "but runs only some iterations of a parallel loop",
-                help="use `T.serial` to fill it in every thread, or a fragment to share it out",
-            )
-
-
 def _check_store(store: tile.StoreOp, uniformity: Uniformity) -> None:
     threads, root = threads_of(store), root_of(store.buffer)
     control = uniformity.divergent_control(store, threads)
@@ -161,14 +92,19 @@ def _check_store(store: tile.StoreOp, uniformity: Uniformity) -> None:
     if is_reducer(root):
         collides = collisions.may_meet([store], [store])
     elif collisions.witness([store], [store]) is None:
-        return
+        # Data may pick one thread to store to a fragment, but seldom one to update it.
+        is_common = not any(uniformity.varies(index, threads) for index in store.indices)
+        collides = (
+            space_of(root) == "fragment" and is_common and collisions.may_meet([store], [store])
+        )
+        collides = collides and _reads_its_element(store, collisions)
     else:
         warps = tables.axes[0] // WARP_THREADS
         collides = (space_of(root) == "fragment" or _reads_its_element(store, collisions)) and (
             collisions.witness([store], [store], warps) is not None
             or any(uniformity.varies(store.value, warp) for warp in warps_of(threads))
         )
-    if collides:
+    if collides and not is_ordered_by_hand(region):
         raise KernelError(
             store.location,
             f"several threads write their own values to one element of `{label_of(root)}`, "

@@ -16,7 +16,7 @@ from tilewright_ir.types import element_of, integer, is_scalar, space_of
 
 from ..analysis.buffers import label_of, root_of
 from ..analysis.collisions import Collisions, Site
-from ..analysis.effects import Access, accesses, has_side_effects
+from ..analysis.effects import Access, accesses, accesses_by_root, has_side_effects
 from ..analysis.expressions import influences, sources
 from ..analysis.fragments import is_reducer
 from ..analysis.structure import (
@@ -29,17 +29,21 @@ from ..analysis.structure import (
     is_defined_in,
     is_result_of,
     is_within,
+    kernel_of,
     ops,
     origin,
     statement_in,
+    threads_of,
     users,
     walk,
 )
 from ..analysis.tables import Tables
+from ..analysis.uniformity import Uniformity
 from ..analysis.updates import Update, commuting_updates
 from ..base import KernelPass
 from ..edit import before, move_to_end, replace, variable
 from ..rewrites import atomic
+from .check_shares import refuse_own_values
 from .reduce_updates import discard, pattern_of, reduce_after
 
 _MIN_ATOMIC_BITS = 16
@@ -66,18 +70,17 @@ class CombineUpdates(KernelPass):
     name = "tile-combine-updates"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        loops = [_Loop(loop) for loop in walk(kernel, tile.ParallelOp)]
+        uniformity = Uniformity(kernel)
+        loops = [_Loop(loop, uniformity) for loop in walk(kernel, tile.ParallelOp)]
         kinds = {identity(op): kind for loop in loops for op, kind in loop.commuting()}
         for rewrite in [rewrite for loop in loops for rewrite in loop.rewrites(kinds)]:
             rewrite()
 
 
 class _Loop:
-    def __init__(self, op: tile.ParallelOp) -> None:
-        self.op = op
-        by_root: dict[ir.Value, list[Access]] = {}
-        for access in accesses(op):
-            by_root.setdefault(access.root, []).append(access)
+    def __init__(self, op: tile.ParallelOp, uniformity: Uniformity) -> None:
+        self.op, self._uniformity = op, uniformity
+        by_root = accesses_by_root(op)
         self._written = {root for root, found in by_root.items() if any(a.writes for a in found)}
         self.colliding: list[list[Site]] = []
         """For each buffer, the sites whose updates may meet."""
@@ -90,12 +93,10 @@ class _Loop:
     @functools.cached_property
     def collisions(self) -> Collisions:
         def is_shared(value: ir.Value) -> bool:
-            stays = is_scalar(value) or (
-                space_of(value) != "local" and root_of(value) not in self._written
-            )
-            return stays and not is_defined_in(
-                value if is_scalar(value) else root_of(value), self.op
-            )
+            if is_scalar(value):
+                is_outer = not is_defined_in(value, self.op)
+                return is_outer and not self._uniformity.varies(value, threads_of(self.op))
+            return space_of(value) != "local" and root_of(value) not in self._written
 
         return Collisions(Tables(self.op, is_shared, self.op), self.op)
 
@@ -114,8 +115,8 @@ class _Loop:
         # A site that is stored from another may be that one, written in another way.
         coupled = [site for site in others if self._reads_another(site, sites)]
         if is_exchange:
-            # Two sites, as in a swap or a butterfly, are the author's to keep apart. Data is not.
-            coupled += filter(self._is_gathered, updates)
+            # Swaps and butterflies at a run-time distance are the author's to keep apart.
+            coupled += [site for site in updates if not self._is_dealt_by_unknowns(site)]
             updates = []
         if coupled := [site for site in coupled if self._may_meet([site])]:
             self._are_coupled = True
@@ -133,11 +134,11 @@ class _Loop:
         loaded = {op.result for other in sites if other is not site for op in other.loads}
         return any(loaded.intersection(influences(store, self.op)) for store in site.stores)
 
-    def _is_gathered(self, site: Site) -> bool:
-        loads = [
-            v for v in sources(site.ops[0].indices, self.op) if isinstance(v.owner, tile.LoadOp)
-        ]
-        return any(self.collisions.tables.spread(value).loose for value in loads)
+    def _is_dealt_by_unknowns(self, site: Site) -> bool:
+        """Whether numbers that all iterations share, and no data of their own, hide its pattern."""
+        indices, spread = list(site.ops[0].indices), self.collisions.tables.spread
+        loads = [v for v in sources(indices, self.op) if isinstance(v.owner, tile.LoadOp)]
+        return any(spread(i).loose for i in indices) and not any(spread(v).loose for v in loads)
 
     def _refuse_dependences(self, writing: list[Site], reading: list[Site]) -> None:
         stores = [op for site in writing for op in site.stores]
@@ -161,6 +162,8 @@ class _Loop:
         chosen = [self._rewrite(site, sites, kinds) for sites in self.colliding for site in sites]
         if not self._are_coupled and all(chosen):
             return [rewrite for rewrite in chosen if rewrite]
+        # Its layout, if it has one, no longer says which thread runs an iteration.
+        refuse_own_values(self.op, self._uniformity, accesses_by_root(kernel_of(self.op), "local"))
         dims = range(len(self.op.shape))
         serial = [d for d in dims if any(self._may_meet(sites, d) for sites in self.colliding)]
         store = self.colliding[0][0].stores[0]

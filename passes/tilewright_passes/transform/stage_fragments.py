@@ -9,14 +9,13 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
-from tilewright_ir.types import Space, buffer_type, element_of, shape_of
+from tilewright_ir.types import shape_of
 
 from ..analysis.buffers import SCRATCH, label_of, views_of
-from ..analysis.effects import ELEMENT_OPS, Access, accesses
+from ..analysis.effects import ELEMENT_OPS, Access, accesses, accesses_by_root
 from ..analysis.fragments import (
     constant_position,
     is_held_whole,
-    is_used_by_element,
     loop_dims,
     widened_shape,
 )
@@ -37,6 +36,7 @@ from ..analysis.structure import (
 from ..analysis.uniformity import Uniformity
 from ..base import KernelPass
 from ..edit import after, before, same_view, scratch_like, set_attribute
+from ..rewrites import move_to_space
 from .fragment_views import erase_unused_views
 
 
@@ -47,23 +47,14 @@ class StageFragments(KernelPass):
     Registers serve whole-fragment ops, `tile.parallel` accesses indexed by plain loop variables,
     and constant indices into small fragments. Around a statement with any other access, the
     fragment is copied to a shared buffer and back. Disjoint roles that each start by overwriting a
-    fragment get one each; otherwise a fragment that crosses ranges lives in shared memory. One that
-    threads use only as an array of their own becomes a local buffer.
+    fragment get one each; otherwise a fragment that crosses ranges lives in shared memory.
     """
 
     name = "tile-stage-fragments"
 
     def apply(self, kernel: tile.KernelOp) -> None:
         uniformity = Uniformity(kernel)
-        by_root: dict[ir.Value, list[Access]] = {}
-        for access in accesses(kernel, "fragment"):
-            by_root.setdefault(access.root, []).append(access)
-        while arrays := [r for r, found in by_root.items() if _is_per_thread(found, uniformity)]:
-            for root in arrays:
-                text = f"each thread has its own `{label_of(root)}`, as each stores its own values"
-                remark(by_root.pop(root)[0].op, "conversion", text)
-                _move_to(root, "local")
-            uniformity = Uniformity(kernel)
+        by_root = accesses_by_root(kernel, "fragment")
         irregular: dict[int, str] = {}
         for loop in walk(kernel, tile.ParallelOp):
             irregular.update(_irregular_in_loop(loop))
@@ -75,29 +66,6 @@ class StageFragments(KernelPass):
         for fragment, own, plan in plans:
             _stage(fragment, own, *plan)
         erase_unused_views(kernel)
-
-
-def _is_per_thread(found: list[Access], uniformity: Uniformity) -> bool:
-    """Whether all threads store to the same elements, but not the same values.
-
-    As one tile that would be a race, and TileLang's examples mean an array in each thread.
-    """
-    if not is_used_by_element(found):
-        return False
-    threads = threads_of(found[0].op)
-    stores = [access.op for access in found if access.writes]
-    return any(uniformity.varies(op.value, threads) for op in stores) and not any(
-        uniformity.divergent_control(op, threads)
-        or any(uniformity.varies(index, threads) for index in op.indices)
-        for op in stores
-    )
-
-
-def _move_to(fragment: ir.Value, space: Space) -> None:
-    for view in views_of(fragment):
-        view.set_type(buffer_type(space, shape_of(view), element_of(view)))
-    if "layout" in (attributes := origin(fragment).attributes):
-        del attributes["layout"]
 
 
 def _is_fill(access: Access) -> bool:
@@ -243,7 +211,7 @@ def _stage(
     label = label_of(fragment)
     if statements is None:
         remark(found[0].op, "conversion", f"`{label}` lives in shared memory, because {reason}")
-        _move_to(fragment, "shared")
+        move_to_space(fragment, "shared")
         set_attribute(origin(fragment), SCRATCH)
         return
     for statement in statements:

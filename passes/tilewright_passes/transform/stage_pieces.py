@@ -14,7 +14,7 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import buffer_type, element_of, shape_of
 
 from ..analysis.buffers import SCRATCH, label_of
-from ..analysis.effects import Access, accesses, orders_memory, own_accesses
+from ..analysis.effects import Access, accesses, accesses_by_root, orders_memory, own_accesses
 from ..analysis.fragments import loop_dims
 from ..analysis.pieces import Piece, locate, pieces_of, room_at, room_bytes
 from ..analysis.structure import (
@@ -46,10 +46,7 @@ class StagePieces(KernelPass):
     def apply(self, kernel: tile.KernelOp) -> None:
         room = room_bytes(kernel)
         for loop in walk(kernel, tile.ParallelOp):
-            by_root: dict[ir.Value, list[Access]] = {}
-            for access in accesses(loop, "fragment"):
-                by_root.setdefault(access.root, []).append(access)
-            for fragment, found in by_root.items():
+            for fragment, found in accesses_by_root(loop, "fragment").items():
                 pieces = pieces_of(fragment, room_at(loop, room))
                 if len(pieces) > 1 and _can_take_apart(loop, fragment, found):
                     text = f"`{label_of(fragment)}` goes through shared memory"
