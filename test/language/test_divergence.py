@@ -354,6 +354,13 @@ def add_to_a_reducer(t, n, x, out):
     T.finalize_reducer(total, out[0:4])
 
 
+def count_in_a_reducer(t, n, x, out):
+    total = T.alloc_reducer(4, "int32")
+    T.reducer_init(total)
+    total[0] += 1
+    T.finalize_reducer(total, out[0:4])
+
+
 def add_to_one_element(t, n, x, out):
     out[t // 4] += x[t]
 
@@ -383,6 +390,16 @@ def spread_a_share(t, n, x, out):
         out[i] = share
 
 
+def spread_a_flag(t, n, x, out):
+    flag = T.alloc_var("int32")
+    for i in T.Parallel(128):
+        out[i] = 0
+        if x[i] == n:
+            flag = 1
+    for i in T.Parallel(128):
+        out[i] = flag
+
+
 def window_from_an_own_fragment(t, n, x, out):
     own = T.alloc_fragment(1, "int32")
     own[0] = t * 4
@@ -407,6 +424,7 @@ REFUSED = [
     (fill_a_local, "runs only some iterations"),
     (fill_a_local_from_a_fragment, "runs only some iterations"),
     (store_a_share, "takes one thread's share for the whole"),
+    (spread_a_flag, "takes one thread's share for the whole"),
     (spread_a_share, "takes one thread's share for the whole"),
     (window_from_an_own_fragment, "the position of its slice can differ"),
     (update_a_fragment_under_a_mask, "only one would take effect"),
@@ -421,6 +439,7 @@ REFUSED = [
     (lambda t, n, x, out: T.fill(out[t * n : t * n + n], 1), SHARED_OUT),
     (lambda t, n, x, out: T.fill(out, t), "a value that it takes can differ"),
     (add_to_a_reducer, "only one would take effect"),
+    (count_in_a_reducer, "only one would take effect"),
     (add_to_one_element, "only one would take effect"),
     (store_to_one_element, "only one would take effect"),
 ]
@@ -435,6 +454,18 @@ def test_work_of_the_range_that_differs_by_thread_is_refused(step, message):
 
     with pytest.raises(tw.CompileError, match=message):
         per_thread(body)
+
+
+def test_an_iteration_keeps_an_array_for_the_next_loop(launch):
+    def body(t, n, x, out):
+        kept = T.alloc_local(4, "int32")
+        for i in T.Parallel(128):
+            out[i] = 0
+            T.copy(x[i * 4 : i * 4 + 4], kept)
+        for i in T.Parallel(128):
+            T.copy(kept, out[i * 4 : i * 4 + 4])
+
+    assert result(launch, body, 0).tolist() == list(range(512))
 
 
 def test_threads_combine_their_shares_of_a_parallel_loop(launch):

@@ -141,15 +141,23 @@ def _check_uses(found: list[Access]) -> None:
                 for store in _stores_of(op.result)
             )
         else:
-            # With an iteration for each thread, two loops of one shape are shared out alike.
-            is_alike = (
-                list(reader.shape) == list(writer.shape)
-                and math.prod(writer.shape) <= threads.count
-            )
             goes_on = any(other.writes and is_within(other.op, reader) for other in found)
-            is_misused = _is_shared_out(reader) and not (is_alike or goes_on)
+            is_misused = _is_shared_out(reader) and not (goes_on or _is_kept_for(reader, *latest))
         if is_misused:
             raise _only_a_share(latest[0], f"{place(op)} takes one thread's share for the whole")
+
+
+def _is_kept_for(reader: tile.ParallelOp, store: tile.StoreOp, writer: tile.ParallelOp) -> bool:
+    """Whether each iteration fills an array, for the same iteration of a later loop to read.
+
+    With an iteration for each thread, two loops of one shape are shared out alike.
+    """
+    loads = (
+        op for op in map(origin, sources([store.value], writer)) if isinstance(op, tile.LoadOp)
+    )
+    fills = math.prod(shape_of(store.buffer)) > 1 and all(op.buffer != store.buffer for op in loads)
+    is_alike = list(reader.shape) == list(writer.shape)
+    return fills and is_alike and math.prod(writer.shape) <= threads_of(writer).count
 
 
 def _stores_of(value: ir.Value) -> Iterator[tile.StoreOp]:

@@ -15,10 +15,10 @@ from ..analysis.buffers import label_of, root_of
 from ..analysis.collisions import Collisions
 from ..analysis.effects import Access, is_collective
 from ..analysis.exchanges import is_ordered_by_hand
-from ..analysis.fragments import is_reducer
 from ..analysis.slices import backward_slice
 from ..analysis.structure import (
     Op,
+    attribute,
     definer,
     enclosing,
     is_defined_in,
@@ -28,6 +28,9 @@ from ..analysis.structure import (
 from ..analysis.tables import Tables
 from ..analysis.uniformity import Uniformity, warps_of
 from ..base import KernelPass
+
+CONTRIBUTION = "tile.contribution"
+"""Marks a store to a started reducer. It is `counted` if a repeat shows, else `idempotent`."""
 
 
 @dataclass(frozen=True)
@@ -84,12 +87,15 @@ def _check_store(store: tile.StoreOp, uniformity: Uniformity) -> None:
     threads, root = threads_of(store), root_of(store.buffer)
     control = uniformity.divergent_control(store, threads)
     brings_own = uniformity.varies(store.value, threads)
-    if threads.count == 1 or not (brings_own or (is_reducer(root) and control)):
+    contribution = attribute(store, CONTRIBUTION)
+    if threads.count == 1 or not (
+        brings_own or contribution == "counted" or (contribution and control)
+    ):
         return
     region = store if control is None else control
     tables = Tables(threads, lambda value: _is_fixed(value, region, uniformity), region)
     collisions = Collisions(tables, region)
-    if is_reducer(root):
+    if contribution:
         collides = collisions.may_meet([store], [store])
     elif collisions.witness([store], [store]) is None:
         # Data may pick one thread to store to a fragment, but seldom one to update it.

@@ -17,7 +17,7 @@ from .linear import Linear
 from .places import refusal
 from .scalars import Scalar, scalar
 from .tiles import Tile
-from .trace import attribute, collective
+from .trace import attribute, collective, current
 
 
 class Reducer(Buffer):
@@ -77,7 +77,10 @@ class _Total(Cell):
                 f"this store could add to the reducer `{self.reducer.name}`, or overwrite it",
                 help="contribute with `T.reducer_update`, or start again with `T.reducer_init`",
             )
-        super().write(value)
+        counts_twice = self.reducer.combiner.name in ("sum", "bitxor")
+        kind = "counted" if counts_twice else "idempotent"
+        operands = [cast(value, self.dtype).value, *self.operands()]
+        current().effect("tile.store", operands, attributes={"tile.contribution": kind})
 
 
 def alloc_reducer(shape: Any, dtype: object, op: str = "sum", replication: Any = None) -> Reducer:
