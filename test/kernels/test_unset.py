@@ -159,14 +159,54 @@ X = np.ones((64, 64), np.float32)
 def test_scratch_and_outputs_across_kernels(target):
     assert not messages(two_kernels(64, 64, target), X)
     report = tw.check(two_kernels(48, 40, target), X)
-    assert report.ok
-    assert [finding.message for finding in report.findings] == [
-        "a read of between[48, 0], which was never written",
-        "nothing wrote 1,536 of the 4,096 elements of the output y; the first is y[40, 0]",
+    assert [finding.message for finding in report.findings if finding.severity == "warning"] == [
+        "a read of between[48, 0], which was never written"
     ]
     report = tw.check(two_kernels(64, 64, target, accumulate=True), X)
     assert not report.ok
     assert "an atomic update of y[0, 0], which was never written" in str(report)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_unwritten_part_of_a_scratch_tensor_must_not_reach_a_result(target):
+    report = tw.check(two_kernels(48, 64, target), X)
+    assert not report.ok
+    assert "comes from between[48, " in report.findings[0].message
+
+
+def test_addition_to_an_output_that_is_cleared_in_part():
+    @tw.jit
+    def function(x: T.Tensor((64, 64), "float32"), cleared: T.int32):
+        y = T.empty((4, 64), "float32")
+        with T.Kernel(4) as row:
+            if row < cleared:
+                T.clear(y[row, :])
+            for i in T.Parallel(64):
+                y[row, i] += x[row, i]
+        return y
+
+    assert not messages(function, X, 4)
+    assert not tw.check(function, X, 3).ok
+
+
+def test_unset_values_are_followed_from_one_scratch_tensor_to_the_next():
+    @tw.jit
+    def function(x: T.Tensor((64, 64), "float32"), row: T.int32):
+        first, second = T.alloc_global((4, 64), "float32"), T.alloc_global((4, 64), "float32")
+        y = T.empty(64, "float32")
+        with T.Kernel(3) as b:
+            T.copy(x[b, :], first[b, :])
+        with T.Kernel(1):
+            for i, j in T.Parallel(4, 64):
+                second[i, j] = 2 * first[i, j]
+        with T.Kernel(1):
+            T.copy(second[row, :], y)
+        return y
+
+    assert tw.check(function, X, 2).ok
+    report = tw.check(function, X, 3)
+    assert not report.ok
+    assert "got its value from first" in report.findings[0].message
 
 
 def test_blocks_that_were_left_out_are_not_blamed():

@@ -195,7 +195,8 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
         except Error as error:
             has_failed = True
             # A kernel call raises what the report is about to show.
-            if not (isinstance(error, LaunchError) and not all(each.ok for each in reports)):
+            is_reported = any(each.launches and not each.ok for each in reports)
+            if not (isinstance(error, LaunchError) and is_reported):
                 print(error, file=sys.stderr)
         except Exception:
             has_failed = True

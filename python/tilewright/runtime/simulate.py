@@ -27,9 +27,17 @@ _MAX_FILLED_BYTES = 1 << 26
 
 
 def simulate(
-    arguments: Arguments, views: Mapping[str, View], variant: Variant, **options: Any
+    arguments: Arguments,
+    views: Mapping[str, View],
+    variant: Variant,
+    *,
+    is_check: bool = False,
+    **options: Any,
 ) -> sim.Report:
-    """Runs in place on `views`, which are on the host, and stops at a launch with an error."""
+    """Runs in place on `views`, which are on the host, and stops at a launch with an error.
+
+    A call may return an output that is written in part, so only a check or a recording is told.
+    """
     bound, planned = arguments.bound, list(launches(arguments.bound, variant))
     is_whole = recorder.chosen_blocks(options.get("blocks")) is None
     for launch in planned if is_whole else ():
@@ -41,7 +49,7 @@ def simulate(
         if name in bound.program.cleared:
             _clear(memory)
             continue
-        fresh.append(sim.Fresh(name, arrays[name]))
+        fresh.append(sim.Fresh(name, arrays[name], is_scratch=name not in bound.program.returns))
         is_poisoned = isinstance(bound.allocators[name], Poisoner)
         if not is_poisoned and (is_whole or len(memory) <= _MAX_FILLED_BYTES):
             memory.fill(_UNWRITTEN)
@@ -72,10 +80,11 @@ def simulate(
             )
             written = {call.arguments[index] for index in info.written}
             fresh = [each for each in fresh if each.name not in written]
-    outputs = (each for each in fresh if each.name in bound.program.returns)
+    outputs = (each for each in fresh if not each.is_scratch)
     if gaps := tuple(filter(None, (each.gaps() for each in outputs))):
-        reports.append(sim.Report(gaps))
-        recorder.publish(reports[-1])
+        recorder.publish(sim.Report(gaps))
+        if is_check:
+            reports.append(sim.Report(gaps))
     return sim.Report.merge(reports)
 
 

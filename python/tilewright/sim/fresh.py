@@ -10,19 +10,22 @@ from tilewright.sim.report import Finding, plural
 
 
 class Fresh:
-    """A contiguous array that nothing has written yet. Several runs in a row may share one."""
+    """A contiguous array that nothing has written yet. Several runs in a row may share one.
 
-    def __init__(self, name: str, array: Array) -> None:
+    A scratch array is no result, so it may get the unset values of another. Those bytes stay unset.
+    """
+
+    def __init__(self, name: str, array: Array, *, is_scratch: bool = False) -> None:
         if not array.flags.c_contiguous:
             raise LaunchError(f"the fresh array {name} must be contiguous")
-        self.name, self.array = name, array
-        self.is_untouched = True
+        self.name, self.array, self.is_scratch = name, array, is_scratch
+        # The array that the first unset value stored in this one came from.
+        self.unset_source: str | None = None
         # Zeros take no memory until they change, so a few blocks can run on a vast array.
         self._written = np.zeros(array.nbytes, np.bool_)
 
-    def mark(self, starts: Array, width: int) -> None:
-        self._rows(width)[starts] = True
-        self.is_untouched = False
+    def mark(self, starts: Array, width: int, is_set: Array | bool = True) -> None:
+        self._rows(width)[starts] = is_set
 
     def unwritten(self, starts: Array, width: int) -> Array | None:
         """A flag for each byte of these rows that nothing wrote, or None if there is none."""
@@ -30,7 +33,7 @@ class Fresh:
         return None if written.all() else np.asarray(~written)
 
     def gaps(self) -> Finding | None:
-        """The warning for an output that is not completely written."""
+        """The error for an output that is not completely written."""
         if self._written.all():
             return None
         is_set = self._written.reshape(-1, self.array.itemsize).all(axis=1)
@@ -41,7 +44,7 @@ class Fresh:
             f"the first is {self.name}{first}"
         )
         help = "write every element, or start from a tensor of zeros (T.zeros)"
-        return Finding("uninitialized", "warning", message, help=help)
+        return Finding("uninitialized", "error", message, help=help)
 
     def _rows(self, width: int) -> Array:
         shape = (len(self._written) - width + 1, width)

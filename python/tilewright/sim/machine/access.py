@@ -120,14 +120,16 @@ def _check_written(
 ) -> Undefined | None:
     """Kernels load whole tiles of a tensor that is written in part, and compute on the padding.
 
-    So a read is only a warning, and its value is followed only if nothing wrote any of the tensor.
+    So a read is only a warning, and becomes an error where its value reaches a result.
     """
     flags = fresh.unwritten(piece.starts - piece.region.fresh_start, piece.width)
     if flags is None:
         return None
     row, byte = divmod(int(flags.argmax()), piece.width)
     what = f"{piece.region.describe(int(piece.starts[row]) + byte)}, which was never written"
-    undefined = Undefined(flags, Origin(what, actor.witness("read")))
+    if fresh.unset_source is not None:
+        what += f" or got its value from {fresh.unset_source}"
+    undefined = Undefined(flags, Origin(what, actor.witness("read"), tensor=fresh.name))
     if effect is Effect.WRITE:
         return undefined  # An exchange, whose result may well be dropped.
     reads = effect is Effect.READ
@@ -140,7 +142,7 @@ def _check_written(
         help=f"{fresh.name} starts with no contents: write it first, or clear it (T.zeros)",
         severity="warning" if reads else "error",
     )
-    return undefined if reads and fresh.is_untouched else None
+    return undefined if reads else None
 
 
 def write(
@@ -166,10 +168,14 @@ def note(block: Block, actor: Actor, piece: Piece, effect: Effect) -> None:
 
 
 def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) -> None:
-    """Records which stored bytes are undefined. Global memory is output, and may have none."""
+    """Records which stored bytes are undefined. A result in global memory may have none."""
     region = piece.region
-    if region.fresh is not None:
-        region.fresh.mark(piece.starts - region.fresh_start, piece.width)
+    if (fresh := region.fresh) is not None:
+        starts = piece.starts - region.fresh_start
+        if fresh.is_scratch and undefined and undefined.origin.tensor and undefined.bytes.any():
+            fresh.unset_source = fresh.unset_source or undefined.origin.tensor
+            return fresh.mark(starts, piece.width, ~undefined.bytes)
+        fresh.mark(starts, piece.width)
     if region.tenants is not None:
         region.tenants.move_in(actor.op, piece.starts, piece.width)
     if region.undefined is not None:

@@ -104,6 +104,8 @@ class Origin:
 
     what: str
     witness: Witness | None = None
+    # The fresh array that it was read from, if any.
+    tensor: str | None = None
 
 
 @dataclass(frozen=True)
