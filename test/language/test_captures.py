@@ -483,7 +483,7 @@ def test_pytorch_modules_tensors_and_settings():
             return self.weight.shape[1] * self.bias.size(0) * torch.get_default_dtype().itemsize
 
     layer, scale = Layer(3, 2), torch.tensor(2.0)
-    watch = Watch(layer.width)
+    watch = Watch(layer.width, is_traced=True)
     key = watch.key()
     layer.weight = torch.nn.Parameter(torch.ones(2, 3))
     assert key is not None and watch.key() == key

@@ -57,9 +57,7 @@ class Staged:
         self._is_simple = all(
             p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters
         )
-        self._defaults = {
-            p.name: _ABSENT if p.default is p.empty else p.default for p in parameters
-        }
+        self._absent = dict.fromkeys(self.signature.parameters, _ABSENT)
         source = find_source(self._fn)
         nodes = [] if source is None else list(own_nodes(source.node.body))  # type: ignore[arg-type]
         self._declared = self._declared_names(nodes)
@@ -67,7 +65,7 @@ class Staged:
         self.is_factory = not self._holds_kernels(None if source is None else nodes)
         if not self.is_factory:
             source_of(self._fn)
-        self.watch = Watch(self._fn)
+        self.watch = Watch(self._fn, is_traced=True)
         self._probes: dict[Hashable, tuple[Probe, ...]] = {}
         self._built: dict[Hashable, PrimFunc] = {}
 
@@ -80,8 +78,8 @@ class Staged:
         }
         matches = (n for n in nodes if isinstance(n, ast.Call) and _called(n) == "match_buffer")
         names |= {ast.unparse(call.args[0]) for call in matches if call.args}
-        names |= {name for name in self._defaults if self._is_annotated(name)}
-        return frozenset(names & self._defaults.keys())
+        names |= {name for name in self._absent if self._is_annotated(name)}
+        return frozenset(names & self._absent.keys())
 
     def _is_annotated(self, name: str) -> bool:
         annotation = self.signature.parameters[name].annotation
@@ -133,7 +131,8 @@ class Staged:
         return Binding(key, _launch_arguments(func, passed), lambda: func)
 
     def build(self, binding: Binding) -> PrimFunc:
-        func = binding.make()
+        with self.watch.tracing():
+            func = binding.make()
         if not isinstance(func, PrimFunc):
             raise CompileError(
                 f"`{self._name}` returned {type(func).__name__}, but under `jit` it must "
@@ -179,8 +178,14 @@ class Staged:
         for name, value in kwargs.items():
             if name in given:
                 raise LaunchError(f"`{self._name}` got two values for `{name}`")
-            (given if name in self._defaults else sizes)[name] = value
-        return self._defaults | given, sizes
+            (given if name in self._absent else sizes)[name] = value
+        return self._absent | self._defaults() | given, sizes
+
+    def _defaults(self) -> dict[str, Any]:
+        """As they are now, since they can be reassigned."""
+        function = inspect.unwrap(self._fn)
+        last = zip(reversed(self._positional), reversed(function.__defaults__ or ()), strict=False)
+        return dict(last, **(function.__kwdefaults__ or {}))
 
     def _build(
         self,
@@ -196,7 +201,8 @@ class Staged:
         probes = dict.fromkeys(known)
         arguments = {name: Argument(name, actual, probes) for name, actual in passed.items()}
         entry = Entry(self._fn, values | arguments, sizes)
-        func = entry.build()
+        with self.watch.tracing():
+            func = entry.build()
         if unknown := sizes.keys() - entry.constants:
             raise LaunchError(
                 f"`{self._name}` has no parameter or `T.const` named `{min(unknown)}`"

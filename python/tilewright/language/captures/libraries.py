@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextvars
+import ctypes
 import functools
+import gc
 import io
 import os
 import re
 import sys
+import time
 import types
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _OURS = frozenset(("tilewright", "tilewright_ir", "tilewright_passes", "mlir"))
@@ -24,9 +27,20 @@ _PURE = frozenset((
     "contextlib", "copy", "dataclasses", "decimal", "enum", "fractions", "functools", "hashlib",
     "heapq", "inspect", "itertools", "json", "logging", "math", "numbers", "operator", "pprint",
     "re", "statistics", "string", "struct", "textwrap", "traceback",
-    "types", "typing", "warnings", "weakref",
+    "types", "typing", "warnings", "weakref", "base64", "binascii", "difflib", "fnmatch",
+    "graphlib", "keyword", "platform", "shlex", "sitebuiltins", "sysconfig", "unicodedata", "zlib",
 ))
-"""The standard modules whose functions give what their arguments decide."""
+"""The standard modules whose functions give what their arguments, or the machine, decide."""
+_PURE_FUNCTIONS = (
+    os.path.basename, os.path.dirname, os.path.join, os.path.split, os.path.splitext,
+    os.path.normpath, os.path.isabs, os.path.commonpath, os.path.commonprefix, os.fspath,
+    os.fsencode, os.fsdecode, os.cpu_count, os.uname, os.strerror, os.abort, os._exit, sys.exit,
+    sys.intern, sys.getsizeof, sys.exc_info, ctypes.sizeof, time.sleep, gc.collect,
+)
+_OUTSIDE = frozenset((
+    "asyncio", "concurrent", "multiprocessing", "socket", "subprocess", "tempfile", "codecs",
+))
+"""The modules whose objects stand for something that Python does not hold."""
 _REFLECTIVE = frozenset((
     "getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller",
     "asdict", "astuple", "fields", "replace", "getmembers", "__getattribute__", "__setattr__",
@@ -37,8 +51,20 @@ _ARRAY_QUERIES = frozenset((
 # fmt: on
 _IMPURE_BUILTINS = ("open", "input", "eval", "exec", "globals", "__import__")
 _DRAWS = re.compile(r"rand|secrets|uuid|bernoulli|multinomial|poisson|^torch\.normal$")
-_LOADS = re.compile(r"\.(load|loadtxt|genfromtxt|fromfile|from_file|memmap)$")
-_SETTINGS = re.compile(r"torch(\._C|\.distributed[.\w]*)?\.(get|is|are)_\w+$")
+_LOADS = re.compile(
+    r"\.(load|loadtxt|genfromtxt|fromfile|from_file|memmap|mem_get_info|\w*memory_(all|res)\w+)$"
+)
+_SETTINGS = re.compile(
+    r"torch(\._C|\.distributed[.\w]*)?\.(get|is|are)_"
+    r"(?!(tensor|storage|floating_point|complex|signed|conj|neg|same_size|nonzero|device)$)\w+$"
+    r"|torch\.backends\.\w+\.(\w+_(enabled|allowed)|get_\w+)$"
+)
+_TYPES = re.compile(r"\.(Tensor|Parameter|Module|Size|dtype|device|is_\w+)$")
+_GETTERS = re.compile(
+    r"(is|has)[_a-z]|get(?!_nowait|randbits)\w"
+    r"|(qsize|empty|full|done|result|tell|(hex)?digest|(un)?pack|initial_seed|copy|__len__)$"
+)
+_TAKERS = re.compile(r"sample|rvs|read|recv|next|acquire")
 CACHED = type(functools.cache(len))
 
 
@@ -90,7 +116,29 @@ def is_pure(function: Any) -> bool:
         return not (draws(function) or _LOADS.search(name))
     if package == "builtins":
         return name.partition(".")[2] not in _IMPURE_BUILTINS
-    return package in _OURS or package.lstrip("_") in _PURE
+    is_listed = any(function is each for each in _PURE_FUNCTIONS)
+    return is_listed or package in _OURS or package.lstrip("_") in _PURE
+
+
+def is_setting(function: Any) -> bool:
+    """Whether it gives one of PyTorch's settings."""
+    is_function = type(function) in (types.BuiltinFunctionType, types.FunctionType)
+    return is_function and _SETTINGS.match(full_name(function)) is not None
+
+
+def takes_default_dtype(function: Any) -> bool:
+    name = full_name(function)
+    return name.startswith("torch.") and not _TYPES.search(name)
+
+
+def changes_unseen(owner: Any, method: Any) -> bool:
+    """Whether a method of a library's object may change more than the object's attributes."""
+    if _GETTERS.match(method.__name__):
+        return False
+    is_python = type(method) is types.MethodType and hasattr(owner, "__dict__")
+    is_outside = isinstance(owner, Iterator) or home(owner).partition(".")[0] in _OUTSIDE
+    is_drawn = draws(type(owner)) or _TAKERS.search(method.__name__) is not None
+    return not is_python or is_outside or is_drawn
 
 
 def draws(function: Any) -> bool:
@@ -114,11 +162,7 @@ def is_inert(value: Any) -> bool:
 
 def is_query(function: Any) -> bool:
     """Whether a guard may repeat a call of it: that is quick, and changes nothing."""
-    if function is os.getenv or type(function) in (weakref.ref, CACHED):
-        return True
-    if type(function) in (types.BuiltinFunctionType, types.FunctionType) and _SETTINGS.match(
-        full_name(function)
-    ):
+    if function is os.getenv or type(function) in (weakref.ref, CACHED) or is_setting(function):
         return True
     if type(function) not in (types.BuiltinFunctionType, types.MethodType):
         return False

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..scalars import Operators
 from .libraries import is_library
-from .reads import MISSING, is_own_object
+from .reads import MISSING
 
 
 def sources(iterator: Any) -> list[Any]:
@@ -28,13 +28,6 @@ def sources(iterator: Any) -> list[Any]:
     cells = tuple(types.CellType() for _ in frame.f_code.co_freevars)
     function = types.FunctionType(frame.f_code, frame.f_globals, closure=cells)
     return found if is_library(function) else [*found, function, *frame.f_locals.values()]
-
-
-def cached_results(function: Any) -> list[Any]:
-    """The objects of the author's that a `functools.lru_cache` holds."""
-    held = gc.get_referents(function)
-    held += [value for each in held if type(each) is dict for value in each.values()]
-    return [each for each in held if is_own_object(each)]
 
 
 def is_builtin_method(value: Any) -> bool:
@@ -84,7 +77,7 @@ def base_value(value: Any) -> str:
     return next(k for k in (int, float, str, bytes) if isinstance(value, k)).__repr__(value)
 
 
-def version(array: Any) -> int | None:
-    """How often PyTorch has written a tensor in place, if it counts."""
-    is_counted = hasattr(array, "is_inference") and not array.is_inference()
-    return array._version if is_counted else None
+def log_levels(logger: Any) -> tuple[Any, ...]:
+    """All that decides what a logger, or an adapter of one, lets through."""
+    logger = getattr(logger, "logger", logger)
+    return logger.level, logger.getEffectiveLevel(), logger.disabled, logger.manager.disable

@@ -19,7 +19,7 @@ import pathlib
 import sys
 import types
 import weakref
-from collections import defaultdict, deque
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,10 +30,12 @@ from ..buffers import Buffer
 from ..layouts import Layout
 from ..scalars import Scalar
 from ..walker.source import find_source
-from . import libraries, objects
+from . import libraries, objects, pytorch
 from .attributes import descriptor, fallback, may_have, own_classes, unnamed_methods
 from .bytecode import Step, summarize
+from .caches import CachedResults
 from .libraries import is_library, is_ours
+from .names import reads_level, unwatchable
 from .reads import MISSING, RECORDS, Check, Read, Reads, entries, is_flat, is_own_object
 from .syntax import hidden_paths
 
@@ -54,8 +56,6 @@ _PARTS: dict[type, tuple[str, ...]] = {
     type(contextlib.contextmanager(iter)(())): ("gen",),
     np.vectorize: ("pyfunc",),
 }
-_CONVERSIONS = frozenset(("int", "float", "bool", "item", "tolist", "numpy", "cpu", "get"))
-_FILE_METHODS = frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath))
 
 Steps = tuple[Step, ...]
 
@@ -87,8 +87,12 @@ class Reach:
         """Whether the code may use attributes that it does not name."""
         self.probes = False
         """Whether it may ask if an attribute is there."""
-        self.caches = False
-        """Whether it may call a function whose results `functools` keeps."""
+        self.caches: list[Any] = []
+        """The functions whose results `functools` keeps."""
+        self.tensors: list[Read] = []
+        """PyTorch's tensors and layers that escape. No read covers their elements."""
+        self.used: list[Any] = []
+        """The objects of libraries whose methods it may call."""
         self.functions = 0
         self.set_attributes: set[str] = set()
         self.set_globals: list[tuple[dict[str, Any], str]] = []
@@ -100,6 +104,8 @@ class Reach:
         self._escaped: dict[int, Read | None] = dict.fromkeys(self._known or ())
         self._pending: list[Read] = []
         self._open: list[_Open] = []
+        self._opaque: list[Read] = []
+        """Escaped objects on which no path is tried."""
 
     def add(self, read: Read, arguments: Mapping[str, Read] | None = None) -> None:
         """`arguments` are some of those that a function is called with, by name."""
@@ -123,6 +129,17 @@ class Reach:
                     self.doubt = "it reaches too much code or data to watch"
                     return
                 self._attempt(self._escape, self._pending.pop())
+        for read in self._opaque:
+            self._attempt(self._try_names, read)
+
+    def add_layers(self) -> None:
+        """Adds all that PyTorch's own code may read if the layers that were reached are called."""
+        for read in self.tensors:
+            if pytorch.is_layer(read.value):
+                self._pending.append(self.reads.apply(read, pytorch.members))
+                if is_library(type(read.value).forward):
+                    self._pending.append(self.reads.apply(read, pytorch.settings))
+                self.close()
 
     def _attempt(self, look: Callable[[Any], None], at: Read | _Open) -> None:
         try:
@@ -242,6 +259,8 @@ class Reach:
                 return None
             if is_library(value) and libraries.is_inert(value):
                 return None
+            if step.key in pytorch.VIEWS and pytorch.is_tensor(value):
+                return None
             if not (is_exact and self._is_guard) and fallback(value, step.key):
                 return None
             return self.reads.attribute(read, step.key)
@@ -264,12 +283,18 @@ class Reach:
                 self._pending.append(self.reads.attribute(read, "__getattr__"))
         # A namespace is printed, and compared with another, by code that is not followed.
         is_shown = is_own and is_library(value) and (formats or self._namespaces > 1)
-        if is_own and (self.reflects or is_shown):
+        is_layer = pytorch.is_layer(value)
+        if (is_own or is_layer) and (self.reflects or is_shown):
             self._whole(read)
-        if hasattr(type(value), "__dlpack__") and self._names & _CONVERSIONS:
-            self.doubt = f"it may read the elements of a {type(value).__name__}"
-        elif isinstance(value, pathlib.Path) and self._names & _FILE_METHODS:
-            self.doubt = f"it may read {value}"
+        if is_layer and (self._names & pytorch.LISTINGS or objects.hides_content(value)):
+            self._pending.append(self.reads.apply(read, pytorch.members))
+        self._try_names(read)
+
+    def _try_names(self, read: Read) -> None:
+        if what := unwatchable(read.value, self._names):
+            self.doubt = f"it may read {what}"
+        elif reads_level(read.value, self._names):
+            self.reads.apply(read, objects.log_levels)
 
     def _try_path(self, read: Read, steps: Steps) -> None:
         value, name = read.value, steps[0].key
@@ -339,6 +364,8 @@ class Reach:
     def _container(self, read: Read) -> None:
         if isinstance(read.value, defaultdict):
             self._pending.append(self.reads.attribute(read, "default_factory"))
+        if not self._is_guard and isinstance(read.value, UserDict | UserList | ChainMap):
+            self._whole(read)
         if type(read.value) not in (list, tuple):
             read = self.reads.apply(read, entries)
         if is_flat(read.value):
@@ -355,13 +382,15 @@ class Reach:
     def _own_object(self, read: Read) -> None:
         value = read.value
         self._open.append(_Open(read))
+        if pytorch.is_layer(value):
+            self.tensors.append(read)
         if isinstance(value, (*_CONTAINERS, np.ndarray)):
             self._container(read)
         elif isinstance(value, int | float | str | bytes) and not isinstance(value, enum.Enum):
             self.reads.apply(read, objects.base_value)
         elif hasattr(type(value), "__dlpack__"):
             self.reads.pin(read, by="identity")
-            self.reads.apply(read, objects.version)
+            self._array(read)
         elif isinstance(value, Collection) and not isinstance(value, type):
             self._whole(read)
 
@@ -375,19 +404,31 @@ class Reach:
                 self._pending.append(function)
                 return
         name = self.reads.attribute(read, "__name__").value
-        if is_own_object(value):
+        if name == "__subclasses__":
+            self.doubt = f"it lists the subclasses of `{value.__name__}`"
+        elif pytorch.is_layer(value):
+            self._names.add(name)
+            self.reflects |= name not in pytorch.LISTINGS
+        elif is_own_object(value):
             self.reflects |= not isinstance(value, _CONTAINERS)
         elif isinstance(value, type):
             return
         elif hasattr(type(value), "__dlpack__"):
             self._names.add(name)
-            if name.endswith("_") and not name.endswith("__"):
+            # A write through `.data` shows only in a copy of the memory.
+            writes = name.endswith("_") and not name.endswith("__") and pytorch.is_tensor(value)
+            if writes and pytorch.memory(value) is None:
                 self._stream(value)
         elif not (
             objects.is_value(value) or isinstance(value, Collection | contextvars.ContextVar)
         ):
-            if not is_ours(value) and not libraries.is_inert(value):
+            if is_ours(value) or libraries.is_inert(value):
+                self._names.add(name)
+            elif libraries.changes_unseen(value, read.value):
                 self._stream(value)
+            else:
+                self.doubt = f"it calls `{type(value).__name__}.{name}`"
+                self.used.append(value)
         elif isinstance(value, pathlib.Path):
             self._names.add(name)
 
@@ -399,9 +440,9 @@ class Reach:
                 self._pending.append(reads.constant(value.__wrapped__))
                 return
             self._pending.append(reads.attribute(read, "__wrapped__"))
-            if type(value) is libraries.CACHED and not self._is_guard:
-                self.caches = True
-                self._pending += map(reads.constant, objects.cached_results(value))
+            if type(value) is libraries.CACHED:
+                self.caches.append(value)
+                self._pending.append(reads.apply(read, CachedResults()))
             if "registry" in vars(value):
                 self._pending.append(reads.attribute(read, "registry"))
             if not libraries.is_pure(value):
@@ -411,9 +452,14 @@ class Reach:
             self._pending.append(reads.apply(read, objects.public_attributes))
             return
         reads.pin(read, by="value" if objects.is_value(value) else "identity")
-        if is_ours(value) or libraries.is_inert(value):
+        if is_ours(value):
             return
-        if isinstance(value, contextvars.ContextVar):
+        if libraries.is_inert(value):
+            self._opaque.append(read)
+        elif pytorch.is_layer(value):
+            self.tensors.append(read)
+            self._open.append(_Open(read))
+        elif isinstance(value, contextvars.ContextVar):
             self._pending.append(reads.apply(read, objects.context_value))
         elif isinstance(value, weakref.ref):
             self._pending.append(reads.call(read, ()))
@@ -422,19 +468,44 @@ class Reach:
             if not self._is_guard:
                 self._pending += map(reads.constant, objects.sources(value))
         elif callable(value):
-            self.reflects |= libraries.reflects(value) or libraries.reflects(type(value))
-            if libraries.draws(value):
-                self._stream(value)
-            elif value is os.getenv:
-                self._pending.append(reads.constant(os.environ))
-            elif not libraries.is_pure(value):
-                self.doubt = f"it calls `{libraries.full_name(value)}`"
+            self._library_function(read)
         else:
             if hasattr(type(value), "__dlpack__"):
-                reads.apply(read, objects.version)
+                self._array(read)
             elif objects.hides_content(value):
                 self.doubt = f"it may read what a {type(value).__name__} holds"
             self._open.append(_Open(read))
+
+    def _library_function(self, read: Read) -> None:
+        value = read.value
+        self.reflects |= libraries.reflects(value) or libraries.reflects(type(value))
+        if libraries.draws(value):
+            self._stream(value)
+        elif value is os.getenv:
+            self._pending.append(self.reads.constant(os.environ))
+        elif libraries.is_setting(value):
+            # Its arguments are not known. Only those of autocast choose among settings.
+            for arguments in (("cpu",), ("cuda",)) if "autocast" in value.__name__ else ((),):
+                self._setting(read, arguments)
+        elif isinstance(value, type) and issubclass(value, pathlib.PurePath):
+            self._opaque.append(read)
+        elif not libraries.is_pure(value):
+            self.doubt = f"it calls `{libraries.full_name(value)}`"
+        elif libraries.takes_default_dtype(value):
+            self.reads.apply(self.reads.constant(None), pytorch.default_dtype)
+        if not isinstance(value, type | types.FunctionType) and hasattr(value, "__dict__"):
+            self._open.append(_Open(read))
+
+    def _setting(self, function: Read, arguments: tuple[str, ...]) -> None:
+        if (result := self._step(function, Step("call", arguments), is_exact=True)) is None:
+            self.doubt = f"it calls `{libraries.full_name(function.value)}`"
+        else:
+            self._pending.append(result)
+
+    def _array(self, read: Read) -> None:
+        if pytorch.is_tensor(read.value):
+            self.tensors.append(read)
+            self.reads.apply(read, pytorch.layout, check="equality")
 
     def _stream(self, value: Any) -> None:
         self.doubt = f"it draws from a {type(value).__name__}"

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import inspect
 import operator
+import os
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Hashable
@@ -13,14 +15,19 @@ from typing import Any
 import numpy as np
 
 from ..regions import is_at_hand
+from . import pytorch
+from .libraries import is_inert, is_ours
 from .reach import Reach
 from .reads import MISSING, contents, entries, is_own_object
 
 _CONTAINERS = (list, dict, set, deque, bytearray, array.array, np.ndarray)
+_C_DATA = (ctypes._SimpleCData, ctypes.Array, ctypes.Structure, ctypes.Union)
 
 
 class State:
     """One thing that can change."""
+
+    can_restore = True
 
     def __init__(self, owner: Any, name: str, part: Hashable = None) -> None:
         self.owner, self.name, self.key = owner, name, (id(owner), part)
@@ -89,6 +96,48 @@ class Items(State):
         return [list(pair) for pair in zip(flat[:half], flat[half:], strict=True)]
 
 
+class Environment(Items):
+    def __init__(self) -> None:
+        super().__init__(vars(os.environ)["_data"], os.environ)
+        self.name = "`os.environ`"
+
+    def restore(self) -> None:
+        before = {os.fsdecode(key): os.fsdecode(value) for key, value in self._pairs(self._before)}
+        for key in os.environ.keys() - before.keys():
+            del os.environ[key]
+        os.environ.update(before.items() - os.environ.items())
+
+
+class Memory(State):
+    """The bytes of an object. `place` gives their address and their number."""
+
+    def __init__(self, owner: Any, place: Callable[[], tuple[int, int]]) -> None:
+        super().__init__(owner, f"a Python {type(owner).__name__}", "memory")
+        self._place = place
+
+    def now(self) -> list[Any]:
+        return [ctypes.string_at(*self._place())]
+
+    def restore(self) -> None:
+        address, size = self._place()
+        ctypes.memmove(address, self._before[0], min(size, len(self._before[0])))
+
+
+class Version(State):
+    """Of a tensor that is too costly to copy."""
+
+    can_restore = False
+
+    def __init__(self, tensor: Any) -> None:
+        super().__init__(tensor, f"a Python {type(tensor).__name__}", "version")
+
+    def now(self) -> list[Any]:
+        return [pytorch.version(self.owner)]
+
+    def restore(self) -> None:
+        pass
+
+
 class Binding(State):
     """An attribute, a global or a closure variable."""
 
@@ -150,18 +199,44 @@ def states_of(reach: Reach) -> list[State]:
     """Of all that the code may change."""
     states: list[State] = []
     for value in reach.values():
-        if is_container(value):
-            states.append(Items(value))
-        if is_own_object(value) or type(value) is types.FunctionType:
+        states += _content_states(value)
+        if is_own_object(value) or type(value) is types.FunctionType or pytorch.is_layer(value):
             if reach.reflects and not isinstance(value, type | types.ModuleType):
                 states += [Items(vars(value), value)] if hasattr(value, "__dict__") else []
             names = reach.set_attributes | (_slots(value) if reach.reflects else set())
             states += [attribute_state(value, name) for name in sorted(names)]
+        elif _takes_attributes(value):
+            states += [attribute_state(value, name) for name in sorted(reach.set_attributes)]
+    for value in reach.used:
+        space = _attributes(value)
+        states += [Items(each, value) for each in (space, *space.values()) if is_container(each)]
     for space, name in reach.set_globals:
         states.append(_global_state(space, name))
     for cell, name in reach.set_cells:
         states.append(_variable_state(cell, name))
     return [state.saved() for state in states]
+
+
+def _content_states(value: Any) -> list[State]:
+    if is_container(value):
+        return [Items(value)]
+    if value is os.environ:
+        return [Environment()]
+    if issubclass(type(value), _C_DATA):
+        return [Memory(value, lambda: (ctypes.addressof(value), ctypes.sizeof(value)))]
+    if pytorch.is_layer(value):
+        tables = ("_modules", "_parameters", "_buffers")
+        return [Items(vars(value)[name], value) for name in tables if name in vars(value)]
+    if not pytorch.is_tensor(value):
+        return []
+    if (storage := pytorch.memory(value)) is None:
+        return [Version(value)]
+    return [Memory(value, lambda: (storage.data_ptr(), storage.nbytes()))]
+
+
+def _takes_attributes(value: Any) -> bool:
+    """Of a library's object."""
+    return type(value).__dictoffset__ != 0 and not (is_ours(value) or is_inert(value))
 
 
 def _global_state(space: dict[str, Any], name: str) -> State:

@@ -8,9 +8,11 @@ import types
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ..keys import frozen
+from . import pytorch
 from .reach import Reach
 from .reads import MISSING, Read, is_fixed, is_own_object
 
@@ -30,9 +32,23 @@ _FAILS = {
 class Watch:
     """Watches a function, or any object that holds some."""
 
-    def __init__(self, function: Any, summarize: Callable[[Any], Hashable] = frozen) -> None:
-        """`summarize` gives the key of plain data that can change."""
+    def __init__(
+        self,
+        function: Any,
+        summarize: Callable[[Any], Hashable] = frozen,
+        despite_doubt: bool = False,
+        is_traced: bool = False,
+    ) -> None:
+        """`summarize` gives the key of plain data that can change.
+
+        With `despite_doubt`, a key covers what is known to be read, even if more may be.
+
+        If the function `is_traced`, it runs only under `tracing`, which sees whether it computes
+        with tensors. Otherwise the key has the versions of tensors and the settings of layers.
+        """
         self._function, self._summarize = function, summarize
+        self._despite_doubt, self._is_traced = despite_doubt, is_traced
+        self._reaches_tensors = self._uses_elements = False
         self._guards: dict[tuple[str, ...], list[Guard]] = {}
         self.last: Guard = lambda: None
         """The latest guard for a call that passes no objects."""
@@ -58,6 +74,13 @@ class Watch:
             self.last = guard
         return key
 
+    def tracing(self) -> AbstractContextManager[None]:
+        is_unknown = self._reaches_tensors and not self._uses_elements
+        return pytorch.on_element_use(self._distrust) if is_unknown else nullcontext()
+
+    def _distrust(self) -> None:
+        self._uses_elements, self._guards, self.last = True, {}, lambda: None
+
     def _new_guard(self, objects: Mapping[str, Any]) -> Guard:
         reach = Reach()
         arguments = {
@@ -66,7 +89,15 @@ class Watch:
         }
         reach.add(reach.reads.constant(self._function), arguments)
         reach.close()
-        if reach.doubt is None:
+        self._reaches_tensors |= bool(reach.tensors)
+        if reach.tensors and self._uses_elements:
+            reach.doubt = "it uses the elements of a tensor"
+        if not self._is_traced:
+            reach.add_layers()
+            for read in reach.tensors:
+                if pytorch.is_tensor(read.value):
+                    reach.reads.apply(read, pytorch.version)
+        if reach.doubt is None or self._despite_doubt:
             return _compiled(reach.reads.all, self._summarize)
         name = getattr(self._function, "__name__", "a function")
         logging.getLogger("tilewright").info("`%s` is traced at each call: %s", name, reach.doubt)

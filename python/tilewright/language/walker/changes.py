@@ -11,15 +11,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..captures.caches import cached_results
 from ..captures.libraries import is_ours
 from ..captures.reach import Reach
 from ..captures.reads import is_fixed, is_own_object
 from ..captures.states import Items, State, states_of
 from ..layouts import Layout
+from ..places import refusal
 from ..regions import is_same
 from ..scalars import Scalar
 from ..trace import active
-from .frames import Walk, frozen_change
+from .frames import Walk, conditional_scope, frozen_change
 
 _ROWS = (tuple, list)
 _INSPECTORS = (len, isinstance, print, type, range)
@@ -42,6 +44,8 @@ def run_plain(walk: Walk, action: Callable[[], Any], *operands: Any) -> Any:
     states, epoch = states_of(reach), _epoch()
     result = action()
     changed = [state for state in states if state.has_changed()]
+    if reach.caches:
+        _settle_caches(walk, reach, changed)
     _settle(walk, changed, lambda: _epoch() == epoch and _repeats(action, result, reach))
     made = (result, *(state.now() for state in changed))
     # What a table remembers outlives the iteration that made it.
@@ -93,6 +97,9 @@ def entered(walk: Walk, manager: Any) -> Iterator[Any]:
 
 def _settle(walk: Walk, changed: list[State], repeats: Callable[[], bool]) -> None:
     """Takes changes back if they cannot stand. A helper may fill a table of its own results."""
+    for state in changed:
+        if not state.can_restore:
+            walk.changed_for_good(state)
     refused = [state for state in changed if not walk.allows(state)]
     if refused and not (all(state.has_only_grown() for state in refused) and repeats()):
         for state in changed:
@@ -100,6 +107,24 @@ def _settle(walk: Walk, changed: list[State], repeats: Callable[[], bool]) -> No
         raise frozen_change(refused[0].name)
     for state in changed:
         walk.lessons.changes.setdefault(state.key, state)
+
+
+def _settle_caches(walk: Walk, reach: Reach, changed: list[State]) -> None:
+    """A call may change the object that it has just put into a cache. The next walk sees that."""
+    lessons = walk.lessons
+    for state in changed:
+        if id(state.owner) in lessons.cached and not walk.allows(state):
+            raise refusal(
+                f"{state.name} that a cache holds cannot change under run-time control",
+                help="make the object before the kernel, and pass it to the helper",
+            )
+    older = set(map(id, reach.values()))
+    new = [
+        each for cache in reach.caches for each in cached_results(cache) if id(each) not in older
+    ]
+    if new and conditional_scope() is not None and not (walk.is_only or lessons.drawn):
+        lessons.are_new |= not lessons.cached
+        lessons.cached.update((id(each), each) for each in _reach(new, known=older).values())
 
 
 def iterated(walk: Walk, items: Any) -> Iterable[Any]:

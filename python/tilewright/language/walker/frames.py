@@ -38,7 +38,9 @@ class Lessons:
     changes: dict[Hashable, State] = field(default_factory=dict)
     """The Python objects that the last walk changed, as they were before."""
     drawn: list[str] = field(default_factory=list)
-    """Iterators from outside the function that it advanced, which cannot be rewound."""
+    """Errors for what it did outside the function that cannot be undone, as to an iterator."""
+    cached: dict[int, object] = field(default_factory=dict)
+    """The objects that the walks put into caches. How they began was not seen."""
 
 
 class Restart(Exception):
@@ -110,6 +112,15 @@ class Walk:
         if id(owner) in self._grown:
             raise self._grown[id(owner)][1]
         self._probed[id(owner)] = owner
+
+    def changed_for_good(self, state: State) -> None:
+        """Notes a change that cannot be taken back, to unroll a loop or to walk again."""
+        advice = "keep the numbers in a list or a NumPy array"
+        if not self.allows(state):
+            raise refusal(f"{state.name} cannot change under run-time control", help=advice)
+        if id(state.owner) not in self._births:
+            message = f"this changes {state.name}, but the compiler must run the function again"
+            self.lessons.drawn.append(describe_error(message, help=advice))
 
     def will_draw(self, stream: object) -> None:
         """Notes that code may advance an iterator, or a source of random numbers."""

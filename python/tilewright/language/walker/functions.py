@@ -101,8 +101,11 @@ class Macro:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # The defaults of a Python function can be reassigned.
+        function = vars(self).get("__wrapped__")
+        signature = self.__signature__ if function is None else inspect.signature(function)
         try:
-            bound = self.__signature__.bind(*args, **kwargs)
+            bound = signature.bind(*args, **kwargs)
         except TypeError as error:
             raise refusal(f"`{self.__name__}` cannot take these arguments: {error}") from None
         bound.apply_defaults()

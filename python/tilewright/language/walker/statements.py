@@ -6,6 +6,7 @@ import ast
 import operator
 
 from ..arithmetic import truth
+from ..captures.libraries import is_ours
 from ..captures.states import Items, is_container
 from ..casts import cast
 from ..debugging import device_assert
@@ -16,7 +17,7 @@ from ..regions import Region, is_number
 from ..scalars import Scalar
 from ..trace import in_kernel
 from .branches import leave_iteration
-from .changes import run_plain, runs_code
+from .changes import run_plain
 from .expressions import (
     OPERATORS,
     assign,
@@ -73,7 +74,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
                 change = change.known(f"a number that acts on a Python {type(old).__name__}")
             check_growth(node.op, old, change)
             return getattr(operator, in_place)(old, change)
-        if runs_code(old) and hasattr(old, in_place):
+        if not is_ours(old) and hasattr(type(old), in_place):
             return run_plain(
                 frame.walk, lambda: getattr(operator, in_place)(old, change), old, change
             )
