@@ -74,10 +74,10 @@ def check(selector: Selector, arguments: Arguments, **options: Any) -> Report:
         lazy = LazyCopies(arguments.views)
         arguments.allocate()
         views = arguments.views | lazy.views
-        return _simulate(selector, arguments, views, pager=lazy.pager, **options)
+        return _simulate(selector, arguments, views, is_check=True, pager=lazy.pager, **options)
     arguments.allocate()
     with on_host(arguments, write_back=()) as copies:
-        return _simulate(selector, arguments, copies, **options)
+        return _simulate(selector, arguments, copies, is_check=True, **options)
 
 
 def variant_for(selector: Selector, arguments: Arguments) -> Variant:
