@@ -21,6 +21,9 @@ _SAMPLE = 1 << 14
 _LEVELS = range(15, 257)
 """How many different values a result has if it is quantised to between four and eight bits."""
 _SHORTEST_LINE = 4
+_FAR_LARGER = 8
+_HALF_UNDERFLOW = 2.0**-24
+"""What a result of any type may have lost, beside larger values, on a way through float16."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,21 @@ def compare(actual: Any, expected: Any, tolerance: Tolerance) -> None:
     if math.prod(shape):
         with np.errstate(all="ignore"):
             _Comparison(actual, expected, tolerance).judge()
+
+
+def is_blank(array: Any) -> bool:
+    """Whether it holds nothing but zeros and NaN."""
+    if not hasattr(array, "shape"):
+        return False
+    if not _is_torch(array):
+        array = as_numpy(array)
+    elif array.itemsize < 8:  # PyTorch has few operators for fp8 and unsigned integers.
+        array = array.float()
+    return not ((array != 0) & (array == array)).any()
+
+
+def are_identical(first: Any, second: Any) -> bool:
+    return as_numpy(first).tobytes() == as_numpy(second).tobytes()
 
 
 class _Comparison:
@@ -86,7 +104,7 @@ class _Comparison:
             return
         self.size = xp.where(finite, abs(want), 0.0)
         self._find_scale()
-        self.rtol, atol = self._rtol(), self._atol()
+        self.rtol, atol = self._rtol(), self._atol(self.near_scale)
         beyond = self.wrong = broken | (self.error > atol + self.rtol * self.size)
         self.atol = atol if isinstance(atol, float) else atol.reshape(-1)[_first(beyond)]
         ratio = asked.max_mismatched_ratio
@@ -95,10 +113,11 @@ class _Comparison:
         if ratio is None:
             self._refuse(broken, ", and NaN or infinity is no rounding error")
             if beyond.any():
-                self._refuse(self._far(beyond, atol), ", some by more than rounding explains")
+                self._refuse(self._far(beyond), ", some by more than rounding explains")
                 self._refuse(self._lines(beyond), ", among them most of a row or column")
             if asked.atol is None and not self.is_integer:
                 self._refuse_bias()
+                self._refuse_zeroed_lines()
 
     def _find_scale(self) -> None:
         """Rounding errors follow the mean size in the whole, in a row or in a column."""
@@ -112,6 +131,24 @@ class _Comparison:
         self.line_means = [kept.sum(axis) / self.counted.sum(axis).clip(min=1) for axis in (0, 1)]
         columns, rows = self.line_means
         self.scale = xp.maximum(rows[:, None], columns[None, :]).clip(min=self.mean)
+        self.step = self._step()
+        self.near_scale = self._near_scale(sample)
+
+    def _step(self) -> float:
+        """The size below which the result flushes to zero, if it was quantised and widened."""
+        sizes = abs(self.got)[self.xp.isfinite(self.got) & (self.got != 0)]
+        least = float(sizes.min()) if len(sizes) else 0.0
+        return least if (sizes == 2 * least).any() else 0.0
+
+    def _near_scale(self, sample: list[float]) -> Any:
+        """Far larger values say nothing of one that shares only a row or a column with them."""
+        xp, columns, rows = self.xp, self.line_means[0][None, :], self.line_means[1][:, None]
+        crossed = xp.maximum(xp.minimum(rows, columns), rows * (columns / (self.mean or 1)))
+        # A few rows may be small by cancellation, and keep the errors of the usual ones.
+        usual = 2 * float(np.quantile(sample or [0], 0.75))
+        least = max(usual, _HALF_UNDERFLOW / _NOISE, self.step / _NOISE)
+        near = xp.maximum(crossed, self.size).clip(min=least)
+        return xp.where(near * _FAR_LARGER < self.scale, near, self.scale)
 
     def _rtol(self) -> float:
         if self.tolerance.rtol is not None:
@@ -121,7 +158,7 @@ class _Comparison:
         # A reference that computes integers in floats has rounded them.
         return 4 * _resolution(self.dtypes[1])[0]
 
-    def _atol(self) -> Any:
+    def _atol(self, scale: Any) -> Any:
         asked = self.tolerance
         if asked.atol is not None:
             return float(asked.atol)
@@ -129,12 +166,12 @@ class _Comparison:
             return 0.0 if self.dtypes[1].kind in "biu" else 0.5
         if not self.mean:  # Zeros have no scale. Allow for the cancellation of unit values.
             return min(64 * _resolution(self.dtypes[0])[0], asked.default_atol)
-        return (_NOISE * self.scale + self._underflow()).clip(max=asked.default_atol)
+        return (_NOISE * scale + self._underflow()).clip(max=asked.default_atol)
 
     def _underflow(self) -> float:
         return max(_resolution(dtype)[1] for dtype in self.dtypes)
 
-    def _far(self, beyond: Any, atol: Any) -> Any:
+    def _far(self, beyond: Any) -> Any:
         """The outliers that come from neither another order of sums nor a tie in rounding."""
         asked, xp = self.tolerance, self.xp
         if asked.rtol == 0 and asked.atol == 0:
@@ -145,7 +182,7 @@ class _Comparison:
         # Whoever asks for more digits than usual gets outliers that are as much nearer.
         strictness = min((self.rtol or _USUAL_RTOL) / _USUAL_RTOL, 1)
         limit = strictness * xp.maximum(self.scale * _SUM_ERROR, self.size * _STEP)
-        far = beyond & (self.error > limit) & (self.error > 2 * atol)
+        far = beyond & (self.error > limit) & (self.error > 2 * self._atol(self.scale))
         levels = np.unique([*_sample(self.want.reshape(-1)), *self.want[far].tolist()])
         if len(levels) in _LEVELS and 4 * len(levels) <= math.prod(self.shape):
             got, want = (np.array(each[far].tolist()) for each in (self.got, self.want))
@@ -164,9 +201,23 @@ class _Comparison:
         for axis, means in enumerate(self.line_means):
             if (length := beyond.shape[axis]) >= _SHORTEST_LINE:
                 is_off = self.error.sum(axis) > length * means.clip(min=self.mean) * _SUM_ERROR
+                is_off |= 2 * (self.error > _NOISE * self.near_scale).sum(axis) > length
                 is_bad = (2 * blank.sum(axis) > length) | (is_off & (2 * beyond.sum(axis) > length))
                 found |= beyond & (is_bad[:, None] if axis else is_bad[None, :])
         return found
+
+    def _refuse_zeroed_lines(self) -> None:
+        """However small a row or column is beside the others, only underflow makes it all zero."""
+        flushed = max(self._underflow(), self.step, min(_HALF_UNDERFLOW, _NOISE * self.mean))
+        lost = self.size > flushed
+        for axis in (0, 1):
+            is_bad = (self.got == 0).all(axis) & (lost.sum(axis) >= _SHORTEST_LINE)
+            if is_bad.any():
+                index = self._index(lost & (is_bad[:, None] if axis else is_bad[None, :]))
+                raise AssertionError(
+                    f"the elements differ in a whole row or column, which is zero; the first is "
+                    f"at {list(index)}, where {self.arrays[1][index].item():g} was expected"
+                )
 
     def _refuse_bias(self) -> None:
         """Rounding goes both ways, so small results that are all too large or small are wrong."""
@@ -184,7 +235,7 @@ class _Comparison:
     def _refuse(self, culprits: Any, reason: str, allowed: float = 0) -> None:
         if int(culprits.sum()) <= allowed:
             return
-        index = tuple(map(int, np.unravel_index(_first(culprits), self.shape)))
+        index = self._index(culprits)
         got, want = (each[index].item() for each in self.arrays)
         got, want = (f"{x:g}" if isinstance(x, float) else x for x in (got, want))
         raise AssertionError(
@@ -192,6 +243,9 @@ class _Comparison:
             f"rtol={self.rtol:g} and atol={float(self.atol):.3g}{reason}; the first is at "
             f"{list(index)}, which is {got} where {want} was expected"
         )
+
+    def _index(self, culprits: Any) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(_first(culprits), self.shape)))
 
     def _rows(self, array: Any) -> Any:
         if _dtype(array).kind == "b":  # A byte that nothing wrote is neither true nor false.

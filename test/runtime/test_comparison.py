@@ -94,6 +94,26 @@ def test_large_values_hide_no_errors_in_the_others(verdict):
     assert not verdict(np.full(8, 1e-7, "f4"), np.zeros(8, "f4"))
 
 
+@pytest.mark.parametrize("large", [np.s_[0, 0], np.s_[0], np.s_[:, 0]])
+def test_small_values_beside_large_ones_count(verdict, large):
+    small = 1e-5 * normal(128, 128)
+    want = altered(small, large, 100)
+    assert not verdict(want * 1.002, want)
+    assert not verdict(want.astype(BF16), want)
+    for wrong in (0 * small, -small, altered(small, 99, 0), altered(small, 99, -small[99])):
+        assert verdict(altered(wrong, large, 100), want)
+        assert verdict(altered(wrong, large, 100).T, want.T)
+
+
+def test_only_underflow_makes_a_row_zero(verdict):
+    want = altered(normal(256, 64), 9, 1e-4)
+    assert "whole row" in verdict(altered(want, 9, 0), want)
+    assert "whole row" in verdict(altered(want, 9, 0).T, want.T)
+    assert not verdict(altered(want, 9, 0), want, atol=1e-3)
+    want[9] = 1e-8
+    assert not verdict(rounded(want, "f2"), want)
+
+
 def attention(causal, scores_dtype, weights_dtype, size=512):
     q, k, v = (rounded(normal(size, 64, seed=seed), BF16) for seed in range(3))
     scores = rounded(q @ k.T / 8, scores_dtype)
@@ -116,6 +136,7 @@ def honest_results():
         "small bf16 product": ((exact * 1e-6).astype(BF16), exact * 1e-6),
         "fp16 product summed in fp16": (split, exact.astype("f2")),
         "peaked softmax": (rounded(softmax, "f2"), softmax),
+        "peaked softmax in e5m2": (rounded(softmax, E5M2), softmax),
         "subnormal": ((a * 2e-7).astype("f2"), a * 2e-7),
         "attention": (attention(True, "f4", BF16).astype(BF16), attention(True, BF16, BF16)),
         "fp8 attention": (attention(False, "f4", E4M3), attention(False, "f4", "f4")),
