@@ -377,3 +377,48 @@ def test_a_kernel_that_takes_no_tensor_is_traced():
 
     x = torch.ones(8, device="cuda")
     assert traced("real", lambda x: x + sevens(), x)(2 * x).tolist() == [9] * 8
+
+
+def times(x: Vector, by: T.float32):
+    out = T.empty(N, "float32")
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(N):
+            out[i] = x[i] * by
+    return out
+
+
+def test_a_traced_scalar_stays_symbolic_or_is_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    kernel, x = tw.jit(times), torch.ones(4)
+    for call, value in [
+        (lambda x: kernel(x, x.shape[0]), 6),
+        (lambda x: kernel(x, x.shape[0] / 4), 1.5),
+        (lambda x: kernel(x, 2), 2),
+    ]:
+        assert make_fx(call, tracing_mode="symbolic")(x)(torch.ones(6)).tolist() == [value] * 6
+    with pytest.raises(tw.LaunchError, match=r"`by`: it is a Tensor"):
+        torch.jit.trace(lambda x: kernel(x, x.shape[0]), x)
+    with pytest.raises(tw.LaunchError, match=r"`by`: it is a Tensor"):
+        make_fx(lambda x, by: kernel(x, by))(x, torch.tensor(2.0))
+    with pytest.raises(tw.LaunchError, match=r"`by`: it must be a number"):
+        make_fx(lambda x: kernel(x, "2"))(x)
+
+
+def test_a_result_that_can_carry_no_history_is_refused():
+    kernel, x = tw.compile(add), torch.ones(4, requires_grad=True)
+    array, leaf = torch.ones(4).numpy(), torch.zeros(4, requires_grad=True)
+    for call, name in [
+        (lambda: tw.jit(jit_add)(array, x), "x"),
+        (lambda: kernel(x, x, array), "out"),
+        (lambda: kernel(x, x, leaf), "out"),
+        (lambda: kernel(x, leaf, leaf[:]), "out"),
+        (lambda: tw.torch_op(new_name(), kernel)(x, x, leaf), "out"),
+    ]:
+        with pytest.raises(tw.LaunchError, match=f"`{name}`: .* would be lost"):
+            call()
+    assert (array.tolist(), leaf.tolist()) == ([1] * 4, [0] * 4)
+    kernel(leaf, x.detach(), leaf)
+    with torch.no_grad():
+        kernel(leaf, x, leaf)
+    assert leaf.tolist() == [2] * 4

@@ -9,12 +9,11 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
-from tilewright.program import TensorParam
+from tilewright.program import Program, ScalarParam, TensorParam
 from tilewright.runtime import torch_dispatch, torch_signatures
-from tilewright.runtime.binding import named, passed_params, refusal, require_given
+from tilewright.runtime.binding import named, passed_params, refusal, require_given, scalar_bytes
 from tilewright.runtime.plan import as_result
 from tilewright.runtime.torch_state import is_dispatched, is_tracing, is_wrapper
 
@@ -34,6 +33,8 @@ def call(kernel: Kernel, args: Sequence[Any], like: Any) -> Any:
         return _dispatch(kernel, given, like)
     program, used = kernel.program, {name: given[name] for name in given if name in kernel.used}
     torch_dispatch.refuse_tangents(program.name, used)
+    if torch.is_grad_enabled():
+        torch_dispatch.refuse_unbarrable(program.name, used, _destinations(kernel, given))
     token = is_dispatched.set(True)
     try:
         with torch.no_grad():
@@ -47,13 +48,26 @@ def call(kernel: Kernel, args: Sequence[Any], like: Any) -> Any:
     return result
 
 
+def _destinations(kernel: Kernel, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a call writes floats to, and the first array if new ones are like it."""
+    program = kernel.program
+    tensors = [param for param in program.params if isinstance(param, TensorParam)]
+    floats = [p.name for p in tensors if p.name in kernel.written and p.dtype.kind not in "biu"]
+    found = {name: given[name] for name in floats if given.get(name) is not None}
+    first = next((p.name for p in tensors if given.get(p.name) is not None), None)
+    makes_floats = any(name in floats for name in torch_signatures.made_names(program))
+    if makes_floats and first and not isinstance(given[first], torch.Tensor):
+        found[first] = given[first]
+    return found
+
+
 def _dispatch(kernel: Kernel, given: dict[str, Any], like: Any) -> Any:
     program = kernel.program
     require_given(program, [name for name, arg in given.items() if arg is None], kernel.used)
     for param in passed_params(program):
         arg = given[param.name]
         if not isinstance(param, TensorParam):
-            given[param.name] = arg.item() if isinstance(arg, np.generic) else arg
+            given[param.name] = _scalar(program, param, arg)
         elif not isinstance(arg, torch.Tensor | None):
             reason = f"it is of type {type(arg).__name__}, in a call that PyTorch has to follow"
             reason += "; pass a tensor"
@@ -62,6 +76,28 @@ def _dispatch(kernel: Kernel, given: dict[str, Any], like: Any) -> Any:
         made = _operator(kernel, like is not None)(*given.values(), *[like] * (like is not None))
     values = given | dict(zip(torch_signatures.made_names(program), _as_list(made), strict=True))
     return as_result([values[name] for name in program.returns])
+
+
+def _scalar(program: Program, param: ScalarParam, arg: Any) -> Any:
+    """As an operator takes it. What a graph would keep only today's value of is refused."""
+    kind = param.dtype.kind
+    symbolic = (
+        () if kind == "b" else torch.SymInt if kind in "iu" else torch.SymInt | torch.SymFloat
+    )
+    if isinstance(arg, symbolic):
+        return arg
+    if isinstance(arg, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
+        reason = (
+            f"it is a {type(arg).__name__}, and the graph would keep only its present value for "
+            f"this {param.dtype} scalar; pass a Python number, or declare a tensor or a "
+            "`T.dynamic` size in its place"
+        )
+        raise refusal(program, param.name, reason)
+    try:
+        scalar_bytes(param, arg)
+    except TypeError as error:
+        raise refusal(program, param.name, str(error)) from None
+    return bool(arg) if kind == "b" else int(arg) if kind in "iu" else float(arg)
 
 
 def _operator(kernel: Kernel, takes_device: bool) -> Any:
@@ -80,7 +116,8 @@ def _operator(kernel: Kernel, takes_device: bool) -> Any:
         if name not in _operators:
             made = torch_signatures.made_names(program)
             written = torch_signatures.written_names(kernel)
-            schema = torch_signatures.schema(kernel, takes_device)
+            # A tracer would make a constant of a `float`.
+            schema = torch_signatures.schema(kernel, takes_device, real="Scalar")
             describe = functools.partial(torch_signatures.outputs, program)
             op = torch_dispatch.define(name, program.name, run, describe, written, schema)
             _operators[name] = op

@@ -47,10 +47,13 @@ def define(
     def autograd(keys: Any, *args: Any) -> Any:
         if forward_ad._current_level >= 0:
             refuse_tangents(label, dict(zip(names, args, strict=False)))
+        if not (written and torch.is_grad_enabled()):
+            return differentiate(keys, *args)
+        given = dict(zip(names, args, strict=False))
+        destinations = {each: given[each] for each in written}
+        refuse_unbarrable(label, given, destinations)
         result = differentiate(keys, *args)
-        if written and torch.is_grad_enabled():
-            given = dict(zip(names, args, strict=False))
-            bar_gradients(label, given, {each: given[each] for each in written})
+        bar_gradients(label, given, destinations)
         return result
 
     # One meta tensor among real ones leads here too, and the output would hold nothing.
@@ -103,15 +106,38 @@ def refuse_tangents(label: str, given: Mapping[str, Any]) -> None:
             )
 
 
+def refuse_unbarrable(
+    label: str, given: Mapping[str, Any], destinations: Mapping[str, Any]
+) -> None:
+    """Refuses results that would depend on an argument's gradient, and can carry no history."""
+    leaves = {id(_whole(each)) for each in destinations.values() if _is_parameter(each)}
+    sources = [
+        name
+        for name, each in _tensors(given).items()
+        if each.requires_grad and id(_whole(each)) not in leaves
+    ]
+    for name, each in destinations.items() if sources else ():
+        if _is_parameter(each):
+            cause = "it is a leaf that needs a gradient and is written"
+        elif not isinstance(each, Tensor):
+            cause = f"it is of type {type(each).__name__}, so the result is no tensor"
+        else:
+            continue
+        reason = (
+            f"{cause}, and the gradient of `{sources[0]}` would be lost; detach `{sources[0]}`, "
+            "or make the call under `torch.no_grad()`"
+        )
+        raise _refusal(label, name, reason)
+
+
 def bar_gradients(label: str, given: Mapping[str, Any], results: Mapping[str, Any]) -> None:
     """Makes a backward pass through what a kernel wrote raise, if an argument needs a gradient."""
     sources = {name: each for name, each in _tensors(given).items() if each.requires_grad}
     if not sources:
         return
     for name, tensor in _tensors(results).items():
-        whole = tensor if tensor._base is None else tensor._base
         # A parameter that is updated in place stays a leaf, as under an optimizer.
-        if not tensor.is_floating_point() or (whole.requires_grad and whole.is_leaf):
+        if not tensor.is_floating_point() or _is_parameter(tensor):
             continue
         try:
             others = (source for source in sources.values() if source is not tensor)
@@ -178,6 +204,14 @@ def _no_gradient_message(label: str, name: str) -> str:
         f"{label} has no gradient, and its argument `{name}` needs one; detach that, or make the "
         "call in a `torch.autograd.Function`, or through a `tw.torch_op` with `register_autograd`"
     )
+
+
+def _whole(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _is_parameter(value: Any) -> bool:
+    return isinstance(value, Tensor) and _whole(value).requires_grad and _whole(value).is_leaf
 
 
 def _tensors(values: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -30,12 +30,12 @@ def as_returned(tensors: Sequence[Any]) -> Any:
     return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
 
-def schema(kernel: Kernel, takes_device: bool = False) -> str:
-    """With `takes_device`, a last tensor says where to run."""
+def schema(kernel: Kernel, takes_device: bool = False, real: str = "float") -> str:
+    """With `takes_device`, a last tensor says where to run. `real` is the type of float scalars."""
 
     def declared(index: int, param: TensorParam | ScalarParam) -> str:
         if isinstance(param, ScalarParam):
-            return f"{_SCALAR_TYPES.get(param.dtype.kind, 'float')} {param.name}"
+            return f"{_SCALAR_TYPES.get(param.dtype.kind, real)} {param.name}"
         if param.name in kernel.written:
             return f"Tensor(a{index}!) {param.name}"
         return f"Tensor{'' if param.name in kernel.used else '?'} {param.name}"
