@@ -18,6 +18,7 @@ import tilewright.language as T
 from tilewright.autotuner import rehearsal, set_autotune_inputs
 
 BLOCKS = {"block": [64, 4]}
+FACTORS = {"factor": [3, 2]}
 
 
 @pytest.fixture
@@ -275,3 +276,91 @@ def test_a_large_kernel_is_not_simulated_before_it_is_called(tune, monkeypatch):
     with tw.sim.recording() as reports:
         assert tune(factory)().config == {"block": 64}
     assert reports == []
+
+
+def in_place(x: T.Tensor((4,), "float32"), factor):
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(4):
+            x[i] = factor * x[i]
+
+
+def with_state(x: T.Tensor((4,), "float32"), state: T.Tensor((4,), "float32"), factor):
+    y = T.empty((4,), "float32")
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(4):
+            y[i] = x[i]
+            if factor:
+                state[i] = factor * x[i]
+            elif i == 0:
+                state[i] = 2 * x[i]
+    return y
+
+
+def writes_state(x, state):
+    state[:] = 2 * x
+    return x
+
+
+def test_a_small_update_in_place_is_checked_on_the_values_given(tune):
+    x = ramp(4)
+    tune(in_place, {"factor": [50.0, 0.999]}, ref_prog=lambda x: 0.999 * x)(x)
+    np.testing.assert_allclose(x, 0.999 * ramp(4))
+    with pytest.raises(AssertionError, match="differ"):
+        tw.jit(in_place).compile(factor=-7).get_profiler().assert_allclose(lambda x: 0.999 * x)
+
+
+@pytest.mark.parametrize("reference", [writes_state, lambda x, state: (x, 2 * x)])
+@pytest.mark.parametrize("before", [0, 2, 7])
+def test_an_argument_written_beside_the_result_is_compared(tune, reference, before):
+    function = tune(with_state, {"factor": [3, 0, 2]}, ref_prog=reference)
+    assert function.compile(ramp(4), before * ramp(4)).config == {"factor": 2}
+
+
+def test_scratch_space_that_the_reference_leaves_is_not_compared():
+    profiler = tw.jit(with_state).compile(factor=3).get_profiler()
+    profiler.assert_allclose(lambda x, state: x)
+
+
+def test_a_reference_may_work_in_place_on_an_input(tune):
+    torch = pytest.importorskip("torch")
+    for x in (ramp(4), torch.arange(1.0, 5)):
+        y = tune(scale, FACTORS, ref_prog=lambda x: x.__imul__(2))(x)
+        assert (x.tolist(), y.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 8])
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+@pytest.mark.parametrize("holds_kernel", [False, True])
+@pytest.mark.parametrize("backend", ["default", "fake_driver"])
+def test_a_verdict_on_zeros_or_nan_is_not_kept(request, tune, backend, holds_kernel, blank):
+    if backend == "fake_driver":
+        request.getfixturevalue(backend)
+    calls, x = [], np.full(4, blank, "f4")
+    function = tune(scale, FACTORS, ref_prog=lambda x: calls.append(1) or 2 * x)
+    function = function.compile(x) if holds_kernel else function
+    for _ in range(2):
+        function(x)
+    x[:] = 1
+    assert function(x).tolist() == [2] * 4
+    count = len(calls)
+    assert function(x).tolist() == [2] * 4
+    assert len(calls) == count
+
+
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        lambda errors: (not errors.any(), np.count_nonzero(errors)),
+        lambda errors: {"ok": not errors.any(), "worst": errors.max()},
+        lambda errors: float(not errors.any()),
+        lambda errors: int(not errors.any()),
+        lambda errors: 1 / (1 + errors.max()),
+        np.count_nonzero,
+        np.max,
+        abs,
+    ],
+)
+def test_every_form_of_a_verdict_picks_the_right_configuration(tune, verdict):
+    def check(got, want):
+        return verdict(abs(got[0] - want[0]))
+
+    assert tune(scale, FACTORS, ref_prog=lambda x: 2 * x, manual_check_prog=check)(ramp(4))[0] == 2

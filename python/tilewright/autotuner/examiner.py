@@ -65,8 +65,10 @@ class Examiner:
         seconds = math.inf
         try:
             if device and rehearsals:
-                seconds = self.rehearsal.run(
-                    kernel, case.args, device, rehearsals, self._limit_seconds
+                seconds = max(
+                    self.rehearsal.run(kernel, each.args, device, rehearsals, self._limit_seconds)
+                    for each in (case, case.cleared)
+                    if each
                 )
             if judge:
                 case.check(kernel, judge)
@@ -78,6 +80,10 @@ class Examiner:
         patience = max(_PATIENCE_FACTOR * seconds, _LEAST_PATIENCE_SECONDS)
         self._limit_seconds = min(self._limit_seconds, patience)
         return None
+
+    def proves_little(self, kernel: Kernel) -> bool:
+        """Whether a wrong kernel would likely have met no objection either."""
+        return bool(self.method.judge) and self._case(kernel, self.arguments(kernel)).proves_little
 
     def _case(self, kernel: Kernel, args: Sequence[Any]) -> Case:
         if (reference := self.method.ref_prog) is None:

@@ -100,7 +100,11 @@ class TunedFunction(JitFunction):
             self._judges.have_changed()  # What they change themselves, such as a count, is no news.
 
     def choose(
-        self, call: _Call, given: Sequence[Any] | None, served: TunedKernel | None = None
+        self,
+        call: _Call,
+        given: Sequence[Any] | None,
+        served: TunedKernel | None = None,
+        is_launch: bool = False,
     ) -> tuple[TunedKernel, Binding]:
         """A winner that passes on the `given` inputs, or else on the call's if it has any."""
         refusal = None
@@ -116,7 +120,7 @@ class TunedFunction(JitFunction):
                 except LaunchError as error:  # Another configuration may have a smaller grid.
                     refusal = error
                     continue
-                if inputs is None or kernel.passes(inputs):
+                if inputs is None or kernel.passes(inputs, is_launch):
                     kernel.adopt(call.origin_of(kernel, binding))
                     return kernel, binding
         try:
@@ -208,7 +212,7 @@ class _Judges:
         keys = [watch.last() or watch.key() for watch in self._watches]
         if keys == self._keys:
             return False
-        # One that reads a file or a clock has no key, and to check every call would be too slow.
+        # For one that has no key at all, to check every call would be too slow.
         self._watches = [watch for watch, key in zip(self._watches, keys, strict=True) if key]
         self._keys = list(filter(None, keys))
         return True
@@ -281,7 +285,7 @@ class _Origin:
                 "no other configuration can stand in, since values that it was compiled with "
                 "have changed; call the tuned function again"
             )
-        return call.function.choose(call, args)[0]
+        return call.function.choose(call, args, is_launch=True)[0]
 
 
 def _summary(value: Any) -> Hashable:

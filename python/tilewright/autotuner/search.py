@@ -19,7 +19,7 @@ from tilewright.autotuner.examiner import Examiner, reason, stop_if_faulted
 from tilewright.autotuner.method import Method
 from tilewright.autotuner.pool import CompilerPool
 from tilewright.autotuner.winner import Situation, TunedKernel
-from tilewright.cases import spare_copies
+from tilewright.cases import reference_copies, spare_copies
 from tilewright.errors import CompileError, Error, LaunchError
 from tilewright.program import Program
 from tilewright.runtime import cache, compiler, machine, ptxas
@@ -189,13 +189,13 @@ class Search:
         method, device = self.method, machine.default_device()
         if not method.ref_prog or method.timer or device is None:
             return None
-        copies = spare_copies(kernel, self._examiner.arguments(kernel))
+        copies = reference_copies(kernel, self._examiner.arguments(kernel))
         run, effort = functools.partial(method.ref_prog, *copies), Effort(method.warmup, method.rep)
         return statistics.median(times_ms(run, device, current_stream(device.ordinal), effort))
 
     def _tuning(self, index: int, kernel: TunedKernel, ref_latency: float | None) -> Tuning:
         if not self._examiner.is_put_off(kernel):
-            kernel.approve(self._examiner.arguments(kernel), self.method)
+            kernel.approve(self._examiner)
         trial = self.trials[index]
         kernel.latency, kernel.ref_latency = trial.latency, ref_latency
         kernel.tuning = Tuning(kernel, trial.config, trial.latency, ref_latency, self.trials)

@@ -55,6 +55,8 @@ class TunedKernel(Kernel):
     def __init__(self, *recipe: Any) -> None:
         super().__init__(*recipe)
         self._verdicts: dict[Hashable, bool] = {}
+        self._unproven: set[Hashable] = set()
+        """The verdicts that rest on zeros or NaN. They hold until the next launch."""
         self._servers: dict[Situation, TunedKernel] = {}
 
     def adopt(self, origin: Origin) -> None:
@@ -67,36 +69,45 @@ class TunedKernel(Kernel):
         assert self.origin
         self.router, self._verdicts, self._servers = Router(self.origin.pins_scalars), {}, {}
 
-    def approve(self, args: Sequence[Any], method: Method) -> None:
-        self._verdicts[_checked_part(Situation.of(self.bind(args)), method)] = True
+    def approve(self, examiner: Examiner) -> None:
+        key = _checked_part(Situation.of(self.bind(examiner.arguments(self))), examiner.method)
+        self._verdicts[key] = True
+        (self._unproven.add if examiner.proves_little(self) else self._unproven.discard)(key)
 
-    def passes(self, args: Sequence[Any]) -> bool:
+    def passes(self, args: Sequence[Any], is_launch: bool = False) -> bool:
         """Whether it works for arguments like these, which it is tried on once."""
         assert self.origin
         method, arguments = self.origin.method, self.bind(args)
         if method.skip_check:
             return True
-        if (key := _checked_part(Situation.of(arguments), method)) not in self._verdicts:
+        key = _checked_part(Situation.of(arguments), method)
+        verdict = self._verdicts.get(key)
+        if verdict is None or (verdict and is_launch and key in self._unproven):
             if _is_capturing(arguments):
-                if method.judge:
+                if method.judge and not verdict:
                     raise LaunchError(
                         f"{self.program.name} has not been checked for these sizes and scalars, "
                         "and cannot be while a CUDA graph is captured; call it with them before"
                     )
                 return True
             with closing(Examiner(method, args)) as examiner:
-                self._verdicts[key] = examiner.objection(self) is None
+                if examiner.objection(self, rehearsals=0 if verdict else 1) is None:
+                    self.approve(examiner)
+                else:
+                    self._verdicts[key] = False
         return self._verdicts[key]
 
-    def _launch(self, args: tuple[Any, ...]) -> Any:
+    def _launch(self, args: tuple[Any, ...], learns: bool = True) -> Any:
         if self.origin is None:
-            return super()._launch(args)
+            return super()._launch(args, learns)
         situation = Situation.of(self.bind(args))
         if (server := self._servers.get(situation)) is None:
-            suits = self.origin.offers(self, args) and self.passes(args)
+            suits = self.origin.offers(self, args) and self.passes(args, is_launch=True)
             server = self if suits else self.origin.replacement(self, args)
+            if situation in server._unproven:
+                return Kernel._launch(server, args, learns=False)
             remember(self._servers, situation, server)
-        result = Kernel._launch(server, args)
+        result = Kernel._launch(server, args, learns)
         route = None if server is self else server.router.find(len(args), args)
         if route and route.plan:
             names = [param.name for param in passed_params(self.program)]

@@ -185,8 +185,10 @@ class _Torch(Framework):
         return functools.partial(torch.empty, shape, dtype=element, device=like.device)
 
     def copy(self, array: Any) -> Any:
-        self.view(array, 0)  # PyTorch's own copy would read freed storage.
-        return array.detach().new_empty_strided(array.shape, array.stride()).copy_(array.detach())
+        # PyTorch's own copy would read freed storage, and refuses strides of zero.
+        span = self.view(array, 0).geometry.reach_bytes[1] // array.itemsize
+        memory = array.detach().as_strided((span,), (1,)).clone()
+        return memory.as_strided(array.shape, array.stride())
 
 
 class _CuPy(Framework):

@@ -80,12 +80,12 @@ class Kernel:
             return torch_calls.call(self, args, like)
         return self._launch(args)
 
-    def _launch(self, args: tuple[Any, ...]) -> Any:
+    def _launch(self, args: tuple[Any, ...], learns: bool = True) -> Any:
         """Checks and runs a call that no route has taken."""
         with self.repeated(*args) as call:
             call.run()
         given = named(self.program, args)
-        if call.plan:
+        if call.plan and learns:
             self.router.learn(len(args), list(given), args, call.plan, args)
         arrays = given | call.made
         return as_result([arrays[name] for name in self.program.returns])
