@@ -1,4 +1,4 @@
-"""Refuses accesses that are certain to leave a buffer on the chip."""
+"""Refuses accesses that are certain to leave a buffer on the chip, or to precede a tensor."""
 
 from __future__ import annotations
 
@@ -34,6 +34,9 @@ class CheckIndices(KernelPass):
 
     It is certain if it is a sum of multiples of loop variables, thread ids and block ids with
     static ranges, and no branch or run-time loop lets the access skip any of their values.
+
+    A tensor masks its edges, which halos rely on. But an index that starts below zero and only
+    falls, as in `x[-1 - i]`, is meant to count from the end, so it is refused too.
     """
 
     name = "tile-check-indices"
@@ -44,6 +47,8 @@ class CheckIndices(KernelPass):
             for window in _windows(op):
                 if space_of(window.base) != "global":
                     _check(op, window, bounds)
+                else:
+                    _check_reversal(op, window, bounds)
 
 
 def _windows(op: Op) -> list[Window]:
@@ -65,6 +70,19 @@ def _check(op: Op, window: Window, bounds: Bounds) -> None:
                 f"an index of `{name}` reaches {index}, outside a dimension of {size}",
                 [f"`{name}` is {'x'.join(map(str, shape))}, allocated at {place(alloc)}"],
                 "allocate more, or put the access under an `if`",
+            )
+
+
+def _check_reversal(op: Op, window: Window, bounds: Bounds) -> None:
+    for start, extent in zip(window.start, window.extents, strict=True):
+        index = bounds.exact(start)
+        falls = index.terms and all(factor < 0 for factor in index.terms.values())
+        if falls and (last := bounds.maximum(index) + extent - 1) < 0:
+            raise KernelError(
+                op.location,
+                f"an index of `{label_of(window.base)}` falls from {last}, so it is never inside",
+                ["only a negative Python integer counts from the end"],
+                "count from the size of the dimension: write `n - 1 - i` for `-1 - i`",
             )
 
 
