@@ -222,3 +222,29 @@ def test_a_cluster_that_cannot_launch_is_refused_at_its_line(size, target, messa
     with pytest.raises(tw.CompileError, match=message) as error:
         tw.compile(ranks(size), target=target)
     assert "with T.ClusterKernel" in str(error.value)
+
+
+@pytest.mark.parametrize("target", ["sm_86", "sm_90a"])
+def test_stages_make_room_for_the_blocks_that_are_asked_for(target, launch):
+    def summing(blocks, rows=32):
+        @T.prim_func
+        def main(x: T.Tensor((3, rows, 128), "float32"), out: T.Tensor((rows, 128), "float32")):
+            with T.Kernel(1):
+                T.annotate_min_blocks_per_sm(blocks)
+                part = T.alloc_shared((rows, 128), "float32")
+                T.clear(out)
+                for step in T.Pipelined(3, num_stages=12):
+                    T.copy(x[step], part)
+                    for i, j in T.Parallel(rows, 128):
+                        out[i, j] += part[i, j]
+
+        return tw.compile(main, -1, target)
+
+    half = {"sm_86": 49, "sm_90a": 113}[target] * 1024
+    kernel, x = summing(2), integers(3, 32, 128, dtype=np.float32)
+    assert half - 17 * 1024 < kernel.resources.shared_bytes <= half
+    assert "each of 2 blocks on an SM" in str(kernel.explain())
+    assert (launch(kernel, x) == x.sum(axis=0)).all()
+    # Where no number of stages fits the blocks, none is given up for them.
+    crowded, alone = (summing(blocks, rows=128).resources.shared_bytes for blocks in (4, 1))
+    assert crowded == alone
