@@ -98,7 +98,9 @@ def undefined_in(
     flags = region.rows(piece.width, flags=True)[piece.starts]
     stale = None
     if region.tenants is not None:
-        stale = region.tenants.strangers(actor.op, piece.starts, piece.width)
+        stale = region.tenants.strangers(
+            actor.op, piece.starts, piece.width, effect is not Effect.READ
+        )
         flags |= stale
     if not np.count_nonzero(flags):
         return None

@@ -78,7 +78,7 @@ class Block:
         suffix = f" in block {self.identity.index}" if machine.shape.cluster_blocks > 1 else ""
         region = Region.unwritten("shared", size, lambda at: machine.names.shared(at) + suffix)
         region.owner = self
-        region.tenants = Tenants.of(machine.names.labels, self.program.dynamic_offset, size)
+        region.tenants = Tenants.of(machine.names.labels, self.program, size)
         origin = SPACE_BASE["shared"] + (self.rank << RANK_SHIFT)
         specials = self.program.registers.specials
         low = origin + RESERVED_SHARED_BYTES
