@@ -1,7 +1,10 @@
 """Launches from other threads, and grids that are too large to run."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +68,25 @@ def test_the_command_waits_for_threads_that_the_script_leaves(start, status, tmp
     )
     monkeypatch.setattr("sys.kept", None, raising=False)
     assert main(["check", str(script)]) == status
+
+
+@pytest.mark.parametrize(("method", "grid"), [("fork", 1), ("fork", 2), ("spawn", 2)])
+def test_the_command_sees_launches_of_child_processes(method, grid, tmp_path):
+    ptx = NOTHING.replace("() {", "(.param .u64 p) { .reg .b64 a; .reg .b32 v; ").replace(
+        "ret;", "ld.param.u64 a, [p]; mov.u32 v, %ctaid.x; st.global.u32 [a], v; ret;"
+    )
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import multiprocessing, numpy, tilewright\n"
+        "if __name__ == '__main__':\n"
+        f"    child = multiprocessing.get_context({method!r}).Process(\n"
+        f"        target=tilewright.sim.run, args=({ptx!r}, [numpy.zeros(1, 'int32')]),\n"
+        f"        kwargs=dict(grid={grid}, block=1))\n"
+        "    child.start(); child.join()\n"
+    )
+    command = [Path(sys.executable).with_name("tilewright"), "check", str(script)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "race" in done.stdout) == (grid - 1, grid == 2), done.stderr
 
 
 def test_a_vast_grid_is_refused_unless_blocks_are_chosen():

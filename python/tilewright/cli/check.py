@@ -179,6 +179,7 @@ def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
 
 def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Report, bool]:
     from tilewright import sim
+    from tilewright.sim.recorder import recording_children
 
     if given := [name for name in _PTX_OPTIONS if getattr(args, name) is not None]:
         raise _UsageError(f"--{given[0].replace('_', '-')} is for a PTX file, not a script")
@@ -186,7 +187,12 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
         raise _UsageError(f"there is no file {args.file}")
     has_failed = False
     program = as_main_program(args.file, args.args, TILEWRIGHT_BACKEND="sim")
-    with program, sim.recording(**options) as reports, awaiting_threads() as failures:
+    with (
+        program,
+        sim.recording(**options) as reports,
+        recording_children() as elsewhere,
+        awaiting_threads() as failures,
+    ):
         try:
             runpy.run_path(str(args.file), run_name="__main__")
         except SystemExit as stop:
@@ -202,6 +208,7 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
             has_failed = True
             traceback.print_exc()
     has_failed |= bool(failures)
+    reports += elsewhere
     if not reports and not has_failed:
         raise _UsageError(f"{args.file} launched no kernel, so nothing was checked")
     return sim.Report.merge(reports), has_failed

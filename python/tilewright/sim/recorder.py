@@ -1,8 +1,11 @@
-"""Collects the reports of launches that other code makes, in any thread."""
+"""Collects the reports of launches that other code makes, in any thread or process."""
 
 from __future__ import annotations
 
 import contextlib
+import os
+import pickle
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -23,6 +26,9 @@ class _Recording:
         """A thread that was already running has its own work, which must not be cut short."""
         return self in _own.get() or threading.current_thread() not in self.older_threads
 
+
+_SPOOL = "TILEWRIGHT_SIM_SPOOL"
+"""Names a file to which every process appends its id and its reports."""
 
 # Oldest first.
 _open: list[_Recording] = []
@@ -48,6 +54,25 @@ def recording(
         _own.reset(token)
 
 
+@contextlib.contextmanager
+def recording_children() -> Iterator[list[Report]]:
+    """Once the block ends, the list has the reports of the processes that started in it."""
+    reports: list[Report] = []
+    (handle, path), parent, outer = tempfile.mkstemp(), os.getpid(), os.environ.get(_SPOOL)
+    os.environ[_SPOOL] = path
+    try:
+        yield reports
+    finally:
+        os.environ[_SPOOL] = outer or ""
+        # A child of `os.fork` gets here too.
+        if os.getpid() == parent:
+            os.unlink(path)
+            with open(handle, "rb") as spool, contextlib.suppress(EOFError):
+                while True:
+                    process, report = pickle.load(spool)
+                    reports += [report] * (process != parent)
+
+
 def chosen_blocks(given: Iterable[Dims] | None) -> Iterable[Dims] | None:
     """The blocks that a run is limited to."""
     chosen = (each.blocks for each in _steering() if each.blocks is not None)
@@ -61,6 +86,12 @@ def step_limit(given: int) -> int:
 def publish(report: Report) -> None:
     for each in _steering() if _own.get() else list(_open):
         each.reports.append(report)
+    if path := os.environ.get(_SPOOL):
+        with (
+            contextlib.suppress(FileNotFoundError),  # A child may outlive the file.
+            open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as spool,
+        ):
+            spool.write(pickle.dumps((os.getpid(), report)))
 
 
 def _steering() -> list[_Recording]:
