@@ -275,3 +275,15 @@ def test_exchange_with_scratch_memory_matters_only_if_its_result_is_used(keeps_o
         return y
 
     assert ("comes from slots[0]" in messages(swap, X)) == keeps_old
+
+
+def test_output_that_is_written_in_part_fails_a_check_but_not_a_call(monkeypatch):
+    report = tw.check(two_kernels(64, 40), X)
+    assert not report.ok
+    assert [finding.message for finding in report.findings] == [
+        "nothing wrote 1,536 of the 4,096 elements of the output y; the first is y[40, 0]"
+    ]
+    monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
+    with tw.sim.recording() as reports:
+        assert (two_kernels(64, 40)(X)[:40] == 1).all()
+    assert not tw.sim.Report.merge(reports).ok
