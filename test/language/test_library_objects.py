@@ -91,9 +91,14 @@ def test_a_stock_layer_is_watched_wherever_it_is(hold, find):
     )
 
 
+def widen(layer, digits):
+    layer.in_features = int("1" * digits)
+
+
 def test_a_layer_that_is_replaced_or_called():
     layers = nn.Sequential(nn.Identity())
     follows(lambda: layers[0].in_features, lambda n: layers.__setitem__(0, nn.Linear(n, 1)))
+    follows(lambda: str(layers[0]).count("1") - 1, lambda n: widen(layers[0], n))
     layers[0] = layer = nn.LeakyReLU()
     slope = functools.partial(setattr, layer, "negative_slope")
     follows(lambda: int(-layers(-torch.ones(()))), slope, is_cheap=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
+import functools
 import gc
 import types
 import weakref
@@ -14,6 +16,23 @@ import numpy as np
 from ..scalars import Operators
 from .libraries import is_library
 from .reads import MISSING
+
+_PARTS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    functools.partialmethod: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    functools.singledispatchmethod: ("dispatcher",),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    type(contextlib.contextmanager(iter)(())): ("gen",),
+    np.vectorize: ("pyfunc",),
+}
+
+
+def parts(wrapper: Any) -> tuple[str, ...]:
+    """The attributes that decide what a wrapper of a function does. Other objects have none."""
+    return next((_PARTS[base] for base in type(wrapper).__mro__ if base in _PARTS), ())
 
 
 def sources(iterator: Any) -> list[Any]:

@@ -9,10 +9,8 @@ author's functions or properties is run.
 from __future__ import annotations
 
 import builtins
-import contextlib
 import contextvars
 import enum
-import functools
 import importlib.util
 import os
 import pathlib
@@ -45,17 +43,6 @@ MAX_READS = 20_000
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, bytearray)
 _SINKS = frozenset(("append", "appendleft", "extend", "insert", "add", "update", "clear"))
 """The methods of containers that tell nothing of what is in them."""
-_PARTS: dict[type, tuple[str, ...]] = {
-    functools.partial: ("func", "args", "keywords"),
-    functools.partialmethod: ("func", "args", "keywords"),
-    functools.cached_property: ("func",),
-    functools.singledispatchmethod: ("dispatcher",),
-    property: ("fget", "fset"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    type(contextlib.contextmanager(iter)(())): ("gen",),
-    np.vectorize: ("pyfunc",),
-}
 
 Steps = tuple[Step, ...]
 
@@ -284,6 +271,7 @@ class Reach:
         # A namespace is printed, and compared with another, by code that is not followed.
         is_shown = is_own and is_library(value) and (formats or self._namespaces > 1)
         is_layer = pytorch.is_layer(value)
+        is_shown |= is_layer and is_library(value) and not self._names.isdisjoint(("str", "repr"))
         if (is_own or is_layer) and (self.reflects or is_shown):
             self._whole(read)
         if is_layer and (self._names & pytorch.LISTINGS or objects.hides_content(value)):
@@ -346,7 +334,7 @@ class Reach:
             self._open.append(_Open(read))
         elif kind is types.MethodType or objects.is_builtin_method(value):
             self._method(read)
-        elif parts := next((_PARTS[base] for base in kind.__mro__ if base in _PARTS), None):
+        elif parts := objects.parts(value):
             self._pending += [reads.attribute(read, name) for name in parts]
         elif value is os.environ:
             reads.apply(read, objects.environment, check="equality")
