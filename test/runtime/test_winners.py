@@ -5,6 +5,7 @@ import gc
 import os
 import subprocess
 import sys
+import time
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -344,6 +345,23 @@ def test_a_verdict_on_zeros_or_nan_is_not_kept(request, tune, backend, holds_ker
     count = len(calls)
     assert function(x).tolist() == [2] * 4
     assert len(calls) == count
+
+
+def test_a_reference_that_reads_a_clock_or_a_tensor_is_still_watched(tune):
+    torch = pytest.importorskip("torch")
+    weights, gain = torch.ones(4), [3]
+
+    def reference(x):
+        time.time()
+        return x.float() * weights * gain[0]
+
+    function = tune(scale, FACTORS, ref_prog=reference)
+    assert function(torch.ones(4))[0] == 3
+    gain[0] = 1
+    weights.fill_(2)
+    assert function(torch.ones(4))[0] == 2
+    gain[0] = 1.5
+    assert function(torch.ones(4))[0] == 3
 
 
 @pytest.mark.parametrize(

@@ -204,7 +204,9 @@ class _Judges:
     """Watches what the functions that accept a winner read."""
 
     def __init__(self, *functions: object) -> None:
-        self._watches = [Watch(each, _summary) for each in functions if callable(each)]
+        self._watches = [
+            Watch(each, _summary, despite_doubt=True) for each in functions if callable(each)
+        ]
         self._keys: list[Hashable] = []
 
     def have_changed(self) -> bool:
