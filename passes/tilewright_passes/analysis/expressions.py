@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from mlir import ir
-from mlir.dialects import arith
+from mlir.dialects import arith, scf
 
 from .structure import (
     Op,
@@ -40,8 +40,9 @@ def sources(
     found = list(dict.fromkeys(value for value in values if is_defined_in(value, region)))
     seen = set(found)
     for value in found:
-        if not stops(value) and origin(value) != region:
-            for operand in operands_within(origin(value)):
+        if not stops(value) and (op := origin(value)) != region:
+            is_counter = isinstance(op, scf.ForOp) and value == op.induction_variable
+            for operand in controls(op) if is_counter else operands_within(op):
                 if operand not in seen and is_defined_in(operand, region):
                     seen.add(operand)
                     found.append(operand)
