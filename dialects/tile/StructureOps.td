@@ -14,11 +14,14 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
     | `tile.fill` | What reads outside it give. Zero if absent. |
     | `tile.sizes` | For each dimension, the number of the scalar argument that equals its size, or -1. |
     | `tile.wide` | It has so many elements that indices may need 64 bits. Lists the dimensions that are so long themselves. |
+    | `tile.large` | Lists the dimensions that exceed 2^28. |
 
     A scalar argument that is a size carries `tile.size`. It is 0 to 2^28, unless it
     also carries `tile.large` (any `i32`) or `tile.wide` (`tile-widen-indices` makes it
     an `i64`). A dynamic grid has at most 2^20 blocks along x and 2^30 in a plane,
-    unless the kernel carries `tile.large`.
+    unless the kernel carries `tile.large`. Arithmetic on a size or scalar that carries
+    `tile.exact` must not wrap. A kernel carries `tile.wide` if its grid is computed
+    from a number of 2^31 or more.
 
     The kernel may carry `tile.may_alias` (written arguments may overlap others),
     `tile.panel` and `tile.panel_axis` (walk the grid in panels that many blocks
