@@ -202,6 +202,15 @@ def _rounding_type(values: list[Operand]) -> DType:
     return dtype if dtype.is_float else at_least_float32(dtype)
 
 
+def _fits_float32(value: Operand) -> bool:
+    if isinstance(value, Scalar):
+        value = value if value.precise is None else value.precise
+        if value.number is None:
+            return value.dtype is float32 or value.dtype.bits < 32
+        value = value.number
+    return constant(value, float32).number == value
+
+
 def _ieee(name: str, arity: int, negates_last: bool = False) -> Callable[..., Scalar]:
     """One correctly rounded operation, which is never fused with another or approximated."""
 
@@ -212,6 +221,8 @@ def _ieee(name: str, arity: int, negates_last: bool = False) -> Callable[..., Sc
             raise refusal(f"this takes {arity} numbers and a rounding mode: rn, rz, ru or rd")
         dtype = _rounding_type(list(map(operand, values)))
         wide = at_least_float32(dtype)
+        if rounding_mode != "rn" and not all(map(_fits_float32, map(operand, values))):
+            wide = float64
         operands = [cast(value, wide) for value in values]
         if negates_last:
             operands[-1] = -operands[-1]
@@ -234,10 +245,10 @@ def _ieee(name: str, arity: int, negates_last: bool = False) -> Callable[..., Sc
 def _narrowed(value: Scalar, dtype: DType, mode: str) -> Scalar:
     """Two roundings in one direction give what one would."""
     near = cast(value, dtype)
-    back = cast(near, float32)
+    back, bits = cast(near, value.dtype), int32 if dtype is float32 else int16
     is_wrong = {"rz": abs(back) > abs(value), "ru": back < value, "rd": back > value}[mode]
     step = select(abs(back) > abs(value), -1, 1)
-    return reinterpret(cast(reinterpret(near, int16) + select(is_wrong, step, 0), int16), dtype)
+    return reinterpret(cast(reinterpret(near, bits) + select(is_wrong, step, 0), bits), dtype)
 
 
 ieee_add, ieee_sub = _ieee("add", 2), _ieee("add", 2, negates_last=True)

@@ -25,6 +25,8 @@ def _int(value: Any) -> Scalar:
         return number
     if number.dtype is float64:
         return cast(number, int64)
+    if number.precise is not None:  # It stands for one of Python's floats.
+        number = number.precise
     return with_precise(cast(number, int32), cast(number, int64))
 
 
