@@ -14,6 +14,7 @@ from .transform.check_sizes import CheckSizes
 from .transform.check_uniformity import CheckUniformity
 from .transform.check_unset import CheckUnset
 from .transform.combine_updates import CombineUpdates
+from .transform.count_trips import CountTrips
 from .transform.even_trips import EvenTrips
 from .transform.expand_exchanges import ExpandExchanges
 from .transform.expand_thread_copies import ExpandThreadCopies
@@ -113,6 +114,8 @@ STAGES: dict[str, tuple[Step, ...]] = {
         # Scalar variables come first, since roles and constant indices are found through them.
         Promote(fragments=False),
         WidenIndices(),
+        # Upstream's canonicalisation would drop the loops that this rewrites.
+        CountTrips(),
         _TIDY,
         CheckIndices(),
         Unroll(),

@@ -344,3 +344,75 @@ def test_persistent_domain_of_one_run_time_size(launch):
 
     launch(main, y := np.zeros(7, np.int32))
     assert y.tolist() == [1, 2, 3, 1, 2, 3, 1]
+
+
+@each("dtype, step", [("int32", 2**19), ("int64", 2**51)])
+@each("way", ["variables", "unrolled", "fragment"])
+def test_far_bounds_that_become_constants(launch, dtype, step, way):
+    far = 2049 * step
+
+    @T.prim_func
+    def main(y: T.Tensor(2, dtype)):
+        with T.Kernel(1, threads=1):
+            low, held = T.alloc_var(dtype, -far), T.alloc_fragment(1, dtype)
+            held[0], count, last = -far, 0, T.cast(0, dtype)
+            for j in T.unroll(1, 2):
+                first = {"variables": low, "unrolled": j * -far, "fragment": held[0]}[way]
+                for k in range(first, far, step):
+                    count, last = count + 1, k
+            y[0], y[1] = count, last
+
+    launch(main, y := np.zeros(2, dtype))
+    assert y.tolist() == [4098, far - step]
+
+
+@each(
+    "start, stop, step",
+    [(0, 2**64 - 1, 2**62), (2**63 - 1, 2**63 + 2, 1), (2**63 + 1, 2**63 - 2, -1), (2**63, 5, 1)],
+)
+def test_loops_over_uint64(launch, start, stop, step):
+    @T.prim_func
+    def main(x: T.Tensor(2, "uint64"), y: T.Tensor((6, 5), "uint64")):
+        with T.Kernel(1, threads=1):
+            for row, (bounds, kind) in enumerate(itertools.product([(start, stop), x], "frb")):
+                place, loop = 0, T.serial(bounds[0], bounds[1], step)
+                for k in reversed(loop) if kind == "r" else loop:
+                    if kind == "b" and place == 2:
+                        break
+                    y[row, place] = k // 2
+                    place += 1  # noqa: SIM113
+
+    launch(main, np.uint64([start, stop]), y := np.full((6, 5), 9, np.uint64))
+    taken = [k // 2 for k in range(start, stop, step)]
+    assert y.tolist() == [(part + [9] * 5)[:5] for part in (taken, taken[::-1], taken[:2])] * 2
+
+
+def test_int_and_round_of_pythons_floats(launch):
+    def numbers(i):
+        return int(float(i)), round(float(i)), int(i / 3), int(i * 0.7)
+
+    staged = T.macro(numbers)
+
+    @T.prim_func
+    def main(y: T.Tensor(4, "int32"), i: T.int32):
+        with T.Kernel(1, threads=1):
+            y[0], y[1], y[2], y[3] = staged(i)
+
+    for i in (2**24 + 1, MOST, -90):
+        launch(main, y := np.zeros(4, np.int32), i)
+        assert tuple(y) == numbers(i)
+
+
+@each("dtype", ["float32", "float16"])
+def test_directed_rounding_sees_all_digits_of_an_operand(launch, dtype):
+    @T.prim_func
+    def main(x: T.Tensor(5, dtype), i: T.int32):
+        with T.Kernel(1, threads=1):
+            one = x[0]
+            x[0], x[1] = T.ieee_add(one, 1e-50, "ru"), T.ieee_add(one, 1e-50, "rd")
+            x[2], x[3] = T.ieee_mul(one, 1 - 1e-12, "rz"), T.ieee_mul(one, i * -1e-50, "rd")
+            x[4] = T.ieee_fdiv(one, 1 - 1e-12, "ru")
+
+    launch(main, x := np.ones(5, dtype), 3)
+    up, down, least = np.nextafter(np.array([1, 1, 0], dtype), np.array([2, 0, -1], dtype))
+    assert x.tolist() == [up, 1, down, least, up]

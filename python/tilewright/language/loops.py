@@ -17,8 +17,6 @@ from .regions import Carrier, Region, when
 from .scalars import Scalar, constant, integer, scalar, static, static_int
 from .trace import Scope, attribute, current
 
-_LONG_STEP = 2**20
-
 
 class Loop(Region):
     """Opening it yields its variables."""
@@ -34,6 +32,14 @@ def _index_type(*values: Size) -> DType:
     return int64 if wide else current().index_type
 
 
+def _is_uint64(bound: Size) -> bool:
+    return scalar(bound).dtype is uint64
+
+
+def _least(bound: Size) -> int:
+    return bound if isinstance(bound, int) else int(bound.dtype.limits[0])
+
+
 class Serial(Loop):
     """Python's `range`, with run-time bounds."""
 
@@ -43,16 +49,24 @@ class Serial(Loop):
         self.step = 1 if step is None else integer(step, "a loop's step")
         if static(self.step) == 0:
             raise refusal("a loop's step cannot be zero")
-        self.dtype = _index_type(self.start, self.stop, self.step)
+        given = self.start, self.stop, self.step
+        signed = _index_type(*given)
+        self.dtype = uint64 if self._is_unsigned() else signed
         self.start, self.stop, self.step = (
-            n if isinstance(n, int) else cast(n, self.dtype)
-            for n in (self.start, self.stop, self.step)
+            n if isinstance(n, int) or n.dtype is uint64 else cast(n, signed) for n in given
         )
         self._hints = {f"tile.{name}": value for name, value in hints.items()}
 
     @property
     def is_static(self) -> bool:
         return all(isinstance(n, int) for n in (self.start, self.stop, self.step))
+
+    def _is_unsigned(self) -> bool:
+        """Whether the index may reach 2**63 within a feasible number of trips, and never -1."""
+        is_far = 64 in (scalar(self.start).dtype.bits, scalar(self.step).dtype.bits)
+        if not _is_uint64(self.start) and not (_is_uint64(self.stop) and is_far):
+            return False
+        return _least(self.start) >= 0 and (_least(self.step) >= 0 or _least(self.stop) >= -1)
 
     def __iter__(self) -> Iterator[Any]:
         what = "the length of a loop in plain Python code"
@@ -71,34 +85,32 @@ class Serial(Loop):
         """In 64 bits, which hold the distance between any two bounds."""
         if self.is_static:
             return max(ceildiv(self.stop - self.start, self.step), 0)
-        start, stop, step = (cast(n, int64) for n in (self.start, self.stop, self.step))
+        start, stop, step = (
+            scalar(n) if _is_uint64(n) else cast(n, int64)
+            for n in (self.start, self.stop, self.step)
+        )
         forward = step > 0
-        if self.dtype is not int64:
-            span = select(forward, stop - start, start - stop)
+        span = select(forward, stop - start, start - stop)
+        if self.dtype.bits < 64:
             return maximum(ceildiv(span, maximum(abs(step), 1)), 0)
-        low, high = select(forward, start, stop), select(forward, stop, start)
-        trips = ceildiv(cast(high - low, uint64), cast(select(step == 0, 1, abs(step)), uint64))
-        return select(low < high, cast(minimum(trips, int64.limits[1]), int64), 0)
+        trips = ceildiv(cast(span, uint64), cast(select(step == 0, 1, abs(step)), uint64))
+        is_taken = select(forward, start < stop, stop < start)
+        return select(is_taken, cast(minimum(trips, int64.limits[1]), int64), 0)
 
     def _trip_type(self) -> DType:
         most = self._trips() if self.is_static else 2**32 // abs(static(self.step) or 1) + 1
-        return self.dtype if int32.holds(int(most)) else int64
+        return int32 if self.dtype is int32 and int32.holds(int(most)) else int64
 
     def _after(self, trips: Scalar) -> Scalar:
         """The index. Its parts may wrap, since the whole lies between the bounds."""
         return cast(self.start + cast(trips, self.dtype) * self.step, self.dtype)
 
-    def _may_span_its_type(self) -> bool:
-        """MLIR drops a loop once its bounds fold to constants whose difference wraps."""
-        if self.is_static:
-            return not self.dtype.holds(int(self.stop - self.start))
-        return self.step >= _LONG_STEP and not (isinstance(self.start, int) and self.start >= 0)
-
     def _counting(self) -> tuple[Sequence[Size], DType, Callable[[Scalar], Scalar]]:
         """The bounds and the type of an `scf.for`, and the index that its counter stands for."""
-        if isinstance(self.step, int) and self.step > 0 and not self._may_span_its_type():
+        is_signed = not any(map(_is_uint64, (self.start, self.stop, self.step)))
+        if is_signed and isinstance(self.step, int) and self.step > 0:
             return (self.start, self.stop, self.step), self.dtype, lambda counter: counter
-        if static(self.step) == -1 and not self.is_static:
+        if is_signed and static(self.step) == -1 and not self.is_static:
             return (-1 - self.start, -1 - self.stop, 1), self.dtype, lambda counter: -1 - counter
         return (0, self._trips(), 1), self._trip_type(), self._after
 
@@ -141,7 +153,7 @@ class _Reversed(Serial):
 
     def __init__(self, loop: Serial) -> None:
         super().__init__(loop.start, loop.stop, loop.step)
-        self._loop = loop
+        self._loop, self.dtype = loop, loop.dtype
         if static(self.step) in (1, -1):
             self._last = self.stop - self.step
         else:
@@ -151,7 +163,7 @@ class _Reversed(Serial):
         return self._loop
 
     def _at(self, index: Scalar) -> Any:
-        return self._last - (index - self.start)
+        return cast(self._last - (index - self.start), self.dtype)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Serial:
