@@ -162,6 +162,104 @@ def test_grid_over_more_pairs_than_32_bits_count():
     assert y[0] == ROWS
 
 
+@pytest.mark.parametrize("way", ["sum", "multiple", "scalars", "unguarded"])
+def test_grid_over_more_points_than_any_tensor_has(way):
+    @T.prim_func
+    def main(
+        a: T.Tensor(rows, "int8"), b: T.Tensor(n, "int8"), y: T.Tensor(2, "int32"), k: T.int32
+    ):
+        total = {"sum": rows + n, "scalars": k * 2}.get(way, 2 * n)
+        with T.Kernel(T.ceildiv(total * (2 if way == "unguarded" else 1), BLOCK), threads=1) as bx:
+            point = bx * BLOCK
+            if way == "unguarded":
+                y[0] = 1 + b[point]
+            elif point >= n and point < total:
+                y[0] = 1
+
+    size = 3 * 2**29
+    a, y = vast(size), np.zeros(2, np.int32)
+    a[0] = 5
+    run_blocks(main, [2**22 if way == "unguarded" else 2 * size // BLOCK - 1], a, a, y, size)
+    assert y[0] == 1
+
+
+def test_two_points_to_an_element():
+    @T.prim_func
+    def main(y: T.Tensor(n, "int8")):
+        with T.Kernel(T.ceildiv(n, BLOCK // 2), threads=1) as bx:
+            nibble = bx * BLOCK + BLOCK - 1
+            if nibble < 2 * n:
+                y[nibble // 2] = 1
+
+    run_blocks(main, [3 * 2**20 - 1], y := vast(3 * 2**29))
+    assert y[-1] == 1
+
+
+def test_sizes_of_a_vast_tensor_in_a_kernel_that_does_not_touch_it():
+    @T.prim_func
+    def main(x: T.Tensor((rows, columns), "int8"), y: T.Tensor(4, "int64")):
+        with T.Kernel(1, threads=1):
+            y[0] = x[rows - 1, columns - 1]
+        with T.Kernel(1, threads=1):
+            y[1], y[2], y[3] = rows * columns, 2 * rows * columns, (rows - 1) * (columns + 1)
+
+    run_blocks(main, None, vast(ROWS, COLUMNS), y := np.zeros(4, np.int64))
+    assert y.tolist() == [0, ROWS * COLUMNS, 2 * ROWS * COLUMNS, (ROWS - 1) * (COLUMNS + 1)]
+
+
+@pytest.mark.parametrize("way", ["load", "atomic", "shuffle", "fragment", "copied", "filled"])
+@pytest.mark.parametrize("shape", [(rows, columns), (n,)])
+def test_flat_index_that_is_handed_on(shape, way):
+    @T.prim_func
+    def main(y: T.Tensor(shape, "int8"), tile: T.Tensor(1, "int32")):
+        with T.Kernel(1, threads=32):
+            lane = T.get_thread_binding()
+            held, shared = T.alloc_fragment(32, "int64"), T.alloc_shared(32, "int64")
+            if way == "load":
+                y[T.index_to_coordinates(tile[0] * BLOCK + lane, shape)] = 1
+            elif way == "atomic":
+                y[T.index_to_coordinates(T.atomic_max(tile[0], 0) * BLOCK + lane, shape)] = 1
+            elif way == "shuffle":
+                flat = T.shfl_xor(tile[0] * BLOCK + lane, 1)
+                y[T.index_to_coordinates(flat, shape) if len(shape) > 1 else flat] = 1
+            else:
+                if way == "filled":
+                    T.fill(held, tile[0] * BLOCK)
+                else:
+                    for i in T.Parallel(32):
+                        held[i] = tile[0] * BLOCK
+                T.copy(held, shared)
+                for i in T.Parallel(32):
+                    flat = (shared[i] if way == "copied" else held[i]) + i
+                    y[T.index_to_coordinates(flat, shape) if len(shape) > 1 else flat] = 1
+
+    y = vast(ROWS * COLUMNS)
+    run_blocks(main, None, y.reshape(ROWS, COLUMNS) if len(shape) > 1 else y, np.int32([2**22]))
+    assert y[2**32 : 2**32 + 32].all()
+
+
+def test_hash_that_a_size_of_a_vast_tensor_bounds_wraps():
+    @T.prim_func
+    def main(x: T.Tensor((rows, columns), "int8"), y: T.Tensor(1, "int32")):
+        with T.Kernel(rows, threads=1) as row:
+            bucket = row * 1664525 % rows
+            if bucket < rows:
+                y[0] = bucket + 1 + x[row, 0]
+
+    run_blocks(main, [ROWS - 1], vast(ROWS, COLUMNS), y := np.zeros(1, np.int32))
+    assert y == np.int32([ROWS - 1]) * 1664525 % ROWS + 1
+
+
+def test_hash_of_a_loaded_key_into_a_vast_table_wraps():
+    @T.prim_func
+    def main(y: T.Tensor((rows, columns), "int8"), key: T.Tensor(1, "int32")):
+        with T.Kernel(1, threads=1):
+            y[(key[0] * 1664525 >> 3) % rows, 0] = 1
+
+    run_blocks(main, None, y := vast(ROWS, COLUMNS), key := np.int32([987654]))
+    assert y[(key * 1664525 >> 3) % ROWS, 0] == 1
+
+
 def test_only_a_call_beyond_the_limits_gets_another_variant():
     @T.prim_func
     def main(x: T.Tensor(n, "int8"), y: T.Tensor(1, "int32")):

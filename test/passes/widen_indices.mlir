@@ -59,3 +59,17 @@ tile.kernel @small_tensor(%y: !tile.global<1024xi32>) threads(1) grid(1000000) {
   %index = arith.muli %block, %step : i32
   tile.store %block, %y[%index] : !tile.global<1024xi32>
 }
+
+// -----
+
+// Of the arithmetic on exact sizes, only what may wrap is widened.
+// CHECK-LABEL: @exact_sizes
+// CHECK: arith.addi {{.*}} : i32
+// CHECK: arith.muli {{.*}} : i64
+tile.kernel @exact_sizes(%y: !tile.global<1xf32>, %m: i32 {tile.size, tile.exact}, %n: i32 {tile.size, tile.exact}) threads(1) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %sum = arith.addi %m, %n : i32
+  %product = arith.muli %sum, %n : i32
+  %count = arith.sitofp %product : i32 to f32
+  tile.store %count, %y[%c0] : !tile.global<1xf32>
+}

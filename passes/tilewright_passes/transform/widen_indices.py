@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, auto
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith, nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import integer, sizes_of, space_of
 
 from ..analysis.affine import Bounds
 from ..analysis.buffers import root_of
+from ..analysis.contents import scalars_in
 from ..analysis.effects import ELEMENT_OPS
 from ..analysis.structure import (
     Channel,
@@ -26,17 +28,18 @@ from ..analysis.structure import (
     channels,
     definer,
     identity,
-    int_of,
     origin,
     walk,
 )
 from ..base import Pass, run_steps
 from ..edit import before, replace
-from ..limits import NARROW_ELEMENTS, WIDE
+from ..limits import EXACT, LARGE, NARROW_ELEMENTS, WIDE
 
 _WRAPPING = (arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.ShLIOp)
 _REMAINDERS = (tile.FloorModOp, arith.RemSIOp)
-_SPLITTING = (*_REMAINDERS, arith.FloorDivSIOp, arith.DivSIOp, arith.ShRSIOp, arith.AndIOp)
+_DIVISIONS = (arith.FloorDivSIOp, arith.DivSIOp)
+_QUOTIENTS = (*_DIVISIONS, arith.ShRSIOp)
+_SPLITTING = (*_REMAINDERS, *_QUOTIENTS, arith.AndIOp)
 """These take a flat index apart."""
 _OTHERS = (arith.CeilDivSIOp, arith.MinSIOp, arith.MaxSIOp, arith.OrIOp, arith.XOrIOp)
 _INDEXING = (*ELEMENT_OPS, tile.SliceOp, tile.AddressOp)
@@ -46,11 +49,16 @@ _INDEXING = (*ELEMENT_OPS, tile.SliceOp, tile.AddressOp)
 class WidenIndices(Pass):
     """Computes in 64 bits the indices of `tile.wide` tensors that may wrap in 32.
 
-    Those are the sums and products that index a long dimension, and those of block indices, thread
-    indices, loop indices and scalar arguments that a division splits into the indices of shorter
-    ones. A `tile.wide` size, the tensor's number of elements, and whatever is computed from a
-    widened value get 64 bits too. Other arithmetic wraps. It needs variables as SSA values, and
-    must come before `canonicalize`, which folds the casts that keep unsigned arithmetic narrow.
+    Those are the sums and products that index a long dimension, and those that a division splits
+    into the indices of shorter ones, also by way of buffers and shuffles. Where only a remainder is
+    taken, as of a hash, they are those of block indices, thread indices, loop indices and scalar
+    arguments. In a `tile.wide` kernel, these do not wrap in any index. Along a `tile.large`
+    dimension of any other tensor, the dividends of quotients do not wrap.
+
+    A `tile.wide` size, what may wrap of the arithmetic on a `tile.exact` argument, and whatever is
+    computed from a widened value get 64 bits too. Other arithmetic wraps. It needs variables as SSA
+    values, and must come before `canonicalize`, which folds the casts that keep unsigned arithmetic
+    narrow.
     """
 
     name = "tile-widen-indices"
@@ -65,21 +73,38 @@ class WidenIndices(Pass):
 
 def _wide_kernels(module: ir.Module) -> list[tile.KernelOp]:
     kernels = (op for op in module.body.operations if isinstance(op, tile.KernelOp))
-    return [kernel for kernel in kernels if any(map(_is_wide, body(kernel).arguments))]
+    return [kernel for kernel in kernels if any(map(_is_marked, body(kernel).arguments))]
+
+
+def _is_marked(argument: ir.Value) -> bool:
+    return _is_wide(argument) or _is_exact(argument) or bool(_large_dims(argument))
+
+
+def _large_dims(buffer: ir.Value) -> list[int]:
+    return list(argument_attribute(buffer, LARGE) or ()) if space_of(buffer) else []
 
 
 def _is_wide(argument: ir.Value) -> bool:
     return argument_attribute(argument, WIDE) is not None
 
 
-class _Need(IntEnum):
+def _is_exact(argument: ir.Value) -> bool:
+    return argument_attribute(argument, EXACT) is not None
+
+
+class _Need(Enum):
     """Which arithmetic behind a value must not wrap."""
 
-    SPLIT = 1
+    DIVIDED = auto()
+    """Only what a quotient is then taken of."""
+    SPLIT = auto()
     """Only what a division then splits."""
-    COUNTED = 2
+    COUNTED = auto()
     """That on indices, sizes and scalar arguments."""
-    ALL = 3
+    ALL = auto()
+
+
+_BEFORE_DIVISION = (_Need.DIVIDED, _Need.SPLIT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +130,8 @@ def _links(op: Op, bounds: Bounds) -> Iterator[_Link]:
         yield link(1, op.result)
     elif isinstance(op, arith.SIToFPOp):
         yield link(1)
+    elif isinstance(op, nvvm.ShflOp):
+        yield _Link(op, Channel(((op, 1),), (op.result,)))
 
 
 def _is_lossless(op: Op, bounds: Bounds) -> bool:
@@ -129,8 +156,8 @@ class _Widening:
                 self._makers.update(dict.fromkeys(link.channel.targets, link))
                 for value in link.channel.source_values:
                     self._takers[value].append(link)
-        self._counts = self._counted_values()
-        self._needs: dict[ir.Value, int] = {}
+        self._counts = self._computed_from(_is_counter)
+        self._needs: set[tuple[ir.Value, _Need]] = set()
         self._wide: dict[ir.Value, None] = {}
         self._widened: dict[_Link, None] = {}
         self._long_indices: list[tuple[Op, int]] = []
@@ -139,53 +166,42 @@ class _Widening:
         for argument in body(self._kernel).arguments:
             if _is_wide(argument) and not space_of(argument):
                 self._settle([], [argument])
+        exact = self._computed_from(_is_exact, into_loops=False)
         for op in walk(self._kernel):
-            if isinstance(op, arith.MulIOp) and self._counts_elements(op.result):
-                self._settle([(op.result, _Need.ALL)], [])
+            if isinstance(op, _WRAPPING) and op.result in exact and self._may_wrap(op):
+                self._settle([(op.result, _Need.COUNTED)], [])
+            elif isinstance(op, arith.CmpIOp) and not exact.isdisjoint(op.operands):
+                self._settle([(x, _Need.COUNTED) for x in op.operands if x not in exact], [])
             elif isinstance(op, tile.ReinterpretOp) and _is_wide(root_of(op.source)):
                 self._settle([(size, _Need.ALL) for size in op.sizes], [])
             elif isinstance(op, _INDEXING) and _is_wide(root_of(_buffer_of(op))):
                 self._index(op)
+            elif isinstance(op, _INDEXING):
+                large = _large_dims(_buffer_of(op))
+                self._settle([(op.indices[dim], _Need.DIVIDED) for dim in large], [])
         if self._wide:
             remark(self._kernel, "grid", "indices have 64 bits, since a tensor is too large for 32")
         self._rewrite()
 
-    def _counted_values(self) -> set[ir.Value]:
-        """Those computed from an index, a size or a scalar argument."""
-        pending = [value for value in self._takers if _is_counter(value)]
+    def _computed_from(
+        self, is_source: Callable[[ir.Value], bool], into_loops: bool = True
+    ) -> set[ir.Value]:
+        """With `into_loops`, a loop's index counts as computed from its bounds."""
+        pending = list(filter(is_source, self._takers))
         found = set(pending)
         for value in pending:
             targets = {t for link in self._takers.get(value, ()) for t in link.channel.targets}
-            pending += targets - found
+            targets = {t for t in targets - found if into_loops or not _is_loop_index(t)}
+            pending += targets
             found |= targets
         return found
-
-    def _counts_elements(self, value: ir.Value) -> bool:
-        """Whether it multiplies dimensions of a wide tensor."""
-        arguments = list(body(self._kernel).arguments)
-        pending, sizes, factor = [value], Counter[int](), 1
-        for count, part in enumerate(pending):
-            if count > 4 * len(arguments):
-                return False
-            if isinstance(op := definer(part), arith.MulIOp):
-                pending += op.operands
-            elif part in arguments:
-                sizes[part.arg_number] += 1
-            elif number := int_of(part):
-                factor *= number
-            else:
-                return False
-        return any(
-            sizes <= Counter(argument_attribute(tensor, "tile.sizes") or ())
-            and math.prod(filter(None, sizes_of(tensor))) % factor == 0
-            for tensor in arguments
-            if space_of(tensor) and _is_wide(tensor)
-        )
 
     def _index(self, op: Op) -> None:
         long, first = self._long_dims(_buffer_of(op)), _first_index(op)
         for dim, index in enumerate(list(op.indices)):
             self._settle([(index, _Need.ALL if dim in long else _Need.SPLIT)], [])
+            if WIDE in self._kernel.attributes:
+                self._settle([(index, _Need.COUNTED)], [])
             if dim in long:
                 self._long_indices.append((op, first + dim))
 
@@ -217,15 +233,37 @@ class _Widening:
                         widen(link)
                 continue
             value, need = needs.pop()
-            if self._needs.get(value, 0) >= need or value not in self._makers:
+            if (value, need) in self._needs:
                 continue
-            self._needs[value], link = need, self._makers[value]
+            self._needs.add((value, need))
+            if isinstance(load := definer(value), tile.LoadOp | tile.AtomicOp):
+                needs += ((stored, need) for stored in scalars_in(load.buffer))
+            if value not in self._makers:
+                continue
+            link = self._makers[value]
             if self._must_not_wrap(link.op, need) and self._may_wrap(link.op):
                 widen(link)
-            needs += _needs_of(link, need)
+            needs += self._needs_of(link, need)
+
+    def _needs_of(self, link: _Link, need: _Need) -> list[tuple[ir.Value, _Need]]:
+        """What follows for the operands from a need for the results."""
+        sources = link.channel.source_values
+        if not isinstance(link.op, _SPLITTING):
+            return [(source, need) for source in sources]
+        whole, divisor = sources
+        if need is _Need.COUNTED:
+            return [(whole, need), (divisor, need)]
+        own = [(divisor, _Need.COUNTED if need is _Need.ALL else need)]
+        if isinstance(link.op, _QUOTIENTS) or divisor in self._wide:
+            return [(whole, _Need.ALL), *own]
+        if need is _Need.DIVIDED:
+            return []
+        if isinstance(definer(whole), _DIVISIONS):
+            own.append((whole, _Need.SPLIT))
+        return [(whole, _Need.COUNTED), *own]
 
     def _must_not_wrap(self, op: Op, need: _Need) -> bool:
-        if not isinstance(op, _WRAPPING) or not _is_narrow(op.result) or need is _Need.SPLIT:
+        if not isinstance(op, _WRAPPING) or not _is_narrow(op.result) or need in _BEFORE_DIVISION:
             return False
         advances = isinstance(op, arith.AddIOp | arith.SubIOp) and any(
             isinstance(origin(value), scf.ForOp | scf.WhileOp) for value in op.operands
@@ -264,23 +302,35 @@ class _Widening:
         for link in links:
             if isinstance(link.op, arith.TruncIOp):
                 replace(link.op, [link.op.operands[0]])
+            elif isinstance(link.op, nvvm.ShflOp):
+                _shuffle_halves(link.op)
 
 
-def _needs_of(link: _Link, need: _Need) -> list[tuple[ir.Value, _Need]]:
-    """What follows for the operands from a need for the results."""
-    sources = link.channel.source_values
-    if not isinstance(link.op, _SPLITTING):
-        return [(source, need) for source in sources]
-    return [(sources[0], _Need.COUNTED), (sources[1], min(need, _Need.COUNTED))]
+def _shuffle_halves(shuffle: nvvm.ShflOp) -> None:
+    narrow, wide = integer(32), integer(64)
+
+    def moved(value: ir.Value) -> ir.Value:
+        word, half = arith.trunci(narrow, value), shuffle.clone()
+        half.operands[1] = word
+        half.result.set_type(narrow)
+        return arith.extui(wide, half.result)
+
+    with before(shuffle):
+        value, bits = shuffle.operands[1], constant(32, wide)
+        high = arith.shli(moved(arith.shrui(value, bits)), bits)
+        replace(shuffle, [arith.ori(high, moved(value))])
 
 
 def _is_counter(value: ir.Value) -> bool:
     source = origin(value)
     if isinstance(source, arith.TruncIOp):  # A loop whose trips are counted in 64 bits.
         value, source = source.operands[0], origin(source.operands[0])
-    if isinstance(source, scf.ForOp):
-        return bool(value == source.induction_variable)
-    return isinstance(source, tile.BlockIdOp | tile.ThreadIdOp | tile.ParallelOp | tile.KernelOp)
+    kinds = (tile.BlockIdOp, tile.ThreadIdOp, tile.ParallelOp, tile.KernelOp)
+    return isinstance(source, kinds) or _is_loop_index(value)
+
+
+def _is_loop_index(value: ir.Value) -> bool:
+    return isinstance(loop := origin(value), scf.ForOp) and bool(value == loop.induction_variable)
 
 
 def _buffer_of(op: Op) -> ir.Value:

@@ -11,7 +11,7 @@ from tilewright_ir.targets import WARP_THREADS
 
 from .casts import cast, reinterpret
 from .combiners import COMBINERS
-from .dtypes import boolean, float32, int32, uint32, uint64, unsigned
+from .dtypes import DType, boolean, float32, int32, uint32, uint64, unsigned
 from .kernels import thread_id
 from .places import refusal
 from .scalars import Scalar, scalar, static_int
@@ -51,12 +51,13 @@ def _shuffle(kind: str, value: Any, offset: Any, width: Any, mask: Any) -> Scala
     clamp = (WARP_THREADS - lanes) << 8 | (0 if kind == "up" else WARP_THREADS - 1)
     attributes = {"kind": ir.Attribute.parse(f"#nvvm<shfl_kind {kind}>")}
 
-    def moved(word: Scalar) -> Scalar:
-        operands = [_word(x) for x in (mask, word, offset, clamp)]
-        return Scalar(
-            uint32, trace.effect("nvvm.shfl.sync", operands, [uint32.mlir()], 0, attributes).result
-        )
+    def moved(word: Scalar, dtype: DType = uint32) -> Scalar:
+        operands = [_word(mask), cast(word, dtype).value, _word(offset), _word(clamp)]
+        shuffle = trace.effect("nvvm.shfl.sync", operands, [dtype.mlir()], 0, attributes)
+        return Scalar(dtype, shuffle.result)
 
+    if number.dtype is int32:  # A cast to `uint32` would stop `tile-widen-indices`.
+        return moved(number, int32)
     if number.dtype is boolean:
         return cast(moved(number), boolean)
     bits = reinterpret(number, unsigned(number.dtype.bits))

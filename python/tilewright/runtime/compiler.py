@@ -27,7 +27,7 @@ from tilewright_ir.layout import Layout
 from tilewright_ir.targets import Target
 from tilewright_ir.types import is_scalar, size_bytes
 from tilewright_passes.launch import KernelInfo, kernel_infos
-from tilewright_passes.limits import LARGE, WIDE
+from tilewright_passes.limits import EXACT, LARGE, WIDE
 
 SOURCE_STAGE = "source"
 
@@ -164,8 +164,14 @@ def _assume(kernel: ir.OpView, assumptions: Assumptions) -> None:
         del arguments[index]["tile.size"]
     for index in magnitudes.large_sizes:
         arguments[index][LARGE] = ir.UnitAttr.get()
+    for index, dims in magnitudes.large_dims:
+        arguments[index][LARGE] = ir.DenseI64ArrayAttr.get(list(dims))
     for index, long_dims in magnitudes.wide:
         arguments[index][WIDE] = ir.DenseI64ArrayAttr.get(list(long_dims))
+    for index in magnitudes.exact:
+        arguments[index][EXACT] = ir.UnitAttr.get()
+    if magnitudes.counts_far:
+        kernel.attributes[WIDE] = ir.UnitAttr.get()
     if magnitudes.has_large_grid:
         kernel.attributes[LARGE] = ir.UnitAttr.get()
     kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, arguments)))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tilewright.language.sizes import Computed
+from tilewright.language.sizes import Computed, Named
 from tilewright.program import KernelCall, Program, Size, TensorParam
 from tilewright.runtime.binding import Bound, Grid
 from tilewright.runtime.views import Shape
@@ -22,9 +22,15 @@ class Magnitudes:
     negative_sizes: tuple[int, ...]
     """A dynamic size may stand for a stride."""
     large_sizes: tuple[int, ...]
+    large_dims: tuple[tuple[int, tuple[int, ...]], ...]
+    """The tensors with dimensions beyond the usual size, each with those."""
     wide: tuple[tuple[int, tuple[int, ...]], ...]
     """The sizes and tensors that 32 bits cannot count, each with its long dimensions."""
+    exact: tuple[int, ...]
+    """The sizes and scalars on which arithmetic must not wrap."""
     has_large_grid: bool
+    counts_far: bool
+    """The grid covers more points than 32 bits count, whatever the tensors."""
 
 
 def usual(program: Program) -> list[Magnitudes]:
@@ -71,23 +77,48 @@ def _judge(
     grid: Grid,
     counts_far: bool,
 ) -> Magnitudes:
-    """With `counts_far`, the grid covers more points than 32 bits count, whatever the tensors."""
     own = {number: sizes[name] for number, name in enumerate(call.arguments) if name in sizes}
     wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if size not in _INT32]
+    large: list[tuple[int, Shape]] = []
+    exact = {*sizes, *_symbols(call.grid)} if counts_far else set()
     for param in program.params:
-        if isinstance(param, TensorParam) and param.name in call.arguments:
-            shape = shapes[param.name]
-            # A view may have an element for each byte.
-            parts = param.dtype.itemsize if "tile.reinterpret" in program.ir else 1
-            if counts_far or math.prod(shape) * parts > NARROW_ELEMENTS:
-                long = tuple(dim for dim, size in enumerate(shape) if size > NARROW_ELEMENTS)
-                wide.append((call.arguments.index(param.name), long))
+        if not isinstance(param, TensorParam):
+            continue
+        shape = shapes[param.name]
+        # A view may have an element for each byte.
+        parts = param.dtype.itemsize if "tile.reinterpret" in program.ir else 1
+        is_vast = math.prod(shape) * parts > NARROW_ELEMENTS
+        if is_vast:
+            exact.update(_symbols(param.shape))
+        if param.name not in call.arguments:
+            continue
+        number = call.arguments.index(param.name)
+        if is_vast or counts_far:
+            wide.append((number, _dims_beyond(shape, NARROW_ELEMENTS)))
+        elif dims := _dims_beyond(shape, USUAL_SIZE):
+            large.append((number, dims))
+    exact -= {param.name for param in program.params if param.dtype.kind != "i"}
     return Magnitudes(
         tuple(number for number, size in own.items() if size < 0),
         tuple(number for number, size in own.items() if size > USUAL_SIZE),
+        tuple(large),
         tuple(wide),
+        tuple(number for number, name in enumerate(call.arguments) if name in exact),
         _is_large(grid),
+        counts_far,
     )
+
+
+def _dims_beyond(shape: Shape, limit: int) -> tuple[int, ...]:
+    return tuple(dim for dim, size in enumerate(shape) if size > limit)
+
+
+def _symbols(sizes: Iterable[object]) -> Iterator[str]:
+    for size in sizes:
+        if isinstance(size, Named):
+            yield size.symbol
+        elif isinstance(size, Computed):
+            yield from _symbols(size.operands)
 
 
 def _is_large(grid: Grid) -> bool:
