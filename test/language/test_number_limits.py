@@ -347,7 +347,7 @@ def test_persistent_domain_of_one_run_time_size(launch):
 
 
 @each("dtype, step", [("int32", 2**19), ("int64", 2**51)])
-@each("way", ["variables", "unrolled", "fragment"])
+@each("way", ["variables", "unrolled", "fragment", "zero"])
 def test_far_bounds_that_become_constants(launch, dtype, step, way):
     far = 2049 * step
 
@@ -357,7 +357,9 @@ def test_far_bounds_that_become_constants(launch, dtype, step, way):
             low, held = T.alloc_var(dtype, -far), T.alloc_fragment(1, dtype)
             held[0], count, last = -far, 0, T.cast(0, dtype)
             for j in T.unroll(1, 2):
-                first = {"variables": low, "unrolled": j * -far, "fragment": held[0]}[way]
+                T.sync_threads()
+                ways = {"variables": low, "unrolled": j * -far, "fragment": held[0]}
+                first = ways.get(way, y[0] * (j - 1) - far)
                 for k in range(first, far, step):
                     count, last = count + 1, k
             y[0], y[1] = count, last

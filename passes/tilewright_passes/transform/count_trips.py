@@ -11,9 +11,9 @@ from tilewright_ir import tile
 from tilewright_ir.builders import constant
 from tilewright_ir.types import integer, space_of
 
-from ..analysis.affine import Bounds
+from ..analysis.affine import Affine, Bounds
 from ..analysis.contents import scalars_in
-from ..analysis.structure import channels, controls, origin, walk
+from ..analysis.structure import channels, controls, definer, int_of, origin, walk
 from ..base import KernelPass
 from ..edit import at_start, before
 
@@ -36,11 +36,16 @@ class CountTrips(KernelPass):
 
 
 def _may_be_dropped(loop: scf.ForOp, bounds: Bounds) -> bool:
-    first, last = bounds.exact(loop.lowerBound), bounds.exact(loop.upperBound)
-    if bounds.minimum(first) >= 0 or bounds.maximum(last - first) < 1 << loop.step.type.width - 1:
+    first, last, _ = controls(loop)
+    if bounds.minimum(bounds.exact(first)) >= 0:
         return False
     folding = _Folding(bounds)
-    return folding.may_fold(loop.lowerBound) and folding.may_fold(loop.upperBound)
+    if not folding.may_fold(first) or not folding.may_fold(last):
+        return False
+    distance = folding.once_folded(last) - folding.once_folded(first)
+    # A bound that wraps can turn a negative distance into a long one.
+    wraps = not all(bounds.fits(folding.once_folded(x), x.type.width) for x in (first, last))
+    return not bounds.fits(distance, first.type.width) or (wraps and bounds.minimum(distance) < 0)
 
 
 class _Folding:
@@ -57,8 +62,18 @@ class _Folding:
             self._answers[value] = all(map(self._term_may_fold, terms))
         return self._answers[value]
 
+    def once_folded(self, value: ir.Value) -> Affine:
+        """Its form, less the products that are constant only if they are zero."""
+        return self._bounds.form(value).split(self._needs_zero)[1]
+
+    def _needs_zero(self, term: ir.Value) -> bool:
+        op = definer(term)
+        return isinstance(op, arith.MulIOp) and not all(map(self.may_fold, op.operands))
+
     def _term_may_fold(self, value: ir.Value) -> bool:
         op = origin(value)
+        if isinstance(op, arith.MulIOp | arith.AndIOp):
+            return all(map(self.may_fold, op.operands)) or any(map(self._may_be_zero, op.operands))
         if isinstance(op, tile.LoadOp) and space_of(op.buffer) in ("local", "fragment"):
             return any(map(self.may_fold, scalars_in(op.buffer)))
         if isinstance(op, tile.KernelOp | tile.LoadOp | tile.AtomicOp):
@@ -67,6 +82,9 @@ class _Folding:
             if value in channel.targets:
                 return any(map(self.may_fold, channel.source_values))
         return all(map(self.may_fold, controls(op) or op.operands))
+
+    def _may_be_zero(self, value: ir.Value) -> bool:
+        return int_of(value) in (None, 0) and self.may_fold(value)
 
 
 def _count(loop: scf.ForOp) -> None:
