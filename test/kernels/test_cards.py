@@ -248,3 +248,9 @@ def test_stages_make_room_for_the_blocks_that_are_asked_for(target, launch):
     # Where no number of stages fits the blocks, none is given up for them.
     crowded, alone = (summing(blocks, rows=128).resources.shared_bytes for blocks in (4, 1))
     assert crowded == alone
+
+
+def test_a_refusal_says_which_code_the_named_card_gets():
+    with pytest.raises(tw.CompileError, match="but this card gets sm_80 code") as caught:
+        tw.compile(ranks(2), target="sm_120")
+    assert "sm_120, sm_121 all get sm_80 code" in str(caught.value)

@@ -9,7 +9,13 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, place
-from tilewright_ir.targets import MAX_CLUSTER_BLOCKS, TARGETS, WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.targets import (
+    ARCHITECTURES,
+    MAX_CLUSTER_BLOCKS,
+    TARGETS,
+    WARP_THREADS,
+    WARPGROUP_THREADS,
+)
 from tilewright_ir.tensor_layout import BLOCK_ROWS, CELL_BYTES, OPERAND_COLUMNS
 from tilewright_ir.types import element_bytes, element_of, shape_of, space_of
 
@@ -96,12 +102,15 @@ def _check_target(op: Op) -> None:
 def _require(op: Op, feature: str, what: str) -> None:
     if not getattr(target_of(op), f"has_{feature}"):
         able = [name for name, target in TARGETS.items() if getattr(target, f"has_{feature}")]
-        raise KernelError(
-            op.location,
-            f"{what} needs {able[0]}, but the target is {target_of(op).name}",
-            [f"the targets that have it are {', '.join(able)}"] * (len(able) > 1),
-            help=f'compile with target="{able[0]}"',
-        )
+        notes = [f"the targets that have it are {', '.join(able)}"] * (len(able) > 1)
+        target = target_of(op)
+        have, help = f"the target is {target.name}", f'compile with target="{able[0]}"'
+        if not target.has_tma and target != TARGETS[target.name]:
+            cards = [name for name, card in ARCHITECTURES.items() if card.name == target.name]
+            notes.append(f"{', '.join(cards)} all get {target.name} code")
+            have = f"this card gets {target.name} code"
+            help = f'do without it, or compile for another card with target="{able[0]}"'
+        raise KernelError(op.location, f"{what} needs {able[0]}, but {have}", notes, help)
 
 
 def _check_tensor_map(op: tile.TensorMapOp, bounds: Bounds) -> None:
