@@ -13,6 +13,7 @@ from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
 
 from ..analysis.buffers import root_of, shared_layout
 from ..analysis.pool import most_bytes
+from ..analysis.registers import launch_registers, peak_registers
 from ..analysis.streaming import STAGES, loads_of, pipelined_loop
 from ..analysis.structure import attribute, identity, ops, parent, target_of
 from ..base import KernelPass, Step, run_steps
@@ -91,8 +92,10 @@ class FitStages(KernelPass):
     def _is_enough(self, kernel: tile.KernelOp, blocks: int, share: int) -> bool:
         """Threads, registers or tensor memory may still keep the blocks from sharing an SM."""
         used, planned = self._try(kernel)
-        has_threads = blocks * kernel.threads.value <= target_of(kernel).sm_threads
-        return used <= share and planned >= blocks and has_threads
+        threads = kernel.threads.value
+        has_threads = blocks * threads <= target_of(kernel).sm_threads
+        has_registers = peak_registers(kernel) <= launch_registers(threads, blocks)
+        return used <= share and planned >= blocks and has_threads and has_registers
 
     def _try(self, kernel: tile.KernelOp) -> tuple[int, int]:
         """The bytes that it would take, and the blocks on an SM that it would be planned for."""
