@@ -7,7 +7,7 @@ import functools
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilewright.errors import LaunchError
 from tilewright.runtime import driver, tensor_maps
@@ -31,12 +31,11 @@ class Function:
     """How many of its clusters the device holds at once."""
 
 
-class Packed(NamedTuple):
-    """A launch on one stream. Any number of threads may start it at once."""
+Packed = tuple[Callable[[], tuple[Any]], object]
+"""A launch on one stream, which gives the driver's status, and the memory that it reads.
 
-    start: Callable[[], tuple[Any]]
-    """Gives the driver's status."""
-    memory: object
+Any number of threads may start it at once.
+"""
 
 
 @functools.cache
@@ -86,6 +85,7 @@ class Packer:
         self._handle, grid = function.handle, launch.grid(function.resident_clusters)
         starts_early = info.dependent_launch and device.capability[0] >= 9
         self._config = functools.lru_cache(functools.partial(_config, grid, info, starts_early))
+        self._launch = driver.api().cuLaunchKernelEx
         self._offsets, self._table = [0] * len(values), 0
         for index in sorted(range(len(values)), key=lambda i: not isinstance(values[i], Map)):
             self._offsets[index] = self._table
@@ -109,7 +109,7 @@ class Packer:
 
     def pack(self, words: Words, stream: int) -> Packed:
         memory, base, skip = self._allocate()
-        self._format.pack_into(memory, skip, self._template, *[base + at for at in self._offsets])
+        self._format.pack_into(memory, skip, self._template, *map(base.__add__, self._offsets))
         for offset, name in self._maps:
             if words[name] != self._encoded_at[name]:
                 tensor_maps.move(base + offset, words[name])
@@ -118,7 +118,7 @@ class Packer:
         for offset, name in self._scalars:
             struct.pack_into("8s", memory, skip + offset, words[name])
         operands = self._config(stream), self._handle, base + self._table, 0
-        return Packed(functools.partial(driver.api().cuLaunchKernelEx, *operands), memory)
+        return functools.partial(self._launch, *operands), memory
 
     def _allocate(self) -> tuple[Any, int, int]:
         """New memory, its first address that suits a tensor map, and that one's offset."""

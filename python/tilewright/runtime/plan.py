@@ -51,20 +51,18 @@ class Plan:
     def _pack(self, key: tuple[Any, ...]) -> list[Packed]:
         words, stream = dict(zip(self.names, key, strict=False)), key[-1]
         verdict = self._inspector.judge(words)
-        if verdict not in self._packers:
+        if (packers := self._packers.get(verdict)) is None:
             bound = self.bound
             variant = self._selector.select(bound, self._device, words)
             require_given(bound.program, bound.absent, used_names(bound.program, variant.kernels))
-            self._packers[verdict] = [
+            packers = self._packers[verdict] = [
                 Packer(launch, variant.assembly.cubin, bound, self._device, words)
                 for launch in launches(bound, variant)
             ]
-        steps = [each.pack(words, stream) for each in self._packers[verdict]]
+        steps = [each.pack(words, stream) for each in packers]
         for name, size_bytes in self._cleared:
             operands = words[name], 0, size_bytes, stream
-            steps.insert(
-                0, Packed(functools.partial(driver.api().cuMemsetD8Async, *operands), None)
-            )
+            steps.insert(0, (functools.partial(driver.api().cuMemsetD8Async, *operands), None))
         return remember(self.packed, key, steps)
 
 
