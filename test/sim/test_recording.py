@@ -1,10 +1,11 @@
 """Launches from other threads, and grids that are too large to run."""
 
+import os
+import shutil
 import subprocess
-import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,7 +85,8 @@ def test_the_command_sees_launches_of_child_processes(method, grid, tmp_path):
         f"        kwargs=dict(grid={grid}, block=1))\n"
         "    child.start(); child.join()\n"
     )
-    command = [Path(sys.executable).with_name("tilewright"), "check", str(script)]
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    command = [shutil.which("tilewright", path=path), "check", str(script)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, "race" in done.stdout) == (grid - 1, grid == 2), done.stderr
 
