@@ -58,6 +58,14 @@ def _hash(draft, variables=()):
     return name
 
 
+def _position(draft, number):
+    """A hash as an index. One that only falls from below zero would be refused as a reversal."""
+    may_fall = "-" in draft.lines[-1] or "<<" in draft.lines[-1]
+    if may_fall:
+        draft.emit(f"{number} = T.max({number}, {_LEAST + 1})")
+    return number
+
+
 def _digest(draft, number, variables):
     """From -1024 to 1024."""
     if draft.chance(0.35):
@@ -83,7 +91,8 @@ def hash_elements(draft):
     def store(variable, index):
         number = _hash(draft, [variable])
         if draft.chance(0.3):
-            value = f"{draft.tensor('x', (draft.choice((8, 100, 1024)),), 'int32')}[{number}]"
+            source = draft.tensor("x", (draft.choice((8, 100, 1024)),), "int32")
+            value = f"{source}[{_position(draft, number)}]"
         else:
             value = _digest(draft, number, [variable])
         draft.emit(f"{target.at(index)} = {value}")
@@ -100,6 +109,7 @@ def far_window(draft):
     """A window whose start wraps, mostly to somewhere outside its tensor."""
     size, dtype, start = draft.size(), draft.choice(("float16", "int32")), _hash(draft)
     source, target = draft.tensor("x", (4 * size,), dtype), draft.allocate((size,), dtype)
+    start = _position(draft, start)
     draft.emit(f"T.copy({source}[{start}:{start} + {size}], {target})")
     draft.wrote(target)
 
