@@ -96,7 +96,8 @@ LogicalResult AllocOp::verify() {
     return success();
   if (!isa<SharedType>(type) || !llvm::is_contained({32, 64, 128}, span))
     return emitOpError("can swizzle only shared memory, by 32, 64 or 128 bytes");
-  if (type.getRank() < 2 || type.getShape().back() * type.getElementTypeBitWidth() % (8 * span))
+  int64_t elementBytes = llvm::divideCeil(type.getElementTypeBitWidth(), 8);
+  if (type.getRank() < 2 || type.getShape().back() * elementBytes % span)
     return emitOpError("needs rows that are a multiple of the swizzle span");
   return success();
 }

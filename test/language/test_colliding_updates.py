@@ -171,6 +171,19 @@ def test_a_flag_gathers_all_iterations(launch):
     assert launch(main, x, out_idx=1).tolist() == [False, True, False, True]
 
 
+def test_only_the_columns_that_some_iteration_updates_change(launch, ints):
+    @T.prim_func
+    def main(x: T.Tensor((64, 64), "float32"), out: T.Tensor(64, "float32")):
+        with T.Kernel(1, threads=256):
+            for i, j in T.Parallel(64, 64):
+                if x[i, j] > 0:
+                    out[j] -= x[i, j]
+
+    x, out = ints((64, 64)) * (np.arange(64, dtype=np.float32) % 2), np.ones(64, np.float32)
+    launch(main, x, out)
+    assert_array_equal(out, 1 - x.clip(0).sum(0))
+
+
 def test_a_loop_of_run_time_length_leaves_other_blocks_their_elements(launch, ints):
     n = T.dynamic("n")
 
