@@ -86,6 +86,18 @@ def test_loops_at_the_ends_of_int32(launch, start, stop, step):
     assert y.tolist() == [(part + [9] * 5)[:5] for part in (taken, taken[::-1], taken[:2])] * 4
 
 
+def test_a_loop_whose_steps_stay_in_int32_though_its_span_does_not(launch):
+    @T.prim_func
+    def main(stop: T.int32, seed: T.int32, out: T.Tensor(1, "int32")):
+        with T.Kernel(1, threads=1):
+            total = 0
+            for _ in T.serial(-MOST, stop, MOST):
+                total = (total * 3 + seed) % 1021
+            out[0] = total
+
+    assert launch(main, 2**30, 3, out_idx=-1).tolist() == [12]
+
+
 def test_loops_at_the_ends_of_int64(launch):
     @T.prim_func
     def main(x: T.Tensor(3, "int64"), y: T.Tensor(2, "int64")):

@@ -127,8 +127,10 @@ def _induction(cx: Lowering, node: Node) -> _Induction:
 
 
 def _may_step_past_its_type(cx: Lowering, node: Node) -> bool:
-    index = _induction(cx, node)
-    return not Int(index.high + cx.index(node.operands[2]).high).fits(index.bits)
+    index, (last, step) = _induction(cx, node), map(cx.index, node.operands[1:3])
+    # `ptxas` divides the distance between the bounds by the step, and lets that distance wrap.
+    reach = last.high - index.low if index.low < 0 and step.high > 1 else index.high
+    return not Int(max(reach, index.high) + step.high).fits(index.bits)
 
 
 def _trips(emit: Emitter, type: str, first: ir.Value, last: ir.Value, step: ir.Value) -> ir.Value:
