@@ -109,7 +109,7 @@ class Packer:
 
     def pack(self, words: Words, stream: int) -> Packed:
         memory, base, skip = self._allocate()
-        self._format.pack_into(memory, skip, self._template, *map(base.__add__, self._offsets))
+        self._format.pack_into(memory, skip, self._template, *[base + at for at in self._offsets])
         for offset, name in self._maps:
             if words[name] != self._encoded_at[name]:
                 tensor_maps.move(base + offset, words[name])

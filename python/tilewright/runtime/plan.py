@@ -21,6 +21,7 @@ class Plan:
         """The device's context must be current."""
         self.names = [*(param.name for param in passed_params(bound.program)), *bound.allocators]
         """Whose words a launch needs: the arguments', then those of the tensors allocated."""
+        self._places = list(enumerate(self.names))
         self.bound = bound
         self.written = selector.written
         self._device = device
@@ -49,7 +50,7 @@ class Plan:
         return driver.failure(f"the launch of {self.bound.program.name}", status)
 
     def _pack(self, key: tuple[Any, ...]) -> list[Packed]:
-        words, stream = dict(zip(self.names, key, strict=False)), key[-1]
+        words, stream = {name: key[at] for at, name in self._places}, key[-1]
         verdict = self._inspector.judge(words)
         if (packers := self._packers.get(verdict)) is None:
             bound = self.bound

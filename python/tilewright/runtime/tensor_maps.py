@@ -54,5 +54,5 @@ def _element(dtype: DType) -> str:
 def move(at: int, address: int) -> None:
     """Points the map at `at` to another tensor of the same geometry."""
     api = driver.api()
-    if status := api.cuTensorMapReplaceAddress(api.CUtensorMap(at), address)[0]:
+    if status := api.cuTensorMapReplaceAddress(api.CUtensorMap(_ptr=at), address)[0]:
         raise driver.failure("cuTensorMapReplaceAddress", status)
