@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +94,15 @@ class Computed:
             return f"{self.operator}({', '.join(map(str, self.operands))})"
         parts = (f"({x})" if isinstance(x, Computed) else str(x) for x in self.operands)
         return f" {self.operator} ".join(parts)
+
+
+def symbols_in(sizes: Iterable[object]) -> Iterator[str]:
+    """The dynamic sizes and scalar arguments that these use."""
+    for size in sizes:
+        if isinstance(size, Named):
+            yield size.symbol
+        elif isinstance(size, Computed):
+            yield from symbols_in(size.operands)
 
 
 def _value(operand: float | Named | Computed, values: Mapping[str, int]) -> Any:

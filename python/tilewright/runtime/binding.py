@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import LaunchError
+from tilewright.language.sizes import symbols_in
 from tilewright.program import KernelCall, Program, ScalarParam, Size, TensorParam, implied_sizes
 from tilewright.runtime.frameworks import NUMPY, Allocator, Framework, framework_of
 from tilewright.runtime.views import Geometry, Shape, View, row_major
@@ -298,11 +298,6 @@ class _Solver:
             str(values) if all(isinstance(n, int) for n in sizes) else f"{_tuple(sizes)} = {values}"
         )
         return f"{text}, since {' and '.join(origins)}" if origins else text
-
-
-def symbols_in(sizes: Sequence[Size]) -> list[str]:
-    """The words in their spelling, which include every dynamic size and scalar that they use."""
-    return re.findall(r"\w+", " ".join(str(size) for size in sizes if not isinstance(size, int)))
 
 
 def _steps(geometry: Geometry, dim: int) -> bool:

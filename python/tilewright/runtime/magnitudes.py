@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tilewright.language.sizes import Computed, Named
+from tilewright.language.sizes import Computed, symbols_in
 from tilewright.program import KernelCall, Program, Size, TensorParam
 from tilewright.runtime.binding import Bound, Grid
 from tilewright.runtime.views import Shape
@@ -80,7 +80,7 @@ def _judge(
     own = {number: sizes[name] for number, name in enumerate(call.arguments) if name in sizes}
     wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if size not in _INT32]
     large: list[tuple[int, Shape]] = []
-    exact = {*sizes, *_symbols(call.grid)} if counts_far else set()
+    exact = {*sizes, *symbols_in(call.grid)} if counts_far else set()
     for param in program.params:
         if not isinstance(param, TensorParam):
             continue
@@ -89,7 +89,7 @@ def _judge(
         parts = param.dtype.itemsize if "tile.reinterpret" in program.ir else 1
         is_vast = math.prod(shape) * parts > NARROW_ELEMENTS
         if is_vast:
-            exact.update(_symbols(param.shape))
+            exact.update(symbols_in(param.shape))
         if param.name not in call.arguments:
             continue
         number = call.arguments.index(param.name)
@@ -111,14 +111,6 @@ def _judge(
 
 def _dims_beyond(shape: Shape, limit: int) -> tuple[int, ...]:
     return tuple(dim for dim, size in enumerate(shape) if size > limit)
-
-
-def _symbols(sizes: Iterable[object]) -> Iterator[str]:
-    for size in sizes:
-        if isinstance(size, Named):
-            yield size.symbol
-        elif isinstance(size, Computed):
-            yield from _symbols(size.operands)
 
 
 def _is_large(grid: Grid) -> bool:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tilewright.language.keys import frozen
+from tilewright.language.sizes import symbols_in
 from tilewright.program import Program, ScalarParam, TensorParam
-from tilewright.runtime.binding import passed_params, symbols_in
+from tilewright.runtime.binding import passed_params
 from tilewright.runtime.followers import Follower, follower
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.summaries import FAILURES, summary
