@@ -15,6 +15,9 @@ import tilewright.language as T
 from tilewright.cli.main import main
 
 NOTHING = ".version 8.0\n.target sm_90\n.address_size 64\n.entry nothing() { ret; }"
+STORES_BLOCK = NOTHING.replace("() {", "(.param .u64 p) { .reg .b64 a; .reg .b32 v; ").replace(
+    "ret;", "ld.param.u64 a, [p]; mov.u32 v, %ctaid.x; st.global.u32 [a], v; ret;"
+)
 
 
 def run_nothing(grid=3):
@@ -56,15 +59,12 @@ def test_an_older_thread_is_recorded_but_runs_its_whole_grid():
 )
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_the_command_waits_for_threads_that_the_script_leaves(start, status, tmp_path, monkeypatch):
-    ptx = NOTHING.replace("() {", "(.param .u64 p) { .reg .b64 a; .reg .b32 v; ").replace(
-        "ret;", "ld.param.u64 a, [p]; mov.u32 v, %ctaid.x; st.global.u32 [a], v; ret;"
-    )
     script = tmp_path / "script.py"
     script.write_text(
         "import sys, threading, numpy, tilewright\n"
         "from concurrent.futures import ThreadPoolExecutor\n"
         "def launch(grid, run=tilewright.sim.run, word=numpy.zeros(1, 'int32')):\n"
-        f"    run({ptx!r}, [word], grid=grid, block=1)\n"
+        f"    run({STORES_BLOCK!r}, [word], grid=grid, block=1)\n"
         f"{start}\n"
     )
     monkeypatch.setattr("sys.kept", None, raising=False)
@@ -73,15 +73,12 @@ def test_the_command_waits_for_threads_that_the_script_leaves(start, status, tmp
 
 @pytest.mark.parametrize(("method", "grid"), [("fork", 1), ("fork", 2), ("spawn", 2)])
 def test_the_command_sees_launches_of_child_processes(method, grid, tmp_path):
-    ptx = NOTHING.replace("() {", "(.param .u64 p) { .reg .b64 a; .reg .b32 v; ").replace(
-        "ret;", "ld.param.u64 a, [p]; mov.u32 v, %ctaid.x; st.global.u32 [a], v; ret;"
-    )
     script = tmp_path / "script.py"
     script.write_text(
         "import multiprocessing, numpy, tilewright\n"
         "if __name__ == '__main__':\n"
         f"    child = multiprocessing.get_context({method!r}).Process(\n"
-        f"        target=tilewright.sim.run, args=({ptx!r}, [numpy.zeros(1, 'int32')]),\n"
+        f"        target=tilewright.sim.run, args=({STORES_BLOCK!r}, [numpy.zeros(1, 'int32')]),\n"
         f"        kwargs=dict(grid={grid}, block=1))\n"
         "    child.start(); child.join()\n"
     )
