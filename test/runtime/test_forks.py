@@ -25,7 +25,7 @@ def work():
 
 class SlowImport:
     def find_spec(self, name, path, target=None):
-        if name == "tilewright_passes.transform.unroll":
+        if name == "tilewright_passes.transform.control.unroll":
             inside.set()
             time.sleep(0.2)
 

@@ -1,0 +1,1 @@
+"""Passes that refuse an ill-formed kernel and change nothing."""

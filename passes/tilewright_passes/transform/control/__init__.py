@@ -1,0 +1,1 @@
+"""Passes on scalars, loops, branches and ranges of threads."""

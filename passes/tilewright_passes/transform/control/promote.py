@@ -1,0 +1,139 @@
+"""Buffers to SSA values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, scf
+
+from tilewright_ir import tile
+from tilewright_ir.builders import constant
+from tilewright_ir.types import element_of, shape_of, space_of, tile_type
+
+from ...analysis.affine import Bounds
+from ...analysis.effects import accesses
+from ...analysis.structure import (
+    Op,
+    blocks,
+    body,
+    definer,
+    enclosing,
+    is_within,
+    ops,
+    terminator,
+    users,
+    walk,
+)
+from ...analysis.unset import UNSET_LABEL
+from ...base import KernelPass
+from ...edit import ValueMap, after, before, rebuilt, replace, set_yield
+
+
+@dataclass(frozen=True)
+class Promote(KernelPass):
+    """Turns one-element local buffers, and fragments used only as a whole, into SSA values.
+
+    Loops, branches and roles get the results that carry them. A local that a `tile.parallel`
+    changes from outside stays in memory, since it passes from one iteration to the next.
+    """
+
+    name = "tile-promote"
+    fragments: bool = True
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        chosen = [op for op in walk(kernel, tile.AllocOp) if self._is_promotable(op)]
+        if chosen:
+            _promote_block(body(kernel), {}, {op.result for op in chosen})
+        for op in chosen:
+            op.erase()
+
+    def _is_promotable(self, alloc: tile.AllocOp) -> bool:
+        uses = users(alloc.result)
+        if space_of(alloc.result) == "fragment":
+            return self.fragments and all(isinstance(u, tile.ReadOp | tile.WriteOp) for u in uses)
+        if space_of(alloc.result) != "local" or math.prod(shape_of(alloc.result)) != 1:
+            return False
+
+        # Any other index must reach the simulator, which reports it.
+        bounds = Bounds()
+        forms = [bounds.exact(index) for use in uses for index in getattr(use, "indices", ())]
+        if not all(bounds.minimum(form) == 0 == bounds.maximum(form) for form in forms):
+            return False
+
+        def stays_in_its_iteration(store: Op) -> bool:
+            loop = enclosing(store, tile.ParallelOp)
+            return loop is None or is_within(alloc, loop)
+
+        return all(
+            isinstance(use, tile.LoadOp)
+            or (isinstance(use, tile.StoreOp) and stays_in_its_iteration(use))
+            for use in uses
+        )
+
+
+def _promote_block(block: ir.Block, current: ValueMap, chosen: set[ir.Value]) -> None:
+    """`current` maps each buffer in scope to its contents, and is updated to the block's end."""
+    for op in ops(block):
+        if isinstance(op, tile.AllocOp) and op.result in chosen:
+            element = element_of(op.result)
+            is_local = space_of(op.result) == "local"
+            with before(op):
+                empty = element if is_local else tile_type(shape_of(op.result), element)
+                undefined = tile.UndefOp(empty)
+            # Variables, which have no dimension, are set wherever the author can read them.
+            if shape_of(op.result) or not is_local:
+                undefined.attributes[UNSET_LABEL] = op.label
+            current[op.result] = undefined.result
+        elif isinstance(op, tile.LoadOp | tile.ReadOp) and op.operands[0] in chosen:
+            replace(op, [current[op.operands[0]]])
+        elif isinstance(op, tile.StoreOp) and op.buffer in chosen:
+            current[op.buffer] = op.value
+            op.erase()
+        elif isinstance(op, tile.WriteOp) and op.target in chosen:
+            alloc = definer(op.target)
+            assert alloc is not None
+            with before(op):
+                current[op.target] = tile.name(op.value, alloc.label, layout=alloc.layout)
+            op.erase()
+        elif op.regions:
+            _promote_regions(op, current, chosen)
+
+
+def _promote_regions(op: Op, current: ValueMap, chosen: set[ir.Value]) -> None:
+    written = (access.buffer for access in accesses(op) if access.writes)
+    changed = list(dict.fromkeys(buffer for buffer in written if buffer in current))
+    initial = [current[buffer] for buffer in changed]
+    is_loop = isinstance(op, scf.ForOp | scf.WhileOp)
+    if changed and isinstance(op, scf.IfOp) and op.else_block is None:
+        with ir.InsertionPoint(op.regions[1].blocks.append()), op.location:
+            scf.YieldOp([])
+    for block in blocks(op):
+        inside = dict(current)
+        if is_loop:
+            for buffer, value in zip(changed, initial, strict=True):
+                inside[buffer] = block.add_argument(value.type, op.location)
+        _promote_block(block, inside, chosen)
+        if changed:
+            set_yield(block, [*terminator(block).operands, *(inside[b] for b in changed)])
+    if not changed:
+        return
+    count = len(op.results)
+    operands = [*op.operands, *(initial if is_loop else ())]
+    new = rebuilt(op, operands, [value.type for value in (*op.results, *initial)])
+    replace(op, list(new.results)[:count])
+    for buffer, result in zip(changed, list(new.results)[count:], strict=True):
+        if isinstance(new, tile.RoleOp) and space_of(buffer) == "local":
+            with after(new):
+                result = arith.select(is_member(new), result, current[buffer])
+        current[buffer] = result
+
+
+def is_member(role: tile.RoleOp) -> ir.Value:
+    """Emits the test of whether this thread runs `role`."""
+    thread, order = tile.thread_id(), arith.CmpIPredicate
+    return arith.andi(
+        arith.cmpi(order.sge, thread, constant(role.first.value)),
+        arith.cmpi(order.slt, thread, constant(role.last.value)),
+    )

@@ -1,0 +1,1 @@
+"""Passes that turn fragments from buffers into values."""

@@ -1,0 +1,1 @@
+"""Passes that map the logical grid to the blocks that are launched."""

@@ -1,0 +1,1 @@
+"""Passes that place buffers and order the accesses to them."""

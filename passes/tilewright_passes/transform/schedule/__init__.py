@@ -1,0 +1,1 @@
+"""Passes that decide which warps run each op and when, and build that schedule."""

@@ -1,0 +1,1 @@
+"""Passes that choose instructions and layouts."""

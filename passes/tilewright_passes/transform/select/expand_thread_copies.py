@@ -1,0 +1,59 @@
+"""Copies by the threads become parallel loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.builders import empty_parallel
+from tilewright_ir.layout import blocked
+from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.types import element_bytes, element_of, shape_of, space_of, tile_type
+
+from ...analysis.buffers import root_of
+from ...analysis.structure import (
+    attribute,
+    body,
+    threads_of,
+    walk,
+)
+from ...base import KernelPass
+from ...edit import before
+
+
+@dataclass(frozen=True)
+class ExpandThreadCopies(KernelPass):
+    """Turns each `tile.copy` via threads into a `tile.parallel` with the widest accesses.
+
+    A copy between buffers that may overlap reads all of its source before it writes.
+    """
+
+    name = "tile-expand-thread-copies"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        may_alias = "tile.may_alias" in kernel.attributes
+        for copy in walk(kernel, tile.CopyOp):
+            if attribute(copy, "via") == "threads":
+                both_global = space_of(copy.source) == space_of(copy.target) == "global"
+                may_overlap = root_of(copy.source) == root_of(copy.target) or (
+                    may_alias and both_global
+                )
+                with before(copy):
+                    _copy_with_threads(copy, may_overlap)
+                copy.erase()
+
+
+def _copy_with_threads(copy: tile.CopyOp, may_overlap: bool) -> None:
+    shape, run = shape_of(copy.source), VECTOR_BYTES // element_bytes(copy.source)
+    layout = blocked(shape, threads_of(copy).count, run)
+    if may_overlap or not shape:
+        value = tile.read(tile_type(shape, element_of(copy.source), layout), copy.source)
+        tile.write(value, copy.target)
+        return
+    block = body(empty_parallel(shape, layout=layout.without_copies(shape)))
+    with ir.InsertionPoint(block):
+        indices = list(block.arguments)
+        tile.store(tile.load(copy.source, indices), copy.target, indices)
+        tile.yield_([])

@@ -1,0 +1,100 @@
+"""TMA copies that stay in order become a start and a wait."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith
+
+from tilewright_ir import tile
+from tilewright_ir.builders import constant
+from tilewright_ir.types import integer, space_of
+
+from ...analysis.buffers import overlap, placement, root_of
+from ...analysis.effects import accesses, is_effect_free, talks_to_other_blocks
+from ...analysis.structure import (
+    Op,
+    attribute,
+    block_of,
+    body,
+    in_authors_loop,
+    ops,
+    walk,
+)
+from ...base import KernelPass
+from ...edit import at_start, before, inherit_choices, new_barriers, variable
+
+
+@dataclass(frozen=True)
+class ExpandTmaCopies(KernelPass):
+    """Turns each `tile.copy` via TMA into its start and its wait.
+
+    It runs after barriers are in place. Each load gets an mbarrier, and neighbouring loads start
+    before the first is awaited. A store is awaited only until it has read its source, unless the
+    kernel could see the result. The kernel ends by waiting for the stores of staged writes.
+    """
+
+    name = "tile-expand-tma-copies"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op)]
+        holders = dict.fromkeys(map(block_of, copies))
+        loads = [pair for block in holders for pair in _with_ends_of_neighbours(block)]
+        stores = [op for op in copies if space_of(op.target) == "global"]
+        seen = _seen_arguments(kernel) if stores else set()
+        for copy, last in loads:
+            _load(copy, last, kernel)
+        for copy in stores:
+            is_seen = root_of(copy.target) in seen or in_authors_loop(copy)
+            with before(copy):
+                inherit_choices(tile.TmaStoreOp(copy.source, copy.target), copy)
+                tile.store_wait(0, source_only=not is_seen)
+        for copy in copies:
+            copy.erase()
+        if any(op.staging is not None for op in walk(kernel, tile.WriteOp)):
+            with ir.InsertionPoint(body(kernel)):
+                tile.store_wait(0, source_only=True)
+
+
+def _is_tma(op: Op) -> bool:
+    return isinstance(op, tile.CopyOp) and attribute(op, "via") != "threads"
+
+
+def _with_ends_of_neighbours(block: ir.Block) -> Iterator[tuple[tile.CopyOp, Op]]:
+    """Each load, and the last of those that follow it with nothing but arithmetic between."""
+    runs: list[list[Op]] = [[]]
+    filled: list[range] = []
+    for op in ops(block):
+        if _is_tma(op) and space_of(op.target) == "shared":
+            own = placement(root_of(op.target))
+            if not runs[-1] or any(overlap(own, other) for other in filled):
+                runs.append([])
+                filled.clear()
+            runs[-1].append(op)
+            filled.append(own)
+        elif runs[-1] and not is_effect_free(op):
+            runs.append([])
+    return ((load, run[-1]) for run in runs for load in run)
+
+
+def _load(copy: tile.CopyOp, last: Op, kernel: tile.KernelOp) -> None:
+    with at_start(kernel), copy.location:
+        barrier, phase = new_barriers("loaded", 1, 1), variable("phase", integer(32))
+    with before(copy):
+        load = tile.TmaLoadOp(copy.source, copy.target, barrier, constant(0), arrive=True)
+    inherit_choices(load, copy)
+    with ir.InsertionPoint.after(last.operation), copy.location:
+        parity = tile.load(phase, [])
+        tile.wait(barrier, constant(0), parity)
+        tile.store(arith.xori(parity, constant(1)), phase, [])
+
+
+def _seen_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
+    """Those that the kernel may read or rewrite after a store, or tell another block of."""
+    counts = Counter(access.root for access in accesses(kernel, "global"))
+    if "tile.may_alias" in kernel.attributes or talks_to_other_blocks(kernel):
+        return set(counts)
+    return {root for root, count in counts.items() if count > 1}

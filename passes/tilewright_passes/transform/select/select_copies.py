@@ -1,0 +1,73 @@
+"""Picks the instructions for each copy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import KernelError, remark
+from tilewright_ir.types import space_of
+
+from ...analysis.affine import Bounds
+from ...analysis.buffers import shared_layout, window_of
+from ...analysis.structure import Op, attribute, is_disabled, target_of, walk
+from ...analysis.tma import (
+    BULK,
+    broken_global_rules,
+    broken_shared_rules,
+    fits_bulk,
+    starts_inside,
+)
+from ...base import KernelPass
+from ...edit import set_attribute
+
+
+@dataclass(frozen=True)
+class SelectCopies(KernelPass):
+    """Sets `via` on each `tile.copy`: a bulk copy, else a tensor map, else the threads.
+
+    It needs swizzles. A copy that must use TMA and cannot is an error that lists each broken rule.
+    """
+
+    name = "tile-select-copies"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        bounds = Bounds()
+        for op in walk(kernel, tile.CopyOp | tile.TmaLoadOp | tile.TmaStoreOp):
+            asked = attribute(op, "via") if isinstance(op, tile.CopyOp) else "tma"
+            if asked == "threads":
+                continue
+            via, broken = _best_way(op, bounds, insists=asked is not None)
+            if broken and asked is not None:
+                way_out = "a plain T.copy takes any address, stride and size"
+                raise KernelError(op.location, "TMA cannot make this copy", broken, way_out)
+            if isinstance(op, tile.CopyOp):
+                set_attribute(op, "via", via)
+            elif via == "bulk":
+                set_attribute(op, BULK)
+            if not broken:
+                remark(op, "copy", "one bulk copy" if via == "bulk" else "TMA, with a tensor map")
+            elif {space_of(op.source), space_of(op.target)} == {"global", "shared"}:
+                remark(op, "copy", f"the threads copy, because {broken[0]}", taken=False)
+
+
+def _best_way(op: Op, bounds: Bounds, insists: bool) -> tuple[str, list[str]]:
+    """The instructions, and why TMA is ruled out if it is."""
+    sides: dict[str | None, ir.Value] = {space_of(v): v for v in (op.source, op.target)}
+    if set(sides) != {"global", "shared"}:
+        return "threads", ["it is not between global and shared memory"]
+    if not target_of(op).has_tma:
+        return "threads", [f"{target_of(op).name} has no TMA"]
+    if is_disabled(op, "tma") and not insists:
+        return "threads", ["TMA is turned off"]
+    far, near = window_of(sides["global"]), window_of(sides["shared"])
+    layout, stores = shared_layout(near.base), op.target == sides["global"]
+    if fits_bulk(far, near, layout, bounds):
+        return "bulk", []
+    broken = broken_global_rules(far, bounds, stores)
+    broken += broken_shared_rules(far, near, layout, bounds)
+    if stores and not insists and not starts_inside(far, bounds):
+        broken.append("a TMA store cannot start at a negative position, and this one might")
+    return ("threads" if broken else "tma"), broken

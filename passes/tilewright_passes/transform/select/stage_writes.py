@@ -1,0 +1,176 @@
+"""Sends accumulators to global memory with `stmatrix` and TMA."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import remark
+from tilewright_ir.layout import Digit
+from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES
+from tilewright_ir.targets import WARP_THREADS
+from tilewright_ir.types import (
+    buffer_type,
+    element_bytes,
+    element_of,
+    layout_of,
+    shape_of,
+)
+
+from ...analysis.affine import Bounds
+from ...analysis.buffers import label_of, window_of
+from ...analysis.effects import accesses, talks_to_other_blocks
+from ...analysis.mma import WARP_ROWS
+from ...analysis.pool import blocks_per_sm, plan_pool
+from ...analysis.structure import (
+    Op,
+    Threads,
+    ancestors,
+    attribute,
+    body,
+    in_authors_loop,
+    is_disabled,
+    is_within,
+    statement_in,
+    target_of,
+    threads_of,
+    walk,
+)
+from ...analysis.tma import broken_global_rules, starts_inside
+from ...base import KernelPass
+from ...edit import at_start, before, rebuilt, scratch
+
+_SLOTS = (2, 1)
+_ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """Writes of one kind share a buffer, since each warp uses its part in order."""
+
+    threads: Threads
+    element: ir.Type
+    warp_columns: int
+
+
+@dataclass(frozen=True)
+class StageWrites(KernelPass):
+    """Gives a staging buffer to each write of an accumulator's layout to global memory.
+
+    In that layout a thread has only two neighbouring elements, which makes poor stores. Staged, a
+    warp works alone and does not wait for its stores. It takes the largest buffer that costs no
+    block its place on an SM. A write whose result the kernel could read stays as it is.
+    """
+
+    name = "tile-stage-writes"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        if not target_of(kernel).has_tma or is_disabled(kernel, "tma"):
+            return
+        by_root: dict[ir.Value, list[Op]] = {}
+        for access in accesses(kernel, "global"):
+            by_root.setdefault(access.root, []).append(access.op)
+        bounds, obstacle = Bounds(), _why_none_can(kernel)
+        kinds: dict[_Kind, list[tuple[Op, bool]]] = {}
+        for uses in by_root.values():
+            suited = [(op, kind) for op in uses if (kind := _kind_of(op)) is not None]
+            if not suited:
+                continue
+            uses = [op for op in uses if not all(_excludes(op, write) for write, _ in suited)]
+            reasons = (_why_direct(write, bounds) for write, _ in suited)
+            reason = obstacle or _why_not_together(uses) or next(filter(None, reasons), None)
+            for write, kind in suited:
+                if reason:
+                    _decline(write, reason)
+                else:
+                    kinds.setdefault(kind, []).append((write, len(uses) > 1))
+        for kind, writes in kinds.items():
+            _stage(kernel, kind, writes)
+
+
+def _decline(write: Op, reason: str) -> None:
+    remark(write, "copy", f"threads store this tile, because {reason}", taken=False)
+
+
+def _kind_of(write: Op) -> _Kind | None:
+    """None unless each warp holds whole groups of rows, with its lanes as in an accumulator."""
+    if not isinstance(write, tile.WriteOp) or write.staging is not None:
+        return None
+    layout, shape = layout_of(write.value), shape_of(write.value)
+    if len(shape) != 2 or layout.threads * layout.registers != shape[0] * shape[1]:
+        return None
+    if layout.thread_digits[:2] != _ACCUMULATOR_LANES or attribute(write, "tile.via") == "threads":
+        return None
+    warp = layout.thread_offsets(2)[:WARP_THREADS, None] + layout.register_offsets(2)
+    rows, columns = set(warp[..., 0].flat), int(warp[..., 1].max()) + 1
+    if len(rows) * columns != WARP_THREADS * layout.registers or not rows >= set(range(WARP_ROWS)):
+        return None
+    return _Kind(threads_of(write), element_of(write.value), columns)
+
+
+def _why_none_can(kernel: tile.KernelOp) -> str | None:
+    if walk(kernel, tile.TmaStoreOp | tile.StoreWaitOp):
+        return "the author counts the kernel's TMA stores"
+    if "tile.may_alias" in kernel.attributes:
+        return "the arguments may overlap"
+    return "the kernel may signal other blocks" if talks_to_other_blocks(kernel) else None
+
+
+def _excludes(first: Op, second: Op) -> bool:
+    """Whether they stand on the two sides of a branch that a block takes once."""
+    common = next((op for op in ancestors(first) if is_within(second, op)), None)
+    if not isinstance(common, scf.IfOp) or in_authors_loop(common):
+        return False
+    return len({statement_in(body(common), op) is None for op in (first, second)}) == 2
+
+
+def _why_not_together(uses: list[Op]) -> str | None:
+    """The accesses to one tensor must all be staged in one order, unless they all only add."""
+    if all(isinstance(op, tile.WriteOp) and op.accumulate for op in uses):
+        return None
+    if len(set(map(_kind_of, uses))) == 1 and not any(op.accumulate for op in uses):
+        return None
+    return "another statement may need the tensor before TMA has written it"
+
+
+def _why_direct(write: Op, bounds: Bounds) -> str | None:
+    far, element, threads = window_of(write.target), element_of(write.value), threads_of(write)
+    if not threads.in_units_of(WARP_THREADS):
+        return f"{threads} are not whole warps"
+    if broken := broken_global_rules(far, bounds, stores=True):
+        return broken[0]
+    if not starts_inside(far, bounds):
+        return "a TMA store cannot start at a negative position, and this one might"
+    if write.accumulate and not (isinstance(element, ir.FloatType) and element.width in (16, 32)):
+        return f"TMA does not add {element} here"
+    return None
+
+
+def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, bool]]) -> None:
+    """Each write comes with whether another statement writes the same tensor."""
+    first, wanted = writes[0][0], max(blocks_per_sm(kernel, plan_pool(kernel)), 1)
+    size = element_bytes(first.value)
+    spans = [span for span in SWIZZLE_SPANS_BYTES if kind.warp_columns * size % span == 0]
+    for span, slots in ((span, slots) for span in spans for slots in _SLOTS):
+        shape = (kind.threads.count // WARP_THREADS, slots, WARP_ROWS, span // size)
+        with at_start(kernel), first.location:
+            label = f"{label_of(first.target)} staging"
+            staging = scratch(buffer_type("shared", shape, kind.element), label, span)
+        staged = [rebuilt(op, [op.value, op.target, staging], []) for op, _ in writes]
+        if blocks_per_sm(kernel, plan_pool(kernel)) < wanted:
+            for op in (*staged, staging.owner):
+                op.erase()
+            continue
+        for new, (old, has_rival) in zip(staged, writes, strict=True):
+            old.erase()
+            remark(new, "copy", f"each warp stages {WARP_ROWS} x {span // size} pieces for TMA")
+            if not new.accumulate and (has_rival or in_authors_loop(new)):
+                # TMA stores are unordered, and an earlier one may have the same elements.
+                with before(new):
+                    tile.store_wait(0)
+        return
+    for write, _ in writes:
+        _decline(write, "no staging buffer suits its rows and the free shared memory")

@@ -1,0 +1,1 @@
+"""Passes that put accumulators in Blackwell's tensor memory."""

@@ -1,0 +1,106 @@
+"""Gives each buffer in tensor memory its columns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import KernelError, place
+from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
+from tilewright_ir.types import element_of, shape_of
+
+from ...analysis.buffers import SCRATCH, root_of
+from ...analysis.issuer import ISSUER
+from ...analysis.structure import (
+    LOOPS,
+    Op,
+    ancestors,
+    is_within,
+    threads_of,
+)
+from ...analysis.tensor_memory import (
+    PRODUCT_OPS,
+    Claim,
+    Lifetime,
+    Timeline,
+    pack_columns,
+    stretch,
+    tensor_allocs,
+    tensor_layout,
+    touches,
+)
+from ...base import KernelPass
+from ...edit import erase_dead, set_attribute
+
+
+@dataclass(frozen=True)
+class PlaceTensorMemory(KernelPass):
+    """Sets `offset` on each buffer in tensor memory.
+
+    It runs before the kernel is split into roles, while each allocation stands in the loops that
+    do not carry it. Buffers that are never live together share columns if the block then takes
+    fewer.
+    """
+
+    name = "tile-place-tensor-memory"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        if tensor_allocs(kernel):
+            erase_dead(kernel)
+        if not (allocs := tensor_allocs(kernel)):
+            return
+        timeline = Timeline(kernel)
+        claims = [
+            Claim(op.result, tensor_layout(op.result).columns, _lifetime(op, timeline))
+            for op in allocs
+        ]
+        apart = pack_columns(replace(claim, lifetime=Lifetime()) for claim in claims)
+        offsets, used = min(apart, pack_columns(claims), key=lambda p: allocation_columns(p[1]))
+        if used > COLUMNS:
+            raise _too_large(allocs, used)
+        for op in allocs:
+            set_attribute(op, "offset", offsets[op.result])
+
+
+def _lifetime(alloc: tile.AllocOp, timeline: Timeline) -> Lifetime:
+    uses = touches(alloc.result)
+    ranges = {threads_of(op) for op in uses}
+    if len(ranges) != 1 or any(
+        isinstance(op, tile.AddressOp) or ISSUER in op.attributes for op in uses
+    ):
+        return Lifetime()
+    statements = stretch(uses)
+    loops = [op for op in ancestors(statements[0]) if isinstance(op, LOOPS)]
+    whole = [op for op in loops if not is_within(alloc, op)][-1:] or statements
+    lifetime = timeline.lifetime(whole, ranges.pop())
+    if SCRATCH in alloc.attributes or _is_awaited(alloc.result, uses, timeline):
+        return lifetime
+    return replace(lifetime, last=math.inf)
+
+
+def _is_awaited(buffer: ir.Value, uses: list[Op], timeline: Timeline) -> bool:
+    """Whether the author must have waited for its products by its last use, which is a read."""
+    sums_only = all(
+        isinstance(op, tile.TensorMmaOp) and root_of(op.d) == buffer
+        for op in uses
+        if isinstance(op, PRODUCT_OPS)
+    )
+    return sums_only and isinstance(max(uses, key=timeline.position), tile.ReadOp)
+
+
+def _too_large(allocs: list[tile.AllocOp], used: int) -> KernelError:
+    allocs = sorted(allocs, key=lambda op: -tensor_layout(op.result).columns)
+    notes = [
+        f"`{op.label.value}` takes {tensor_layout(op.result).columns} columns: "
+        f"{'x'.join(map(str, shape_of(op.result)))} {element_of(op.result)}, from {place(op)}"
+        for op in allocs
+    ]
+    return KernelError(
+        allocs[0].location,
+        f"this kernel needs {used} columns of tensor memory, but an SM has {COLUMNS}",
+        notes,
+        "use narrower tiles, or fewer of them at a time",
+    )
