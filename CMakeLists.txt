@@ -40,8 +40,9 @@ generate(TileOps.cpp.inc -gen-op-defs)
 generate(_tile_ops_gen.py -gen-python-op-bindings -bind-dialect=tile)
 generate(dialect.md -gen-dialect-doc -dialect=tile)
 
-add_library(dialect STATIC
-  "${source}/Syntax.cpp" "${source}/Semantics.cpp" "${source}/CApi.cpp" ${generated})
+file(GLOB sources CONFIGURE_DEPENDS "${source}/*.cpp")
+list(REMOVE_ITEM sources "${source}/Bindings.cpp")
+add_library(dialect STATIC ${sources} ${generated})
 set_target_properties(dialect PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(dialect SYSTEM PUBLIC ${includes} "${CMAKE_CURRENT_BINARY_DIR}")
 # The code only parses and verifies, so build time matters more than optimisation.

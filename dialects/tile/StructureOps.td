@@ -85,10 +85,6 @@ class Tile_IdOp<string mnemonic, string text> : Tile_Op<mnemonic, [Pure]> {
 
 def Tile_ThreadIdOp : Tile_IdOp<"thread_id", "The thread's index in the block">;
 def Tile_ClusterRankOp : Tile_IdOp<"cluster_rank", "The block's index in its cluster">;
-def Tile_WorkerIdOp : Tile_IdOp<"worker_id",
-    "In a persistent kernel, the index of this block or cluster among those launched">;
-def Tile_WorkerCountOp : Tile_IdOp<"worker_count",
-    "In a persistent kernel, how many blocks or clusters were launched">;
 
 def Tile_FloorModOp : Tile_Op<"floormod", [Pure, SameOperandsAndResultType]> {
   let summary = "The remainder of `arith.floordivsi`, as Python's `%`";

@@ -76,6 +76,10 @@ class Remark:
     text: str
     taken: bool = True
     layout: NamedLayout | None = None
+    help: str = ""
+    """For a declined one, the way out."""
+    cost: float = 0.0
+    """For a declined one, an estimate of the share of the kernel's speed that is lost."""
 
 
 _collected: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
@@ -92,7 +96,14 @@ def collect_remarks() -> Iterator[list[Remark]]:
 
 
 def remark(
-    op: ir.OpView, topic: str, text: str, *, taken: bool = True, layout: NamedLayout | None = None
+    op: ir.OpView,
+    topic: str,
+    text: str,
+    *,
+    taken: bool = True,
+    layout: NamedLayout | None = None,
+    help: str = "",
+    cost: float = 0.0,
 ) -> None:
     if (remarks := _collected.get()) is not None:
-        remarks.append(Remark(spans(op.location), topic, text, taken, layout))
+        remarks.append(Remark(spans(op.location), topic, text, taken, layout, help, cost))
