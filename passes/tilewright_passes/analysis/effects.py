@@ -1,4 +1,4 @@
-"""What ops read and write, from the effects that the dialect declares."""
+"""What each op reads, writes and orders."""
 
 from __future__ import annotations
 
@@ -11,7 +11,19 @@ from tilewright_ir import _native, tile
 from tilewright_ir.types import is_tile, space_of
 
 from .buffers import root_of
-from .structure import Op, attribute, body, is_defined_in, parent, walk
+from .instructions import FENCE, Effect, summarise
+from .structure import (
+    Op,
+    attribute,
+    body,
+    channels,
+    definer,
+    is_defined_in,
+    kernel_of,
+    origin,
+    parent,
+    walk,
+)
 
 is_effect_free = _native.is_effect_free
 is_removable = _native.is_removable
@@ -21,16 +33,35 @@ ELEMENT_OPS = (tile.LoadOp, tile.StoreOp, tile.AtomicOp)
 _ORDERING = (tile.SyncOp, tile.MmaWaitOp, tile.ClusterSyncOp, tile.SetRegistersOp)
 _ON_WHOLE_BUFFERS = (tile.ParallelOp, tile.CopyOp, tile.FetchOp, tile.ReleaseOp, tile.AsyncCopyOp)
 _ISSUED_BY_ONE = (tile.TensorMmaOp, tile.TensorCopyOp, tile.TensorCommitOp)
-_BY_HAND = (
-    tile.PtxOp,
-    tile.AllocBarriersOp,
-    tile.SetRegistersOp,
-    tile.AddressOp,
-    tile.ClusterSyncOp,
-    tile.TmaStoreOp,
-    tile.AsyncCopyOp,
-    tile.MmaWaitOp,
-)
+_BARRIER = FENCE | Effect.WAITS
+_EFFECTS: dict[type, Effect] = {
+    tile.SyncOp: FENCE,
+    tile.ClusterSyncOp: FENCE | Effect.DEVICE | Effect.ALL_THREADS | Effect.ONCE,
+    tile.ProxyFenceOp: FENCE,
+    tile.SetRegistersOp: Effect.VOLATILE | Effect.REGISTERS | Effect.ONCE,
+    tile.ArriveOp: Effect.RELEASE | Effect.MBARRIER,
+    tile.WaitOp: Effect.ACQUIRE | Effect.WAITS | Effect.MBARRIER,
+    tile.TensorCommitOp: Effect.RELEASE | Effect.MBARRIER,
+    tile.TmaLoadOp: Effect.MBARRIER,
+    tile.TmaStoreOp: Effect.BULK_GROUP,
+    tile.StoreWaitOp: Effect.BULK_GROUP,
+    tile.AsyncCopyOp: Effect.COPY_GROUP,
+    tile.AsyncWaitOp: Effect.COPY_GROUP,
+    tile.MmaWaitOp: Effect.MMA_GROUP,
+    tile.SettleOp: Effect.MMA_GROUP,
+    tile.PrintOp: Effect.VOLATILE,
+    tile.AssertOp: Effect.VOLATILE,
+    tile.WarpReduceOp: Effect.NONE,
+    nvvm.ShflOp: Effect.NONE,
+    nvvm.VoteSyncOp: Effect.NONE,
+    nvvm.SyncWarpOp: FENCE,
+    nvvm.BarrierOp: _BARRIER | Effect.ALL_THREADS,
+    nvvm.MembarOp: FENCE | Effect.DEVICE,
+    nvvm.PMEventOp: Effect.VOLATILE,
+    llvm.FenceOp: FENCE | Effect.DEVICE,
+    llvm.CallIntrinsicOp: Effect.NONE,
+}
+_ATOMIC_ORDERS = {"acquire": Effect.ACQUIRE, "release": Effect.RELEASE}
 
 
 @dataclass(frozen=True)
@@ -48,13 +79,15 @@ class Access:
         """Whether TMA or the tensor cores make it, rather than a thread."""
         if isinstance(self.op, tile.WriteOp):
             return self.op.staging is not None and self.buffer == self.op.target
+        if ptx_of(self.op) is not None:
+            return Effect.ASYNC_PROXY in own_effects(self.op)
         via = attribute(self.op, "via")
         tma = isinstance(self.op, tile.TmaLoadOp | tile.TmaStoreOp)
         return tma or isinstance(self.op, _ISSUED_BY_ONE) or via not in (None, "threads", "mma")
 
 
 def own_accesses(op: Op) -> list[Access]:
-    """The accesses of `op` to buffers, leaving out those inside its regions."""
+    """The accesses of `op` to its buffer operands, leaving out those inside its regions."""
     declared = _native.effects(op) or ()
     return [Access(op, buffer, writes) for writes, buffer in declared if buffer is not None]
 
@@ -71,6 +104,99 @@ def accesses_by_root(op: Op, *spaces: str) -> dict[ir.Value, list[Access]]:
     for access in accesses(op, *spaces):
         found.setdefault(access.root, []).append(access)
     return found
+
+
+def ptx_of(op: Op) -> str | None:
+    """The text of inline PTX. A call counts as the instruction that makes it."""
+    if isinstance(op, tile.PtxOp):
+        return str(op.text.value)
+    if isinstance(op, llvm.InlineAsmOp):
+        return str(op.asm_string.value)
+    return "call;" if isinstance(op, llvm.CallOp) else None
+
+
+def own_effects(op: Op) -> Effect:
+    """What `op` itself does besides its accesses."""
+    if isinstance(op, tile.SyncOp) and op.id is not None:
+        return Effect.RELEASE | Effect.ARRIVES if op.no_wait else _BARRIER
+    if (known := _EFFECTS.get(type(op))) is not None:
+        return known
+    if isinstance(op, tile.AtomicOp):
+        if op.order is None:
+            return Effect.NONE
+        order = _ATOMIC_ORDERS.get(op.order.value, FENCE)
+        order &= {"load": Effect.ACQUIRE, "store": Effect.RELEASE}.get(op.kind.value, FENCE)
+        return order | Effect.DEVICE
+    if isinstance(op, tile.GemmOp):
+        return Effect.MMA_GROUP if op.in_flight else Effect.NONE
+    if isinstance(op, nvvm.GriddepcontrolOp):
+        return Effect.VOLATILE | Effect.LAUNCH if op.kind == _launch_wait() else Effect.VOLATILE
+    if (text := ptx_of(op)) is not None:
+        return summarise(text).effects
+    return FENCE | Effect.VOLATILE if not op.regions and orders_memory(op) else Effect.NONE
+
+
+def _launch_wait() -> ir.Attribute:
+    return ir.Attribute.parse("#nvvm<grid_dep_action wait>")
+
+
+def effects_within(op: Op) -> Effect:
+    found = Effect.NONE
+    for inner in walk(op):
+        found |= own_effects(inner)
+    return found
+
+
+def pointer_accesses(op: Op) -> list[Access]:
+    """What inline PTX touches through addresses. The author orders these accesses.
+
+    An address that cannot be traced may point at any buffer whose address the kernel takes.
+    """
+    if (text := ptx_of(op)) is None:
+        return []
+    found, operands = [], dict(enumerate(op.operands, len(op.results)))
+    for pointer in summarise(text).pointers:
+        sources = [operands[pointer.register]] if pointer.register in operands else op.operands
+        traced = (root for value in sources for root in _pointees(value, set()) or ())
+        roots = [root for root in traced if _space(root) in pointer.spaces]
+        if not roots:
+            taken = walk(kernel_of(op), tile.AddressOp | tile.TensorMapOp)
+            roots = [root_of(each.buffer) for each in taken]
+        roots = [root for root in dict.fromkeys(roots) if space_of(root) in pointer.spaces]
+        found += [Access(op, root, pointer.writes) for root in roots]
+    return found
+
+
+def _space(root: ir.Value) -> str:
+    """Barriers lie in shared memory."""
+    return space_of(root) or "shared"
+
+
+def _pointees(value: ir.Value, seen: set[ir.Value]) -> list[ir.Value] | None:
+    """The buffers from whose addresses `value` is computed. None if it may be any number."""
+    if value in seen:
+        return []
+    seen.add(value)
+    op = origin(value)
+    if isinstance(op, tile.AddressOp | tile.TensorMapOp):
+        return [root_of(op.buffer)]
+    if sources := [v for flow in channels(op) if value in flow.targets for v in flow.source_values]:
+        each = [_pointees(source, seen) for source in sources]
+        return None if None in each else [root for roots in each for root in roots or ()]
+    text = ptx_of(op)
+    if definer(value) is None or own_accesses(op) or (text and summarise(text).pointers):
+        return None
+    known = [roots for v in op.operands if (roots := _pointees(v, seen)) is not None]
+    return [root for roots in known for root in roots] if known else None
+
+
+def is_seen_outside(op: Op) -> bool:
+    """Whether `op` itself changes anything that outlasts its block."""
+    if isinstance(op, tile.PrintOp | tile.AssertOp):
+        return True
+    if (text := ptx_of(op)) is not None:
+        return any(p.writes and "global" in p.spaces for p in summarise(text).pointers)
+    return any(a.writes and space_of(a.buffer) == "global" for a in own_accesses(op))
 
 
 def orders_memory(op: Op) -> bool:
@@ -92,9 +218,8 @@ def has_side_effects(op: Op) -> bool:
 
 def written_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
     """The global buffers that may change while the kernel runs."""
-    written = {access.root for access in accesses(kernel, "global") if access.writes}
-    taken = (root_of(op.buffer) for op in walk(kernel, tile.AddressOp | tile.TensorMapOp))
-    return written | {root for root in taken if space_of(root) == "global"}
+    found = (a for op in walk(kernel) for a in own_accesses(op) or pointer_accesses(op))
+    return {a.root for a in found if a.writes and space_of(a.buffer) == "global"}
 
 
 def changing_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
@@ -115,6 +240,18 @@ def is_collective(op: Op) -> bool:
     return (computes and any(map(is_tile, op.operands))) or isinstance(
         op, tile.ReadOp | tile.GemmOp
     )
+
+
+_BY_HAND = (
+    tile.PtxOp,
+    tile.AllocBarriersOp,
+    tile.SetRegistersOp,
+    tile.AddressOp,
+    tile.ClusterSyncOp,
+    tile.TmaStoreOp,
+    tile.AsyncCopyOp,
+    tile.MmaWaitOp,
+)
 
 
 def scheduled_by_hand(kernel: tile.KernelOp) -> Op | None:
