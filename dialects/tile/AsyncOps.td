@@ -1,5 +1,13 @@
 // Work that completes later, and the ops that order it.
 
+def Tile_Channel : TypeDef<Tile_Dialect, "Channel"> {
+  let mnemonic = "channel";
+  let summary = "channel";
+  let description = [{
+    The result of a `tile.channel`. Control flow never carries it.
+  }];
+}
+
 // Upstream passes must neither drop these ops nor move memory accesses across them.
 class Tile_OrderingOp<string mnemonic, list<Trait> traits = []>
     : Tile_Op<mnemonic, !listconcat(traits, [MemoryEffects<[MemRead, MemWrite]>])>;
@@ -80,15 +88,17 @@ def Tile_TmaLoadOp : Tile_Op<"tma_load"> {
     runs the same copy, and each fetches a share for all. With `pair`, the barrier is
     that of the even block of a pair, whose products read the target in both.
     `evict` is as for `tile.copy`. Here and on `tile.tma_store`, `tile.bulk` selects a
-    plain bulk copy in place of a tensor map.
+    plain bulk copy in place of a tensor map. In place of a barrier it may signal an
+    acquired slot of a channel.
   }];
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
-                       Arg<Tile_Shared, "", [MemWrite]>:$target, Tile_Barriers:$barriers,
-                       I32:$index, UnitAttr:$arrive, UnitAttr:$multicast, UnitAttr:$pair,
+                       Arg<Tile_Shared, "", [MemWrite]>:$target,
+                       AnyTypeOf<[Tile_Barriers, Tile_Channel]>:$barriers, I32:$index,
+                       UnitAttr:$arrive, UnitAttr:$multicast, UnitAttr:$pair,
                        Tile_Eviction:$evict);
   let assemblyFormat = [{
     $source `to` $target `signal` $barriers `[` $index `]` attr-dict
-    `:` qualified(type($source)) `,` qualified(type($target)) `,` qualified(type($barriers))
+    `:` qualified(type($source)) `,` qualified(type($target)) `,` type($barriers)
   }];
   let hasVerifier = 1;
 }

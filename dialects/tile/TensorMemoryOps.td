@@ -8,7 +8,7 @@ def Tile_TensorMmaOp : Tile_Op<"tensor_mma", [AttrSizedOperandSegments]> {
   let description = [{
     One thread of the range issues it, and a later `tile.tensor_commit` tells when it
     is done. If `blocking`, it is complete when the op ends instead, which
-    `tile-schedule-products` brings about. If `keep` is false, `d` is overwritten.
+    `tile-connect-mma` brings about. If `keep` is false, `d` is overwritten.
     float32 operands are truncated.
 
     With `pair`, the even block of a pair issues it for both. Each block has its own

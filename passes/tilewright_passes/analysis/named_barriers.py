@@ -39,14 +39,21 @@ def barrier_ids(kernel: tile.KernelOp) -> dict[Threads, int]:
 
     The block has 0 if it can. The others count down from the last, as explicit ids count up.
     """
-    taken, block = set(_explicit_ids(kernel)), whole_block(kernel)
+    taken, block = set(explicit_ids(kernel)), whole_block(kernel)
     ids = {} if 0 in taken else {block: 0}
     free = [number for number in reversed(_ALL[1:]) if number not in taken]
     ranges = dict.fromkeys(map(threads_of, range_syncs(kernel)))
     return ids | dict(zip((each for each in ranges if each not in ids), free, strict=False))
 
 
-def _explicit_ids(kernel: tile.KernelOp) -> Iterator[int]:
+def free_ids(kernel: tile.KernelOp, count: int) -> range | None:
+    """The first run of that many ids that no op names, if there is one."""
+    taken = set(explicit_ids(kernel))
+    runs = (_ALL[first : first + count] for first in range(1, NAMED_BARRIERS - count + 1))
+    return next((run for run in runs if taken.isdisjoint(run)), None)
+
+
+def explicit_ids(kernel: tile.KernelOp) -> Iterator[int]:
     bounds = Bounds()
 
     def possible(value: ir.Value) -> list[int]:

@@ -1,0 +1,25 @@
+"""The channel that an op uses, and the role that runs an op."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from tilewright_ir import tile
+
+from .structure import Op, definer
+
+ROLE = "tile.role"
+"""Names the warps that run an op in place of the author's threads."""
+PRODUCER, MMA = "producer", "mma"
+
+CHANNEL_OPS = (tile.AcquireOp, tile.CommitOp, tile.AwaitOp, tile.ReleaseOp, tile.DrainOp)
+"""Each has its channel, or the ring of a fetch, as its first operand."""
+
+
+def taking_of(buffer: ir.Value) -> Op | None:
+    """The `tile.acquire` or `tile.await` that gave the slot which a window is part of."""
+    taking = None
+    while isinstance(op := definer(buffer), tile.SliceOp | tile.ReinterpretOp):
+        taking = definer(op.indices[0]) if isinstance(op, tile.SliceOp) and op.indices else None
+        buffer = op.source
+    return taking if isinstance(taking, tile.AcquireOp | tile.AwaitOp) else None
