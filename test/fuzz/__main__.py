@@ -2,6 +2,8 @@
 
 import argparse
 import collections
+import gc
+import importlib
 import multiprocessing
 import os
 import signal
@@ -20,65 +22,77 @@ from .trial import Fault, find_fault
 _TIMEOUT_SECONDS = 300
 
 
-def _serve(connection):
-    """Ends after a fault on a GPU, which leaves the context unusable."""
+def _serve(connection, assembles):
     while True:
         seed, target = connection.recv()
         signal.alarm(_TIMEOUT_SECONDS)
-        connection.send(fault := find_fault(generate(seed, target), target))
-        if fault and os.environ["TILEWRIGHT_BACKEND"] == "cuda":
-            return
+        connection.send(find_fault(generate(seed, target), target, assembles(seed)))
 
 
-def _outcomes(jobs, processes):
-    """Each job with its fault, if any. A crash or a hang costs one job and one process."""
+def _warm_up():
+    """Workers inherit the passes, and the collector need not go through them again."""
+    importlib.import_module("tilewright_passes.pipelines")
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def _outcomes(seeds, targets, processes, assembles):
+    """Each seed and target with its fault, if any. A crash or a hang costs one of them.
+
+    One worker takes a seed through all targets, so that it runs the reference once.
+    """
     context, busy = multiprocessing.get_context("fork"), {}
 
-    def start(job, worker=None):
+    def start(jobs, worker=None):
+        jobs = jobs or [(seed, target) for seed in [next(seeds, None)] for target in targets]
+        if jobs[0][0] is None:
+            return worker and worker[1].terminate()
         if worker is None:
             ours, theirs = context.Pipe()
-            worker = ours, context.Process(target=_serve, args=(theirs,), daemon=True)
+            worker = ours, context.Process(target=_serve, args=(theirs, assembles), daemon=True)
             worker[1].start()
             theirs.close()
-        worker[0].send(job)
-        busy[worker[0]] = worker, job
+        worker[0].send(jobs[0])
+        busy[worker[0]] = worker, jobs
 
-    for _, job in zip(range(processes), jobs, strict=False):
-        start(job)
+    for _ in range(processes):
+        start([])
     while busy:
         for connection in wait(busy):
-            worker, job = busy.pop(connection)
+            worker, jobs = busy.pop(connection)
             try:
                 fault = connection.recv()
             except EOFError:
                 worker[1].join()
                 fault = Fault(f"the process ended with {worker[1].exitcode}", "")
-            yield job, fault
-            following = next(jobs, None)
-            if fault or following is None:
+            yield jobs[0], fault
+            if fault:
+                # A fault on a GPU leaves the context unusable.
                 worker[1].terminate()
-            if following is not None:
-                start(following, None if fault else worker)
+            start(jobs[1:], None if fault else worker)
 
 
 def _campaign(options):
     first, _, last = options.seeds.partition(":")
-    deadline, targets = time.monotonic() + options.seconds, options.target
+    deadline = time.monotonic() + options.seconds
     seeds = range(int(first), int(last or int(first) + 1))
-    jobs = ((n, targets[n % len(targets)]) for n in seeds if time.monotonic() < deadline)
+    seeds = (seed for seed in seeds if time.monotonic() < deadline)
     passed, kinds = collections.Counter(), collections.defaultdict(list)
-    for (seed, target), fault in _outcomes(jobs, options.processes):
+    _warm_up()
+    for (seed, target), fault in _outcomes(
+        seeds, options.target, options.processes, lambda seed: seed % options.assemble_every == 0
+    ):
         if fault is None:
             passed[target] += 1
             continue
         print(f"seed {seed} for {target}: {fault.kind}", flush=True)
-        kinds[fault.kind].append(seed)
+        kinds[fault.kind].append(f"{target}-{seed}")
         options.keep.mkdir(parents=True, exist_ok=True)
         (options.keep / f"{target}-{seed}.py").write_text(generate(seed, target))
         (options.keep / f"{target}-{seed}.txt").write_text(fault.details)
     print(f"{passed.total()} passed {dict(passed)}, {sum(map(len, kinds.values()))} failed")
     for kind, failed in kinds.items():
-        print(f"  {kind}: {' '.join(map(str, failed))}")
+        print(f"  {kind}: {' '.join(failed)}")
     return bool(kinds)
 
 
@@ -105,11 +119,18 @@ def main():
         nargs="+",
         choices=TARGETS,
         default=[DEFAULT_TARGET],
-        help="seeds take turns among several",
+        help="every seed runs on each of them",
     )
     parser.add_argument("--backend", choices=("sim", "cuda"), default="sim")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no seed later")
+    parser.add_argument(
+        "--assemble-every",
+        type=int,
+        default=1,
+        metavar="N",
+        help="ask ptxas for its notes only on every Nth seed",
+    )
     parser.add_argument("--keep", type=Path, default="build/fuzz", help="where failing kernels go")
     parser.add_argument("--shrink", action="store_true", help="cut a kept kernel down, in place")
     options = parser.parse_args()

@@ -39,6 +39,7 @@ _ODD_SIZES = (
 )
 _THREADS = (128,) * 7 + (256,) * 4 + (32, 64, 64, 96, 160, 384, 512, 48, 100)
 _GRIDS = ((1, 1),) * 5 + ((2, 1), (2, 1), (1, 2), (3, 1), (2, 2), (2, 2), (1, 3), (3, 2), (1, 4))
+_GRIDS += ((1, 5),)
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tw.disable_overlap", "tw.disable_multicast")
 _ELEMENTS_PER_THREAD = 32
@@ -96,25 +97,32 @@ class Draft(random.Random):
     def __init__(self, seed, has_tma, has_wgmma):
         super().__init__(seed)
         self.has_tma, self.has_wgmma = has_tma, has_wgmma
-        self.is_tuned = self.chance(0.25)
+        self.is_tuned = self.chance(0.6)
         """It is like a kernel written for speed, so that the scheduling passes take it."""
         self.is_round = self.is_tuned or self.chance(0.4)
         self.threads = self.choice(_THREADS[:11] if self.is_round else _THREADS)
         self.grid = self.choice(_GRIDS[7:] if self.is_tuned else _GRIDS)
         sizes = _ROUND_SIZES if self.is_round else _ROUND_SIZES[::2] + _ODD_SIZES
-        self.syncs_by_hand = self.chance(0.06)
+        self.syncs_by_hand = self.chance(0.02 if self.is_tuned else 0.06)
         self.tastes = defaultdict(lambda: self.expovariate(1) ** 2)
         """Each kernel favours some kinds of statement, so that they meet their like."""
+        self.oddity = self.choice((0.25, 0.6, 1.2)) if self.is_tuned else 1
         self.palette = self.choices(sizes, k=3)
         self.blocks = math.prod(self.grid)
         ids = [Uniform("bx", self.grid[0]), Uniform("by", self.grid[1])]
         self.scope = Scope(range(self.threads), [u for u in ids if u.limit > 1])
         self.parameters, self.preamble, self.lines = [], [], []
-        self.sizes, self.offsets, self.dynamic_names = {}, {}, []
+        self.setup = []
+        """Lines that run before the others, in all threads, for a loop to find its buffers set."""
+        self.sizes, self.offsets, self.ranges, self.dynamic_names = {}, {}, {}, []
         self._names = self._shared_bytes = self._indent = 0
 
     def chance(self, probability):
         return self.random() < probability
+
+    def deviates(self, probability):
+        """A chance to leave the plainest form. Some kernels seldom do, so that all passes fire."""
+        return self.chance(probability * self.oddity)
 
     def name(self, stem):
         self._names += 1
@@ -169,6 +177,19 @@ class Draft(random.Random):
         self.parameters.append(f"{name}: T.int32")
         self.sizes[name] = self.randrange(3)
         return Uniform(name, 3)
+
+    def indices(self, shape, least, limit, dtype="int32"):
+        """A new input of integers from `least` to below `limit`."""
+        name = self.tensor("ids", shape, dtype)
+        self.ranges[name] = least, limit
+        return name
+
+    def loaded(self, limit, by_trip=True):
+        """A uniform from memory, which may differ from block to block and from trip to trip."""
+        ids = Uniform("block", self.blocks), Uniform("by", self.grid[1]), Uniform("0", 1)
+        keys = [self.choice(ids)] + [self.scope.counter] * bool(by_trip and self.scope.counter)
+        name = self.indices([key.limit for key in keys], 0, limit)
+        return Uniform(f"{name}[{', '.join(map(str, keys))}]", limit)
 
     def pick(self, wanted=lambda buffer: True):
         """A written buffer that suits, by preference one that nothing has read yet."""
@@ -325,27 +346,42 @@ class Draft(random.Random):
             sizes.insert(0, self.scope.counter.limit)
         return f"{self.tensor('out', sizes, dtype)}[{', '.join(indices)}]"
 
+    def _walk(self, work):
+        """The grid, the names of its indices, and the work, perhaps in a loop over tiles."""
+        waits = any("mbarrier" in line or "atomic_load" in line for line in work)
+        if waits or not self.chance(0.15 if self.is_tuned else 0.03):
+            return self.grid, "bx, by", work
+        workers, (columns, rows) = self.randint(1, 3), self.grid
+        if self.chance(0.6):
+            loop = f"for by, bx in T.Persistent([{rows}, {columns}], {workers}, worker):"
+        else:
+            loop = f"for tile in T.serial(worker, {self.blocks}, {workers}):"
+            work = [f"by, bx = tile // {columns}, tile % {columns}", *work]
+        return (workers, 1), "worker, _", [loop, *(f"    {line}" for line in work)]
+
     def text(self):
         switches = {name: True for name in _SWITCHES if self.chance(0.04)}
         switches |= {"tl.disable_thread_storage_sync": True} if self.syncs_by_hand else {}
         hints = ["T.annotate_min_blocks_per_sm(1)"] * self.chance(0.7 if self.is_tuned else 0.3)
         hints += [f"T.use_swizzle({self.choice((2, 3))})"] * self.chance(0.15)
-        names = ["tx = T.get_thread_binding()", f"block = by * {self.grid[0]} + bx"]
-        body = (*names, *hints, *self.preamble, *self.lines)
+        setup = self.setup + ["T.sync_threads()"] * self.syncs_by_hand
+        grid, ids, work = self._walk([f"block = by * {self.grid[0]} + bx", *setup, *self.lines])
+        body = ("tx = T.get_thread_binding()", *hints, *self.preamble, *work)
         return "\n".join(
             (
                 "import tilewright as tw",
                 "import tilewright.language as T",
-                f"SMS = {self.choice((2, 2, 2, 4, 132))}",
+                f"SMS = {self.choice((2, 2, 2, 3, 4, 132))}",
                 f"OPTIONS = {switches}",
                 f"SIZES = {self.sizes}",
                 f"OFFSETS = {self.offsets}",
+                f"RANGES = {self.ranges}",
                 *(f'{name} = T.dynamic("{name}")' for name in self.dynamic_names),
                 "@T.prim_func",
                 "def main(",
                 *(f"    {parameter}," for parameter in self.parameters),
                 "):",
-                f"    with T.Kernel({str(self.grid)[1:-1]}, threads={self.threads}) as (bx, by):",
+                f"    with T.Kernel({str(grid)[1:-1]}, threads={self.threads}) as ({ids}):",
                 *(f"        {line}" for line in body),
                 "",
             )

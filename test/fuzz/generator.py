@@ -1,12 +1,13 @@
 """Puts random statements together, in loops, branches and roles, into a well-formed kernel."""
 
 import itertools
-from contextlib import contextmanager
 
 from tilewright_ir.targets import TARGETS
 
-from . import divergence, integers, products, threads, tiles
+from . import divergence, integers, pipelines, products, signals, threads, tiles
 from .draft import Draft, Uniform
+from .fetches import fetch
+from .loops import counted
 from .ordering import with_ranges_ordered
 from .reference import IllFormed, interpret
 
@@ -21,15 +22,29 @@ def generate(seed, target):
     for attempt in itertools.count():
         draft = Draft(f"{seed}/{attempt}", chip.has_tma, chip.has_wgmma)
         if draft.is_tuned:
-            statements(draft, draft.chance(0.2))
-            draft.choice((gemm_loop, attention_loop))(draft)
-        statements(draft, draft.randint(0, 2) if draft.is_tuned else draft.randint(1, 6))
-        _publish_all(draft, [])
+            _tuned(draft)
+        else:
+            statements(draft, draft.randint(1, 6))
+        tiles.publish_all(draft, [])
+        if draft.is_tuned and draft.chance(0.12):
+            draft.choice(list(signals.STATEMENTS))(draft)
         try:
             if interpret(source := draft.text()).after:
                 return with_ranges_ordered(source)
         except IllFormed:
             pass
+
+
+def _tuned(draft):
+    if draft.chance(0.05):
+        draft.choice(list(signals.STATEMENTS))(draft)
+    statements(draft, draft.chance(0.1))
+    draft.choice((gemm_loop,) * 3 + (attention_loop,) * 2)(draft)
+    if len(draft.lines) < _MAX_LINES // 2 and draft.chance(0.15):
+        if draft.chance(0.7):
+            tiles.publish_all(draft, [])
+        gemm_loop(draft)
+    statements(draft, draft.choice((0, 0, 0, 1, 2)))
 
 
 def statements(draft, count):
@@ -41,68 +56,23 @@ def statements(draft, count):
 
 
 def _meddle(draft):
-    statements(draft, draft.chance(0.08 if draft.is_tuned else 0.2))
-
-
-def _publish_all(draft, staying):
-    """What goes out of scope unread would test nothing."""
-    for buffer in list(draft.scope.live):
-        if buffer.unseen and buffer not in staying and buffer.space != "global":
-            tiles.publish(draft, buffer)
-
-
-def _bounds(draft):
-    """The arguments of `range`, the most that the counter reaches, and whether it surely runs."""
-    first, trips = draft.choice((0, 0, 0, 1)), draft.choice((0, 1, 2, 2, 3, 3, 4, 5))
-    if draft.chance(0.6):
-        return f"{first}, {first + trips}", first + max(trips, 1), trips > 0
-    step, extra = draft.uniform(), draft.randrange(3)
-    limit = step.limit + extra
-    return draft.choice(
-        (
-            (f"{step} + {extra}", limit, extra > 0),
-            (f"{step}, {limit - 1}", limit, extra > 0),
-            (f"T.min({step} + {extra}, 3)", limit, extra > 0),
-            (f"T.ceildiv({step} * 3 + {extra}, 4)", limit, extra > 0),
-        )
-    )
-
-
-@contextmanager
-def _loop(draft, pipelined=False):
-    bounds, limit, runs = _bounds(draft)
-    counter, outer, stages = Uniform(draft.name("k"), limit), draft.scope, draft.scope.stages
-    if pipelined or draft.chance(0.6):
-        stages = draft.choice((0, 1, 2, 2, 3, 3, 3, 4))
-        iterator = f"Pipelined({bounds}, num_stages={stages})"
-    else:
-        iterator = f"{draft.choice(('serial', 'serial', 'unroll'))}({bounds})"
-    header = f"for {counter} in T.{iterator}:"
-    with draft.inner_scope(header, counter=counter, stages=max(stages, outer.stages)) as scope:
-        scope.uniforms.append(counter)
-        yield counter
-        if draft.chance(0.05):
-            with draft.under(f"if {counter} == {draft.uniform()}:"):
-                draft.emit("break")
-        if runs and draft.chance(0.3):
-            outer.live = scope.live
-        _publish_all(draft, outer.live)
+    statements(draft, 1)
 
 
 def loop(draft):
-    with _loop(draft) as counter:
+    with counted(draft) as counter:
         if draft.chance(0.7):
-            shape = draft.shape()
-            tiles.load(draft, shape, space="shared", along={draft.randrange(len(shape)): counter})
+            tile = draft.allocate(draft.shape(), space="shared")
+            fetch(draft, tile, {draft.randrange(len(tile.shape)): counter})
         statements(draft, draft.randint(1, 3))
 
 
 def gemm_loop(draft):
-    products.gemm_loop(draft, _loop, _meddle)
+    pipelines.gemm_loop(draft, _meddle)
 
 
 def attention_loop(draft):
-    products.attention_loop(draft, _loop, _meddle)
+    pipelines.attention_loop(draft, _meddle)
 
 
 def while_loop(draft):
@@ -111,7 +81,7 @@ def while_loop(draft):
     with draft.inner_scope(f"while {counter} <= {draft.uniform()} % 4:", counter=counter) as scope:
         scope.uniforms.append(counter)
         statements(draft, draft.randint(1, 2))
-        _publish_all(draft, outer.live)
+        tiles.publish_all(draft, outer.live)
         draft.emit(f"{counter} += {draft.choice((1, 2))}")
 
 
@@ -123,7 +93,7 @@ def _region(draft, header, **changes):
         statements(draft, draft.randint(1, 2))
         if "threads" in changes and draft.chance(0.5):
             outer.live += [b for b in scope.live if b not in outer.live and b.space != "fragment"]
-        _publish_all(draft, outer.live)
+        tiles.publish_all(draft, outer.live)
 
 
 def branch(draft):
@@ -175,6 +145,7 @@ _SIMPLE = {
     products.async_load: 0.5,
     **divergence.STATEMENTS,
     **integers.STATEMENTS,
+    **signals.STATEMENTS,
 }
 _COMPOUND = {
     loop: 7,

@@ -6,6 +6,7 @@ runs once, on the array of thread ids. It shares no code with the compiler.
 """
 
 import ast
+import functools
 import inspect
 import itertools
 import re
@@ -85,7 +86,9 @@ class Buffer:
 
     def __getitem__(self, key):
         place = self.at(key)
-        return place if place.active is None else place.read()
+        if place.active is None:
+            return place
+        return place.read().astype(np.int64) if self.space == "indices" else place.read()
 
     def __setitem__(self, key, values):
         self.at(key).write(values)
@@ -108,7 +111,7 @@ class Place:
         indices, inside = arrays[: len(given)], True
         for index, size in zip(indices, self.buffer.shape, strict=True):
             inside = inside & (index >= 0) & (index < size)
-        if self.buffer.space != "global":
+        if self.buffer.space not in ("global", "indices"):
             require(inside | ~np.asarray(self.active is None or self.active), "out of range")
         return indices, inside, arrays[len(given) :]
 
@@ -166,7 +169,8 @@ class Language:
     Tensor = Parameter
     GemmWarpPolicy = mock.Mock()
     unroll = vectorized = range
-    max, min = np.maximum, np.minimum
+    max, min, exp2 = np.maximum, np.minimum, np.exp2
+    ptx = mock.Mock(asm=lambda text, results: 0)
     if_then_else = staticmethod(np.where)
 
     def __init__(self, namespace):
@@ -178,8 +182,22 @@ class Language:
             return lambda *args, **kwargs: self._reduce(name[len("reduce_") :], *args, **kwargs)
         if name.startswith("atomic_"):
             function = {"add": np.add, **_REDUCTIONS}[name[len("atomic_") :]]
-            return lambda target, values: _place(target).update(function, _read(values))
+            return functools.partial(self._atomic, function)
         raise AttributeError(name)
+
+    def _atomic(self, function, target, values, memory_order=None):
+        """Only a single thread may use what it gives."""
+        old = _read(target)
+        _place(target).update(function, _read(values))
+        return old
+
+    def atomic_store(self, target, value, memory_order):
+        target.write(value)
+
+    def atomic_load(self, source, memory_order):
+        """Blocks run in order, so a flag that is not set by now never will be."""
+        require((value := source.read()) != UNWRITTEN, "waits for ever")
+        return value
 
     def _ignore(self, *args, **kwargs):
         """Layouts and schedules change speed, never meaning."""
@@ -268,6 +286,10 @@ class Language:
 
     def Pipelined(self, *bounds, num_stages):
         return range(*bounds)
+
+    def Persistent(self, domain, wave_size, index):
+        """Which worker gets a point changes no result."""
+        return list(itertools.product(*map(range, domain)))[index::wave_size]
 
     def ceildiv(self, a, b):
         return -(-a // b)
@@ -395,36 +417,47 @@ class Outcome:
     after: dict
 
 
-def _initial(name, parameter):
+def _initial(name, parameter, ranges):
+    if name in ranges:
+        rng = np.random.default_rng(int(name.removeprefix("ids")))
+        return rng.integers(*ranges[name], parameter.shape).astype(float)
     if not name.startswith("x"):
         return np.full(parameter.shape, float(UNWRITTEN))
     least = 0 if parameter.dtype.startswith("u") else -3
     return np.random.default_rng(int(name[1:])).integers(least, 4, parameter.shape).astype(float)
 
 
+@functools.lru_cache(maxsize=4)
 def interpret(source):
-    """Runs `main`. Tensors named `x...` start as small integers, and others as `UNWRITTEN`."""
+    """Runs `main`. Tensors named `x...` start as small integers, and others as `UNWRITTEN`.
+
+    Those in `RANGES` hold integers from there, which may serve as indices.
+    """
     namespace = {"tw": mock.Mock(), "KEY": np.s_}
     namespace["T"] = language = Language(namespace)
     tree = ast.fix_missing_locations(_ForArrays().visit(ast.parse(source)))
     exec(compile(tree, "reference", "exec"), namespace)
-    main = namespace["main"]
+    main, ranges = namespace["main"], namespace.get("RANGES", {})
     parameters = {name: p.annotation for name, p in inspect.signature(main).parameters.items()}
     before = {
-        name: namespace["SIZES"][name] if parameter is int else _initial(name, parameter)
+        name: namespace["SIZES"][name] if parameter is int else _initial(name, parameter, ranges)
         for name, parameter in parameters.items()
     }
+
+    def space(name):
+        return "indices" if name in ranges else "global"
+
     arguments = {
         name: value
         if parameters[name] is int
-        else Buffer(language, value.copy(), parameters[name].dtype, "global")
+        else Buffer(language, value.copy(), parameters[name].dtype, space(name))
         for name, value in before.items()
     }
     language.block = (0, 0)
     with np.errstate(invalid="ignore"):
         main(**arguments)
-        for block in list(itertools.product(*map(range, language.grid)))[1:]:
-            language.block = block
+        for block in list(itertools.product(*map(range, language.grid[::-1])))[1:]:
+            language.block = block[::-1]
             main(**arguments)
     after = {name: value.data for name, value in arguments.items() if isinstance(value, Buffer)}
     settings = {name: value for name, value in namespace.items() if name.isupper()}

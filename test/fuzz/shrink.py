@@ -5,9 +5,9 @@ import re
 
 from .reference import IllFormed, interpret
 
-_PROTOCOL = re.compile(r"T\.(mbarrier_|wait_|ptx_wait|tma_copy|wgmma_|reducer_init)")
+_PROTOCOL = re.compile(r"T\.(mbarrier_|wait_|ptx_wait|tma_copy|wgmma_|reducer_init|atomic_load)")
 """The reference ignores these, so it cannot tell that a kernel is ill-formed without them."""
-_SYNCS_BY_HAND = re.compile("storage_sync|mbarrier_wait")
+_SYNCS_BY_HAND = re.compile("storage_sync|mbarrier_wait|atomic_load")
 _DEFINITION = re.compile(r"\s*(?:T\.annotate_\w+\(\{)?([a-z]+\d+)(?::| = T\.(?:alloc|dyn|resh))")
 
 
@@ -47,7 +47,7 @@ def shrink(source, still_fails):
         smaller = "\n".join(_without_unused(candidates[position]))
         try:
             interpret(smaller)
-        except (IllFormed, SyntaxError, NameError, ValueError):
+        except (IllFormed, SyntaxError, NameError, ValueError, IndexError, TypeError):
             position += 1
             continue
         if still_fails(smaller):

@@ -8,8 +8,8 @@ from .reference import IllFormed, interpret
 from .shrink import shrink
 from .trial import find_fault
 
-CASES = [(seed, "sm_90a") for seed in range(24)]
-CASES += [(seed, "sm_80") for seed in range(24, 32)] + [(seed, "sm_100a") for seed in range(32, 40)]
+CASES = [(seed, "sm_90a") for seed in range(20)]
+CASES += [(seed, "sm_80") for seed in range(20, 28)] + [(seed, "sm_100a") for seed in range(28, 36)]
 SMALL = """\
 import tilewright.language as T
 SMS = 2

@@ -62,6 +62,13 @@ def publish(draft, buffer=None):
         draft.emit(f"T.copy({buffer}, {draft.result_window(buffer.shape, dtype)})")
 
 
+def publish_all(draft, staying):
+    """What goes out of scope unread would test nothing."""
+    for buffer in list(draft.scope.live):
+        if buffer.unseen and buffer not in staying and buffer.space != "global":
+            publish(draft, buffer)
+
+
 def window(draft, buffer, extents):
     starts = []
     for size, extent in zip(buffer.shape, extents, strict=True):

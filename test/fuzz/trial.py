@@ -1,5 +1,6 @@
 """Compiles and runs one kernel, and says what is wrong with the outcome."""
 
+import functools
 import linecache
 import os
 import re
@@ -42,6 +43,7 @@ def _placed(values, parameter, offset):
     return view, backing
 
 
+@functools.lru_cache(maxsize=1)
 def _function(source):
     name, namespace = "kernel.py", {}
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
@@ -49,8 +51,11 @@ def _function(source):
     return namespace["main"]
 
 
-def find_fault(source, target):
-    """None if all is well. It runs on the GPU if there is one for the target."""
+def find_fault(source, target, assembles=True):
+    """None if all is well. It runs on the GPU if there is one for the target.
+
+    Unless it `assembles`, a run in the simulator spares the time of `ptxas`, and misses its notes.
+    """
     outcome = interpret(source)
     settings, arguments, backings = outcome.settings, dict(outcome.before), {}
 
@@ -64,7 +69,7 @@ def find_fault(source, target):
             kernel = tw.compile(_function(source), target=target, pass_configs=settings["OPTIONS"])
             with tw.sim.recording() as reports:
                 kernel(*arguments.values())
-            notes = kernel.variant_for(*arguments.values()).resources.notes
+            notes = assembles and kernel.variant_for(*arguments.values()).resources.notes
     except tw.Error as error:
         return _fault(str(error).rpartition("error: ")[2], traceback.format_exc(limit=0))
     except Exception as error:
