@@ -26,6 +26,9 @@ def Tile_NameOp : Tile_Op<"name", [Pure, AllTypesMatch<["value", "result"]>]> {
 
 def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let summary = "The same tile in another layout";
+  let description = [{
+    After `tile-expand-exchanges`, each element keeps its warp.
+  }];
   let arguments = (ins Tile_Value:$value);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$value attr-dict `:` type($value) `->` type($result)";
@@ -41,6 +44,29 @@ def Tile_ReshapeOp : Tile_Op<"reshape", [Pure, AllElementTypesMatch<["value", "r
   let arguments = (ins Tile_Value:$value);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = "$value attr-dict `:` type($value) `->` type($result)";
+}
+
+def Tile_UnstackOp : Tile_Op<"unstack", [Pure]> {
+  let summary = "One tile for each position along an axis, which they lack";
+  let description = [{
+    Once tiles have layouts, a thread holds all positions along the axis or none.
+
+    ```mlir
+    %even, %odd = tile.unstack %pairs axis 1 : tensor<64x2xf32> -> tensor<64xf32>, tensor<64xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Value:$value, I64Attr:$axis);
+  let results = (outs Variadic<Tile_Value>:$parts);
+  let assemblyFormat = "$value `axis` $axis attr-dict `:` type($value) `->` type($parts)";
+  let hasVerifier = 1;
+}
+
+def Tile_StackOp : Tile_Op<"stack", [Pure]> {
+  let summary = "The inverse of `tile.unstack`";
+  let arguments = (ins Variadic<Tile_Value>:$parts, I64Attr:$axis);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = "$parts `axis` $axis attr-dict `:` type($parts) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Tile_ExtractOp : Tile_Op<"extract", [Pure, Tile_ElementOf<"value", "result">]> {

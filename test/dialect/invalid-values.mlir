@@ -139,3 +139,27 @@ tile.kernel @k(%keep: i1) threads(128) grid(1) {
   // expected-error @below {{has no accumulator to keep}}
   %p = tile.gemm %t, %t if %keep : tensor<8x8xf32>, tensor<8x8xf32> -> tensor<8x8xf32>
 }
+
+// -----
+
+tile.kernel @too_few_parts() threads(32) grid(1) {
+  %t = tile.undef : tensor<8x2xf32>
+  // expected-error @+1 {{needs 2 parts}}
+  %a = tile.unstack %t axis 1 : tensor<8x2xf32> -> tensor<8xf32>
+}
+
+// -----
+
+tile.kernel @no_such_axis() threads(32) grid(1) {
+  %t = tile.undef : tensor<8x1xf32>
+  // expected-error @+1 {{has no axis 2}}
+  %a = tile.unstack %t axis 2 : tensor<8x1xf32> -> tensor<8xf32>
+}
+
+// -----
+
+tile.kernel @misshapen_part() threads(32) grid(1) {
+  %a = tile.undef : tensor<4xf32>
+  // expected-error @+1 {{that is no slice of}}
+  %t = tile.stack %a, %a axis 1 : tensor<4xf32>, tensor<4xf32> -> tensor<8x2xf32>
+}
