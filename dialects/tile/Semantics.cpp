@@ -152,13 +152,6 @@ LogicalResult AsyncCopyOp::verify() { return verifySameTile(*this, getSource(), 
 LogicalResult ExtractOp::verify() { return verifyPosition(*this, getValue(), getPosition()); }
 LogicalResult InsertOp::verify() { return verifyPosition(*this, getValue(), getPosition()); }
 
-LogicalResult FetchOp::verify() {
-  ShapedType ring = shaped(getRing());
-  if (ring.getRank() == 0 || ring.clone(ring.getShape().drop_front()) != getType())
-    return emitOpError("must return one slot of its ring");
-  return verifySameTile(*this, getSource(), getResult());
-}
-
 LogicalResult ParallelOp::verify() {
   ArrayRef<int64_t> shape = getShape();
   if (llvm::any_of(shape, [](int64_t size) { return size < 1; }))

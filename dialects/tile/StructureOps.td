@@ -60,7 +60,7 @@ def Tile_RoleOp : Tile_Op<"role", [RecursiveMemoryEffects, NoRegionArguments,
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator,
-                                     ParentOneOf<["RoleOp", "ParallelOp", "ReduceOp"]>]> {
+    ParentOneOf<["RoleOp", "ParallelOp", "ReduceOp", "FetchOp"]>]> {
   let summary = "Ends a region of this dialect";
   let arguments = (ins Variadic<AnyType>:$values);
   let builders = [OpBuilder<(ins), [{ /* No operands. */ }]>];

@@ -158,5 +158,8 @@ tile.kernel @k(%x: !tile.global<8x8xf32>, %i: i32) threads(128) grid(1) {
 tile.kernel @k(%x: !tile.global<8x8xf32>, %i: i32) threads(128) grid(1) {
   %s = tile.alloc "s" : !tile.shared<8x4xf32>
   // expected-error @below {{must return one slot of its ring}}
-  %slot = tile.fetch %x into %s via "tma" : !tile.global<8x8xf32>, !tile.shared<8x4xf32> -> !tile.shared<8x8xf32>
+  %slot = tile.fetch %s : !tile.shared<8x4xf32> -> !tile.shared<8x8xf32> {
+  ^bb0(%into: !tile.shared<8x8xf32>):
+    tile.copy %x to %into via "tma" : !tile.global<8x8xf32>, !tile.shared<8x8xf32>
+  }
 }

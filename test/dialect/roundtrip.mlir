@@ -152,14 +152,16 @@ tile.kernel @asynchronous(%x: !tile.global<64x64xf16>, %i: i32) threads(128) gri
   tile.store_wait 0 {source_only}
   tile.async_copy %x to %a : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
   tile.async_wait 1
-  // CHECK: %[[SLOT:.+]] = tile.fetch %[[X]] into %ring via "tma"
+  // CHECK: %[[SLOT:.+]] = tile.fetch %ring
   // CHECK: %[[STARTED:.+]] = tile.gemm %[[SLOT]], %a via "wgmma" {in_flight}
   // CHECK: tile.mma_wait 0
   // CHECK: tile.settle %[[STARTED]] : tensor<64x64xf32>
   // CHECK: tile.release %ring : !tile.shared<3x64x64xf16>
   %ring = tile.alloc "ring" : !tile.shared<3x64x64xf16>
-  %slot = tile.fetch %x into %ring via "tma"
-      : !tile.global<64x64xf16>, !tile.shared<3x64x64xf16> -> !tile.shared<64x64xf16>
+  %slot = tile.fetch %ring : !tile.shared<3x64x64xf16> -> !tile.shared<64x64xf16> {
+  ^bb0(%into: !tile.shared<64x64xf16>):
+    tile.copy %x to %into via "tma" : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
+  }
   %started = tile.gemm %slot, %a via "wgmma" {in_flight}
       : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
   tile.mma_wait 0

@@ -12,7 +12,10 @@ tile.kernel @same_tiles(%x: !tile.global<?x128xf16> {tile.aligned}, %count: !til
   %last = arith.constant 8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }
@@ -30,7 +33,10 @@ tile.kernel @own_tiles(%x: !tile.global<?x128xf16> {tile.aligned}, %count: !tile
   %last = arith.constant 8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%row, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }
@@ -48,7 +54,10 @@ tile.kernel @unequal_trip_counts(%x: !tile.global<?x128xf16> {tile.aligned}, %co
   %last = arith.addi %row, %c8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }
@@ -66,7 +75,10 @@ tile.kernel @one_wave(%x: !tile.global<?x128xf16> {tile.aligned}, %count: !tile.
   %last = arith.constant 8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }
@@ -84,7 +96,10 @@ tile.kernel @unknown_size(%x: !tile.global<?x128xf16> {tile.aligned}, %count: !t
   %last = arith.constant 8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }

@@ -8,13 +8,19 @@
 // CHECK: %b = tile.alloc {{.*}} !tile.shared<3x128x64xf16>
 // CHECK: %[[RANK:.+]] = tile.cluster_rank
 // CHECK: arith.muli %[[RANK]], %c64
-// CHECK: tile.fetch %{{.+}} into %b via "tma" : !tile.global<128x64xf16>
+// CHECK: tile.fetch %b : !tile.shared<3x128x64xf16>
 // CHECK: tile.gemm {{.*}} {pair}
 tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %x into %a via "tma" : !g, !ring -> !s
-  %right = tile.fetch %x into %b via "tma" {multicast} : !g, !ring -> !s
+  %left = tile.fetch %a : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !g, !s
+  }
+  %right = tile.fetch %b {multicast} : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !g, !s
+  }
   %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
 }
 
@@ -30,8 +36,14 @@ tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
 tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %x into %a via "tma" {multicast} : !g, !ring -> !s
-  %right = tile.fetch %x into %b via "tma" : !g, !ring -> !s
+  %left = tile.fetch %a {multicast} : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !g, !s
+  }
+  %right = tile.fetch %b : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !g, !s
+  }
   %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
 }
 
@@ -47,8 +59,14 @@ tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
 tile.kernel @threads_read_b_too(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %x into %a via "tma" : !g, !ring -> !s
-  %right = tile.fetch %x into %b via "tma" {multicast} : !g, !ring -> !s
+  %left = tile.fetch %a : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !g, !s
+  }
+  %right = tile.fetch %b {multicast} : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !g, !s
+  }
   %held = tile.read %right : !s -> tensor<128x128xf16>
   %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
 }

@@ -12,7 +12,10 @@ tile.kernel @alone_on_its_sm(%x: !tile.global<?x128xf16> {tile.aligned}, %count:
   %last = arith.constant 8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }
@@ -31,7 +34,10 @@ tile.kernel @growing_work(%x: !tile.global<?x128xf16> {tile.aligned}, %count: !t
   %last = arith.addi %row, %c8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }
@@ -50,7 +56,10 @@ tile.kernel @shares_its_sm(%x: !tile.global<?x128xf16> {tile.aligned}, %count: !
   %last = arith.constant 8 : i32
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<2x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<2x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<2x128x128xf16>
   }
 }
@@ -70,7 +79,10 @@ tile.kernel @work_from_data(%x: !tile.global<?x128xf16> {tile.aligned}, %count: 
   %last = tile.load %count[%row] : !tile.global<?xi32>
   scf.for %k = %c0 to %last step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [0, 1] : !tile.global<?x128xf16> -> !tile.global<128x128xf16>
-    %rows = tile.fetch %from into %ring via "tma" : !tile.global<128x128xf16>, !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16>
+    %rows = tile.fetch %ring : !tile.shared<4x128x128xf16> -> !tile.shared<128x128xf16> {
+    ^bb0(%into: !tile.shared<128x128xf16>):
+      tile.copy %from to %into via "tma" : !tile.global<128x128xf16>, !tile.shared<128x128xf16>
+    }
     tile.release %ring : !tile.shared<4x128x128xf16>
   }
 }

@@ -4,18 +4,18 @@
 // A fused two-layer perceptron. The second product and its fetch move into the next iteration.
 // CHECK-LABEL: @perceptron
 // CHECK: scf.if
-// CHECK: tile.fetch %{{.*}} into %up
+// CHECK: tile.fetch %up
 // CHECK: math.tanh
 // CHECK-NOT: into %down
 // CHECK: scf.for
-// CHECK: tile.fetch %{{.*}} into %up
+// CHECK: tile.fetch %up
 // CHECK: %[[HIDDEN:.*]] = tile.gemm %x
-// CHECK: tile.fetch %{{.*}} into %down
-// CHECK-NEXT: tile.gemm %arg
+// CHECK: tile.fetch %down
+// CHECK: tile.gemm %arg
 // CHECK: tile.parallel {{.*}} = %[[HIDDEN]]
 // CHECK: scf.yield
-// CHECK: tile.fetch %{{.*}} into %down
-// CHECK-NEXT: tile.gemm
+// CHECK: tile.fetch %down
+// CHECK: tile.gemm
 // CHECK: } else {
 // CHECK-NEXT: scf.yield
 tile.kernel @perceptron(%w: !tile.global<?x64xf16> {tile.aligned}, %u: !tile.global<?x64xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {

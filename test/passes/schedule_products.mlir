@@ -34,7 +34,10 @@ tile.kernel @runs_ahead(%x: !tile.global<64x64xf16> {tile.aligned}, %out: !tile.
   %false = arith.constant false
   %ring = tile.alloc "a" {offset = 0, swizzle = 128, tile.ring} : !ring
   scf.for %k = %c0 to %n step %c1 : i32 {
-    %a = tile.fetch %x into %ring via "tma" : !tile.global<64x64xf16>, !ring -> !s
+    %a = tile.fetch %ring : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !tile.global<64x64xf16>, !s
+    }
     %sums = tile.alloc "accumulator" {tile.scratch} : !sums
     tile.tensor_mma %a, %a into %sums if %false {blocking} : !s, !s, !sums
     tile.release %ring : !ring
@@ -64,7 +67,10 @@ tile.kernel @waits_for_the_threads(%x: !tile.global<64x64xf16> {tile.aligned}, %
   %false = arith.constant false
   %ring = tile.alloc "a" {offset = 0, swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {offset = 16384, swizzle = 128} : !s
-  %a = tile.fetch %x into %ring via "tma" : !tile.global<64x64xf16>, !ring -> !s
+  %a = tile.fetch %ring : !ring -> !s {
+  ^bb0(%into: !s):
+    tile.copy %x to %into via "tma" : !tile.global<64x64xf16>, !s
+  }
   %sums = tile.alloc "accumulator" {tile.scratch} : !sums
   tile.tensor_mma %a, %b into %sums if %false {blocking} : !s, !s, !sums
   tile.release %ring : !ring

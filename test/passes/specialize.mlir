@@ -19,7 +19,10 @@ tile.kernel @one_warp_produces(%x: !tile.global<64xf64>, %n: i32) threads(128) g
   %c1 = arith.constant 1 : i32
   %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf64>
   scf.for %k = %c1 to %n step %c1 : i32 {
-    %row = tile.fetch %x into %ring via "tma" : !tile.global<64xf64>, !tile.shared<2x64xf64> -> !tile.shared<64xf64>
+    %row = tile.fetch %ring : !tile.shared<2x64xf64> -> !tile.shared<64xf64> {
+    ^bb0(%into: !tile.shared<64xf64>):
+      tile.copy %x to %into via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
+    }
     %v = tile.load %row[%k] : !tile.shared<64xf64>
     tile.print "%f", %v : f64
     tile.release %ring : !tile.shared<2x64xf64>
@@ -42,7 +45,10 @@ tile.kernel @one_warp_produces(%x: !tile.global<64xf64>, %n: i32) threads(128) g
 tile.kernel @registers_move(%x: !tile.global<256x64xf16>, %y: !tile.global<128x256xf32>) threads(256) grid(2) attributes {tile.cluster = 2} {
   %a = tile.alloc "a" {swizzle = 128} : !tile.shared<128x64xf16>
   %ring = tile.alloc "b" {swizzle = 128, tile.ring} : !tile.shared<1x256x64xf16>
-  %b = tile.fetch %x into %ring via "tma" {multicast} : !tile.global<256x64xf16>, !tile.shared<1x256x64xf16> -> !tile.shared<256x64xf16>
+  %b = tile.fetch %ring {multicast} : !tile.shared<1x256x64xf16> -> !tile.shared<256x64xf16> {
+  ^bb0(%into: !tile.shared<256x64xf16>):
+    tile.copy %x to %into via "tma" : !tile.global<256x64xf16>, !tile.shared<256x64xf16>
+  }
   %c = tile.read %y : !tile.global<128x256xf32> -> tensor<128x256xf32>
   %other = tile.alloc "other" {swizzle = 128} : !tile.shared<256x64xf16>
   %d = tile.gemm %a, %other into %c {transpose_b} : !tile.shared<128x64xf16>, !tile.shared<256x64xf16> -> tensor<128x256xf32>
@@ -56,12 +62,15 @@ tile.kernel @registers_move(%x: !tile.global<256x64xf16>, %y: !tile.global<128x2
 // CHECK-LABEL: @threads_produce
 // CHECK: tile.alloc_barriers "row full" arrivals [256, 256]
 // CHECK: tile.role 32 to 160
-// CHECK: tile.async_copy
-// CHECK-NEXT: tile.arrive {{.*}}after_copies
+// CHECK: tile.async_move
+// CHECK: tile.arrive {{.*}}after_copies
 module attributes {tile.target = "sm_80"} {
   tile.kernel @threads_produce(%x: !tile.global<64xf32>) threads(32) grid(1) {
     %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf32>
-    %row = tile.fetch %x into %ring via "threads" : !tile.global<64xf32>, !tile.shared<2x64xf32> -> !tile.shared<64xf32>
+    %row = tile.fetch %ring : !tile.shared<2x64xf32> -> !tile.shared<64xf32> {
+    ^bb0(%into: !tile.shared<64xf32>):
+      tile.copy %x to %into via "threads" : !tile.global<64xf32>, !tile.shared<64xf32>
+    }
     tile.release %ring : !tile.shared<2x64xf32>
   }
 }

@@ -5,9 +5,9 @@
 // CHECK-LABEL: @streams
 // CHECK-DAG: %[[RING:.*]] = tile.alloc "row" {{.*}}tile.ring} : !tile.shared<3x64xf32>
 // CHECK-DAG: %[[ONCE:.*]] = tile.alloc "bias" {{.*}}tile.ring} : !tile.shared<1x64xf32>
-// CHECK: tile.fetch %{{.*}} into %[[ONCE]]
+// CHECK: tile.fetch %[[ONCE]]
 // CHECK: scf.for
-// CHECK: %[[SLOT:.*]] = tile.fetch %{{.*}} into %[[RING]] via "tma"
+// CHECK: %[[SLOT:.*]] = tile.fetch %[[RING]]
 // CHECK: tile.load %[[SLOT]]
 // CHECK-NEXT: tile.release %[[RING]]
 // CHECK: tile.release %[[ONCE]]

@@ -13,7 +13,7 @@ from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import TMA_SHARED_ALIGNMENT_BYTES, VECTOR_BYTES
 from tilewright_ir.types import element_bytes, shape_of, sizes_of
 
-from .structure import argument_attribute, attribute, definer, origin, users
+from .structure import argument_attribute, attribute, body, definer, origin, users
 
 RING = "tile.ring"
 """Marks a shared allocation whose first dimension counts the slots of a ring."""
@@ -53,7 +53,7 @@ def window_of(buffer: ir.Value) -> Window:
 
 def root_of(buffer: ir.Value) -> ir.Value:
     """The allocation or kernel argument that a buffer is part of."""
-    while isinstance(op := definer(buffer), tile.SliceOp | tile.ReinterpretOp | tile.FetchOp):
+    while isinstance(op := origin(buffer), tile.SliceOp | tile.ReinterpretOp | tile.FetchOp):
         buffer = op.ring if isinstance(op, tile.FetchOp) else op.source
     return buffer
 
@@ -63,9 +63,10 @@ def views_of(root: ir.Value) -> list[ir.Value]:
     views = [root]
     for view in views:
         for user in users(view):
-            derives = isinstance(user, tile.SliceOp | tile.ReinterpretOp)
-            if derives or (isinstance(user, tile.FetchOp) and user.ring == view):
+            if isinstance(user, tile.SliceOp | tile.ReinterpretOp):
                 views.append(user.result)
+            elif isinstance(user, tile.FetchOp):
+                views += [user.result, *body(user).arguments]
     return views
 
 

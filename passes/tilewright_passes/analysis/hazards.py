@@ -16,6 +16,7 @@ from tilewright_ir.types import space_of
 from .affine import Bounds
 from .buffers import SCRATCH, overlap, placement
 from .effects import Access, changing_arguments, own_accesses
+from .fetches import is_filling
 from .footprints import ANYWHERE, Footprint, footprint
 from .structure import (
     WORK_LOOP,
@@ -176,7 +177,7 @@ class Hazards:
         asynchronous = {(memory, a.writes) for a, memory in found if a.is_async_proxy}
         self._uses: dict[int, list[Use]] = {}
         for access, memory in found:
-            if not isinstance(access.op, tile.FetchOp):
+            if not isinstance(access.op, tile.FetchOp) and not is_filling(access.op):
                 is_async = access.is_async_proxy
                 needs_fence = not is_async and any(
                     (writes or access.writes) and memory.overlaps(other, self._may_alias)

@@ -10,6 +10,7 @@ from tilewright_ir.types import space_of
 
 from .buffers import is_ring, root_of
 from .effects import accesses, changing_arguments
+from .fetches import is_filling
 from .slices import Slice, backward_slice, is_repeatable
 from .structure import Op, enclosing, is_disabled
 from .tcgen05 import is_tcgen05
@@ -54,6 +55,6 @@ def thread_uses(kernel: tile.KernelOp) -> dict[ir.Value, bool]:
     found: dict[ir.Value, bool] = {}
     by_others = (tile.FetchOp, tile.ReleaseOp, tile.TensorMmaOp)
     for access in accesses(kernel, "shared"):
-        if not isinstance(access.op, by_others) and not is_tcgen05(access.op):
+        if not (isinstance(access.op, by_others) or is_tcgen05(access.op) or is_filling(access.op)):
             found[access.root] = found.get(access.root, False) or access.writes
     return found

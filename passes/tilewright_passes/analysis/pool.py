@@ -14,6 +14,7 @@ from tilewright_ir.types import shape_of, space_of
 
 from .buffers import is_ring, shared_layout, views_of
 from .effects import is_collective, scheduled_by_hand
+from .fetches import is_filling
 from .registers import consumer_registers, least_at_launch, peak_registers
 from .structure import (
     LOOPS,
@@ -124,7 +125,8 @@ def _blocks_by_memory(kernel: tile.KernelOp, pool: Pool) -> int:
 
 def _barrier_count(kernel: tile.KernelOp) -> int:
     count = sum(len(op.arrivals) for op in walk(kernel, tile.AllocBarriersOp))
-    count += sum(attribute(op, "via") != "threads" for op in walk(kernel, tile.CopyOp))
+    copies = (op for op in walk(kernel, tile.CopyOp) if not is_filling(op))
+    count += sum(attribute(op, "via") != "threads" for op in copies)
     products = sum(attribute(op, "via") == "tcgen05" for op in walk(kernel, tile.GemmOp))
     count += (products + len(walk(kernel, tile.TensorMmaOp))) * _BARRIERS_PER_TENSOR_PRODUCT
     rings = {op.ring for op in walk(kernel, tile.FetchOp)}

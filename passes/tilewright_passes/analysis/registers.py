@@ -17,6 +17,7 @@ from tilewright_ir.targets import (
 )
 from tilewright_ir.types import element_bytes, is_tile, layout_of
 
+from .fetches import by_threads as fills_by_threads
 from .mma import AROUND_WGMMA, plan_mma
 from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, ops, target_of, walk
 
@@ -128,7 +129,7 @@ def plan_budget(kernel: tile.KernelOp, needed: int, blocks_per_sm: int, by_threa
 
 def consumer_registers(kernel: tile.KernelOp, needed: int, blocks_per_sm: int = 1) -> int:
     """What the author's threads can have, given the producer that the kernel's fetches need."""
-    vias = {attribute(op, "via") for op in walk(kernel, tile.FetchOp)}
-    if not vias:
+    fetches = walk(kernel, tile.FetchOp)
+    if not fetches:
         return launch_registers(kernel.threads.value, blocks_per_sm)
-    return plan_budget(kernel, needed, blocks_per_sm, "threads" in vias).consumer
+    return plan_budget(kernel, needed, blocks_per_sm, any(map(fills_by_threads, fetches))).consumer

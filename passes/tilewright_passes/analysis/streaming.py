@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from mlir import ir
-from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import place
@@ -15,11 +15,10 @@ from tilewright_ir.types import shape_of, space_of
 
 from .buffers import label_of, root_of, shared_layout, views_of
 from .effects import changing_arguments
+from .fetches import is_filling, stages_of
 from .slices import backward_slice, is_repeatable
 from .structure import (
     Op,
-    ancestors,
-    attribute,
     block_of,
     identity,
     ops,
@@ -30,13 +29,12 @@ from .structure import (
     walk,
 )
 
-STAGES = "tile.stages"
 _KEPT_FREE_BYTES = 1024
 
 
 def loads_of(kernel: tile.KernelOp) -> list[Op]:
     """Its copies from global to shared memory."""
-    return list(filter(_is_load, walk(kernel, tile.CopyOp)))
+    return list(filterfalse(is_filling, filter(_is_load, walk(kernel, tile.CopyOp))))
 
 
 def _is_load(op: Op) -> bool:
@@ -48,16 +46,6 @@ def fits_apart(kernel: tile.KernelOp, copies_of: Mapping[ir.Value, int]) -> bool
     shared = [op.result for op in walk(kernel, tile.AllocOp) if space_of(op.result) == "shared"]
     total = sum(shared_layout(buffer).size_bytes * copies_of.get(buffer, 1) for buffer in shared)
     return total + _KEPT_FREE_BYTES <= target_of(kernel).shared_bytes
-
-
-def pipelined_loop(copy: Op) -> scf.ForOp | None:
-    """The nearest one around it."""
-    return next((op for op in ancestors(copy) if STAGES in op.attributes), None)
-
-
-def stages_of(copy: Op) -> int:
-    loop = pipelined_loop(copy)
-    return 0 if loop is None else int(attribute(loop, STAGES))
 
 
 @dataclass

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from mlir import ir
+
 from tilewright_ir.layout import Shape, blocked
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import shape_of
@@ -9,7 +13,7 @@ from tilewright_ir.types import shape_of
 from ...analysis.tma import plan_tma
 from .. import accesses
 from ..emitter import Condition, segments
-from ..engine import Lowering, alone
+from ..engine import Lowering, alone, lockstep
 from ..forms import Int
 from ..nodes import Node
 from ..pairs import load_for_pair
@@ -88,17 +92,49 @@ def _tma_store(cx: Lowering, node: Node) -> None:
 def _async_copy(cx: Lowering, node: Node) -> None:
     (far, near), shape = map(cx.one, node.operands), shape_of(node.operands[0])
     layout = blocked(shape, cx.range.count, VECTOR_BYTES // far.memory.element_bytes)
+
+    def copy(points: list[Point]) -> None:
+        sources = [far.locate(cx, point.position) for point in points]
+        _move(cx, node, far, near, sources, [near.locate(cx, *point) for point in points])
+
     with cx.emit.when(cx.range.holds_first_copy(layout)):
-        for_all_points(cx, layout, shape, lambda points: _copy_points(cx, node, far, near, points))
+        for_all_points(cx, layout, shape, copy)
+    _async_commit(cx, node)
+
+
+@alone("tile.async_commit")
+def _async_commit(cx: Lowering, node: Node) -> None:
     cx.emit.op("nvvm.cp.async.commit.group")
 
 
-def _copy_points(cx: Lowering, node: Node, far: View, near: View, points: list[Point]) -> None:
+@lockstep("tile.async_move")
+def _async_move(cx: Lowering, node: Node) -> None:
+    op = node.op
+    masks: list[Condition] = [True] * len(cx.guards)
+    if op.mask is not None:
+        masks = list(map(cx.registers.condition, cx.points(op.mask)))
+    sources = _places(cx, op.source, op.source_indices, masks)
+    targets = _places(cx, op.target, op.target_indices, cx.guards)
+    _move(cx, node, cx.points(op.source)[0], cx.points(op.target)[0], sources, targets)
+
+
+def _places(
+    cx: Lowering, buffer: ir.Value, indices: Sequence[ir.Value], guards: Sequence[Condition]
+) -> list[Place]:
+    types, places = [str(index.type) for index in indices], []
+    for guard, view, *index in zip(guards, *map(cx.points, (buffer, *indices)), strict=True):
+        position = list(map(cx.registers.exact, index, types))
+        places.append(view.widened(types).locate(cx, position, guard))
+    return places
+
+
+def _move(
+    cx: Lowering, node: Node, far: View, near: View, sources: list[Place], targets: list[Place]
+) -> None:
+    """What cannot be part of a `cp.async` is copied at once."""
     memory = far.memory
     assert isinstance(memory, GlobalMemory)
-    sources = [far.locate(cx, point.position) for point in points]
-    targets = [near.locate(cx, *point) for point in points]
-    at_once = dict.fromkeys(n for n, point in enumerate(points) if point.guard is not False)
+    at_once = dict.fromkeys(n for n, place in enumerate(targets) if place.guard is not False)
     for run in accesses.runs_of(memory, sources, memory.vector_bytes):
         size, places = len(run.points) * memory.element_bytes, [targets[p[0]] for p in run.points]
         is_one_access = len(list(accesses.runs_of(near.memory, places, size))) == 1

@@ -9,13 +9,13 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
-from tilewright_ir.types import element_bytes, shape_of
+from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import label_of, shared_layout, window_of
+from ...analysis.fetches import inputs_of, size_bytes, uses_tensor_map
 from ...analysis.slices import backward_slice
 from ...analysis.structure import (
     Op,
-    attribute,
     grid_of,
     in_authors_loop,
     is_disabled,
@@ -61,7 +61,7 @@ class Multicast(KernelPass):
             shared = [] if axis in steering or size == 1 else _same_along(fetches, axis)
             large = "tile.panel" in kernel.attributes if size is None else size >= _LONG_AXIS
             if shared and (large or (size is not None and size % PAIR == 0)):
-                options.append((sum(map(_size_bytes, shared)), axis, shared))
+                options.append((sum(map(size_bytes, shared)), axis, shared))
             elif shared:
                 text = "blocks do not share this tile, as their number may be small and odd"
                 remark(shared[0], "grid", f"{text}; T.use_swizzle says it is large", taken=False)
@@ -76,21 +76,18 @@ class Multicast(KernelPass):
             remark(fetch, "grid", f"pairs of blocks along axis {axis} each load half of `{name}`")
 
 
-def _size_bytes(fetch: Op) -> int:
-    return math.prod(shape_of(fetch.result)) * element_bytes(fetch.result)
-
-
 def _same_along(fetches: list[Op], axis: int) -> list[Op]:
     """The fetches of those rings whose every fetch can be shared along `axis`."""
 
     def can_share(fetch: Op) -> bool:
-        if attribute(fetch, "via") != "tma" or not in_authors_loop(fetch):
+        if not uses_tensor_map(fetch) or not in_authors_loop(fetch):
             return False
         if shape_of(fetch.ring)[0] < _MIN_SLOTS:
             return False
-        far, near = window_of(fetch.source), window_of(fetch.result)
+        (source,) = inputs_of(fetch)
+        far, near = window_of(source), window_of(fetch.result)
         halves = plan_boxes(far, near, shared_layout(near.base), PAIR)
-        return halves is not None and axis not in backward_slice([fetch.source]).block_axes
+        return halves is not None and axis not in backward_slice([source]).block_axes
 
     private: set[ir.Value] = {fetch.ring for fetch in fetches if not can_share(fetch)}
     return [fetch for fetch in fetches if fetch.ring not in private]

@@ -15,13 +15,16 @@ from tilewright_ir.tensor_layout import COLUMNS, INSTRUCTION_COLUMNS, LANES
 from tilewright_ir.types import buffer_type, element_bytes, element_of, shape_of, space_of
 
 from ...analysis.buffers import label_of, root_of, swizzle_of, window_of
+from ...analysis.fetches import inputs_of, uses_tensor_map
 from ...analysis.issuer import steering, thread_uses, why_no_issuer
 from ...analysis.structure import (
     Op,
     attribute,
+    body,
     channels,
     definer,
     enclosing,
+    ops,
     origin,
     users,
     walk,
@@ -93,7 +96,7 @@ def _why_not(kernel: tile.KernelOp, gemms: list[Op]) -> str | None:
             whole = (
                 isinstance(definer(operand), tile.FetchOp) and root_of(operand) not in by_threads
             )
-            if not whole or any(attribute(op, "via") != "tma" for op in own):
+            if not whole or not all(map(uses_tensor_map, own)):
                 return f"an operand of {where} is not a whole tile that only TMA and products use"
         if not all(op.multicast and _can_halve(op, _column_dim(gemm)) for op in own):
             return f"they cannot each fetch half of the B of {where}"
@@ -110,7 +113,7 @@ def _can_halve(fetch: Op, dim: int) -> bool:
         return False
     shape = tuple(n // PAIR if d == dim else n for d, n in enumerate(shape_of(fetch.result)))
     layout = SharedLayout(shape, element_bytes(fetch.result), swizzle_of(fetch.ring) or 0)
-    far, near = (replace(window_of(v), shape=shape) for v in (fetch.source, fetch.result))
+    far, near = (replace(window_of(v), shape=shape) for v in (*inputs_of(fetch), fetch.result))
     return plan_boxes(far, near, layout) is not None
 
 
@@ -138,8 +141,10 @@ def _halve(buffer: ir.Value, dim: int) -> None:
 
 
 def _fetch_half(fetch: Op, dim: int) -> None:
-    half = shape_of(fetch.source)[dim] // PAIR
+    copy = ops(body(fetch))[0]
+    half = shape_of(copy.source)[dim] // PAIR
     with before(fetch):
         offset = arith.muli(tile.cluster_rank(), constant(half))
-        fetch.operands[0] = part_of(fetch.source, dim, offset, half)
+        copy.operands[0] = part_of(copy.source, dim, offset, half)
+    _halve(copy.target, dim)
     _halve(fetch.result, dim)

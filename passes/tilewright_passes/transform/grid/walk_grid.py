@@ -11,10 +11,10 @@ from mlir.dialects import arith, scf
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
-from tilewright_ir.types import element_bytes, shape_of
 
 from ...analysis.buffers import is_ring
 from ...analysis.effects import accesses, orders_memory, talks_to_other_blocks
+from ...analysis.fetches import inputs_of, size_bytes
 from ...analysis.slices import backward_slice
 from ...analysis.structure import (
     WORK_LOOP,
@@ -97,9 +97,9 @@ def _panel(kernel: tile.KernelOp) -> _Panel | None:
         return _Panel(axis, min(width, _MAX_PANEL_BLOCKS)) if width > 0 else None
     traffic = [0, 0]
     for fetch in filter(in_authors_loop, walk(kernel, tile.FetchOp)):
-        axes = backward_slice([fetch.source]).block_axes - {2}
+        axes = backward_slice(inputs_of(fetch)).block_axes - {2}
         if len(axes) == 1:
-            traffic[min(axes)] += math.prod(shape_of(fetch.result)) * element_bytes(fetch.result)
+            traffic[min(axes)] += size_bytes(fetch)
     if not all(traffic):
         return None
     width = 2 ** max(round(math.log2(sm_count(kernel) * traffic[1] / traffic[0]) / 2), 1)

@@ -12,9 +12,10 @@ from tilewright_ir.diagnostics import collect_remarks, remark
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
 
 from ...analysis.buffers import root_of, shared_layout
+from ...analysis.fetches import STAGES, pipelined_loop
 from ...analysis.pool import most_bytes
 from ...analysis.registers import launch_registers, peak_registers
-from ...analysis.streaming import STAGES, loads_of, pipelined_loop
+from ...analysis.streaming import loads_of
 from ...analysis.structure import attribute, identity, ops, parent, target_of
 from ...base import KernelPass, Step, run_steps
 from ...edit import set_attribute

@@ -14,8 +14,9 @@ from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import integer
 
 from ...analysis.buffers import label_of
+from ...analysis.fetches import STAGES, stages_of
 from ...analysis.slices import backward_slice
-from ...analysis.streaming import STAGES, Streams, loads_of, reach_of, stages_of
+from ...analysis.streaming import Streams, loads_of, reach_of
 from ...analysis.structure import (
     Op,
     attribute,

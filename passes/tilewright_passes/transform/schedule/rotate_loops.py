@@ -13,6 +13,7 @@ from tilewright_ir.types import is_tile, space_of
 
 from ...analysis.buffers import label_of
 from ...analysis.effects import accesses, has_side_effects, orders_memory, scheduled_by_hand
+from ...analysis.fetches import is_filling
 from ...analysis.registers import consumer_registers, peak_registers, tile_registers
 from ...analysis.structure import (
     Op,
@@ -133,7 +134,7 @@ def _plan(loop: scf.ForOp, closing: list[Op]) -> _Rotation | str:
 
 def _take_buffers_along(loop: scf.ForOp, tail: dict[int, Op]) -> str | None:
     """Adds the fetches and windows that the tail reads. Returns why it cannot, if so."""
-    block, everything = body(loop), accesses(loop)
+    block, everything = body(loop), [a for a in accesses(loop) if not is_filling(a.op)]
     if any(orders_memory(op) for op in walk(loop) if not op.regions):
         return "it synchronises or has other effects"
     for access in [a for op in tail.values() for a in accesses(op)]:

@@ -16,6 +16,8 @@ from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import integer, shape_of, space_of
 
 from ...analysis.buffers import label_of
+from ...analysis.fetches import by_threads as fills_by_threads
+from ...analysis.fetches import inputs_of, owes_proxy_fence
 from ...analysis.pool import blocks_per_sm, placed_pool
 from ...analysis.registers import Budget, peak_registers, plan_budget
 from ...analysis.slices import Slice, backward_slice
@@ -26,7 +28,6 @@ from ...analysis.structure import (
     body,
     identity,
     ops,
-    target_of,
     terminator,
     walk,
 )
@@ -36,7 +37,6 @@ from ...edit import (
     before,
     flatten_slices,
     in_role,
-    inherit_choices,
     is_unused,
     move_to_end,
     new_barriers,
@@ -45,6 +45,7 @@ from ...edit import (
     slot_of,
     variable,
 )
+from ...fills import start_fill
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Ring:
     empty: ir.Value
     by_threads: bool
     multicast: bool
+    fences: bool
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Specialize(KernelPass):
         if not fetches:
             return
         threads, sharers = kernel.threads.value, max(blocks_per_sm(kernel, placed_pool(kernel)), 1)
-        by_threads = any(attribute(op, "via") == "threads" for op in fetches)
+        by_threads = any(map(fills_by_threads, fetches))
         budget = plan_budget(kernel, peak_registers(kernel), sharers, by_threads)
         explain_budget(kernel, budget, sharers)
         rings = allocate_rings(kernel, fetches, budget)
@@ -109,17 +111,15 @@ def allocate_rings(
     rings, warps = {}, kernel.threads.value // WARP_THREADS
     for buffer in dict.fromkeys(op.ring for op in fetches):
         own = [op for op in fetches if op.ring == buffer]
-        by_threads = any(attribute(op, "via") == "threads" for op in own)
+        by_threads = any(map(fills_by_threads, own))
         multicast = any(op.multicast for op in own)
-        # Without TMA each producer thread arrives twice: for its stores and for its `cp.async`.
-        each = 1 if target_of(kernel).has_tma else 2
-        fillers = budget.producer_threads * each if by_threads else 1
+        fillers = 2 * budget.producer_threads if by_threads else 1
         readers = warps * (attribute(kernel, "tile.cluster") if multicast else 1)
         name, slots = label_of(buffer), shape_of(buffer)[0]
         with at_start(kernel), own[0].location:
             full = new_barriers(f"{name} full", slots, fillers)
             empty = new_barriers(f"{name} empty", slots, readers)
-        rings[buffer] = Ring(buffer, full, empty, by_threads, multicast)
+        rings[buffer] = Ring(buffer, full, empty, by_threads, multicast, owes_proxy_fence(buffer))
     return rings
 
 
@@ -172,6 +172,8 @@ def consume(role: Op, rings: dict[ir.Value, Ring]) -> None:
                 op.erase()
                 continue
             tile.wait(ring.full, number, lap)
+            if ring.fences:
+                tile.proxy_fence()
             slot = slot_of(op.ring, number)
         replace(op, [slot])
         flatten_slices(slot)
@@ -180,7 +182,7 @@ def consume(role: Op, rings: dict[ir.Value, Ring]) -> None:
 def produce(role: Op, rings: dict[ir.Value, Ring], by_threads: bool) -> None:
     fetches = walk(role, tile.FetchOp)
     launches = walk(role, nvvm.GriddepcontrolOp)
-    needed = backward_slice([op.source for op in fetches], [*fetches, *launches])
+    needed = backward_slice(inputs_of(*fetches), [*fetches, *launches])
     needed.ops.update((identity(op), op) for op in launches)
     keep_only(role, needed)
     if not by_threads and role.last.value - role.first.value > WARP_THREADS:
@@ -196,14 +198,14 @@ def produce(role: Op, rings: dict[ir.Value, Ring], by_threads: bool) -> None:
             slot, free = slot_of(op.ring, number), arith.xori(lap, constant(1))
             if ring.by_threads:
                 tile.wait(ring.empty, number, free)
-                _copy_with_threads(op, slot, ring, number)
+                start_fill(op, slot, ring.full, number)
+                tile.arrive(ring.full, number, after_copies=True)
+                tile.arrive(ring.full, number)
             else:
                 with _first_warp(role):
                     tile.wait(ring.empty, number, free)
-                    load = tile.TmaLoadOp(
-                        op.source, slot, ring.full, number, arrive=True, multicast=ring.multicast
-                    )
-                inherit_choices(load, op)
+                    load = start_fill(op, slot, ring.full, number)[-1]
+                    set_attribute(load, "arrive")
         op.erase()
     with before(terminator(body(role))):
         for buffer in (buffer for buffer, ring in rings.items() if ring.multicast):
@@ -227,16 +229,6 @@ def _first_warp(role: Op) -> Iterator[ir.Block]:
     else:
         with in_role(first, first + WARP_THREADS) as block:
             yield block
-
-
-def _copy_with_threads(fetch: tile.FetchOp, slot: ir.Value, ring: Ring, number: ir.Value) -> None:
-    tile.async_copy(fetch.source, slot)
-    if target_of(fetch).has_tma:
-        tile.async_wait(0)
-        tile.proxy_fence()
-    else:
-        tile.arrive(ring.full, number, after_copies=True)
-    tile.arrive(ring.full, number)
 
 
 def keep_only(outer: Op, needed: Slice) -> None:

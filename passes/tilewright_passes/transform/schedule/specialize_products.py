@@ -14,6 +14,7 @@ from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import root_of
+from ...analysis.fetches import by_threads as fills_by_threads
 from ...analysis.issuer import ISSUER, READERS
 from ...analysis.registers import launch_registers, peak_registers, plan_budget
 from ...analysis.slices import backward_slice
@@ -63,7 +64,7 @@ class SpecializeProducts(KernelPass):
         fetches, threads = walk(kernel, tile.FetchOp), kernel.threads.value
         pair = any(op.pair for op in walk(kernel, tile.TensorMmaOp))
         sharers = attribute(kernel, "tile.blocks_per_sm", 1)
-        by_threads = any(attribute(op, "via") == "threads" for op in fetches)
+        by_threads = any(map(fills_by_threads, fetches))
         budget = plan_budget(kernel, peak_registers(kernel), sharers, by_threads)
         end = threads + max(budget.producer_threads, 2 * WARP_THREADS)
         first = end - WARP_THREADS if by_threads else threads + WARP_THREADS

@@ -13,8 +13,9 @@ from tilewright_ir.types import buffer_type, element_of, shape_of
 
 from ...analysis.buffers import RING, label_of, swizzle_of
 from ...analysis.effects import accesses, scheduled_by_hand
+from ...analysis.fetches import stages_of
 from ...analysis.registers import launch_registers, least_at_launch, peak_registers, plan_budget
-from ...analysis.streaming import Streams, fits_apart, loads_of, reach_of, stages_of
+from ...analysis.streaming import Streams, fits_apart, loads_of, reach_of
 from ...analysis.structure import (
     Op,
     attribute,
@@ -95,7 +96,11 @@ def _stream(copy: tile.CopyOp, reach: list[Op], ring: ir.Value) -> None:
     count = f"{slots} slots" if slots > 1 else "one slot"
     remark(copy, "pipeline", f"a producer fills `{label_of(buffer)}` ahead, in a ring of {count}")
     with before(copy):
-        fetch = tile.FetchOp(buffer.type, copy.source, ring, copy.via, evict=copy.evict)
+        fetch = tile.FetchOp(buffer.type, ring)
+    block = fetch.region.blocks.append(buffer.type)
+    with ir.InsertionPoint(block), copy.location:
+        copy.clone().operands[1] = block.arguments[0]
+        tile.yield_([])
     last = redirect(reach, buffer, fetch.result)
     with after(fetch if last is None else last), copy.location:
         tile.release(ring)

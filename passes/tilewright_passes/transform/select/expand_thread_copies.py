@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mlir import ir
-
 from tilewright_ir import tile
-from tilewright_ir.builders import empty_parallel
 from tilewright_ir.layout import blocked
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import element_bytes, element_of, shape_of, space_of, tile_type
 
 from ...analysis.buffers import root_of
+from ...analysis.fetches import is_filling
 from ...analysis.structure import (
     attribute,
-    body,
     threads_of,
     walk,
 )
 from ...base import KernelPass
 from ...edit import before
+from ...fills import copy_by_points
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class ExpandThreadCopies(KernelPass):
     def apply(self, kernel: tile.KernelOp) -> None:
         may_alias = "tile.may_alias" in kernel.attributes
         for copy in walk(kernel, tile.CopyOp):
-            if attribute(copy, "via") == "threads":
+            if attribute(copy, "via") == "threads" and not is_filling(copy):
                 both_global = space_of(copy.source) == space_of(copy.target) == "global"
                 may_overlap = root_of(copy.source) == root_of(copy.target) or (
                     may_alias and both_global
@@ -52,8 +50,4 @@ def _copy_with_threads(copy: tile.CopyOp, may_overlap: bool) -> None:
         value = tile.read(tile_type(shape, element_of(copy.source), layout), copy.source)
         tile.write(value, copy.target)
         return
-    block = body(empty_parallel(shape, layout=layout.without_copies(shape)))
-    with ir.InsertionPoint(block):
-        indices = list(block.arguments)
-        tile.store(tile.load(copy.source, indices), copy.target, indices)
-        tile.yield_([])
+    copy_by_points(copy.source, copy.target, layout.without_copies(shape))

@@ -15,6 +15,7 @@ from tilewright_ir.types import integer, space_of
 
 from ...analysis.buffers import overlap, placement, root_of
 from ...analysis.effects import accesses, is_effect_free, talks_to_other_blocks
+from ...analysis.fetches import is_filling
 from ...analysis.structure import (
     Op,
     attribute,
@@ -40,7 +41,7 @@ class ExpandTmaCopies(KernelPass):
     name = "tile-expand-tma-copies"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op)]
+        copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op) and not is_filling(op)]
         holders = dict.fromkeys(map(block_of, copies))
         loads = [pair for block in holders for pair in _with_ends_of_neighbours(block)]
         stores = [op for op in copies if space_of(op.target) == "global"]

@@ -1,0 +1,74 @@
+"""What a `tile.fetch` reads, and what it takes to fill its slot."""
+
+from __future__ import annotations
+
+import math
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.types import element_bytes, shape_of
+
+from .buffers import views_of
+from .effects import own_accesses
+from .structure import Op, ancestors, attribute, body, enclosing, ops, users, walk
+
+STAGES = "tile.stages"
+
+
+def pipelined_loop(op: Op) -> Op | None:
+    """The nearest one around it."""
+    return next((outer for outer in ancestors(op) if STAGES in outer.attributes), None)
+
+
+def stages_of(op: Op) -> int:
+    loop = pipelined_loop(op)
+    return 0 if loop is None else int(attribute(loop, STAGES))
+
+
+def is_filling(op: Op) -> bool:
+    """Whether it is part of a fetch, and so no statement of the threads around that."""
+    return enclosing(op, tile.FetchOp) is not None
+
+
+def inputs_of(*statements: Op) -> list[ir.Value]:
+    """The values that a fetch, or any statements, take from outside. A fetch's ring is none."""
+    inner = [op for statement in statements for op in walk(statement)]
+    own = {value for op in inner for value in op.results}
+    own.update(v for op in inner for r in op.regions for block in r.blocks for v in block.arguments)
+    used = (value for op in inner if not isinstance(op, tile.FetchOp) for value in op.operands)
+    return [value for value in dict.fromkeys(used) if value not in own]
+
+
+def whole_copy(fetch: tile.FetchOp) -> tile.CopyOp | None:
+    """Its copy of one window to the whole slot, if it is that simple."""
+    first, *others = ops(body(fetch))
+    return first if isinstance(first, tile.CopyOp) and len(others) == 1 else None
+
+
+def uses_tensor_map(fetch: tile.FetchOp) -> bool:
+    """Whether it is one such copy by a tensor map, which blocks can share or split."""
+    copy = whole_copy(fetch)
+    return copy is not None and attribute(copy, "via") == "tma"
+
+
+def by_threads(fetch: tile.FetchOp) -> bool:
+    """Whether threads move some of its elements, as opposed to one of them starting TMA."""
+    movers = walk(fetch, tile.CopyOp | tile.ParallelOp)
+    return any(attribute(op, "via", "threads") == "threads" for op in movers)
+
+
+def size_bytes(fetch: tile.FetchOp) -> int:
+    return math.prod(shape_of(fetch.result)) * element_bytes(fetch.result)
+
+
+def owes_proxy_fence(ring: ir.Value) -> bool:
+    """Whether threads fill it, and the tensor cores or TMA use it.
+
+    Those who fill do not wait for their copies, so the fence follows the users' wait.
+    """
+    uses = [user for view in views_of(ring) for user in users(view)]
+    if not any(isinstance(op, tile.FetchOp) and by_threads(op) for op in uses):
+        return False
+    found = (access for op in uses if not is_filling(op) for access in own_accesses(op))
+    return any(access.is_async_proxy for access in found)
