@@ -80,7 +80,7 @@ def _start_only(store: tile.StoreOp) -> None:
     """Makes the store of a loaded element, or else of zero, asynchronous."""
     load, mask = definer(store.value), None
     if isinstance(load, arith.SelectOp) and is_zero(load.false_value):
-        load, mask = definer(load.true_value), load.condition
+        mask, load = load.condition, definer(load.true_value)
     if not isinstance(load, tile.LoadOp) or space_of(load.buffer) != "global":
         return
     if mask is None or global_facts(window_of(load.buffer).base).fill is None:
