@@ -167,3 +167,67 @@ tile.kernel @no_such_barrier(%n: i32) threads(64) grid(1) {
     %v = tile.load %s[%n] : !tile.shared<64xi32>
   }
 }
+
+// -----
+
+#rows = #tile.layout<registers = [2: d1*1, 2: d0*8, 8: d1*8], threads = [4: d1*2, 8: d0*1, 8: d0*16]>
+!weights = !tile.shared<128x64xf16>
+!values = !tile.shared<64x64xf16>
+
+// Each warpgroup multiplies the rows that it wrote. What all need is ordered before the turn.
+// CHECK-LABEL: @own_rows
+// CHECK: tile.proxy_fence
+// CHECK-NEXT: tile.sync{{$}}
+// CHECK-NEXT: tile.await
+// CHECK: tile.write
+// CHECK-NEXT: tile.proxy_fence
+// CHECK: tile.sync id %{{.*}} {count = 128
+// CHECK-NEXT: tile.gemm
+tile.kernel @own_rows(%n: i32, %h: f16) threads(256) grid(1) {
+  %turn = tile.channel "turn" depth 2 {scope = "turns"}
+  %p = tile.alloc "p" {offset = 0, swizzle = 128} : !weights
+  %v = tile.alloc "v" {offset = 16384, swizzle = 128} : !values
+  %t = tile.undef : tensor<128x64xf16, #rows>
+  tile.store %h, %v[%n, %n] : !values
+  // expected-remark @+1 {{a barrier for threads 0 to 255 comes first, because `v` was written}}
+  %mine = tile.await %turn
+  tile.write %t to %p : tensor<128x64xf16, #rows>, !weights
+  // expected-remark @+1 {{a barrier within each warpgroup comes first, because `p` was written}}
+  %d = tile.gemm %p, %v via "wgmma" : !weights, !values -> tensor<128x64xf32, #rows>
+  tile.release %turn : !tile.channel
+}
+
+// -----
+
+!ring = !tile.shared<2x64xi32>
+
+// The channel orders one slot's uses before the next one's, but not those of one slot.
+// CHECK-LABEL: @slots
+// CHECK: tile.await
+// CHECK-NEXT: tile.slice
+// CHECK-NEXT: tile.store
+// CHECK-NEXT: tile.sync
+// CHECK-NEXT: tile.load
+// CHECK-NOT: tile.sync
+tile.kernel @slots(%n: i32) threads(96) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %ring = tile.alloc "ring" {offset = 0, tile.ring} : !ring
+  %slots = tile.channel "ring" depth 2 of %ring : !ring
+  tile.role 0 to 64 {
+    scf.for %k = %n to %n step %n : i32 {
+      %full = tile.await %slots
+      %slot = tile.slice %ring[%full, %c0] along [1] : !ring -> !tile.shared<64xi32>
+      tile.store %k, %slot[%c0] : !tile.shared<64xi32>
+      // expected-remark @+1 {{a barrier for threads 0 to 63 comes first}}
+      %v = tile.load %slot[%c0] : !tile.shared<64xi32>
+      tile.release %slots : !tile.channel
+    }
+  }
+  tile.role 64 to 96 {
+    scf.for %k = %n to %n step %n : i32 {
+      %free = tile.acquire %slots
+      tile.store %k, %ring[%free, %k] : !ring
+      tile.commit %slots[%free]
+    }
+  } {tile.role = "producer"}
+}

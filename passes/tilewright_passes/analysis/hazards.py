@@ -1,4 +1,7 @@
-"""The accesses that no barrier has ordered yet, and which new ones they conflict with."""
+"""The accesses that no barrier has ordered yet, and which new ones they conflict with.
+
+It covers shared, global and tensor memory. What a channel orders is no hazard.
+"""
 
 from __future__ import annotations
 
@@ -7,29 +10,42 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlir import ir
-from mlir.dialects import nvvm
+from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import spans
-from tilewright_ir.types import space_of
+from tilewright_ir.diagnostics import place, spans
+from tilewright_ir.targets import WARPGROUP_THREADS
+from tilewright_ir.types import shape_of, space_of
 
 from .affine import Bounds
-from .buffers import SCRATCH, overlap, placement
-from .effects import Access, changing_arguments, own_accesses
+from .buffers import SCRATCH, is_ring, label_of, overlap, shared_layout, window_of
+from .channels import CHANNEL_OPS, taking_of
+from .effects import Access, changing_arguments, own_accesses, own_effects
 from .fetches import is_filling
 from .footprints import ANYWHERE, Footprint, footprint
+from .instructions import Effect
 from .structure import (
+    LOOPS,
     WORK_LOOP,
     Op,
     Threads,
+    ancestors,
+    attribute,
     definer,
     identity,
+    int_of,
+    is_defined_in,
     is_disabled,
     is_same,
+    is_within,
+    kernel_of,
+    origin,
     threads_of,
     walk,
 )
+from .tensor_memory import PRODUCT_OPS, tensor_layout, transfer_layout
 from .uniformity import Uniformity
+from .warpgroups import Spread, spread_of
 
 _MAX_AGE = 8
 """Older wgmma groups are not told apart."""
@@ -42,14 +58,19 @@ class Memory:
     """An allocation or an argument."""
 
     root: ir.Value
-    is_global: bool
-    is_scratch: bool
-    placement: range
+    space: str | None
+    is_scratch: bool = False
+    placement: range = range(0)
+    """Its bytes or columns. Empty for an argument, and before it has been placed."""
+
+    @property
+    def is_global(self) -> bool:
+        return self.space == "global"
 
     def overlaps(self, other: Memory, may_alias: bool) -> bool:
-        if self.is_global or other.is_global:
-            return self is other or (may_alias and self.is_global and other.is_global)
-        return overlap(self.placement, other.placement)
+        if self is other or self.space != other.space:
+            return self is other
+        return may_alias if self.is_global else overlap(self.placement, other.placement)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +84,12 @@ class Use:
     needs_fence: bool
     """Threads make it, and TMA or the tensor cores touch the same bytes."""
     statement: Op | None
+    taking: Op | None
+    """The op that gave the slot of a ring in which it lies."""
+
+    def __str__(self) -> str:
+        verb = "written" if self.access.writes else "read"
+        return f"`{label_of(self.memory.root)}` was {verb} at {place(self.access.op)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +109,16 @@ class Hazard(NamedTuple):
 class Status(NamedTuple):
     unfenced: bool
     ordered_for: Threads | None = None
+    ordered_in_warpgroups: bool = False
 
     def joined(self, other: Status) -> Status:
         """What holds whichever of the two ways control came."""
         ours, theirs = self.ordered_for, other.ordered_for
-        if ours is None or theirs is None:
-            return Status(self.unfenced or other.unfenced)
-        common = Threads(max(ours.first, theirs.first), min(ours.last, theirs.last))
-        return Status(self.unfenced or other.unfenced, common)
+        common = None
+        if ours is not None and theirs is not None:
+            common = Threads(max(ours.first, theirs.first), min(ours.last, theirs.last))
+        in_warpgroups = self.ordered_in_warpgroups and other.ordered_in_warpgroups
+        return Status(self.unfenced or other.unfenced, common, in_warpgroups)
 
 
 Pending = dict[Hazard, Status]
@@ -117,7 +146,7 @@ def after_fence(pending: Pending, threads: Threads, with_global: bool) -> Pendin
         return threads.holds(use.threads) and (with_global or not use.memory.is_global)
 
     return {
-        hazard: Status(False, status.ordered_for)
+        hazard: status._replace(unfenced=False)
         if status.unfenced and is_covered(hazard.use)
         else status
         for hazard, status in pending.items()
@@ -130,8 +159,20 @@ def after_barrier(pending: Pending, threads: Threads, is_whole_block: bool) -> P
         if hazard.age is not None or not threads.holds(hazard.use.threads):
             kept[hazard] = status
         elif not is_whole_block:
-            kept[hazard] = Status(status.unfenced, hull(status.ordered_for or threads, threads))
+            kept[hazard] = Status(
+                status.unfenced, hull(status.ordered_for or threads, threads), True
+            )
     return kept
+
+
+def after_warpgroup_barriers(pending: Pending, threads: Threads) -> Pending:
+    """Each warpgroup of the threads has met on its own."""
+    return {
+        hazard: status._replace(ordered_in_warpgroups=True)
+        if hazard.age is None and threads.holds(hazard.use.threads)
+        else status
+        for hazard, status in pending.items()
+    }
 
 
 def after_group(pending: Pending, threads: Threads) -> Pending:
@@ -156,7 +197,7 @@ def after_mma_wait(pending: Pending, threads: Threads, unfinished: int) -> Pendi
 
 
 class Hazards:
-    """Judges the accesses of one kernel whose shared buffers have been placed."""
+    """Judges the accesses of one kernel. Buffers without an offset share no bytes."""
 
     def __init__(self, kernel: tile.KernelOp) -> None:
         self.uniformity, self._bounds = Uniformity(kernel), Bounds()
@@ -164,27 +205,31 @@ class Hazards:
         self.is_disabled = is_disabled(kernel, "barriers")
         self._memories: dict[ir.Value, Memory] = {}
         self._footprints: dict[tuple[Use, Loop | None], Footprint] = {}
+        self._spreads: dict[tuple[Use, Loop | None], Spread | None] = {}
         self._verdicts: dict[tuple[Use, Loop | None, Use], bool] = {}
+        self._local: dict[tuple[Use, Loop | None, Use], bool] = {}
         self._summaries: dict[Hashable, Use] = {}
         changing = changing_arguments(kernel)
         found = [
             (access, self._memory(access.root))
             for op in walk(kernel)
             for access in own_accesses(op)
-            if not isinstance(op, tile.ReleaseOp)
-            and (space_of(access.buffer) == "shared" or access.root in changing)
+            if not isinstance(op, (*CHANNEL_OPS, tile.FetchOp))
+            and (space_of(access.buffer) in ("shared", "tmem") or access.root in changing)
         ]
-        asynchronous = {(memory, a.writes) for a, memory in found if a.is_async_proxy}
+        # The ops on tensor memory carry their own fences.
+        asynchronous = {(m, a.writes) for a, m in found if m.space != "tmem" and a.is_async_proxy}
         self._uses: dict[int, list[Use]] = {}
         for access, memory in found:
-            if not isinstance(access.op, tile.FetchOp) and not is_filling(access.op):
-                is_async = access.is_async_proxy
-                needs_fence = not is_async and any(
-                    (writes or access.writes) and memory.overlaps(other, self._may_alias)
-                    for other, writes in asynchronous
-                )
-                use = Use(access, memory, threads_of(access.op), is_async, needs_fence, access.op)
-                self._uses.setdefault(identity(access.op), []).append(use)
+            op, taking, is_async = access.op, _taking_of(access.buffer), access.is_async_proxy
+            if is_filling(op):
+                continue
+            needs_fence = not is_async and any(
+                (writes or access.writes) and memory.overlaps(other, self._may_alias)
+                for other, writes in asynchronous
+            )
+            use = Use(access, memory, threads_of(op), is_async, needs_fence, op, taking)
+            self._uses.setdefault(identity(op), []).append(use)
 
     def uses_of(self, op: Op) -> list[Use]:
         """The accesses of `op` itself that can conflict with any."""
@@ -201,13 +246,15 @@ class Hazards:
             return use
         kind = use.access.writes, commutes(use.access.op), _is_staging(use.access)
         key = use.memory, use.threads, use.is_async_proxy, use.needs_fence, kind
-        return self._summaries.setdefault(key, replace(use, statement=None))
+        return self._summaries.setdefault(key, replace(use, statement=None, taking=None))
 
     def needs_barrier(self, earlier: Hazard, status: Status, later: Use) -> bool:
         use = earlier.use
         if earlier.age is not None or not (use.access.writes or later.access.writes):
             return False
         if not use.memory.overlaps(later.memory, self._may_alias):
+            return False
+        if _is_ordered_by_channel(earlier, later):
             return False
         if self.is_disabled and _is_the_authors(earlier, later):
             return _reuses_mbarrier(use, later) and status.ordered_for is None
@@ -218,9 +265,49 @@ class Hazards:
         key = use, earlier.earlier_in, later
         if key not in self._verdicts:
             self._verdicts[key] = self._may_race(*key)
-        return self._verdicts[key]
+        return self._verdicts[key] and not (
+            status.ordered_in_warpgroups and self.stays_in_warpgroups(earlier, later)
+        )
+
+    def stays_in_warpgroups(self, earlier: Hazard, later: Use) -> bool:
+        """Whether there are several, and each touches only elements that no other does."""
+        use, threads = earlier.use, later.threads
+        several = threads.count > WARPGROUP_THREADS and threads.in_units_of(WARPGROUP_THREADS)
+        if not several or use.threads != threads or later.memory.space != "shared":
+            return False
+        if (key := (use, earlier.earlier_in, later)) not in self._local:
+            first, second = self._spread(use, earlier.earlier_in), self._spread(later, None)
+            self._local[key] = bool(first and second and first.keeps_apart_with(second))
+        return self._local[key]
+
+    def meeting_in(self, loop: Op) -> str | None:
+        """Why all its warpgroups must meet at a barrier inside a loop, if they must."""
+        uses, threads = [], threads_of(loop)
+        for op in walk(loop):
+            if isinstance(op, tile.SyncOp | tile.ClusterSyncOp) or waits_for_others(op):
+                return f"the threads wait for each other at {place(op)}"
+            if publishes(op):
+                return f"the atomic at {place(op)} publishes what all of them wrote"
+            if own := self.uses_of(op):
+                statement = self.uniformity.divergent_control(op, threads)
+                uses += [replace(use, statement=statement or op) for use in own]
+        if len(uses) > _MAX_PENDING:
+            return "it has too many accesses to tell them apart"
+        brief = {use.memory for use in uses if _is_born_in(use, loop)}
+        for use in uses:
+            around = [op for op in ancestors(use.access.op) if isinstance(op, LOOPS)]
+            rounds = [None, *(Loop(op, 0) for op in around if is_within(op, loop))]
+            for later in uses:
+                if use.access.writes and len(brief & {use.memory, later.memory}) > 1:
+                    return f"{use}, and may share bytes with `{label_of(later.memory.root)}`"
+                for gone in rounds[is_same(use.statement, later.statement) :]:
+                    if self.needs_barrier(Hazard(use, gone), Status(False, None, True), later):
+                        return f"{use}, and another warpgroup may touch the same elements"
+        return None
 
     def _may_race(self, earlier: Use, loop: Loop | None, later: Use) -> bool:
+        if later.memory.space == "tmem":
+            return _may_race_in_tensor_memory(earlier, later)
         if earlier.threads == later.threads and later.threads.count == 1:
             return False
         if _is_awaited_load(earlier) and earlier.threads.holds(later.threads):
@@ -242,19 +329,82 @@ class Hazards:
             self._footprints[use, loop] = found
         return self._footprints[use, loop]
 
+    def _spread(self, use: Use, loop: Loop | None) -> Spread | None:
+        if (statement := use.statement) is None:
+            return None
+        scopes = [statement] if loop is None else [statement, loop.op]
+
+        def varies(value: ir.Value) -> bool:
+            changes = any(is_defined_in(value, op) for op in scopes)
+            return changes or self.uniformity.varies(value, use.threads)
+
+        if (use, loop) not in self._spreads:
+            self._spreads[use, loop] = spread_of(use.access, self._bounds, varies)
+        return self._spreads[use, loop]
+
     def _memory(self, root: ir.Value) -> Memory:
         if root not in self._memories:
-            if (alloc := definer(root)) is None:
-                memory = Memory(root, True, False, range(0))
-            else:
-                memory = Memory(root, False, SCRATCH in alloc.attributes, placement(root))
+            memory = Memory(root, space_of(root))
+            if (alloc := definer(root)) is not None:
+                memory.is_scratch = SCRATCH in alloc.attributes
+                if (start := attribute(alloc, "offset")) is not None:
+                    memory.placement = range(start, start + _size(root))
             self._memories[root] = memory
         return self._memories[root]
 
 
+def meeting_in(loop: Op) -> str | None:
+    """Why all its warpgroups must meet at a barrier inside a loop, if they must."""
+    return Hazards(kernel_of(loop)).meeting_in(loop)
+
+
+def _size(root: ir.Value) -> int:
+    is_shared = space_of(root) == "shared"
+    return shared_layout(root).size_bytes if is_shared else tensor_layout(root).columns
+
+
+def _taking_of(buffer: ir.Value) -> Op | None:
+    """A fetch gives its slot itself, and a channel gives the slot's number."""
+    op = origin(window_of(buffer).base)
+    return op if isinstance(op, tile.FetchOp) else taking_of(buffer)
+
+
+def _is_born_in(use: Use, loop: Op) -> bool:
+    """Whether its buffer may hold bytes for only part of an iteration."""
+    root = use.memory.root
+    if use.memory.space != "shared" or not is_ring(root):
+        return use.memory.space == "shared" and is_defined_in(root, loop)
+    return shape_of(root)[0] == 1 and use.taking is not None and is_within(use.taking, loop)
+
+
+def _is_ordered_by_channel(earlier: Hazard, later: Use) -> bool:
+    """Whether they lie in slots of one ring that were taken apart, and so passed through it."""
+    first, second, loop = earlier.use.taking, later.taking, earlier.earlier_in
+    if earlier.use.memory is not later.memory or first is None or second is None:
+        return False
+    return first != second or (loop is not None and is_within(first, loop.op))
+
+
+def _may_race_in_tensor_memory(earlier: Use, later: Use) -> bool:
+    if isinstance(later.access.op, PRODUCT_OPS) or earlier.threads != later.threads:
+        return True
+    # Each warp of a warpgroup has lanes of its own.
+    if later.threads.count <= WARPGROUP_THREADS:
+        return False
+    first, second = earlier.access, later.access
+    if earlier.statement is None or earlier.memory is not later.memory:
+        return True
+    ours, theirs = (
+        [0 if index is None else int_of(index) for index in window_of(a.buffer).start[-2:]]
+        for a in (first, second)
+    )
+    alike = shape_of(first.buffer) == shape_of(second.buffer) and ours == theirs
+    return not alike or None in ours or transfer_layout(first.op).replication > 1
+
+
 def _is_the_authors(earlier: Hazard, later: Use) -> bool:
     """Whether the source has a place between the two for a barrier, and names their memory."""
-    if earlier.use.memory.is_scratch and later.memory.is_scratch:
+    if earlier.use.memory.is_scratch and (later.memory.is_scratch or later.memory.space == "tmem"):
         return False
     if earlier.earlier_in is not None:
         return WORK_LOOP not in earlier.earlier_in.op.attributes
@@ -287,8 +437,18 @@ def _is_staging(access: Access) -> bool:
 
 def waits_for_others(op: Op) -> bool:
     """Whether the author may make threads wait here for some that are elsewhere."""
-    named = isinstance(op, tile.SyncOp) and op.id is not None
-    return named or isinstance(op, tile.WaitOp | tile.PtxOp | nvvm.BarrierOp)
+    return not isinstance(op, CHANNEL_OPS) and Effect.WAITS in own_effects(op)
+
+
+def polls(op: Op) -> bool:
+    """Whether it is a loop that may spin on a flag which other threads of the block set."""
+    atomics = walk(op, tile.AtomicOp) if isinstance(op, scf.WhileOp) else ()
+    return any(space_of(each.buffer) == "shared" and each.order is not None for each in atomics)
+
+
+def publishes(op: Op) -> bool:
+    """Whether it is an atomic that releases."""
+    return isinstance(op, tile.AtomicOp) and Effect.RELEASE in own_effects(op)
 
 
 def commutes(op: Op) -> str | None:

@@ -5,47 +5,66 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
 from mlir import ir
-from mlir.dialects import scf
+from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import KernelError, place, remark
-from tilewright_ir.types import space_of
+from tilewright_ir.builders import constant
+from tilewright_ir.diagnostics import KernelError, remark
+from tilewright_ir.targets import WARPGROUP_THREADS
 
 from ...analysis import hazards
 from ...analysis.buffers import label_of
+from ...analysis.channels import ROLE
 from ...analysis.hazards import Hazard, Hazards, Loop, Pending, Status, Use
+from ...analysis.named_barriers import free_ids
 from ...analysis.structure import (
     LOOPS,
     WORK_LOOP,
     Op,
     Threads,
+    attribute,
     blocks,
     body,
+    definer,
+    enclosing,
+    identity,
+    ops,
     threads_inside,
     trip_count,
     walk,
 )
+from ...analysis.tensor_memory import PRODUCT_OPS
 from ...base import KernelPass
 from ...edit import before, in_role
 from ..control.form_roles import can_sync
 
-_STARTS_ONLY = (tile.TmaLoadOp, tile.TmaStoreOp, tile.AsyncCopyOp)
-"""The author waits for these, so they are hazards only from their wait on."""
-_HANDS_OVER = (tile.SyncOp, tile.ClusterSyncOp, tile.ArriveOp, tile.ReleaseOp)
+_STARTS_ONLY = (tile.TmaLoadOp, tile.TmaStoreOp, tile.AsyncCopyOp, tile.AsyncMoveOp)
+"""Something else waits for these, so they are hazards only from that wait on."""
+_HANDS_OVER = (tile.SyncOp, tile.ClusterSyncOp, tile.ArriveOp, tile.CommitOp, tile.ReleaseOp)
 _COPY_WAITS = (tile.StoreWaitOp, tile.AsyncWaitOp)
-_ORDERS = (*_HANDS_OVER, *_COPY_WAITS, tile.ProxyFenceOp, tile.MmaWaitOp)
+_ORDERS = (*_HANDS_OVER, *_COPY_WAITS, tile.ProxyFenceOp, tile.MmaWaitOp, tile.AwaitOp)
 
 
 @dataclass(frozen=True)
 class InsertBarriers(KernelPass):
     """Makes the statements of each thread range take effect in order, in all memory.
 
-    It needs placed buffers, so that two which share bytes are ordered too. A barrier goes before
-    each statement that may touch what another thread touched since the last one, also around loop
-    back edges. A proxy fence goes before the first hand-over after threads access bytes that TMA or
-    the tensor cores also use.
+    It needs placed buffers, so that two which share bytes or columns are ordered too. It runs once
+    the roles are split, on the author's threads: channels order the other roles. A barrier goes
+    before each statement that may touch what another thread touched since the last one, also around
+    loop back edges. A proxy fence goes before the first hand-over after threads access bytes that
+    TMA or the tensor cores also use.
+
+        tile.write %p to %weights          tile.write %p to %weights
+        tile.gemm %weights, %v       ->    tile.proxy_fence
+                                           tile.sync
+                                           tile.gemm %weights, %v
+
+    In a loop whose warpgroups each keep to their own elements, each has a barrier of its own.
+    A barrier for all of them never stands within a turn, where it would wait for ever.
 
     Where the author has roles wait for each other, disjoint roles are left to those waits, and no
     barrier holds back threads that a waiting role may depend on. With `barriers` in `tile.disable`,
@@ -56,6 +75,12 @@ class InsertBarriers(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         _Orderer(kernel).run()
+
+
+def _authors_role(kernel: tile.KernelOp) -> Op:
+    """The kernel itself, unless the compiler has added warps."""
+    roles = [op for op in ops(body(kernel)) if isinstance(op, tile.RoleOp)]
+    return roles[0] if any(ROLE in role.attributes for role in roles) else kernel
 
 
 @dataclass(eq=False)
@@ -71,6 +96,8 @@ class _Step:
     waits: bool = False
     """It may wait for threads outside its range."""
     publishes: bool = False
+    is_per_warpgroup: bool = False
+    """It is a barrier at which each warpgroup meets alone."""
     prelude: list[_Step] = field(default_factory=list)
     """The fences and barriers that have been put before it."""
     loop: Loop | None = None
@@ -100,10 +127,11 @@ class _Step:
 
 class _Orderer:
     def __init__(self, kernel: tile.KernelOp) -> None:
-        self._hazards = Hazards(kernel)
-        self._everyone = threads_inside(kernel)
-        self._inserted = 0
-        self._steps = list(self._digest(body(kernel), self._everyone, 0))
+        self._kernel, self._hazards, whole = kernel, Hazards(kernel), _authors_role(kernel)
+        self._everyone = threads_inside(whole)
+        self._inserted, self._in_turn = 0, False
+        self._meets_in: dict[int, bool] = {}
+        self._steps = list(self._digest(body(whole), self._everyone, 0))
         self._all = [inner for step in self._steps for inner in step.inner]
         self._roles_order_themselves = any(step.waits for step in self._all)
         self._awaited: dict[_Step, list[Use]] = {}
@@ -118,7 +146,7 @@ class _Orderer:
                 inside = threads_inside(op) if isinstance(op, tile.RoleOp) else threads
                 step.regions = [list(self._digest(b, inside, depth + 1)) for b in blocks(op)]
                 step.loop = Loop(op, depth) if isinstance(op, LOOPS) else None
-                step.waits = isinstance(op, scf.WhileOp) and _polls(op)
+                step.waits = hazards.polls(op)
                 if any(step.regions):
                     yield step
                 continue
@@ -128,7 +156,7 @@ class _Orderer:
             if has_regions:
                 step.own = [replace(use, statement=op) for use in step.own]
                 step.arrives = any(isinstance(each, tile.ArriveOp) for each in inner)
-            step.publishes = any(map(_releases, inner))
+            step.publishes = any(map(hazards.publishes, inner))
             if step.own or step.waits or step.arrives or isinstance(op, (*_ORDERS, tile.GemmOp)):
                 yield step
 
@@ -140,6 +168,14 @@ class _Orderer:
                 # Once a role waits, a barrier for its threads could hold up those that it needs.
                 later = [use for following in steps[number:] for use in following.uses]
                 state = self._order(step, state, later, crossing=True)
+            if _is_on_turns(step.op):
+                self._in_turn = False
+                if isinstance(step.op, tile.AwaitOp):
+                    turn = takewhile(lambda s: not _is_on_turns(s.op), steps[number + 1 :])
+                    later = [use for following in turn for use in following.uses]
+                    state = self._order(step, state, later, wide_only=True)
+                    self._in_turn = True
+                continue
             state = self._hazards.summarised(self._statement(step, state))
         return state
 
@@ -154,6 +190,8 @@ class _Orderer:
             return hazards.joined(first, (others[0] if others else state).items())
         if isinstance(op, _HANDS_OVER):
             state = self._fence(step, state, threads)
+            if step.is_per_warpgroup:
+                return hazards.after_warpgroup_barriers(state, threads)
             return self._synced(state, threads) if _is_barrier_for(op, threads) else state
         if isinstance(op, tile.ProxyFenceOp):
             return hazards.after_fence(state, threads, bool(op.with_global))
@@ -168,29 +206,39 @@ class _Orderer:
             state = self._fence(step, state, threads)
         if isinstance(op, tile.GemmOp) and op.in_flight:
             return hazards.with_uses(hazards.after_group(state, threads), step.own, age=0)
-        return state if isinstance(op, _STARTS_ONLY) else hazards.with_uses(state, step.own)
+        return hazards.with_uses(state, filter(_is_done_by_its_end, step.own))
 
     def _order(
-        self, step: _Step, state: Pending, later: list[Use], crossing: bool = False
+        self,
+        step: _Step,
+        state: Pending,
+        later: list[Use],
+        crossing: bool = False,
+        wide_only: bool = False,
     ) -> Pending:
         """Puts barriers before `step` until none of the `later` uses needs one.
 
-        If `crossing`, it leaves out the pairs that a barrier inside a role can order.
+        If `crossing`, it leaves out the pairs that a barrier inside a role can order, and if
+        `wide_only` those that one within each warpgroup can.
         """
-        while later and (found := self._conflict(step, state, later, crossing)):
-            earlier, use = found
-            threads = step.threads
-            both = hazards.hull(earlier.threads, use.threads)
-            if self._roles_order_themselves and can_sync(both):
-                threads = both
-            verb = "written" if earlier.access.writes else "read"
-            reason = f"`{label_of(earlier.memory.root)}` was {verb} at {place(earlier.access.op)}"
-            state = self._barrier(step, state, threads, reason)
+        while later:
+            first = None
+            for hazard, use in self._conflicts(step, state, later, crossing):
+                if not self._is_narrow(step, hazard, use, wide_only):
+                    both = hazards.hull(hazard.use.threads, use.threads)
+                    threads = both if self._roles_order_themselves and can_sync(both) else None
+                    state = self._barrier(step, state, threads or step.threads, str(hazard.use))
+                    break
+                first = first or hazard.use
+            else:
+                if first is not None and not wide_only:
+                    state = self._warpgroup_barriers(step, state, str(first))
+                break
         return state
 
-    def _conflict(
+    def _conflicts(
         self, step: _Step, state: Pending, later: list[Use], crossing: bool
-    ) -> tuple[Use, Use] | None:
+    ) -> Iterator[tuple[Hazard, Use]]:
         for hazard, status in state.items():
             theirs = hazard.use.threads
             if not step.threads.holds(theirs):
@@ -201,10 +249,43 @@ class _Orderer:
                     and (not self._roles_order_themselves or theirs.overlaps(use.threads))
                     and not (crossing and use.threads != step.threads and use.threads.holds(theirs))
                 ):
-                    return hazard.use, use
-        return None
+                    yield hazard, use
+
+    def _is_narrow(self, step: _Step, hazard: Hazard, use: Use, for_turn: bool) -> bool:
+        """Where all must meet anyway, one barrier for all may stand in for several narrow ones."""
+        loop = enclosing(step.op, LOOPS) if step.loop is None else step.op
+        if use.threads != step.threads or not (for_turn or self._in_turn or loop is not None):
+            return False
+        if not self._hazards.stays_in_warpgroups(hazard, use):
+            return False
+        if for_turn or self._in_turn or loop is None:
+            return True
+        if identity(loop) not in self._meets_in:
+            self._meets_in[identity(loop)] = self._hazards.meeting_in(loop) is not None
+        return not self._meets_in[identity(loop)]
+
+    @cached_property
+    def _warpgroup_ids(self) -> range | None:
+        return free_ids(self._kernel, self._everyone.last // WARPGROUP_THREADS)
+
+    def _warpgroup_barriers(self, step: _Step, state: Pending, reason: str) -> Pending:
+        threads, size = step.threads, WARPGROUP_THREADS
+        state = self._fence(step, state, threads)
+        with before(step.op):
+            if (ids := self._warpgroup_ids) is not None:
+                group = arith.floordivsi(tile.thread_id(), constant(size))
+                sync = tile.SyncOp(id=arith.addi(group, constant(ids.start)), count=size)
+            else:
+                for first in range(threads.first, threads.last, size):
+                    with in_role(first, first + size):
+                        sync = tile.SyncOp()
+        step.prelude.append(_Step(sync, threads, is_per_warpgroup=True))
+        self._inserted += 1
+        remark(step.op, "sync", f"a barrier within each warpgroup comes first, because {reason}")
+        return hazards.after_warpgroup_barriers(state, threads)
 
     def _barrier(self, step: _Step, state: Pending, threads: Threads, reason: str) -> Pending:
+        assert not self._in_turn, f"warpgroups take turns, though they must meet: {reason}"
         if not can_sync(threads) and threads != self._everyone:
             raise KernelError(
                 step.op.location,
@@ -267,7 +348,7 @@ class _Orderer:
                 replace(use, statement=None)
                 for step in self._all
                 for use in step.own
-                if is_awaited(use.access.op) and wait.threads.holds(use.threads)
+                if is_awaited(use.access.op) and wait.threads.holds(use.threads) and not use.taking
             ]
         return self._awaited[wait]
 
@@ -323,13 +404,15 @@ def _is_barrier_for(op: Op, threads: Threads) -> bool:
     return isinstance(op, tile.SyncOp | tile.ClusterSyncOp)
 
 
-def _polls(loop: scf.WhileOp) -> bool:
-    """Whether it may spin on a flag that other threads of the block set."""
-    atomics = walk(loop, tile.AtomicOp)
-    return any(space_of(op.buffer) == "shared" and op.order is not None for op in atomics)
+def _is_on_turns(op: Op) -> bool:
+    """Whether it starts or ends a warpgroup's turn."""
+    on_channel = isinstance(op, tile.AwaitOp | tile.ReleaseOp)
+    return on_channel and attribute(definer(op.operands[0]), "scope") == "turns"
 
 
-def _releases(op: Op) -> bool:
-    if not isinstance(op, tile.AtomicOp) or op.order is None:
-        return False
-    return op.order.value != "acquire" and op.kind.value != "load"
+def _is_done_by_its_end(use: Use) -> bool:
+    """An MMA's accesses to tensor memory are left to whatever tells that it is complete."""
+    op = use.access.op
+    return not isinstance(op, _STARTS_ONLY) and not (
+        use.memory.space == "tmem" and isinstance(op, PRODUCT_OPS)
+    )
