@@ -1,4 +1,4 @@
-"""Every barrier, wait and fence in the compiler's GEMM is needed, as far as the checker can tell.
+"""Every barrier, wait and fence in the compiler's loops is needed, as far as the checker can tell.
 
 Each is removed in turn, and counts and parities are changed. A mutant must get a finding, unless
 there is a reason here why it is harmless.
@@ -16,6 +16,8 @@ from tilewright import sim
 
 from .kernels import small_integers
 from .mutants import mutants
+
+FAST_MATH = {tw.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 
 
 def gemm(m, n, k):
@@ -35,6 +37,61 @@ def gemm(m, n, k):
                 T.copy(b[0, step * 64], right)
                 T.gemm(left, right, acc, transpose_B=True)
             T.copy(acc, c[y * 128, 0])
+
+    return main
+
+
+def gathering_gemm(m, k):
+    @T.prim_func
+    def main(
+        a: T.Tensor((m, k), "float16"),
+        b: T.Tensor((16, k), "float16"),
+        rows: T.Tensor((m,), "int32"),
+        c: T.Tensor((m, 16), "float32"),
+    ):
+        with T.Kernel(m // 64, threads=128) as y:
+            T.annotate_min_blocks_per_sm(1)
+            left, right = T.alloc_shared((64, 32), "float16"), T.alloc_shared((16, 32), "float16")
+            acc = T.alloc_fragment((64, 16), "float32")
+            T.clear(acc)
+            for step in T.Pipelined(T.ceildiv(k, 32), num_stages=2):
+                for i, j in T.Parallel(64, 32):
+                    left[i, j] = a[rows[y * 64 + i], step * 32 + j]
+                T.copy(b[0, step * 32], right)
+                T.gemm(left, right, acc, transpose_B=True)
+            T.copy(acc, c[y * 64, 0])
+
+    return main
+
+
+def chain(tiles, rows, length):
+    """Two products with powers of two between them, as in attention."""
+
+    @T.prim_func
+    def main(
+        q: T.Tensor((tiles * rows, 16), "float16"),
+        kv: T.Tensor((2, length, 16), "float16"),
+        out: T.Tensor((tiles * rows, 16), "float32"),
+    ):
+        with T.Kernel(tiles, threads=2 * rows) as x:
+            T.annotate_min_blocks_per_sm(1)
+            queries = T.alloc_shared((rows, 16), "float16")
+            keys, values = [T.alloc_shared((16, 16), "float16") for _ in range(2)]
+            scores, acc = [T.alloc_fragment((rows, 16), "float32") for _ in range(2)]
+            weights = T.alloc_fragment((rows, 16), "float16")
+            top = T.alloc_fragment((rows,), "float32")
+            T.copy(q[x * rows, 0], queries)
+            T.clear(acc)
+            for step in T.Pipelined(length // 16, num_stages=2):
+                T.copy(kv[0, step * 16, 0], keys)
+                T.gemm(queries, keys, scores, transpose_B=True, clear_accum=True)
+                T.reduce_max(scores, top, dim=1)
+                for i, j in T.Parallel(rows, 16):
+                    scores[i, j] = T.exp2(T.max(scores[i, j] - top[i] + 4, 0))
+                T.copy(scores, weights)
+                T.copy(kv[1, step * 16, 0], values)
+                T.gemm(weights, values, acc)
+            T.copy(acc, out[x * rows, 0])
 
     return main
 
@@ -60,11 +117,41 @@ def why_harmless(mutant):
     following = re.findall(r"tcgen05\.(\w+)", after)[:1]
     if opcode == "tcgen05.fence::after_thread_sync" and following == ["dealloc"]:
         return "tcgen05.dealloc is synchronous, so the barrier alone orders it"
+    if opcode == "bar.sync" and "bar.arrive" in before and not re.search(r"bar\.(arr|sync)", after):
+        return "the last wait for a turn only uses up an arrival that nobody else needs"
     if opcode.startswith("setmaxnreg.inc"):
         return "taking fewer registers cannot overdraw the budget"
     if opcode == "cp.async.commit_group" and "cp.async.wait_group" not in before + after:
         return "the copies are awaited by an mbarrier, which needs no groups"
     return None
+
+
+@pytest.fixture(autouse=True)
+def two_simulated_sms(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "2")
+    monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
+
+
+def found_mutants(function, target, inputs, out, expected, features, opcodes=""):
+    """Each mutant of those opcodes that gets a finding, with its kind. The others are harmless."""
+    with mock.patch.object(sim, "run", wraps=sim.run) as spy, sim.recording() as reports:
+        tw.compile(function, target=target, pass_configs=FAST_MATH)(*inputs, out)
+    (ptx, args), options = spy.call_args
+    assert [feature for feature in features if not re.search(feature, ptx)] == []
+    assert not reports[0].findings
+    np.testing.assert_array_equal(out, expected)
+
+    found, unexplained = [], []
+    for mutant in mutants(ptx):
+        if not re.match(opcodes, mutant.opcode):
+            continue
+        out[...] = 0
+        if findings := sim.run(mutant.ptx, args, **options).findings:
+            found.append((mutant, findings[0].kind))
+        elif not why_harmless(mutant) or (out != expected).any():
+            unexplained.append(str(mutant))
+    assert not unexplained, "\n".join(unexplained)
+    return found
 
 
 @pytest.mark.parametrize(
@@ -75,24 +162,37 @@ def why_harmless(mutant):
         ("sm_100a", 1024, 256, 256, ["tcgen05.mma.cta_group::2"]),
     ],
 )
-def test_every_mutant_is_found_or_harmless(monkeypatch, target, m, n, k, features):
+def test_every_mutant_is_found_or_harmless(target, m, n, k, features):
     # On two SMs a persistent block takes three or four tiles, and the ring wraps inside each.
-    monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "2")
-    monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
     a, b = small_integers((m, k), np.float16), small_integers((n, k), np.float16, 1)
     c, expected = small_integers((m, n), np.float16), a.astype(np.float32) @ b.T
-    with mock.patch.object(sim, "run", wraps=sim.run) as spy, sim.recording() as reports:
-        tw.compile(gemm(m, n, T.dynamic("k")), target=target)(a, b, c)
-    (ptx, args), options = spy.call_args
-    assert [feature for feature in features if feature not in ptx] == []
-    assert not reports[0].findings
+    function = gemm(m, n, T.dynamic("k"))
+    assert len(found_mutants(function, target, (a, b), c, expected, features)) > 20
 
-    found, unexplained = 0, []
-    for mutant in mutants(ptx):
-        c[...] = 0
-        if sim.run(mutant.ptx, args, **options).findings:
-            found += 1
-        elif not why_harmless(mutant) or (c != expected).any():
-            unexplained.append(str(mutant))
-    assert unexplained == []
-    assert found > 20
+
+def found_in_chain(tiles, rows, features, opcodes):
+    q = small_integers((tiles * rows, 16), np.float16)
+    kv = small_integers((2, 64, 16), np.float16, 1)
+    scores = (q.astype(np.float32) @ kv[0].T).reshape(len(q), -1, 16)
+    weights = np.exp2(np.maximum(scores - scores.max(2, keepdims=True) + 4, 0))
+    expected = weights.reshape(len(q), -1) @ kv[1]
+    function, out = chain(tiles, rows, 64), np.zeros_like(expected)
+    return found_mutants(function, "sm_90a", (q, kv), out, expected, features, opcodes)
+
+
+def test_a_rotated_loop_needs_its_waits_and_releases(monkeypatch):
+    # The last slots of a tile matter only if the block has another.
+    monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "1")
+    found = found_in_chain(
+        2, 128, [r"wait_group.sync.aligned\s+1"], r"wgmma|mbarrier\.(arrive(?!.exp)|try)"
+    )
+    assert sum("wgmma.wait_group" in mutant.opcode for mutant, _ in found) >= 6
+
+
+@pytest.mark.parametrize("warpgroups", [2, 3])
+def test_a_lost_turn_stops_the_warpgroups(warpgroups):
+    """Turns order no memory, so there is no race to find."""
+    found = found_in_chain(1, 64 * warpgroups, [r"bar\.arrive"], r"bar\.(arrive|sync)")
+    kinds = [kind for mutant, kind in found if "arrive" in mutant.opcode]
+    assert len(kinds) >= 6
+    assert set(kinds) <= {"deadlock", "protocol"}
