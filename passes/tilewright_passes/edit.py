@@ -57,6 +57,14 @@ def at_start(op: Op, region: int = 0) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def at_end(op: Op) -> Iterator[None]:
+    """New ops go last in the body of `op`, but for its terminator."""
+    point = body(op) if isinstance(op, tile.KernelOp) else terminator(body(op))
+    with ir.InsertionPoint(point), op.location:
+        yield
+
+
 def set_attribute(op: Op, name: str, value: int | str | None = None) -> None:
     """Sets an integer, a string or, with no value, a unit attribute."""
     if value is None:

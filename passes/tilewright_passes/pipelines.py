@@ -39,13 +39,13 @@ from .transform.memory.fit_stages import FitStages
 from .transform.memory.insert_barriers import InsertBarriers
 from .transform.memory.place_memory import PlaceMemory
 from .transform.memory.spill_barriers import SpillBarriers
+from .transform.schedule.lower_channels import LowerChannels
+from .transform.schedule.mark_roles import MarkRoles
 from .transform.schedule.overlap_mma import OverlapMma
 from .transform.schedule.prefetch_copies import PrefetchCopies
 from .transform.schedule.rotate_loops import RotateLoops
-from .transform.schedule.schedule_products import ScheduleProducts
-from .transform.schedule.specialize import Specialize
-from .transform.schedule.specialize_products import SpecializeProducts
 from .transform.schedule.split_masks import SplitMasks
+from .transform.schedule.split_roles import SplitRoles
 from .transform.schedule.stream_copies import StreamCopies
 from .transform.schedule.take_turns import TakeTurns
 from .transform.select.expand_exchanges import ExpandExchanges
@@ -57,6 +57,7 @@ from .transform.select.select_gemms import SelectGemms
 from .transform.select.select_swizzles import SelectSwizzles
 from .transform.select.stage_writes import StageWrites
 from .transform.tensor_memory.acquire_tensor_memory import AcquireTensorMemory
+from .transform.tensor_memory.connect_mma import ConnectMma
 from .transform.tensor_memory.order_tensor_memory import OrderTensorMemory
 from .transform.tensor_memory.place_tensor_memory import PlaceTensorMemory
 from .transform.tensor_memory.slice_epilogues import SliceEpilogues
@@ -67,6 +68,7 @@ _TIDY = "canonicalize,cse"
 _FROM_RINGS_ON: tuple[Step, ...] = (
     StreamCopies(),
     PrefetchCopies(),
+    MarkRoles(),
     ExpandThreadCopies(),
     # The grid is planned on the loops as written, whose trip counts are still plain.
     Persist(),
@@ -95,10 +97,10 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     # Until here a tcgen05 product is one blocking op on values, which every pass understands.
     UseTensorMemory(),
     SliceEpilogues(),
-    ScheduleProducts(),
+    ConnectMma(),
     PlaceTensorMemory(),
-    SpecializeProducts(),
-    Specialize(),
+    SplitRoles(),
+    LowerChannels(),
     PlaceMemory(),
     AcquireTensorMemory(),
     OrderTensorMemory(),

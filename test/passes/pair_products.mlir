@@ -8,16 +8,16 @@
 // CHECK: %b = tile.alloc {{.*}} !tile.shared<3x128x64xf16>
 // CHECK: %[[RANK:.+]] = tile.cluster_rank
 // CHECK: arith.muli %[[RANK]], %c64
-// CHECK: tile.fetch %b : !tile.shared<3x128x64xf16>
+// CHECK: tile.fetch %b {tile.role = "producer"} : !tile.shared<3x128x64xf16>
 // CHECK: tile.gemm {{.*}} {pair}
 tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %a : !ring -> !s {
+  %left = tile.fetch %a {tile.role = "producer"} : !ring -> !s {
   ^bb0(%into: !s):
     tile.copy %x to %into via "tma" : !g, !s
   }
-  %right = tile.fetch %b {multicast} : !ring -> !s {
+  %right = tile.fetch %b {multicast, tile.role = "producer"} : !ring -> !s {
   ^bb0(%into: !s):
     tile.copy %x to %into via "tma" : !g, !s
   }
@@ -36,11 +36,11 @@ tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
 tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %a {multicast} : !ring -> !s {
+  %left = tile.fetch %a {multicast, tile.role = "producer"} : !ring -> !s {
   ^bb0(%into: !s):
     tile.copy %x to %into via "tma" : !g, !s
   }
-  %right = tile.fetch %b : !ring -> !s {
+  %right = tile.fetch %b {tile.role = "producer"} : !ring -> !s {
   ^bb0(%into: !s):
     tile.copy %x to %into via "tma" : !g, !s
   }
@@ -59,11 +59,11 @@ tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
 tile.kernel @threads_read_b_too(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %a : !ring -> !s {
+  %left = tile.fetch %a {tile.role = "producer"} : !ring -> !s {
   ^bb0(%into: !s):
     tile.copy %x to %into via "tma" : !g, !s
   }
-  %right = tile.fetch %b {multicast} : !ring -> !s {
+  %right = tile.fetch %b {multicast, tile.role = "producer"} : !ring -> !s {
   ^bb0(%into: !s):
     tile.copy %x to %into via "tma" : !g, !s
   }

@@ -65,6 +65,11 @@ def ancestors(op: Op) -> Iterator[Op]:
             yield op
 
 
+def holders_of(inner: Iterable[Op]) -> set[int]:
+    """The identities of these ops, and of all around them."""
+    return {identity(outer) for op in inner for outer in (op, *ancestors(op))}
+
+
 def enclosing(op: Op, kinds: Any) -> Op | None:
     return next((outer for outer in ancestors(op) if isinstance(outer, kinds)), None)
 

@@ -16,7 +16,7 @@ from tilewright_ir.types import buffer_type, element_bytes, element_of, shape_of
 
 from ...analysis.buffers import label_of, root_of, swizzle_of, window_of
 from ...analysis.fetches import inputs_of, uses_tensor_map
-from ...analysis.issuer import steering, thread_uses, why_no_issuer
+from ...analysis.mma_warp import steering, thread_uses, why_no_mma_warp
 from ...analysis.structure import (
     Op,
     attribute,
@@ -79,7 +79,7 @@ def _column_dim(gemm: Op) -> int:
 
 
 def _why_not(kernel: tile.KernelOp, gemms: list[Op]) -> str | None:
-    if reason := why_no_issuer(kernel, gemms):
+    if reason := why_no_mma_warp(kernel, gemms):
         return reason
     if attribute(kernel, PAIR_AXIS) in steering(gemms).block_axes:
         return "the two blocks may not run the same products"

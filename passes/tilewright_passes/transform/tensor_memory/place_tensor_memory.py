@@ -13,7 +13,7 @@ from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import element_of, shape_of
 
 from ...analysis.buffers import SCRATCH, root_of
-from ...analysis.issuer import ISSUER
+from ...analysis.channels import ROLE
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -69,7 +69,7 @@ def _lifetime(alloc: tile.AllocOp, timeline: Timeline) -> Lifetime:
     uses = touches(alloc.result)
     ranges = {threads_of(op) for op in uses}
     if len(ranges) != 1 or any(
-        isinstance(op, tile.AddressOp) or ISSUER in op.attributes for op in uses
+        isinstance(op, tile.AddressOp) or ROLE in op.attributes for op in uses
     ):
         return Lifetime()
     statements = stretch(uses)

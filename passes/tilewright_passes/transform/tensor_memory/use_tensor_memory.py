@@ -14,6 +14,8 @@ from tilewright_ir.tensor_layout import COLUMNS
 from tilewright_ir.types import integer, is_tile
 
 from ...analysis.accumulators import Web, counts_as_held, fits_one_buffer, is_blank, webs_of
+from ...analysis.buffers import root_of
+from ...analysis.channels import ROLE
 from ...analysis.structure import Op, block_of, identity, origin, statement_in, threads_of, walk
 from ...analysis.tcgen05 import is_tcgen05
 from ...analysis.tensor_memory import (
@@ -66,12 +68,12 @@ def _lifetime(web: Web, timeline: Timeline) -> Lifetime:
 
 
 def _merged(webs: list[Web], timeline: Timeline) -> list[Web]:
-    """Copies of one product, which peeling made, share a buffer even if one is inside another."""
+    """Products with one B, as peeling makes them, share a buffer even if one is inside another."""
     merged: list[Web] = []
     for web in webs:
         for number, other in enumerate(merged):
             ours, theirs = web.gemms[0], other.gemms[0]
-            if ours.location != theirs.location or ours.result.type != theirs.result.type:
+            if root_of(ours.b) != root_of(theirs.b) or ours.result.type != theirs.result.type:
                 continue
             both = Web(other.values + web.values)
             if _lifetime(web, timeline).meets(_lifetime(other, timeline)) and fits_one_buffer(both):
@@ -177,4 +179,6 @@ class _Rewrite:
             a = scratch_like(gemm.a, "operand", "tmem")
             tile.write(gemm.a, a)
         flags = {name: name in gemm.attributes for name in _FLAGS}
-        tile.tensor_mma(a, gemm.b, self.buffer, keep, [], blocking=True, **flags)
+        mma = tile.TensorMmaOp(a, gemm.b, self.buffer, keep, [], blocking=True, **flags)
+        if ROLE in gemm.attributes:
+            mma.attributes[ROLE] = gemm.attributes[ROLE]

@@ -1,25 +1,25 @@
-// RUN: tile-opt %s --split-input-file --tile-select-gemms --tile-infer-layouts --tile-specialize | FileCheck %s
+// RUN: tile-opt %s --split-input-file --tile-select-gemms --tile-infer-layouts --tile-split-roles | FileCheck %s
 
 // The author's threads keep their numbers. The producer has the loop and the copy, and no more.
 // CHECK-LABEL: @one_warp_produces
 // CHECK-SAME: threads(160)
-// CHECK-DAG: %[[FULL:.*]] = tile.alloc_barriers "row full" arrivals [1, 1]
-// CHECK-DAG: %[[EMPTY:.*]] = tile.alloc_barriers "row empty" arrivals [4, 4]
+// CHECK: %[[ROW:.*]] = tile.channel "row" depth 2 of
 // CHECK: tile.role 0 to 128
 // CHECK-NOT: tile.set_registers
-// CHECK: tile.wait %[[FULL]]
+// CHECK: tile.await %[[ROW]]
 // CHECK: tile.print
-// CHECK: tile.arrive %[[EMPTY]]{{.*}}once_per = "warp"
+// CHECK: tile.release %[[ROW]]
 // CHECK: tile.role 128 to 160
 // CHECK: scf.for
-// CHECK: tile.wait %[[EMPTY]]
-// CHECK-NEXT: tile.tma_load {{.*}} signal %[[FULL]]{{.*}}arrive
+// CHECK-NEXT: %[[N:.*]] = tile.acquire %[[ROW]]
+// CHECK: tile.tma_load {{.*}} signal %[[ROW]][%[[N]]]
+// CHECK-NEXT: tile.commit %[[ROW]][%[[N]]] {by = "one"}
 // CHECK-NOT: tile.print
 tile.kernel @one_warp_produces(%x: !tile.global<64xf64>, %n: i32) threads(128) grid(1) {
   %c1 = arith.constant 1 : i32
   %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf64>
   scf.for %k = %c1 to %n step %c1 : i32 {
-    %row = tile.fetch %ring : !tile.shared<2x64xf64> -> !tile.shared<64xf64> {
+    %row = tile.fetch %ring {tile.role = "producer"} : !tile.shared<2x64xf64> -> !tile.shared<64xf64> {
     ^bb0(%into: !tile.shared<64xf64>):
       tile.copy %x to %into via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
     }
@@ -34,18 +34,18 @@ tile.kernel @one_warp_produces(%x: !tile.global<64xf64>, %n: i32) threads(128) g
 // A large accumulator takes the producer's registers. Partners in a cluster release each other's
 // slots, and the producer outlives the last of those arrivals.
 // CHECK-LABEL: @registers_move
-// CHECK: %[[EMPTY:.*]] = tile.alloc_barriers "b empty" arrivals [16]
+// CHECK: %[[B:.*]] = tile.channel "b" {{.*}}scope = "cluster"
 // CHECK: tile.role 0 to 256
 // CHECK-NEXT: tile.set_registers 232 {increase}
-// CHECK: tile.arrive %[[EMPTY]]{{.*}}everywhere
 // CHECK: tile.role 256 to 384
 // CHECK-NEXT: tile.set_registers 40
+// CHECK-NEXT: tile.role 256 to 288
 // CHECK: tile.tma_load {{.*}}multicast
-// CHECK: tile.wait %[[EMPTY]]
+// CHECK: tile.drain %[[B]]
 tile.kernel @registers_move(%x: !tile.global<256x64xf16>, %y: !tile.global<128x256xf32>) threads(256) grid(2) attributes {tile.cluster = 2} {
   %a = tile.alloc "a" {swizzle = 128} : !tile.shared<128x64xf16>
   %ring = tile.alloc "b" {swizzle = 128, tile.ring} : !tile.shared<1x256x64xf16>
-  %b = tile.fetch %ring {multicast} : !tile.shared<1x256x64xf16> -> !tile.shared<256x64xf16> {
+  %b = tile.fetch %ring {multicast, tile.role = "producer"} : !tile.shared<1x256x64xf16> -> !tile.shared<256x64xf16> {
   ^bb0(%into: !tile.shared<256x64xf16>):
     tile.copy %x to %into via "tma" : !tile.global<256x64xf16>, !tile.shared<256x64xf16>
   }
@@ -60,14 +60,13 @@ tile.kernel @registers_move(%x: !tile.global<256x64xf16>, %y: !tile.global<128x2
 
 // Without TMA a whole warpgroup copies.
 // CHECK-LABEL: @threads_produce
-// CHECK: tile.alloc_barriers "row full" arrivals [256, 256]
 // CHECK: tile.role 32 to 160
 // CHECK: tile.async_move
-// CHECK: tile.arrive {{.*}}after_copies
+// CHECK: tile.commit {{.*}}by = "copies"
 module attributes {tile.target = "sm_80"} {
   tile.kernel @threads_produce(%x: !tile.global<64xf32>) threads(32) grid(1) {
     %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf32>
-    %row = tile.fetch %ring : !tile.shared<2x64xf32> -> !tile.shared<64xf32> {
+    %row = tile.fetch %ring {tile.role = "producer"} : !tile.shared<2x64xf32> -> !tile.shared<64xf32> {
     ^bb0(%into: !tile.shared<64xf32>):
       tile.copy %x to %into via "threads" : !tile.global<64xf32>, !tile.shared<64xf32>
     }
@@ -77,8 +76,41 @@ module attributes {tile.target = "sm_80"} {
 
 // -----
 
+// Only some threads wait for the kernel before, but the producer must in any case.
+// CHECK-LABEL: @dependent_launch
+// CHECK: tile.role 128 to 160
+// CHECK-NOT: launch_dependents
+// CHECK: nvvm.griddepcontrol wait
+// CHECK-NOT: launch_dependents
+// CHECK: tile.acquire
+tile.kernel @dependent_launch(%x: !tile.global<64xf32>) threads(128) grid(1) {
+  %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf32>
+  nvvm.griddepcontrol launch_dependents
+  tile.role 0 to 32 {
+    nvvm.griddepcontrol wait
+  }
+  %row = tile.fetch %ring {tile.role = "producer"} : !tile.shared<2x64xf32> -> !tile.shared<64xf32> {
+  ^bb0(%into: !tile.shared<64xf32>):
+    tile.copy %x to %into via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+  }
+  tile.release %ring : !tile.shared<2x64xf32>
+}
+
+// -----
+
+// A fetch without a role stays with the author's threads.
 // CHECK-LABEL: @nothing_to_produce
 // CHECK-NOT: tile.role
-tile.kernel @nothing_to_produce() threads(32) grid(1) {
-  tile.sync
+// CHECK: tile.acquire
+// CHECK: tile.commit
+// CHECK-NEXT: tile.await
+// CHECK: tile.release
+// CHECK-NOT: tile.role
+tile.kernel @nothing_to_produce(%x: !tile.global<64xf32>) threads(32) grid(1) {
+  %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf32>
+  %row = tile.fetch %ring : !tile.shared<2x64xf32> -> !tile.shared<64xf32> {
+  ^bb0(%into: !tile.shared<64xf32>):
+    tile.copy %x to %into via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+  }
+  tile.release %ring : !tile.shared<2x64xf32>
 }

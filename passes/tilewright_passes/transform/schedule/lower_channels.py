@@ -1,0 +1,262 @@
+"""Turns channels into barriers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith
+
+from tilewright_ir import tile
+from tilewright_ir.builders import constant
+from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.types import integer
+
+from ...analysis.named_barriers import free_ids
+from ...analysis.structure import (
+    LOOPS,
+    Op,
+    Threads,
+    ancestors,
+    attribute,
+    block_of,
+    enclosing,
+    is_same,
+    is_within,
+    kernel_of,
+    ops,
+    parent,
+    threads_of,
+    users,
+    walk,
+)
+from ...base import KernelPass
+from ...edit import (
+    at_end,
+    at_start,
+    before,
+    in_role,
+    new_barriers,
+    replace,
+    set_attribute,
+    variable,
+)
+
+_BY_ONE_THREAD = ("one", "mma")
+
+
+@dataclass(frozen=True)
+class LowerChannels(KernelPass):
+    """Gives each slot of a channel a `full` and an `empty` mbarrier, and turns a named barrier.
+
+    Each side counts its way round the ring, so no trip count is special. The arrival counts follow
+    from who commits and releases. The counters are local buffers, for `tile-promote`.
+
+        %n = tile.acquire %a    ->  tile.wait %a_empty[%n] parity %previous_lap
+        tile.commit %a[%n]      ->  tile.arrive %a_full[%n] {once_per = "warp"}
+        %m = tile.await %a      ->  tile.wait %a_full[%m] parity %lap
+        tile.release %a         ->  tile.arrive %a_empty[%oldest] {once_per = "warp"}
+    """
+
+    name = "tile-lower-channels"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        channels = walk(kernel, tile.ChannelOp)
+        paired = any(attribute(op, "scope") == "pair" for op in channels)
+        for channel in channels:
+            if uses := users(channel.result):
+                if attribute(channel, "scope") == "turns":
+                    _lower_turns(channel, uses)
+                else:
+                    _Ring(channel, uses, paired).lower()
+            channel.erase()
+
+
+class _Ring:
+    def __init__(self, channel: tile.ChannelOp, uses: list[Op], paired: bool) -> None:
+        self._uses, self._depth, self._paired = uses, channel.depth.value, paired
+        self._scope, label = attribute(channel, "scope"), channel.label.value
+        self._blocks = attribute(kernel_of(channel), "tile.cluster", 1)
+        commits, releases = (_of_kind(uses, kind) for kind in (tile.CommitOp, tile.ReleaseOp))
+        self._alone = all(attribute(op, "by") in _BY_ONE_THREAD for op in commits)
+        with before(channel):
+            self._full = new_barriers(f"{label} full", self._depth, self._arrivals(commits) or 1)
+            count = self._arrivals(releases)
+            self._empty = new_barriers(f"{label} empty", self._depth, count) if count else None
+        self._acquired = _counters(_of_kind(uses, tile.AcquireOp | tile.DrainOp))
+        self._awaited, self._released = (
+            _counters(_of_kind(uses, tile.AwaitOp)),
+            _counters(releases),
+        )
+
+    def _arrivals(self, signals: list[Op]) -> int:
+        """How many one slot's barrier gets from these commits, or releases, in one lap."""
+        total = 0
+        for (threads, by), op in {
+            (threads_of(op), attribute(op, "by")): op for op in signals
+        }.items():
+            warps = (threads.last - 1) // WARP_THREADS - threads.first // WARP_THREADS + 1
+            each = 1 if by in _BY_ONE_THREAD else warps + (threads.count if by == "copies" else 0)
+            gathers = by != "mma" if self._scope == "pair" else self._is_everywhere(op)
+            total += each * (self._blocks if gathers else 1)
+        return total
+
+    def _is_everywhere(self, signal: Op) -> bool:
+        """Whether it arrives in each block. Otherwise, in a pair, it does in the even one."""
+        if self._scope == "pair":
+            return bool(attribute(signal, "by") == "mma")
+        return self._scope == "cluster" and isinstance(signal, tile.ReleaseOp)
+
+    def lower(self) -> None:
+        for load in _of_kind(self._uses, tile.TmaLoadOp):
+            load.operation.replace_uses_of_with(load.barriers, self._full)
+            if self._scope == "pair":
+                set_attribute(load, "pair")
+        for op in (op for op in self._uses if not isinstance(op, tile.TmaLoadOp)):
+            with before(op):
+                results = self._emit(op, threads_of(op))
+            replace(op, results)
+
+    def _emit(self, op: Op, threads: Threads) -> list[ir.Value]:
+        if isinstance(op, tile.AcquireOp):
+            return [self._wait_until_free(_counted(self._acquired[threads], self._depth), threads)]
+        if isinstance(op, tile.AwaitOp):
+            slot, lap = _position(_counted(self._awaited[threads], self._depth), self._depth)
+            tile.wait(self._full, slot, lap)
+            return [slot]
+        if isinstance(op, tile.CommitOp):
+            self._arrive(op, self._full, op.index)
+        elif isinstance(op, tile.ReleaseOp):
+            slot, _ = _position(_counted(self._released[threads], self._depth), self._depth)
+            self._arrive(op, self._empty, slot)
+        else:
+            self._drain(threads)
+        return []
+
+    def _wait_until_free(self, count: ir.Value, threads: Threads) -> ir.Value:
+        slot, lap = _position(count, self._depth)
+        if self._empty is not None:
+            previous = arith.xori(lap, constant(1))
+            with self._among_fillers(threads):
+                tile.wait(self._empty, slot, previous)
+        return slot
+
+    def _leaves_warps_out(self, threads: Threads) -> bool:
+        """A warp that waits but never commits could fall a lap behind."""
+        return self._alone and threads.count > WARP_THREADS and threads.in_units_of(WARP_THREADS)
+
+    @contextmanager
+    def _among_fillers(self, threads: Threads) -> Iterator[None]:
+        if self._leaves_warps_out(threads):
+            with in_role(threads.first, threads.first + WARP_THREADS):
+                yield
+        else:
+            yield
+
+    def _drain(self, threads: Threads) -> None:
+        """The last release implies the others, unless they come from another block."""
+        count = tile.load(self._acquired[threads], [])
+        for ahead in range(0 if self._scope == "cluster" else self._depth - 1, self._depth):
+            later = arith.remui(arith.addi(count, constant(ahead)), constant(2 * self._depth))
+            self._wait_until_free(later, threads)
+        if self._leaves_warps_out(threads):
+            tile.sync()
+
+    def _arrive(self, op: Op, barriers: ir.Value, slot: ir.Value) -> None:
+        by, everywhere = attribute(op, "by"), self._is_everywhere(op)
+        if by == "mma":
+            tile.tensor_commit(barriers, slot, everywhere=everywhere, pair=self._paired)
+        elif by == "one" and (load := _load_just_before(op, barriers)) is not None:
+            set_attribute(load, "arrive")
+        else:
+            if by == "copies":
+                tile.arrive(barriers, slot, after_copies=True)
+            block = constant(0) if self._scope == "pair" else None
+            arrival = tile.ArriveOp(barriers, slot, block=block, everywhere=everywhere)
+            set_attribute(arrival, "once_per", "range" if by == "one" else "warp")
+
+
+def _load_just_before(commit: Op, barriers: ir.Value) -> Op | None:
+    """A TMA load whose count of bytes can carry the arrival."""
+    statements = ops(block_of(commit))
+    load = statements[statements.index(commit) - 1]
+    return load if isinstance(load, tile.TmaLoadOp) and is_same(load.barriers, barriers) else None
+
+
+def _of_kind(uses: list[Op], kinds: object) -> list[Op]:
+    return [op for op in uses if isinstance(op, kinds)]  # type: ignore[arg-type]
+
+
+def _counters(uses: list[Op]) -> dict[Threads, ir.Value]:
+    """One for each range of threads, in the innermost role that runs once and holds its uses."""
+    counters = {}
+    for threads in dict.fromkeys(map(threads_of, uses)):
+        first, *others = (op for op in uses if threads_of(op) == threads)
+        roles = (op for op in ancestors(first) if isinstance(op, tile.RoleOp))
+        holders = (
+            role
+            for role in roles
+            if enclosing(role, LOOPS) is None and all(is_within(op, role) for op in others)
+        )
+        with at_start(next(holders, kernel_of(first))):
+            counters[threads] = variable("slot", integer(32))
+    return counters
+
+
+def _counted(counter: ir.Value, depth: int) -> ir.Value:
+    """What a counter holds before it goes up by one. It need only count two laps."""
+    count = tile.load(counter, [])
+    following = arith.addi(count, constant(1))
+    if depth & (depth - 1):
+        wraps = arith.cmpi(arith.CmpIPredicate.eq, following, constant(2 * depth))
+        following = arith.select(wraps, constant(0), following)
+    tile.store(following, counter, [])
+    return count
+
+
+def _position(count: ir.Value, depth: int) -> tuple[ir.Value, ir.Value]:
+    """The slot, and the parity of its lap."""
+    if depth & (depth - 1):
+        second = arith.cmpi(arith.CmpIPredicate.uge, count, constant(depth))
+        slot = arith.select(second, arith.subi(count, constant(depth)), count)
+        return slot, arith.extui(integer(32), second)
+    lap = arith.shrui(count, constant(depth.bit_length() - 1))
+    return arith.andi(count, constant(depth - 1)), arith.andi(lap, constant(1))
+
+
+def _lower_turns(channel: tile.ChannelOp, uses: list[Op]) -> None:
+    """Each warpgroup waits on a barrier of its own, and arrives on that of the next.
+
+    The last gives the first its first turn, and the first takes the turn that is left at the end.
+    """
+    threads, groups = threads_of(uses[0]), channel.depth.value
+    ids = free_ids(kernel_of(channel), groups)
+    counters = _counters(_of_kind(uses, tile.AwaitOp)) if ids is None else {}
+    with before(channel):
+        thread = arith.subi(tile.thread_id(), constant(threads.first))
+        group = arith.floordivsi(thread, constant(WARPGROUP_THREADS))
+        successor = tile.floormod(arith.addi(group, constant(1)), constant(groups))
+        if ids is None:
+            barriers = new_barriers(channel.label.value, groups, WARPGROUP_THREADS)
+
+    def signal(number: ir.Value, waits: bool) -> None:
+        if ids is not None:
+            name = arith.addi(number, constant(ids.start))
+            tile.sync(id=name, count=2 * WARPGROUP_THREADS, no_wait=not waits)
+        elif waits:
+            tile.wait(barriers, number, _position(_counted(counters[threads], 1), 1)[1])
+        else:
+            tile.arrive(barriers, number)
+
+    with before(channel), in_role(threads.last - WARPGROUP_THREADS, threads.last):
+        signal(constant(0), waits=False)
+    for op in uses:
+        waits = isinstance(op, tile.AwaitOp)
+        with before(op):
+            signal(group if waits else successor, waits)
+        replace(op, [group] if waits else [])
+    if ids is not None:
+        with at_end(parent(channel)), in_role(threads.first, threads.first + WARPGROUP_THREADS):
+            signal(constant(0), waits=True)
