@@ -1,4 +1,4 @@
-"""What every test shares: a cache of its own, the `gpu` marker and the `launch` fixture."""
+"""What every test shares: a cache, verified passes, the `gpu` marker and the `launch` fixture."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="tilewright-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
+    os.environ["TILEWRIGHT_VERIFY"] = "1"
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 // The Python module `tilewright_ir._native`.
 
 #include "CApi.h"
+#include "ReflectionBindings.h"
 
 #include "mlir/Bindings/Python/Nanobind.h"
 #include "mlir/Bindings/Python/NanobindAdaptors.h"
@@ -8,6 +9,7 @@
 namespace nb = nanobind;
 
 NB_MODULE(_native, module) {
+  defineReflection(module);
   module.def("register_dialect", [](MlirDialectRegistry registry) {
     mlirDialectHandleInsertDialect(mlirGetDialectHandle__tile__(), registry);
   });

@@ -5,8 +5,8 @@ def Tile_PtxOp : Tile_OrderingOp<"ptx"> {
   let description = [{
     In `text`, `$n` is a register: first the results, then the operands. `$$` is a
     dollar sign. The first `tied` results start as the first `tied` operands, and share
-    their registers. `needs` names what the target must have. The compiler keeps
-    the op in its place, and knows nothing else of what it does.
+    their registers. `needs` names what the target must have. The compiler reads
+    from the text what it touches and orders, and adds no barrier for it.
 
     ```mlir
     %time = tile.ptx "mov.u32 $0, %clock;"() : () -> i32

@@ -8,14 +8,16 @@ def Tile_AllocOp : Tile_Op<"alloc",
     bytes: the last dimension is cut into panels that wide, each panel of the last
     two dimensions is stored whole, and the hardware's XOR pattern applies. Zero
     means row-major. `offset` is the place in the block's pool, in bytes for shared
-    memory and in columns for tensor memory.
+    memory and in columns for tensor memory. The updates of a fragment that is a
+    `reducer` communicate as seldom as they can.
 
     ```mlir
     %a = tile.alloc "a" {swizzle = 128} : !tile.shared<128x64xf16>
     ```
   }];
   let arguments = (ins StrAttr:$label, OptionalAttr<Tile_Layout>:$layout,
-                       OptionalAttr<I64Attr>:$swizzle, OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$swizzle, OptionalAttr<I64Attr>:$offset,
+                       UnitAttr:$reducer);
   let results = (outs Res<AnyTypeOf<[Tile_Shared, Tile_Fragment, Tile_Local, Tile_Tmem]>, "",
                           [MemAlloc]>:$result);
   let assemblyFormat = "$label attr-dict `:` type($result)";
@@ -88,8 +90,13 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_ElementOf<"buffer", "result">]> {
 
 def Tile_StoreOp : Tile_Op<"store", [Tile_ElementOf<"buffer", "value">]> {
   let summary = "Writes one element";
+  let description = [{
+    A store to a started reducer is a `contribution`: `counted` if a repeat would
+    show, else `idempotent`.
+  }];
   let arguments = (ins Tile_Scalar:$value, Arg<Tile_Buffer, "", [MemWrite]>:$buffer,
-                       Variadic<Tile_Index>:$indices);
+                       Variadic<Tile_Index>:$indices,
+                       OptionalAttr<Tile_OneOf<["counted", "idempotent"]>>:$contribution);
   let assemblyFormat = [{
     $value `,` $buffer `` custom<Indices>($indices, type($indices)) attr-dict `:` type($buffer)
   }];
@@ -156,11 +163,13 @@ def Tile_WriteOp : Tile_Op<"write"> {
   let description = [{
     With `accumulate`, each element is added atomically instead. With `staging`, each
     warp sends its rows through its own part of that buffer with TMA; the buffer's
-    shape is warps x slots x rows x columns.
+    shape is warps x slots x rows x columns. `via` is what the author asked of the
+    copy that this was.
   }];
   let arguments = (ins Tile_Value:$value, Arg<Tile_Buffer, "", [MemWrite]>:$target,
                        Arg<Optional<Tile_Shared>, "", [MemRead, MemWrite]>:$staging,
-                       UnitAttr:$accumulate);
+                       UnitAttr:$accumulate,
+                       OptionalAttr<Tile_OneOf<["tma", "bulk", "threads"]>>:$via);
   let assemblyFormat = [{
     $value `to` $target (`through` `(` $staging^ `:` qualified(type($staging)) `)`)? attr-dict
     `:` type($value) `,` type($target)

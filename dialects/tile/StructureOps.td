@@ -4,30 +4,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
   let summary = "The program of one thread block";
   let description = [{
     `grid` is the logical grid, with `?` for sizes known only at launch. Arguments
-    are global buffers and scalars. A buffer argument may carry:
-
-    | Attribute | Meaning |
-    |---|---|
-    | `tile.name` | Its name in the source. |
-    | `tile.strides` | Strides in elements, -1 where dynamic. Row-major if absent. |
-    | `tile.aligned` | The address, the dynamic strides and a dynamic innermost size are multiples of 16 bytes, and it is not empty. |
-    | `tile.fill` | What reads outside it give. Zero if absent. |
-    | `tile.sizes` | For each dimension, the number of the scalar argument that equals its size, or -1. |
-    | `tile.wide` | It has so many elements that indices may need 64 bits. Lists the dimensions that are so long themselves. |
-    | `tile.large` | Lists the dimensions that exceed 2^28. |
-
-    A scalar argument that is a size carries `tile.size`. It is 0 to 2^28, unless it
-    also carries `tile.large` (any `i32`) or `tile.wide` (`tile-widen-indices` makes it
-    an `i64`). A dynamic grid has at most 2^20 blocks along x and 2^30 in a plane,
-    unless the kernel carries `tile.large`. Arithmetic on a size or scalar that carries
-    `tile.exact` must not wrap. A kernel carries `tile.wide` if its grid is computed
-    from a number of 2^31 or more.
-
-    The kernel may carry `tile.may_alias` (written arguments may overlap others),
-    `tile.panel` and `tile.panel_axis` (walk the grid in panels that many blocks
-    wide along that axis), `tile.cluster` (blocks per cluster, along x) and
-    `tile.blocks_per_sm`. Passes add `tile.persistent` (fewer blocks walk the grid)
-    and `tile.shared_bytes` (the size of the pool).
+    are global buffers and scalars. What a launch knows about them, and how
+    the kernel is launched, stands in [attributes](attributes.md).
 
     ```mlir
     tile.kernel @scale(%x: !tile.global<?xf32> {tile.aligned}, %by: f32) threads(128) grid(?) {
@@ -39,6 +17,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
+  let hasRegionVerifier = 1;
 }
 
 def Tile_RoleOp : Tile_Op<"role", [RecursiveMemoryEffects, NoRegionArguments,

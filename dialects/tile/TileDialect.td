@@ -19,9 +19,11 @@ def Tile_Dialect : Dialect {
     or else the whole kernel. Ops on whole tiles or buffers are collective, and
     need control flow that is uniform within that range.
 
-    The module attribute `tile.target` names the chip, `tile.fast_math` allows
-    approximate functions, and `tile.disable` lists automation to leave out.
+    The [table of attributes](attributes.md) declares each `tile.*` attribute that
+    a module, a kernel, an argument or a statement may carry. The verifier refuses
+    any other, and any attribute without a prefix that its op does not declare.
   }];
+  let hasOperationAttrVerify = 1;
   let hasConstantMaterializer = 1;
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;

@@ -2,6 +2,10 @@
 
 def Tile_UndefOp : Tile_Op<"undef", [Pure]> {
   let summary = "A tile or scalar that nothing has written";
+  let description = [{
+    `label` names the author's buffer whose first contents it is.
+  }];
+  let arguments = (ins OptionalAttr<StrAttr>:$label);
   let results = (outs AnyTypeOf<[Tile_Value, Tile_Scalar]>:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
 }

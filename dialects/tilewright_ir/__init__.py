@@ -3,14 +3,14 @@
 from mlir import ir
 from mlir.dialects import _ods_common
 
-from . import _native
+from . import _native, attributes
 
 _native.register_dialect(ir.get_dialect_registry())
 _ods_common._cext.globals.append_dialect_search_prefix(f"{__name__}.dialects")
 
 from .dialects import tile  # noqa: E402
 
-__all__ = ["new_context", "tile"]
+__all__ = ["attributes", "new_context", "tile"]
 
 _DIALECTS = ["tile", "arith", "math", "scf", "vector", "memref", "gpu", "llvm", "nvvm", "nvgpu"]
 

@@ -61,6 +61,19 @@ class Layout:
         )
         return Layout.of(registers, threads)
 
+    @staticmethod
+    def from_numbers(registers: Sequence[int], threads: Sequence[int]) -> Layout:
+        return Layout.of(*(map(Digit, n[::3], n[1::3], n[2::3]) for n in (registers, threads)))
+
+    @property
+    def numbers(self) -> tuple[list[int], list[int]]:
+        """The size, dimension and stride of one digit after another, as `#tile.layout` has them."""
+        registers, threads = (
+            [int(number) for digit in digits for number in (digit.size, digit.dim, digit.stride)]
+            for digits in (self.register_digits, self.thread_digits)
+        )
+        return registers, threads
+
     def __str__(self) -> str:
         registers, threads = (
             ", ".join(map(str, digits)) for digits in (self.register_digits, self.thread_digits)

@@ -4,27 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, get_args
 
 from mlir import ir
 
+from . import _native
 from .layout import Layout
 
 Space = Literal["global", "shared", "fragment", "local", "tmem"]
+SPACES: tuple[Space, ...] = get_args(Space)
 
-_SPACES: dict[str, Space] = {
-    f"!tile.{space}": space for space in ("global", "shared", "fragment", "local", "tmem")
+_FLOATS = {
+    "f8E4M3FN": ir.Float8E4M3FNType,
+    "f8E5M2": ir.Float8E5M2Type,
+    "f16": ir.F16Type,
+    "bf16": ir.BF16Type,
+    "f32": ir.F32Type,
+    "f64": ir.F64Type,
 }
+_FLOAT_NAMES = {kind: name for name, kind in _FLOATS.items()}
+_INTEGER_BITS = {f"i{bits}": bits for bits in range(1, 129)}
+_DYNAMIC = ir.ShapedType.get_dynamic_size()
 
 
 def integer(bits: int) -> ir.Type:
     return ir.IntegerType.get_signless(bits)
 
 
+def scalar_type(name: str) -> ir.Type:
+    """The type of which `name` is the `scalar_name`."""
+    return _FLOATS[name].get() if name in _FLOATS else integer(_INTEGER_BITS[name])
+
+
+def scalar_name(scalar: ir.Type) -> str | None:
+    """A key for tables that outlives any context, such as `f16`. None for other types."""
+    if isinstance(scalar, ir.IntegerType):
+        return f"i{scalar.width}"
+    return _FLOAT_NAMES.get(type(scalar))
+
+
 def buffer_type(space: Space, shape: Sequence[int | None], element: ir.Type) -> ir.Type:
     """`None` in the shape is a dynamic size."""
-    sizes = "".join(f"{'?' if size is None else size}x" for size in shape)
-    return ir.Type.parse(f"!tile.{space}<{sizes}{element}>")
+    sizes = [_DYNAMIC if size is None else int(size) for size in shape]
+    return _native.buffer_type(SPACES.index(space), sizes, element)
+
+
+def barriers_type(count: int) -> ir.Type:
+    return _native.barriers_type(ir.Context.current, count)
 
 
 def tile_type(shape: Sequence[int], element: ir.Type, layout: Layout | None = None) -> ir.Type:
@@ -34,7 +60,17 @@ def tile_type(shape: Sequence[int], element: ir.Type, layout: Layout | None = No
 
 def space_of(value: ir.Value) -> Space | None:
     """The memory of a buffer, or None for any other value."""
-    return _SPACES.get(str(value.type).partition("<")[0])
+    number = _native.space_of(value)
+    return None if number < 0 else SPACES[number]
+
+
+def is_barriers(value: ir.Value) -> bool:
+    return _native.barrier_count(value.type) > 0
+
+
+def is_handle(value: ir.Value) -> bool:
+    """Whether it has a type of the dialect's own: a buffer, barriers or a channel."""
+    return _native.owns_type(value.type)
 
 
 def is_tile(value: ir.Value) -> bool:
@@ -69,11 +105,12 @@ def element_bytes(value: ir.Value) -> int:
 
 
 def layout_attr(layout: Layout) -> ir.Attribute:
-    return ir.Attribute.parse(f"#tile.layout<{layout}>")
+    return _native.layout_attr(ir.Context.current, layout.numbers)
 
 
 def layout_from(attribute: ir.Attribute) -> Layout:
-    return _parse_layout(str(attribute))
+    registers, threads = _native.layout_digits(attribute)
+    return _layout(tuple(registers), tuple(threads))
 
 
 def layout_of(tile: ir.Value) -> Layout:
@@ -81,4 +118,4 @@ def layout_of(tile: ir.Value) -> Layout:
     return layout_from(tile.type.encoding)
 
 
-_parse_layout = lru_cache(maxsize=4096)(Layout.parse)
+_layout = lru_cache(maxsize=4096)(Layout.from_numbers)

@@ -12,6 +12,7 @@ from tilewright_ir import _native, tile
 from tilewright_ir.builders import constant
 from tilewright_ir.types import (
     Space,
+    barriers_type,
     buffer_type,
     element_of,
     integer,
@@ -213,7 +214,7 @@ def show_index(fragment: ir.Value, indices: Sequence[ir.Value]) -> None:
 
 
 def new_barriers(label: str, count: int, arrivals: int) -> ir.Value:
-    kind = ir.Type.parse(f"!tile.barriers<{count}>")
+    kind = barriers_type(count)
     alloc = tile.AllocBarriersOp(kind, label, [arrivals] * count)
     set_attribute(alloc, SCRATCH)
     return alloc.result

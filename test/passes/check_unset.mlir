@@ -25,7 +25,7 @@ tile.kernel @a_branch_may_skip_the_first_trip(%x: !tile.global<64xf32>, %y: !til
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c4 = arith.constant 4 : i32
-  // CHECK: tile.undef {tile.label = "last"}
+  // CHECK: tile.undef {label = "last"}
   %last = tile.alloc "last" : !tile.fragment<64xf32>
   scf.for %k = %c0 to %c4 step %c1 : i32 {
     %old = tile.read %last : !tile.fragment<64xf32> -> !tile

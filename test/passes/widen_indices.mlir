@@ -6,7 +6,7 @@
 // CHECK: scf.for %[[K:.*]] = %{{.*}} to %[[SIZE]] step %{{.*}} : i64
 // CHECK: %[[LOW:.*]] = arith.trunci %[[K]]
 // CHECK: tile.store %[[LOW]], %{{.*}}[%[[K]] : i64]
-tile.kernel @long_dimension(%y: !tile.global<?xi32> {tile.wide = array<i64: 0>}, %n: i32 {tile.size, tile.large, tile.wide = array<i64>}) threads(1) grid(1) {
+tile.kernel @long_dimension(%y: !tile.global<?xi32> {tile.wide = array<i64: 0>}, %n: i32 {tile.size, tile.large, tile.wide}) threads(1) grid(1) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   scf.for %k = %c0 to %n step %c1 : i32 {

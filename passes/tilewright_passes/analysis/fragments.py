@@ -13,8 +13,6 @@ from .structure import Op, body, definer, int_of
 
 SMALL_FRAGMENT = 32
 """Each thread can afford a copy of a fragment with this many elements."""
-REDUCER = "tile.reducer"
-"""Marks a fragment whose updates should communicate as seldom as they can."""
 
 
 def is_held_whole(fragment: ir.Value) -> bool:
@@ -28,7 +26,7 @@ def is_held_whole(fragment: ir.Value) -> bool:
 
 
 def is_reducer(root: ir.Value) -> bool:
-    return (alloc := definer(root)) is not None and REDUCER in alloc.attributes
+    return (alloc := definer(root)) is not None and "reducer" in alloc.attributes
 
 
 def loop_dims(access: Op, loop: tile.ParallelOp) -> tuple[int, ...] | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, TypeAlias, get_args
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -38,15 +39,14 @@ def terminator(block: ir.Block) -> Op:
 
 def walk(root: Op, kinds: Any = Op) -> list[Op]:
     """`root` and all ops inside it that are of `kinds`, in program order."""
-    found: list[Op] = []
-    advance = ir.WalkResult.ADVANCE
+    return _native.walk(root, () if kinds is Op else _names(kinds))
 
-    def visit(op: ir.Operation) -> ir.WalkResult:
-        found.append(op.opview)
-        return advance
 
-    root.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return found if kinds is Op else [op for op in found if isinstance(op, kinds)]
+@cache
+def _names(kinds: Any) -> tuple[str, ...]:
+    """`kinds` is a class of ops, or a union or tuple of them."""
+    parts = kinds if isinstance(kinds, tuple) else get_args(kinds)
+    return sum(map(_names, parts), ()) if parts else (kinds.OPERATION_NAME,)
 
 
 def parent(op: Op) -> Op:

@@ -27,9 +27,6 @@ from .structure import (
     users,
 )
 
-UNSET_LABEL = "tile.label"
-"""On a `tile.undef`, the name of the author's buffer whose first contents it is."""
-
 _MAX_ENUMERATED = 1 << 12
 _RUN_TIME = (tile.ThreadIdOp, tile.BlockIdOp, tile.AtomicOp, tile.KernelOp)
 
@@ -37,7 +34,7 @@ _RUN_TIME = (tile.ThreadIdOp, tile.BlockIdOp, tile.AtomicOp, tile.KernelOp)
 def unset_name(value: ir.Value) -> str | None:
     """The buffer's name, if this is its first contents."""
     op = definer(value)
-    return attribute(op, UNSET_LABEL) if isinstance(op, tile.UndefOp) else None
+    return attribute(op, "label") if isinstance(op, tile.UndefOp) else None
 
 
 def is_filled_first(array: ir.Value) -> bool:

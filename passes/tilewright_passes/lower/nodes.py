@@ -49,7 +49,8 @@ class Node:
 
     @cached_property
     def attributes(self) -> dict[str, ir.Attribute]:
-        return dict(self.op.attributes.items())
+        """Without those of the dialect, which mean nothing once it is lowered."""
+        return {name: a for name, a in self.op.attributes.items() if not name.startswith("tile.")}
 
     @cached_property
     def fastmath(self) -> str:

@@ -10,18 +10,21 @@ import signal
 import sys
 import textwrap
 import time
+import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from mlir import ir
 
 from tilewright_ir import new_context, tile
+from tilewright_ir.attributes import TARGET
 from tilewright_ir.diagnostics import KernelError, collect_remarks
 from tilewright_ir.targets import TARGETS
-from tilewright_passes.base import Step
+from tilewright_passes.base import InvalidIR, Step, name_of, run_steps
 from tilewright_passes.opt import messages
 from tilewright_passes.opt.messages import Message
-from tilewright_passes.opt.steps import UsageError, parse_flag, run_step
+from tilewright_passes.opt.steps import UsageError, parse_flag
 from tilewright_passes.pipelines import PASSES, STAGES
 from tilewright_passes.ptx import emit_ptx
 
@@ -149,6 +152,8 @@ def _process(text: str, steps: Sequence[Step], options: argparse.Namespace) -> t
                 output = _transform(_parse(text, file), steps, options)
             except KernelError as error:
                 found += messages.from_error(error)
+            except InvalidIR as error:
+                found.append(Message("error", error.message, error.span))
             except ir.MLIRError as error:
                 found += [m for each in error.error_diagnostics for m in messages.from_mlir(each)]
                 if not any(message.severity == "error" for message in found):
@@ -193,20 +198,28 @@ def _transform(module: ir.Module, steps: Sequence[Step], options: argparse.Names
     def has_kernels() -> bool:
         return any(isinstance(op, tile.KernelOp) for op in module.body.operations)
 
-    if options.target:
-        module.operation.attributes["tile.target"] = ir.StringAttr.get(options.target)
-    if options.emit_ptx and not steps and has_kernels():
-        steps = [step for stage in STAGES.values() for step in stage]
-    for step in steps:
-        name = step if isinstance(step, str) else step.name
+    @contextmanager
+    def around(step: Step) -> Iterator[None]:
+        name = name_of(step)
         if options.mlir_print_ir_before_all:
             print(f"// -----// IR Dump Before {name} //----- //\n{printed()}", file=sys.stderr)
         start = time.perf_counter()
-        run_step(step, module)
+        try:
+            yield
+        except (KernelError, InvalidIR, ir.MLIRError):
+            raise
+        except Exception as error:
+            raise _unprepared(module, name, error) from error
         if options.mlir_timing:
             print(f"{1e3 * (time.perf_counter() - start):9.1f} ms  {name}", file=sys.stderr)
         if options.mlir_print_ir_after_all:
             print(f"// -----// IR Dump After {name} //----- //\n{printed()}", file=sys.stderr)
+
+    if options.target:
+        module.operation.attributes[TARGET] = ir.StringAttr.get(options.target)
+    if options.emit_ptx and not steps and has_kernels():
+        steps = [step for stage in STAGES.values() for step in stage]
+    run_steps(module, steps, verify=True, around=around)
     if not options.emit_ptx:
         return printed()
     if has_kernels() or not any(op.name == "gpu.module" for op in _top_level(module)):
@@ -216,6 +229,17 @@ def _transform(module: ir.Module, steps: Sequence[Step], options: argparse.Names
             help="name no pass to run every stage, or end with --stage=threads",
         )
     return emit_ptx(module)
+
+
+def _unprepared(module: ir.Module, name: str, error: Exception) -> KernelError:
+    """A pass counts on those before it, and here it may run without them."""
+    raised = traceback.extract_tb(error.__traceback__)[-1]
+    return KernelError(
+        module.operation.location,
+        f"{name} cannot handle this IR",
+        [f"it stopped at {Path(raised.filename).name}:{raised.lineno} with {error!r}"],
+        help="if the passes before it in the pipeline have run, this is a bug in Tilewright",
+    )
 
 
 def _top_level(module: ir.Module) -> Iterator[ir.Operation]:

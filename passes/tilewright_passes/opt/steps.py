@@ -9,15 +9,11 @@ from __future__ import annotations
 import difflib
 import re
 import shlex
-import traceback
 from collections.abc import Iterator
-from pathlib import Path
 
-from mlir import ir
 from mlir.passmanager import PassManager
 
-from tilewright_ir.diagnostics import KernelError
-from tilewright_passes.base import Pass, Step, run_steps
+from tilewright_passes.base import Pass, Step
 from tilewright_passes.pipelines import PASSES, STAGES
 
 _ELEMENT = re.compile(r"([\w.-]+)\s*(?:\{(.*)\}|\((.*)\))?", re.DOTALL)
@@ -44,30 +40,6 @@ def parse_flag(flag: str) -> list[Step]:
         stages = list(STAGES.values())[last if name == "stage" else 0 : last + 1]
         return [step for stage in stages for step in stage]
     return [_ours(name, value) if name in PASSES else _upstream(name, value)]
-
-
-def run_step(step: Step, module: ir.Module) -> None:
-    if isinstance(step, str):
-        run_steps(module, [step])
-    else:
-        _run_ours(step, module)
-        module.operation.verify()
-
-
-def _run_ours(step: Pass, module: ir.Module) -> None:
-    """A pass counts on those before it, and here it may run without them."""
-    try:
-        step.run(module)
-    except (KernelError, ir.MLIRError):
-        raise
-    except Exception as error:
-        raised = traceback.extract_tb(error.__traceback__)[-1]
-        raise KernelError(
-            module.operation.location,
-            f"{step.name} cannot handle this IR",
-            [f"it stopped at {Path(raised.filename).name}:{raised.lineno} with {error!r}"],
-            help="if the passes before it in the pipeline have run, this is a bug in Tilewright",
-        ) from error
 
 
 def _parse_list(text: str, nested: bool) -> Iterator[Step]:

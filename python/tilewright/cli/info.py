@@ -21,6 +21,7 @@ _VARIABLES = {
     "TILEWRIGHT_TARGET": "the target of `auto`",
     "TILEWRIGHT_BACKEND": "cuda or sim",
     "TILEWRIGHT_CACHE_DIR": "the cache's folder",
+    "TILEWRIGHT_VERIFY": "1 verifies the IR after each pass",
     "TILEWRIGHT_SIM_SMS": "the SMs to simulate and to plan for",
 }
 

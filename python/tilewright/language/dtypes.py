@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from mlir import ir
 
+from tilewright_ir.types import scalar_type
+
 from .places import refusal
 
 if TYPE_CHECKING:
@@ -89,7 +91,7 @@ class DType(str):
         return least <= number <= greatest
 
     def mlir(self) -> ir.Type:
-        return ir.Type.parse(self._mlir_name)
+        return scalar_type(self._mlir_name)
 
     def as_torch(self) -> Any:
         import torch

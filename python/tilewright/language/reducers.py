@@ -30,7 +30,7 @@ class Reducer(Buffer):
         if (dtype := combiner.working_type(self.dtype)) is not self.dtype:
             self._totals = allocate("fragment", self.shape, dtype)
         assert self._totals.alloc is not None
-        self._totals.alloc.attributes["tile.reducer"] = attribute(True)
+        self._totals.alloc.attributes["reducer"] = attribute(True)
         self._was_started = self._is_open = False
         self.elements_read: set[tuple[Linear, ...]] = set()
 
@@ -80,7 +80,7 @@ class _Total(Cell):
         counts_twice = self.reducer.combiner.name in ("sum", "bitxor")
         kind = "counted" if counts_twice else "idempotent"
         operands = [cast(value, self.dtype).value, *self.operands()]
-        current().effect("tile.store", operands, attributes={"tile.contribution": kind})
+        current().effect("tile.store", operands, attributes={"contribution": kind})
 
 
 def alloc_reducer(shape: Any, dtype: object, op: str = "sum", replication: Any = None) -> Reducer:

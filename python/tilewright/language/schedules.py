@@ -9,6 +9,7 @@ from typing import Any
 from mlir import ir
 
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
+from tilewright_ir.types import barriers_type
 
 from .buffers import Buffer, Size
 from .casts import cast
@@ -29,7 +30,7 @@ class Barriers:
     def __init__(self, arrivals: list[int]) -> None:
         trace = current()
         self.count, self.name, self._launch = len(arrivals), "", trace.launch
-        kind = ir.Type.parse(f"!tile.barriers<{self.count}>")
+        kind = barriers_type(self.count)
         with trace.launch.at_top():
             attributes = {"label": "barriers", "arrivals": arrivals}
             self._op = trace.effect("tile.alloc_barriers", [], [kind], 0, attributes)

@@ -167,7 +167,10 @@ def _assume(kernel: ir.OpView, assumptions: Assumptions) -> None:
     for index, dims in magnitudes.large_dims:
         arguments[index][LARGE] = ir.DenseI64ArrayAttr.get(list(dims))
     for index, long_dims in magnitudes.wide:
-        arguments[index][WIDE] = ir.DenseI64ArrayAttr.get(list(long_dims))
+        is_size = is_scalar(kernel.region.blocks[0].arguments[index])
+        arguments[index][WIDE] = (
+            ir.UnitAttr.get() if is_size else ir.DenseI64ArrayAttr.get(list(long_dims))
+        )
     for index in magnitudes.exact:
         arguments[index][EXACT] = ir.UnitAttr.get()
     if magnitudes.counts_far:
@@ -181,11 +184,15 @@ def _assume(kernel: ir.OpView, assumptions: Assumptions) -> None:
 
 def _encode_remark(remark: Remark) -> list[Any]:
     spans = [list(vars(span).values()) for span in remark.spans]
-    named = remark.layout and [remark.layout.name, remark.layout.shape, str(remark.layout.layout)]
-    return [spans, remark.topic, remark.text, remark.taken, named]
+    named = remark.layout and [
+        remark.layout.name,
+        remark.layout.shape,
+        remark.layout.layout.numbers,
+    ]
+    return [spans, remark.topic, remark.text, remark.taken, named, remark.help, remark.cost]
 
 
 def _decode_remark(fields: list[Any]) -> Remark:
-    spans, topic, text, taken, named = fields
-    layout = named and NamedLayout(named[0], tuple(named[1]), Layout.parse(named[2]))
-    return Remark(tuple(Span(*span) for span in spans), topic, text, taken, layout)
+    spans, topic, text, taken, named, help, cost = fields
+    layout = named and NamedLayout(named[0], tuple(named[1]), Layout.from_numbers(*named[2]))
+    return Remark(tuple(Span(*span) for span in spans), topic, text, taken, layout, help, cost)

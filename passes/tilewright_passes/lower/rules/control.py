@@ -58,7 +58,7 @@ def _run_where(cx: Lowering, body: Body, conditions: Sequence[Condition]) -> lis
 
 @lockstep("scf.for")
 def _for(cx: Lowering, node: Node) -> None:
-    if VECTORIZED in node.attributes and _can_vectorize(cx, node):
+    if VECTORIZED in node.op.attributes and _can_vectorize(cx, node):
         first, last, step = (cx.index(bound).const for bound in node.operands)
         indices = [Int(index) for index in range(first, last, step)]
         with cx.entering(Frame(cx.guards * len(indices), cx.frame)):
@@ -84,7 +84,7 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
         last = emit.select(functools.reduce(emit.either, cx.guards), type, last, first)
     types = cx.carried_types(node.results)
     initial = cx.carry(node.results, [cx.frame.find(value) for value in node.operands[3:]])
-    attributes = {key: a for key, a in node.attributes.items() if not key.startswith("tile.")}
+    attributes = dict(node.attributes)
     if is_marked(node.op) and trip_count(node.op) is not None:
         attributes.setdefault("loop_annotation", _FULL_UNROLL)
     elif any(any(map(is_tile, op.results)) for op in walk(node.op)):

@@ -29,9 +29,6 @@ from ...analysis.tables import Tables
 from ...analysis.uniformity import Uniformity, warps_of
 from ...base import KernelPass
 
-CONTRIBUTION = "tile.contribution"
-"""Marks a store to a started reducer. It is `counted` if a repeat shows, else `idempotent`."""
-
 
 @dataclass(frozen=True)
 class CheckUniformity(KernelPass):
@@ -87,7 +84,7 @@ def _check_store(store: tile.StoreOp, uniformity: Uniformity) -> None:
     threads, root = threads_of(store), root_of(store.buffer)
     control = uniformity.divergent_control(store, threads)
     brings_own = uniformity.varies(store.value, threads)
-    contribution = attribute(store, CONTRIBUTION)
+    contribution = attribute(store, "contribution")
     if threads.count == 1 or not (
         brings_own or contribution == "counted" or (contribution and control)
     ):

@@ -15,7 +15,6 @@ from tilewright_ir.types import space_of
 from ...analysis.buffers import label_of, root_of
 from ...analysis.effects import accesses, own_accesses
 from ...analysis.structure import Op, attribute, blocks, body, ops, trip_count, walk
-from ...analysis.unset import UNSET_LABEL
 from ...base import KernelPass
 
 _MASKS = (arith.AndIOp, arith.OrIOp, arith.MulIOp)
@@ -48,7 +47,7 @@ class CheckUnset(KernelPass):
 
 def _name_if_unset(op: Op) -> str | None:
     is_array = isinstance(op, tile.AllocOp) and space_of(op.result) == "local"
-    name: str | None = attribute(op, "label" if is_array else UNSET_LABEL)
+    name: str | None = attribute(op, "label") if is_array or isinstance(op, tile.UndefOp) else None
     return name
 
 

@@ -26,7 +26,6 @@ from ...analysis.structure import (
     users,
     walk,
 )
-from ...analysis.unset import UNSET_LABEL
 from ...base import KernelPass
 from ...edit import ValueMap, after, before, rebuilt, replace, set_yield
 
@@ -84,7 +83,7 @@ def _promote_block(block: ir.Block, current: ValueMap, chosen: set[ir.Value]) ->
                 undefined = tile.UndefOp(empty)
             # Variables, which have no dimension, are set wherever the author can read them.
             if shape_of(op.result) or not is_local:
-                undefined.attributes[UNSET_LABEL] = op.label
+                undefined.label = op.label
             current[op.result] = undefined.result
         elif isinstance(op, tile.LoadOp | tile.ReadOp) and op.operands[0] in chosen:
             replace(op, [current[op.operands[0]]])

@@ -73,9 +73,7 @@ def _writes_nothing(op: tile.WriteOp) -> bool:
     """The author's own copy of an unset fragment stays, for `tw.check` to report."""
     source = definer(op.value)
     is_staging = SCRATCH in origin(root_of(op.target)).attributes
-    return isinstance(source, tile.UndefOp) and (
-        is_staging or "tile.label" not in source.attributes
-    )
+    return isinstance(source, tile.UndefOp) and (is_staging or "label" not in source.attributes)
 
 
 def _fold_comparisons(kernel: tile.KernelOp) -> None:

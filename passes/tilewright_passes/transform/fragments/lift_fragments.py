@@ -52,7 +52,7 @@ def _on_whole_tiles(op: Op) -> list[ir.Value]:
     if isinstance(op, tile.CopyOp):
         write = tile.write(read(op.source), op.target)
         if op.via is not None:
-            write.attributes["tile.via"] = op.via
+            write.via = op.via
         return []
     position = constant_position(op)
     if position is None:

@@ -102,7 +102,7 @@ def _kind_of(write: Op) -> _Kind | None:
     layout, shape = layout_of(write.value), shape_of(write.value)
     if len(shape) != 2 or layout.threads * layout.registers != shape[0] * shape[1]:
         return None
-    if layout.thread_digits[:2] != _ACCUMULATOR_LANES or attribute(write, "tile.via") == "threads":
+    if layout.thread_digits[:2] != _ACCUMULATOR_LANES or attribute(write, "via") == "threads":
         return None
     warp = layout.thread_offsets(2)[:WARP_THREADS, None] + layout.register_offsets(2)
     rows, columns = set(warp[..., 0].flat), int(warp[..., 1].max()) + 1
