@@ -1,5 +1,6 @@
 """What every test shares: a cache, verified passes, the `gpu` marker and the `launch` fixture."""
 
+import cProfile
 import os
 import sys
 import tempfile
@@ -20,6 +21,19 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not driver.devices():
         pytest.skip(f"needs a GPU: {driver.absence()}")
+
+
+@pytest.fixture
+def count_calls():
+    """Gives a function's result and the calls that it made, which no other load on the machine
+    changes."""
+
+    def count_calls(function):
+        profile = cProfile.Profile()
+        result = profile.runcall(function)
+        return result, sum(entry.callcount for entry in profile.getstats())
+
+    return count_calls
 
 
 def _as_numpy(result):

@@ -1,11 +1,10 @@
-"""Compile time grows no faster than the kernel."""
-
-import os
+"""The work of a compile grows no faster than the kernel."""
 
 import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright_ir import _native
 
 
 @T.macro
@@ -28,9 +27,17 @@ def products(x, out, tile, sums, rows):
     T.copy(sums, out)
 
 
-def seconds_to_compile(five_statements, count):
-    """Processor time from source to binary, with `ptxas`."""
-    rounds, start = count // 5, os.times()
+@T.macro
+def exchanges(x, out, tile, sums, rows):
+    for _ in (0, 1):
+        T.copy(sums, tile)
+        for i, j in T.Parallel(64, 16):
+            sums[i, j] = tile[j + i // 16 * 16, i % 16] + 1
+    T.copy(sums, out)
+
+
+def kernel_of(five_statements, count):
+    rounds = count // 5
 
     @T.prim_func
     def main(x: T.Tensor((rounds, 64, 16), "float16"), out: T.Tensor((rounds, 64, 16), "float32")):
@@ -42,20 +49,23 @@ def seconds_to_compile(five_statements, count):
             for step in list(range(rounds)):
                 five_statements(x[step, :, :], out[step, :, :], tile, sums, rows)
 
-    assert tw.compile(main).resources.registers
-    return sum(os.times()[:4]) - sum(start[:4])
+    return tw.compile(main)
 
 
-@pytest.mark.parametrize("statements", [moves, products])
-def test_a_hundred_statements_take_at_most_twelve_times_as_long_as_ten(
-    statements, tmp_path, monkeypatch
+@pytest.mark.parametrize("statements", [moves, products, exchanges])
+def test_a_hundred_statements_take_at_most_twelve_times_the_work_of_ten(
+    statements, count_calls, tmp_path, monkeypatch
 ):
-    def timings(count, tries):
-        for attempt in range(tries):
-            monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / f"{count}-{attempt}"))
-            yield seconds_to_compile(statements, count)
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    found, walk = [], _native.walk
+    monkeypatch.setattr(_native, "walk", lambda *a: found.append(len(ops := walk(*a))) or ops)
 
-    # Means of equal work, since the clock ticks too slowly for one small kernel.
-    ten = sum(list(timings(10, 11))[1:]) / 10
-    hundred = min(timings(100, 2))
-    assert hundred <= 12 * ten
+    def work(count):
+        """Python's calls, the ops that walks hand to it, and the lines that `ptxas` gets."""
+        found.clear()
+        ptx, calls = count_calls(lambda: kernel_of(statements, count).get_kernel_source())
+        return calls, sum(found), ptx.count("\n")
+
+    work(5)  # The first compile also imports the passes.
+    for ten, hundred in zip(work(10), work(100), strict=True):
+        assert hundred <= 12 * ten

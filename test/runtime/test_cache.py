@@ -2,7 +2,6 @@ import errno
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -51,17 +50,15 @@ def filler(helper):
     return fill
 
 
-def test_a_hit_gives_the_same_kernel_at_least_five_times_sooner(matmul, work):
+def test_a_hit_gives_the_same_kernel_for_a_fifth_of_the_calls(matmul, work, count_calls):
     def build():
-        start = time.process_time()
         kernel = tw.compile(matmul)
-        return str(kernel.explain()), kernel.get_kernel_source(), time.process_time() - start
+        return str(kernel.explain()), kernel.get_kernel_source()
 
-    *cold, cold_seconds = build()
-    for *hit, _ in (hits := [build() for _ in range(3)]):
-        assert hit == cold
+    (cold, cold_calls), (hit, hit_calls) = count_calls(build), count_calls(build)
+    assert hit == cold
     assert work == ["compiler", "ptxas"]
-    assert 5 * min(seconds for *_, seconds in hits) < cold_seconds
+    assert 5 * hit_calls < cold_calls
 
 
 def test_a_changed_helper_gets_a_new_binary(launch):

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -230,35 +229,6 @@ def test_a_simulated_call_raises_its_findings_and_shows_unwritten_outputs(monkey
             out[0] = 1
 
     assert_array_equal(tw.compile(lazy, out_idx=0)(), [1, np.nan])
-
-
-def test_compile_time_grows_no_faster_than_the_kernel():
-    def chain(statements):
-        @T.macro
-        def step(tile, values, number):
-            T.copy(values, tile)
-            for i, j in T.Parallel(16, 16):
-                values[i, j] = tile[j, i] + number
-
-        @T.prim_func
-        def main(x: T.Tensor((16, 16), "float32")):
-            with T.Kernel(1, threads=128):
-                tile = T.alloc_shared((16, 16), "float32")
-                values = T.alloc_fragment((16, 16), "float32")
-                T.copy(x, values)
-                for number in list(range(statements // 2)):
-                    step(tile, values, number)
-                T.copy(values, x)
-
-        return main
-
-    def seconds(statements):
-        start = time.process_time()
-        tw.compile(chain(statements))
-        return time.process_time() - start
-
-    # No size is compiled twice, so none comes from the cache.
-    assert min(seconds(100), seconds(102)) <= 12 * min(seconds(10), seconds(12), seconds(14))
 
 
 def test_names_load_lazily_and_all_exist():
