@@ -16,7 +16,7 @@ from ..registers import Scalar, held_as
 from ..tcgen05 import cta_group
 from ..tensor_memory import TensorMemory, fence, tensor_pointer
 from ..thread_range import shuffle
-from ..views import View
+from ..views import SharedMemory, View, shared_address
 from .identifiers import cluster_rank, cluster_size
 from .ordering import sync_block
 
@@ -103,7 +103,9 @@ def _copy(cx: Lowering, node: Node) -> None:
 @alone("tile.tensor_commit")
 def _commit(cx: Lowering, node: Node) -> None:
     op, emit = node.op, cx.emit
-    operands = [cx.one(op.barriers).pointer(cx, cx.index(op.index))]
+    # Given an address that is summed in 64 bits, ptxas may keep the pool's in local memory.
+    address = shared_address(cx, cx.one(op.barriers).offset(cx.index(op.index)))
+    operands = [emit.pure("llvm.inttoptr", SharedMemory.pointer_type, cx.ints.value(address))]
     if op.everywhere:
         operands.append(emit.constant((1 << cluster_size(cx)) - 1, "i16"))
     with emit.when(_issues(cx, node)):
