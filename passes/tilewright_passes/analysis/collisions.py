@@ -108,7 +108,7 @@ class Collisions:
             for op in ops:
                 spreads = list(map(self.tables.spread, op.indices))
                 if self._reach(op).is_certain and not any(spread.loose for spread in spreads):
-                    offsets = tuple(frozenset(spread.shared.items()) for spread in spreads)
+                    offsets = tuple(spread.shared for spread in spreads)
                     groups.setdefault((op.buffer, offsets), ([], []))[side].append(op)
         for ours, theirs in filter(all, groups.values()):
             both = [*ours, *theirs]
@@ -130,7 +130,7 @@ class Collisions:
         def name(index: ir.Value) -> Hashable:
             if (spread := self.tables.spread(index)).loose:
                 return self.tables.number(index)
-            return spread.table.shape, spread.table.tobytes(), frozenset(spread.shared.items())
+            return spread.table.shape, spread.table.tobytes(), spread.shared
 
         return op.buffer, *map(name, op.indices)
 

@@ -9,15 +9,16 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_from, layout_of
 
-from .affine import Affine, Bounds
+from .affine import Bounds
 from .buffers import window_of
 from .effects import ELEMENT_OPS, Access
 from .structure import Op, body, definer, enclosing, int_of, is_defined_in, threads_of
 from .uniformity import Uniformity
 
-Interval = tuple[Affine, Affine]
+Interval = tuple[Int, Int]
 """Inclusive bounds in values that the whole range shares."""
 
 
@@ -45,11 +46,11 @@ class Footprint:
         """What it was in any earlier iteration of `loop`, in terms of the present one's values."""
         step = int_of(loop.step) if isinstance(loop, scf.ForOp) else None
 
-        def moved(bound: Affine, sign: int) -> Affine:
+        def moved(bound: Int, sign: int) -> Int:
             changing, rest = bound.split(lambda value: is_defined_in(value, loop))
             if step is not None and changing.terms.get(loop.induction_variable, 0) * sign > 0:
                 walking, changing = changing.split(lambda v: v == loop.induction_variable)
-                rest += walking - int(walking.terms[loop.induction_variable]) * step
+                rest += walking - walking.terms[loop.induction_variable] * step
             return rest + sign * bounds.maximum(changing * sign)
 
         stable = not any(is_defined_in(value, loop) for value in self.owner_terms)
@@ -79,13 +80,13 @@ def footprint(access: Access, statement: Op, bounds: Bounds, uniformity: Uniform
         low, high = bounds.minimum(varying), bounds.maximum(varying) + extent - 1
         intervals.append((shared + low, shared + high))
     pattern = _pattern(access, [varying for varying, _ in parts], window.dims)
-    starts = tuple((shared.const, frozenset(shared.terms.items())) for _, shared in parts)
+    starts = tuple(shared for _, shared in parts)
     terms = frozenset(value for _, shared in parts for value in shared.terms)
     owners = None if pattern is None else (threads, pattern, starts)
     return Footprint(window.base, tuple(intervals), owners, terms)
 
 
-def _pattern(access: Access, varying: list[Affine], dims: tuple[int, ...]) -> Hashable:
+def _pattern(access: Access, varying: list[Int], dims: tuple[int, ...]) -> Hashable:
     """How threads map to elements, if no two of them share one."""
     op = access.op
     if isinstance(op, tile.ReadOp | tile.WriteOp):
@@ -105,7 +106,7 @@ def _pattern(access: Access, varying: list[Affine], dims: tuple[int, ...]) -> Ha
     if layout.replication > 1 or any(v not in variables for f in varying for v in f.terms):
         return None
     steps = tuple(
-        tuple(sorted((variables.index(value), int(step)) for value, step in form.terms.items()))
+        tuple(sorted((variables.index(value), step) for value, step in form.terms.items()))
         for form in varying
     )
     told_apart = {dim for index in steps if _is_mixed_radix(index, loop) for dim, _ in index}

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from mlir.dialects import arith, llvm, scf
 from numpy.typing import NDArray
 
 from tilewright_ir import tile
+from tilewright_ir.linear import NO_TERMS, Int, Sum
 
 from .effects import is_effect_free
 from .structure import Op, Threads, ancestors, definer, identity, int_of, is_within, origin
@@ -65,8 +66,8 @@ class Spread:
     """At each point: the entry of `table`, plus the `shared` terms, plus a multiple of `loose`."""
 
     table: Table
-    shared: Mapping[int, int] = field(default_factory=dict)
-    """The factor of each unknown that all points share, by its number."""
+    shared: Sum = NO_TERMS
+    """Multiples of unknowns that all points share."""
     loose: int = 0
 
     @staticmethod
@@ -75,7 +76,7 @@ class Spread:
 
     @property
     def is_exact(self) -> bool:
-        return not (self.shared or self.loose)
+        return self.shared is NO_TERMS and not self.loose
 
     @property
     def is_uniform(self) -> bool:
@@ -88,22 +89,20 @@ class Spread:
     @property
     def grain(self) -> int:
         """It divides all that the table leaves out."""
-        return math.gcd(self.loose, *self.shared.values())
+        return math.gcd(self.loose, self.shared.divisor)
 
     @property
     def divisor(self) -> int:
         return math.gcd(self.grain, int(np.gcd.reduce(self.table, None)))
 
     def __add__(self, other: Spread) -> Spread:
-        sums = {n: self.shared.get(n, 0) + f for n, f in other.shared.items()}
-        shared = {n: f for n, f in {**self.shared, **sums}.items() if f}
-        return Spread(
-            np.asarray(self.table + other.table), shared, math.gcd(self.loose, other.loose)
-        )
+        loose = math.gcd(self.loose, other.loose)
+        return Spread(np.asarray(self.table + other.table), self.shared + other.shared, loose)
 
     def __mul__(self, factor: int) -> Spread:
-        shared = {n: f * factor for n, f in self.shared.items() if factor}
-        return Spread(np.asarray(self.table * factor), shared, self.loose * abs(factor))
+        return Spread(
+            np.asarray(self.table * factor), self.shared * factor, self.loose * abs(factor)
+        )
 
     def __sub__(self, other: Spread) -> Spread:
         return self + other * -1
@@ -128,6 +127,7 @@ class Tables:
         self._is_shared, self._region = is_shared, region
         self._spreads: dict[ir.Value, Spread] = {}
         self._numbers: dict[Hashable, int] = {}
+        self._unknowns: dict[int, Sum] = {}
         self._runs: dict[int, Table | None] = {}
         self.threads: Table | None = None
         if isinstance(points, Threads):
@@ -176,7 +176,9 @@ class Tables:
         return len(op.results) == 1 and not op.regions and is_effect_free(op)
 
     def _unknown(self, value: ir.Value, divisor: int) -> Spread:
-        return Spread(np.array(0, np.int64), {self.number(value): divisor})
+        if (number := self.number(value)) not in self._unknowns:
+            self._unknowns[number] = Int.unknown(number).sum
+        return Spread(np.array(0, np.int64), self._unknowns[number] * divisor)
 
     def _evaluate(self, value: ir.Value, depth: int) -> Spread:
         op, width = definer(value), getattr(value.type, "width", 0)
@@ -268,8 +270,7 @@ def _linear(op: Op, operands: list[Spread]) -> Spread | None:
     if isinstance(op, arith.MulIOp | arith.ShLIOp):
         return left * by
     if isinstance(op, arith.FloorDivSIOp | arith.ShRSIOp) and by > 0 and left.grain % by == 0:
-        shared = {number: factor // by for number, factor in left.shared.items()}
-        return Spread(np.asarray(left.table // by), shared, left.loose // by)
+        return Spread(np.asarray(left.table // by), left.shared.over(by), left.loose // by)
     by += isinstance(op, arith.AndIOp)
     is_power_of_two = by > 0 and by & by - 1 == 0
     if by > 0 and (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,9 @@ from typing import Any
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.linear import Int, Range, Sum, lowest_bit
+
 from .emitter import Condition, Emitter
-from .forms import Atom, Int, Sum, lowest_bit
 
 _MAX_TERMS = 12
 """A longer sum becomes an atom, so that the cost of an operation is bounded."""
@@ -23,7 +23,6 @@ class Integers:
     def __init__(self, emit: Emitter) -> None:
         self._emit = emit
         self._forms: dict[ir.Value, Int] = {}
-        self._ages = itertools.count()
 
     def atom(
         self,
@@ -35,13 +34,14 @@ class Integers:
         sample: Any = None,
     ) -> Int:
         """The form of a value. The facts given with its first mention hold wherever it is used."""
+        known = Range.of_width(bits, divisor or 1)
+        if low is not None and high is not None:
+            known = Range(low, high, divisor)
+        return self.ranging(value, bits, known, sample)
+
+    def ranging(self, value: ir.Value, bits: int, known: Range, sample: Any = None) -> Int:
         if value not in self._forms:
-            half, divisor = 1 << (bits - 1), divisor or 1
-            if low is None or high is None or low < -half or half <= high:
-                divisor = min(lowest_bit(divisor), half)
-                low, high = -half, half - divisor
-            atom = Atom(value, bits, low, high, divisor, sample, next(self._ages))
-            self._forms[value] = Int(0, Sum.of([(atom, 1)]))
+            self._forms[value] = Int.unknown(value, bits, known, sample=sample)
         return self._forms[value]
 
     def counter(
@@ -53,16 +53,13 @@ class Integers:
         most: int | None = None,
     ) -> Int:
         """The form of a size or an index that all lanes share."""
-        most, divisor = (1 << bits - 1) - 1 if most is None else most, divisor or 1
-        return self.atom(value, bits, least, most - most % divisor, divisor, 0)
+        return self.atom(
+            value, bits, least, (1 << bits - 1) - 1 if most is None else most, divisor, 0
+        )
 
     def one_of(self, value: ir.Value, bits: int, choices: Sequence[Int]) -> Int:
         """The form of a value that equals one of `choices`."""
-        divisor = math.gcd(*(choice.divisor for choice in choices))
-        if not all(choice.fits(bits) for choice in choices):
-            return self.atom(value, bits, divisor=divisor)
-        low, high = min(choice.low for choice in choices), max(choice.high for choice in choices)
-        return self.atom(value, bits, low, high, divisor)
+        return self.ranging(value, bits, Range.hull(choice.range for choice in choices))
 
     def value(self, form: Int, bits: int = 32) -> ir.Value:
         emit, type = self._emit, f"i{bits}"
@@ -116,11 +113,10 @@ class Integers:
         return product + first * right.const + right * left.const
 
     def _product(self, left: Int, right: Int, bits: int) -> Int:
-        value, divisor = self.binary("arith.muli", left, right, bits), left.divisor * right.divisor
-        ends = [a * b for a in (left.low, left.high) for b in (right.low, right.high)]
+        value = self.binary("arith.muli", left, right, bits)
         samples = left.sample, right.sample
         sample = None if samples[0] is None or samples[1] is None else samples[0] * samples[1]
-        return self.atom(value, bits, min(ends), max(ends), divisor, sample)
+        return self.ranging(value, bits, left.range.times(right.range), sample)
 
     def quotient(self, form: Int, by: int, bits: int = 32) -> Int:
         """The floor of an exact form over a positive number."""
@@ -131,10 +127,8 @@ class Integers:
             value = self.binary("arith.shrsi", core, Int(rest_by.bit_length() - 1), bits)
         else:
             value = self.floor_divide(core, Int(rest_by), bits)[0]
-        low, high = core.low // rest_by, core.high // rest_by
-        divisor = core.divisor // rest_by if core.divisor % rest_by == 0 else 1
         sample = None if core.sample is None else core.sample // rest_by
-        return whole + self.atom(value, bits, low, high, divisor, sample)
+        return whole + self.ranging(value, bits, core.range.quotient(rest_by), sample)
 
     def remainder(self, form: Int, by: int, bits: int = 32) -> Int:
         _, small, core, rest_by, scale = _divide(form, by, bits)
@@ -144,9 +138,9 @@ class Integers:
             value = self.binary("arith.andi", core, Int(rest_by - 1), bits)
         else:
             value = self.floor_divide(core, Int(rest_by), bits)[1]
-        divisor = math.gcd(core.divisor, rest_by)
+        known = core.range.remainder(Int(rest_by).range)
         sample = None if core.sample is None else core.sample % rest_by
-        return small + self.atom(value, bits, 0, rest_by - divisor, divisor, sample) * scale
+        return small + self.ranging(value, bits, known, sample) * scale
 
     def floor_divide(self, left: Int, right: Int, bits: int) -> tuple[ir.Value, ir.Value]:
         """Python's `divmod` of exact forms."""
@@ -216,8 +210,7 @@ def _divide(form: Int, by: int, bits: int) -> tuple[Int, Int, Int | None, int, i
 
     The quotient is `whole + core // rest_by`, and the remainder `small + core % rest_by * scale`.
     """
-    terms = form.sum.terms
-    whole = Int(form.const // by, Sum.of((a, f // by) for a, f in terms if f % by == 0))
+    whole = Int(form.const // by, form.sum.over(by))
     rest = form - whole * by
     if not rest.fits(bits) or (rest.low < 0 <= form.low and by != lowest_bit(by)):
         whole, rest = Int(), form
@@ -231,9 +224,7 @@ def _divide(form: Int, by: int, bits: int) -> tuple[Int, Int, Int | None, int, i
         if small.low >= 0 and small.high < grain:
             break
     scale = math.gcd(grain, *(factor for _, factor in ordered[count:]))
-    core = Int(
-        (rest.const - small.const) // scale, Sum.of((a, f // scale) for a, f in ordered[count:])
-    )
+    core = Int((rest.const - small.const) // scale, Sum.of(ordered[count:]).over(scale))
     return (
         (whole, small, core, by // scale, scale) if core.fits(bits) else (whole, Int(), rest, by, 1)
     )

@@ -12,15 +12,15 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.linear import Int, Sum
 from tilewright_ir.types import shape_of, space_of
 
-from ..analysis.affine import Affine, Bounds
+from ..analysis.affine import Bounds
 from ..analysis.buffers import SCRATCH, is_ring, label_of
 from ..analysis.effects import own_accesses
 from ..analysis.structure import definer, origin
 from .emitter import Condition, constraint_of
 from .engine import Lowering
-from .forms import Int, Sum
 from .nodes import Node
 from .registers import Scalar, bits_of
 
@@ -58,7 +58,7 @@ class IndexNotes:
         if all(start.low >= 0 and start.high <= last for start in starts):
             return True
         # These ranges include the padding of a parallel loop, and the bounds of the source do not.
-        form = sum(map(self._bounds.exact, axis.indices), Affine())
+        form = sum(map(self._bounds.exact, axis.indices), Int())
         return self._bounds.minimum(form) >= 0 and self._bounds.maximum(form) <= last
 
 

@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tilewright_ir.linear import Int
+
 from .casts import cast
 from .dtypes import DType, at_least_float32, boolean, float32, int32, int64, uint64
-from .linear import Linear
+from .linear import bounded
 from .places import refusal
 from .scalars import (
     Operand,
@@ -88,7 +90,7 @@ def _on_bits(
     return decorate
 
 
-def _ring(symbol: str, name: str, a: Scalar, b: Scalar, linear: Linear | None) -> Scalar:
+def _ring(symbol: str, name: str, a: Scalar, b: Scalar, linear: Int | None) -> Scalar:
     if a.dtype.is_float:
         return apply(symbol, a.dtype, [a, b], op(f"arith.{name}f", a.dtype, fastmath=_CONTRACT))
     return apply(symbol, a.dtype, [a, b], op(f"arith.{name}i", a.dtype), linear)
@@ -102,12 +104,12 @@ def _is(value: Scalar, number: int) -> bool:
 def add(a: Scalar, b: Scalar) -> Scalar:
     if _is(a, 0) or _is(b, 0):
         return b if _is(a, 0) else a
-    return _ring("+", "add", a, b, a.linear.plus(b.linear))
+    return _ring("+", "add", a, b, bounded(a.linear + b.linear))
 
 
 @_binary("-")
 def subtract(a: Scalar, b: Scalar) -> Scalar:
-    return a if _is(b, 0) else _ring("-", "sub", a, b, a.linear.plus(b.linear, -1))
+    return a if _is(b, 0) else _ring("-", "sub", a, b, bounded(a.linear - b.linear))
 
 
 @_binary("*")
@@ -115,7 +117,7 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
     if _is(a, 1) or _is(b, 1):
         return b if _is(a, 1) else a
     factor, other = (a, b) if a.number is not None else (b, a)
-    scaled = Linear().plus(other.linear, factor.number) if type(factor.number) is int else None
+    scaled = bounded(other.linear * factor.number) if type(factor.number) is int else None
     return _ring("*", "mul", a, b, scaled)
 
 

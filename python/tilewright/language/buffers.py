@@ -10,11 +10,12 @@ from typing import Any, Literal
 from mlir import ir
 
 from tilewright_ir.diagnostics import Span
+from tilewright_ir.linear import Int
 from tilewright_ir.types import Space, buffer_type
 
 from .casts import cast
 from .dtypes import DType, int32, int64
-from .linear import Linear
+from .linear import opaque
 from .places import here, refusal
 from .scalars import Place, Scalar, difference, integer, operand, scalar, static
 from .trace import Scope, current
@@ -319,7 +320,7 @@ class Cell(Place):
             "tile.load", self.operands(False), self.dtype.mlir(), None, self._is_free_to_read()
         )
         forms = [scalar(index).linear for index in self.indices]
-        return Element(self, value, Linear.opaque(id(self.storage), trace.epoch, forms))
+        return Element(self, value, opaque(id(self.storage), trace.epoch, *forms))
 
     def write(self, value: Any) -> None:
         current().effect("tile.store", [cast(value, self.dtype).value, *self.operands()])
@@ -357,7 +358,7 @@ class Cell(Place):
 class Element(Scalar):
     """A loaded value that remembers its cell, since `A[i, j]` also names a place."""
 
-    def __init__(self, cell: Cell, value: ir.Value, linear: Linear) -> None:
+    def __init__(self, cell: Cell, value: ir.Value, linear: Int) -> None:
         super().__init__(cell.dtype, value, linear=linear)
         self.cell = cell
 

@@ -15,7 +15,7 @@ from tilewright_ir.targets import MAX_BLOCK_THREADS, MAX_GRID, WARPGROUP_THREADS
 from .buffers import Remap, Size, Storage, buffer_of
 from .casts import cast
 from .dtypes import int32
-from .linear import Linear
+from .linear import opaque
 from .places import here, refusal
 from .regions import Region
 from .scalars import Scalar, Symbol, constant_attribute, integer, static_int
@@ -176,7 +176,7 @@ def ClusterKernel(*blocks: Any, cluster_dims: Any, threads: Any = None) -> Kerne
 def _identifier(name: str, **attributes: int) -> Scalar:
     trace, key = current(), (name, *attributes.values())
     value = trace.once(key, lambda: trace.value(name, [], int32.mlir(), attributes))
-    return Scalar(int32, value, linear=Linear.opaque(key))
+    return Scalar(int32, value, linear=opaque(key))
 
 
 def _axis(dim: Any) -> int:

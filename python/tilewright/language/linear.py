@@ -1,40 +1,34 @@
-"""Integer scalars as sums of multiples of opaque terms, so that extents simplify."""
+"""The atoms of the linear forms that scalars carry, so that extents simplify.
+
+Scalars with equal forms are equal, overflow aside.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import itertools
-from dataclasses import dataclass
+import threading
+from collections.abc import Hashable
+from weakref import WeakValueDictionary
 
-# A longer sum becomes one opaque term, which keeps the cost of each operation constant.
+from tilewright_ir.linear import Atom, Int, Sum
+
+# A longer sum becomes one atom, which keeps the cost of each operation constant.
 _MAX_TERMS = 16
 
-_serial = itertools.count()
+_atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
+_lock = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Linear:
-    """Scalars with equal forms are equal, overflow aside."""
+def opaque(*parts: Hashable) -> Int:
+    """One atom, which is the same whenever the parts are."""
+    key = tuple((p.const, id(p.sum)) if isinstance(p, Int) else p for p in parts)
+    with _lock:
+        if (atom := _atoms.get(key)) is None:
+            # The atom holds its parts, so no other sum can get one of their ids while it lives.
+            atom = _atoms[key] = Int.unknown(parts).sum.terms[0][0]
+    return Int(0, Sum.of([(atom, 1)]))
 
-    terms: tuple[tuple[str, int], ...] = ()
-    offset: int = 0
 
-    @staticmethod
-    def unknown() -> Linear:
-        return Linear(((f"#{next(_serial)}", 1),))
-
-    @staticmethod
-    def opaque(*parts: object) -> Linear:
-        """One term, which is the same whenever the parts are."""
-        name = hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
-        return Linear(((name, 1),))
-
-    def plus(self, other: Linear, times: int = 1) -> Linear:
-        """`self + other * times`."""
-        factors = dict(self.terms)
-        for name, factor in other.terms:
-            factors[name] = factors.get(name, 0) + factor * times
-        terms = tuple(sorted(term for term in factors.items() if term[1]))
-        total = Linear(terms, self.offset + other.offset * times)
-        huge = any(abs(number) >> 64 for number in (total.offset, *factors.values()))
-        return Linear.opaque(total) if len(terms) > _MAX_TERMS or huge else total
+def bounded(form: Int) -> Int:
+    numbers = [form.const, *(factor for _, factor in form.sum.terms)]
+    is_long = len(form.sum.terms) > _MAX_TERMS or any(abs(number) >> 64 for number in numbers)
+    return opaque(form) if is_long else form

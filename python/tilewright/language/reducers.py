@@ -9,11 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright_ir.linear import Int
+
 from .allocation import allocate
 from .buffers import Buffer, Cell, Storage, place_of
 from .casts import cast
 from .combiners import Combiner, combiner_named
-from .linear import Linear
 from .places import refusal
 from .scalars import Scalar, scalar
 from .tiles import Tile
@@ -32,7 +33,7 @@ class Reducer(Buffer):
         assert self._totals.alloc is not None
         self._totals.alloc.attributes["reducer"] = attribute(True)
         self._was_started = self._is_open = False
-        self.elements_read: set[tuple[Linear, ...]] = set()
+        self.elements_read: set[tuple[Int, ...]] = set()
 
     def start_from(self, value: Any) -> None:
         collective("starting a reducer")
@@ -64,7 +65,7 @@ class _Total(Cell):
     reducer: Reducer
 
     @property
-    def _position(self) -> tuple[Linear, ...]:
+    def _position(self) -> tuple[Int, ...]:
         return tuple(scalar(index).linear for index in self.indices)
 
     def read(self) -> Scalar:

@@ -16,9 +16,11 @@ import ml_dtypes
 import numpy as np
 from mlir import ir
 
+from tilewright_ir.linear import Int
+
 from ..errors import CompileError
 from .dtypes import DType, Number, boolean, float32, float64, int32, literal_type, promote
-from .linear import Linear
+from .linear import opaque
 from .places import describe_error, refusal
 from .sizes import MEANINGS
 from .trace import Scope, current, in_kernel
@@ -82,12 +84,12 @@ class Scalar(Operators):
         dtype: DType,
         value: ir.Value | None = None,
         sources: frozenset[object] = frozenset(),
-        linear: Linear | None = None,
+        linear: Int | None = None,
     ) -> None:
         self.dtype = dtype.stored
         self.sources = sources
         """The loops and variables that it was computed from."""
-        self.linear = linear or Linear.unknown()
+        self.linear = linear or Int.unknown(None)
         self.number: Number | None = None
         self.precise: Scalar | None = None
         """What it is in a wider type, if Python's numbers went into it and left its width open."""
@@ -166,7 +168,7 @@ class Symbol(Scalar):
     """A dynamic size, which is known by its name, or a scalar argument."""
 
     def __init__(self, name: str, dtype: DType, is_size: bool) -> None:
-        super().__init__(dtype, linear=Linear.opaque(name, is_size))
+        super().__init__(dtype, linear=opaque(name, is_size))
         self.name = name
         self.is_size = is_size
 
@@ -303,15 +305,15 @@ def integer(value: Any, what: str) -> int | Scalar:
 
 def difference(high: int | Scalar, low: int | Scalar) -> int | Scalar:
     """`high - low`, as a Python integer if the run-time parts cancel."""
-    form = scalar(high).linear.plus(scalar(low).linear, -1)
-    return high - low if form.terms else form.offset
+    form = scalar(high).linear - scalar(low).linear
+    return form.const if form.is_constant else high - low
 
 
 def constant(number: Number, dtype: DType) -> Scalar:
     """The number, converted as a cast would convert it."""
     dtype = dtype.stored
     number = _converted(number, dtype)
-    form = Linear.opaque(repr(number)) if isinstance(number, float) else Linear((), int(number))
+    form = opaque(repr(number)) if isinstance(number, float) else Int(int(number))
     result = Scalar(dtype, linear=form)
     result.number, result._key = number, (dtype, form)
     result._emit = lambda: current().value(
@@ -358,13 +360,13 @@ def apply(
     dtype: DType,
     operands: Sequence[Scalar],
     emit: Callable[..., ir.Value],
-    linear: Linear | None = None,
+    linear: Int | None = None,
 ) -> Scalar:
     """A pure function of scalars. `emit` builds it from their SSA values."""
     numbers = [x.number for x in operands]
     if operator in MEANINGS and not dtype.is_float and None not in numbers:
         return constant(MEANINGS[operator](*numbers), dtype)
-    linear = linear or Linear.opaque(operator, dtype, *((x.dtype, x.linear) for x in operands))
+    linear = linear or opaque(operator, dtype, *(p for x in operands for p in (x.dtype, x.linear)))
     nodes = 1 + sum(x.nodes for x in operands)
     if all(x.is_expression for x in operands) and nodes <= MAX_EXPRESSION_NODES:
         result = Scalar(dtype, linear=linear)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -141,9 +140,8 @@ def _extreme(cx: Lowering, node: Node, left: Int, right: Int, bits: int) -> Int:
     pick, difference = min if node.name == "arith.minsi" else max, left - right
     if difference.high <= 0 or difference.low >= 0:
         return left if (difference.high <= 0) == (pick is min) else right
-    low, high = pick(left.low, right.low), pick(left.high, right.high)
     value = cx.ints.binary(node.name, left, right, bits)
-    return cx.ints.atom(value, bits, low, high, math.gcd(left.divisor, right.divisor))
+    return cx.ints.ranging(value, bits, left.range.extreme(right.range, pick))
 
 
 @on_forms("arith.cmpi")
@@ -227,8 +225,7 @@ def _floor_divide(cx: Lowering, left: Int, right: Int, bits: int, remainder: boo
         return (ints.remainder if remainder else ints.quotient)(left, right.const, bits)
     value = ints.floor_divide(left, right, bits)[remainder]
     if remainder and right.low >= 0:
-        high = min(right.high - 1, left.high) if left.low >= 0 else right.high - 1
-        return ints.atom(value, bits, 0, max(high, 0), math.gcd(left.divisor, right.divisor))
+        return ints.ranging(value, bits, left.range.remainder(right.range))
     if left.low >= 0 and right.low >= 0:
         return ints.atom(value, bits, 0, left.high)
     return value

@@ -9,9 +9,10 @@ from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, place
+from tilewright_ir.linear import Int
 from tilewright_ir.types import shape_of, space_of
 
-from ...analysis.affine import Affine, Bounds
+from ...analysis.affine import Bounds
 from ...analysis.buffers import Window, label_of, root_of, window_of
 from ...analysis.effects import ELEMENT_OPS
 from ...analysis.structure import (
@@ -86,7 +87,7 @@ def _check_reversal(op: Op, window: Window, bounds: Bounds) -> None:
             )
 
 
-def _ends(index: Affine, op: Op) -> tuple[int, int] | None:
+def _ends(index: Int, op: Op) -> tuple[int, int] | None:
     """The least and the greatest value that `op` is certain to see."""
     low = high = int(index.const)
     for value, factor in index.terms.items():

@@ -9,9 +9,10 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
+from tilewright_ir.linear import Int
 from tilewright_ir.types import integer, space_of
 
-from ...analysis.affine import Affine, Bounds
+from ...analysis.affine import Bounds
 from ...analysis.contents import scalars_in
 from ...analysis.structure import channels, controls, definer, int_of, origin, walk
 from ...base import KernelPass
@@ -62,7 +63,7 @@ class _Folding:
             self._answers[value] = all(map(self._term_may_fold, terms))
         return self._answers[value]
 
-    def once_folded(self, value: ir.Value) -> Affine:
+    def once_folded(self, value: ir.Value) -> Int:
         """Its form, less the products that are constant only if they are zero."""
         return self._bounds.form(value).split(self._needs_zero)[1]
 

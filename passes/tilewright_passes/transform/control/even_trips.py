@@ -9,8 +9,9 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
+from tilewright_ir.linear import Int
 
-from ...analysis.affine import Affine, Bounds
+from ...analysis.affine import Bounds, build
 from ...analysis.effects import is_collective
 from ...analysis.structure import enclosing, int_of, threads_of, walk
 from ...analysis.tables import Spread, Tables
@@ -49,14 +50,14 @@ def _even_out(loop: scf.ForOp, uniformity: Uniformity) -> bool:
         bounds.form(loop.upperBound) - bounds.form(loop.lowerBound),
         Tables(threads, is_shared),
     )
-    terms = (tables.spread(value) * int(factor) for value, factor in span.terms.items())
-    spread = sum(terms, Spread.of(int(span.const)))
+    terms = (tables.spread(value) * factor for value, factor in span.terms.items())
+    spread = sum(terms, Spread.of(span.const))
     if step and spread.grain % step == 0:
         spread = Spread(-spread.table // step, spread.shared, spread.loose)
     if not (spread.is_uniform and is_shared(loop.step)):
         return False
     if any(value.type != kind for value in span.terms):
-        span = Affine(0, {loop.upperBound: 1, loop.lowerBound: -1})
+        span = Int.unknown(loop.upperBound) - Int.unknown(loop.lowerBound)
 
     def in_first_thread(value: ir.Value) -> ir.Value | None:
         if isinstance(value.owner, tile.ThreadIdOp):
@@ -67,6 +68,6 @@ def _even_out(loop: scf.ForOp, uniformity: Uniformity) -> bool:
         firsts = recomputed(list(span.terms), in_first_thread)
         if firsts is None:
             return False
-        length = Affine(span.const, dict(zip(firsts, span.terms.values(), strict=True))).build(kind)
+        length = build(span, kind, firsts)
         count_trips(loop, arith.ceildivsi(length, loop.step))
     return True

@@ -8,9 +8,10 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
+from tilewright_ir.linear import Int
 from tilewright_ir.types import buffer_type, element_of, integer, shape_of, space_of, tile_type
 
-from ...analysis.affine import Affine, Bounds
+from ...analysis.affine import Bounds, build
 from ...analysis.buffers import label_of, root_of
 from ...analysis.effects import accesses, scheduled_by_hand
 from ...analysis.slices import product_tiles
@@ -29,7 +30,7 @@ from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
 from ...edit import after, before, following, is_unused, rebuilt, replace, set_yield
 
-_Store = tuple[Op, list[Affine], list[int]]
+_Store = tuple[Op, list[Int], list[int]]
 """An op that stores element `(i, j)` of a window, with the window's start and dimensions."""
 
 
@@ -119,7 +120,7 @@ def _lift(loop: tile.ParallelOp, found: list[_Store]) -> None:
     replace(loop, list(new.results)[:count])
     for (op, start, dims), result in zip(found, list(new.results)[count:], strict=True):
         with after(new), op.location:
-            indices = [form.build(integer(32)) for form in start]
+            indices = [build(form, integer(32)) for form in start]
             kind = buffer_type("global", shape, element_of(result))
             target = tile.slice(kind, op.buffer, indices, dims)
             tile.write(result, target, accumulate=isinstance(op, tile.AtomicOp))

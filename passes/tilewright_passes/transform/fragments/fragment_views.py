@@ -11,9 +11,10 @@ from mlir.dialects import arith
 
 from tilewright_ir import tile
 from tilewright_ir.builders import constant, empty_parallel
+from tilewright_ir.linear import Int
 from tilewright_ir.types import buffer_type, element_of, integer, shape_of, space_of, tile_type
 
-from ...analysis.affine import Affine, Bounds
+from ...analysis.affine import Bounds, build
 from ...analysis.buffers import label_of, root_of, window_of
 from ...analysis.effects import Access, accesses, has_side_effects, is_effect_free
 from ...analysis.fragments import is_held_whole
@@ -162,7 +163,7 @@ class _Shift:
     loop: tile.ParallelOp
     accesses: list[Access]
     dims: list[int | None]
-    offsets: list[Affine]
+    offsets: list[Int]
     stays_inside: bool
 
 
@@ -191,7 +192,7 @@ def _shift_of(loop: tile.ParallelOp, bounds: Bounds, uniformity: Uniformity) -> 
     offsets = [offset for _, offset in parts]
     if not used and is_held_whole(fragment):
         return None
-    if any(offset != Affine() for offset in offsets) or None in dims:
+    if any(offset != Int() for offset in offsets) or None in dims:
         # The other fragments may now need shared memory, which must be the smaller cost.
         if others and math.prod(shape_of(others[0])) >= math.prod(shape):
             return None
@@ -248,7 +249,7 @@ def _apply(shift: _Shift) -> None:
     for value in (value for offset in shift.offsets for value in offset.terms):
         _hoist(value, loop)
     with before(loop):
-        offsets = [offset.build(integer(32)) for offset in shift.offsets]
+        offsets = [build(offset, integer(32)) for offset in shift.offsets]
         if not shift.stays_inside and any(block_of(a.op) == body(loop) for a in shift.accesses):
             _show_corners(shift, offsets)
         block = body(empty_parallel(shape_of(shift.accesses[0].buffer)))
@@ -258,7 +259,7 @@ def _apply(shift: _Shift) -> None:
         for index, dim, offset, form in zip(
             block.arguments, shift.dims, offsets, shift.offsets, strict=True
         ):
-            position = index if form == Affine() else arith.subi(index, offset)
+            position = index if form == Int() else arith.subi(index, offset)
             extent = constant(1 if dim is None else loop.shape[dim])
             tests += [
                 arith.cmpi(order.sge, position, constant(0)),

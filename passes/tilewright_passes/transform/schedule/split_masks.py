@@ -11,8 +11,9 @@ from mlir.dialects import arith, scf
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import place, remark
+from tilewright_ir.linear import Int
 
-from ...analysis.affine import Affine, Bounds, margin_of
+from ...analysis.affine import Bounds, build, margin_of
 from ...analysis.effects import is_effect_free
 from ...analysis.structure import (
     Op,
@@ -39,7 +40,7 @@ class _Mask:
     comparison: Op
     truth: bool
     factor: int
-    rest: Affine
+    rest: Int
     limits: list[tuple[ir.Value, int]]
     """This holds if each of these values is at most that far from zero."""
 
@@ -93,7 +94,7 @@ def _mask(
     if margin is None or index not in margin.terms or not enclosing(op, tile.ParallelOp):
         return None
     factor = int(margin.terms[index])
-    inside, rest = (margin - Affine(0, {index: factor})).split(lambda v: is_defined_in(v, loop))
+    inside, rest = (margin - bounds.form(index) * factor).split(lambda v: is_defined_in(v, loop))
     if not any(isinstance(origin(value), tile.ParallelOp) for value in inside.terms):
         return None
     if op.lhs.type != loop.step.type or (limits := _limits(op, loop, bounds)) is None:
@@ -105,10 +106,10 @@ def _mask(
     early, late = (holds, fails) if factor < 0 else (fails, holds)
 
     def is_reached(mask: _Mask) -> bool:
-        return bounds.maximum(Affine(0, {index: mask.factor}) + mask.rest) >= 0
+        return bounds.maximum(bounds.form(index) * mask.factor + mask.rest) >= 0
 
     # A loop that may run above zero is unlikely to start below it, whatever its bounds allow.
-    counts_up = bounds.maximum(Affine(0, {index: 1})) >= 0
+    counts_up = bounds.maximum(bounds.form(index)) >= 0
     if is_reached(early) and not (counts_up and bounds.maximum(early.rest) < 0):
         return early
     return late if is_reached(late) else None
@@ -149,7 +150,7 @@ def _split(loop: scf.ForOp, masks: list[_Mask]) -> None:
     with before(loop):
         starts, ends = [], []
         for mask in masks:
-            edge = arith.floordivsi(mask.rest.build(scalar), constant(abs(mask.factor)))
+            edge = arith.floordivsi(build(mask.rest, scalar), constant(abs(mask.factor)))
             if mask.factor > 0:
                 starts.append(arith.subi(constant(0), edge))
             else:
