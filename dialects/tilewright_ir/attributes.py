@@ -144,7 +144,4 @@ BULK = _declare("bulk", _UNIT, "tile.tma_load, tile.tma_store",
 CLUSTER_BARRIER = _declare("cluster_barrier", _UNIT, "tile.alloc_barriers",
     "In a kernel whose blocks multiply in pairs, TMA signals those of the even block.")
 
-ISSUER = _declare("issuer", _UNIT, _STATEMENT, "The MMA warp runs it.")
-READERS = _declare("readers", _one_of("issuer", "both"), "tile.alloc",
-    "Whether the MMA warp alone reads this ring, or the author's threads too.")
 # fmt: on

@@ -12,7 +12,7 @@
 // CHECK-NOT: inputs
 // CHECK: tile.acquire %[[SUMS]] {tile.role = "mma"}
 // CHECK: tile.tensor_mma {{.*}} {tile.role = "mma"}
-// CHECK-NEXT: tile.commit %[[SUMS]]{{.*}} {by = "mma", tile.role = "mma"}
+// CHECK-NEXT: tile.commit %[[SUMS]]{{.*}} {tile.role = "mma"}
 // CHECK: tile.await %[[SUMS]]{{$}}
 // CHECK: tile.read
 // CHECK-NEXT: tile.release %[[SUMS]]
@@ -60,7 +60,7 @@ tile.kernel @runs_ahead(%x: !tile.global<64x64xf16> {tile.aligned}, %out: !tile.
 // CHECK: tile.commit %inputs
 // CHECK-NEXT: tile.await %inputs {tile.role = "mma"}
 // CHECK-NEXT: tile.tensor_mma
-// CHECK-NEXT: tile.release %inputs {by = "mma", tile.role = "mma"}
+// CHECK-NEXT: tile.release %inputs {tile.role = "mma"}
 // CHECK-NEXT: tile.drain %inputs
 // CHECK: tile.sync
 

@@ -140,5 +140,5 @@ def plan_slots(kernel: tile.KernelOp, shared: list[Slots]) -> int:
             else:
                 slots.count, room = 1, COLUMNS // sharers
                 text = f"the accumulator has one slot, as two would take {needed} of {room} columns"
-                remark(mma, "schedule", text, taken=False, help="use a narrower tile")
+                remark(mma, "schedule", text, taken=False, help="use a narrower tile", cost=0.1)
     return sharers

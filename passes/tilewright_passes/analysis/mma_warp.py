@@ -55,7 +55,9 @@ def why_no_mma_warp(kernel: tile.KernelOp, mmas: list[Op]) -> str | None:
 
 
 def decline_mma_warp(mma: Op, reason: str) -> None:
-    remark(mma, "schedule", f"the threads wait for each product, because {reason}", taken=False)
+    text = f"the threads wait for each product, because {reason}"
+    help = "let all threads multiply tiles that a T.Pipelined loop copies, under scalar conditions"
+    remark(mma, "schedule", text, taken=False, help=help, cost=0.3)
 
 
 def thread_uses(kernel: tile.KernelOp) -> dict[ir.Value, bool]:

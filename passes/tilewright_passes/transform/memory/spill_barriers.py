@@ -35,7 +35,8 @@ class SpillBarriers(KernelPass):
                 continue
             if threads not in spilled:
                 text = f"{threads} meet on an mbarrier, because every named barrier may be in use"
-                remark(op, "sync", text, taken=False)
+                help = "give named barriers ids that are constants, or sums of small numbers"
+                remark(op, "sync", text, taken=False, help=help, cost=0.01)
                 with at_start(kernel), op.location:
                     barriers = new_barriers("meeting", 1, threads.count)
                     spilled[threads] = barriers, variable("phase", integer(32))

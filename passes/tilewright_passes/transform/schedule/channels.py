@@ -10,27 +10,32 @@ from tilewright_ir import tile
 from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import label_of
-from ...analysis.channels import MMA, PRODUCER, ROLE
+from ...analysis.channels import PRODUCER, ROLE
 from ...analysis.fetches import by_threads, owes_proxy_fence
-from ...analysis.structure import Op, attribute, block_of, body, ops, origin, users
-from ...edit import after, before, flatten_slices, set_attribute, slot_of
+from ...analysis.structure import Op, attribute, body, origin, users
+from ...edit import after, flatten_slices, set_attribute, slot_of
 from ...fills import start_fill
 
 
-def _word(text: str | None) -> ir.Attribute | None:
-    return None if text is None else ir.StringAttr.get(text)
+def _with(op: Op, name: str, word: str | None) -> Op:
+    if word is not None:
+        set_attribute(op, name, word)
+    return op
 
 
-def by_mma(signal: Op) -> Op:
-    """Makes a commit or release wait for the tcgen05 MMAs before it."""
-    set_attribute(signal, "by", "mma")
-    return signal
+def in_role_of(role: str | None, op: Op) -> Op:
+    """Marks `op` for a role. None stands for the author's threads."""
+    return _with(op, ROLE, role)
+
+
+def commit(channel: ir.Value, number: ir.Value, by: str) -> None:
+    set_attribute(tile.CommitOp(channel, number), "by", by)
 
 
 def new_channel(kernel: Op, label: str, depth: int = 1, scope: str | None = None) -> ir.Value:
     """One without a payload."""
     with ir.InsertionPoint.at_block_begin(body(kernel)):
-        return tile.channel(label, depth, scope=_word(scope))
+        return _with(tile.ChannelOp(label, depth), "scope", scope).result
 
 
 def new_turns(kernel: Op, groups: int) -> ir.Value:
@@ -39,14 +44,8 @@ def new_turns(kernel: Op, groups: int) -> ir.Value:
 
 def channel_of(ring: ir.Value, scope: str | None = None) -> ir.Value:
     with after(origin(ring)):
-        return tile.channel(label_of(ring), shape_of(ring)[0], payload=ring, scope=_word(scope))
-
-
-def in_role_of(role: str | None, op: Op) -> Op:
-    """Marks `op` for a role. None stands for the author's threads."""
-    if role is not None:
-        set_attribute(op, ROLE, role)
-    return op
+        channel = tile.ChannelOp(label_of(ring), shape_of(ring)[0], payload=ring)
+    return _with(channel, "scope", scope).result
 
 
 def wait_for(channel: ir.Value, waiter: str | None, other: str | None) -> None:
@@ -54,7 +53,7 @@ def wait_for(channel: ir.Value, waiter: str | None, other: str | None) -> None:
     number = in_role_of(waiter, tile.AcquireOp(channel)).result
     in_role_of(waiter, tile.CommitOp(channel, number))
     in_role_of(other, tile.AwaitOp(channel))
-    in_role_of(other, tile.ReleaseOp(channel, by=_word("mma" if other == MMA else None)))
+    in_role_of(other, tile.ReleaseOp(channel))
     in_role_of(waiter, tile.DrainOp(channel))
 
 
@@ -73,12 +72,14 @@ class OpenRing:
     needs_fence: bool
 
     def start(self, fetch: tile.FetchOp) -> None:
+        """Emits the first half of a fetch, which starts its fill."""
         number = tile.acquire(self.channel)
         start_fill(fetch, slot_of(fetch.ring, number), self.channel, number)
-        tile.commit(self.channel, number, by=_word(self.by))
+        commit(self.channel, number, self.by)
 
     def wait(self, fetch: tile.FetchOp) -> None:
-        slot = slot_of(fetch.ring, tile.AwaitOp(self.channel).result)
+        """Emits the second half, whose slot takes the place of the fetch's result."""
+        slot = slot_of(fetch.ring, tile.await_(self.channel))
         if self.needs_fence:
             tile.proxy_fence()
         fetch.result.replace_all_uses_with(slot)
@@ -96,15 +97,3 @@ def open_ring(ring: ir.Value, paired: bool = False) -> OpenRing:
         if isinstance(op, tile.ReleaseOp | tile.DrainOp):
             op.operands[0] = channel
     return OpenRing(channel, by, needs_fence)
-
-
-def open_fetch(fetch: tile.FetchOp, ring: OpenRing) -> tuple[list[Op], list[Op]]:
-    """Replaces it by the statements that start its fill, and those that wait for its slot."""
-    block, halves = block_of(fetch), []
-    for emit in (ring.start, ring.wait):
-        first = ops(block).index(fetch)
-        with before(fetch):
-            emit(fetch)
-        halves.append((statements := ops(block))[first : statements.index(fetch)])
-    fetch.erase()
-    return halves[0], halves[1]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith
@@ -86,17 +86,13 @@ class _Ring:
             count = self._arrivals(releases)
             self._empty = new_barriers(f"{label} empty", self._depth, count) if count else None
         self._acquired = _counters(_of_kind(uses, tile.AcquireOp | tile.DrainOp))
-        self._awaited, self._released = (
-            _counters(_of_kind(uses, tile.AwaitOp)),
-            _counters(releases),
-        )
+        self._awaited = _counters(_of_kind(uses, tile.AwaitOp))
+        self._released = _counters(releases)
 
     def _arrivals(self, signals: list[Op]) -> int:
         """How many one slot's barrier gets from these commits, or releases, in one lap."""
-        total = 0
-        for (threads, by), op in {
-            (threads_of(op), attribute(op, "by")): op for op in signals
-        }.items():
+        total, parties = 0, {(threads_of(op), attribute(op, "by")): op for op in signals}
+        for (threads, by), op in parties.items():
             warps = (threads.last - 1) // WARP_THREADS - threads.first // WARP_THREADS + 1
             each = 1 if by in _BY_ONE_THREAD else warps + (threads.count if by == "copies" else 0)
             gathers = by != "mma" if self._scope == "pair" else self._is_everywhere(op)
@@ -139,21 +135,14 @@ class _Ring:
         slot, lap = _position(count, self._depth)
         if self._empty is not None:
             previous = arith.xori(lap, constant(1))
-            with self._among_fillers(threads):
+            first_warp = in_role(threads.first, threads.first + WARP_THREADS)
+            with first_warp if self._leaves_warps_out(threads) else nullcontext():
                 tile.wait(self._empty, slot, previous)
         return slot
 
     def _leaves_warps_out(self, threads: Threads) -> bool:
         """A warp that waits but never commits could fall a lap behind."""
         return self._alone and threads.count > WARP_THREADS and threads.in_units_of(WARP_THREADS)
-
-    @contextmanager
-    def _among_fillers(self, threads: Threads) -> Iterator[None]:
-        if self._leaves_warps_out(threads):
-            with in_role(threads.first, threads.first + WARP_THREADS):
-                yield
-        else:
-            yield
 
     def _drain(self, threads: Threads) -> None:
         """The last release implies the others, unless they come from another block."""
@@ -185,8 +174,8 @@ def _load_just_before(commit: Op, barriers: ir.Value) -> Op | None:
     return load if isinstance(load, tile.TmaLoadOp) and is_same(load.barriers, barriers) else None
 
 
-def _of_kind(uses: list[Op], kinds: object) -> list[Op]:
-    return [op for op in uses if isinstance(op, kinds)]  # type: ignore[arg-type]
+def _of_kind(uses: list[Op], kinds: Any) -> list[Op]:
+    return [op for op in uses if isinstance(op, kinds)]
 
 
 def _counters(uses: list[Op]) -> dict[Threads, ir.Value]:

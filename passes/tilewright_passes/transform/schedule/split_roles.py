@@ -32,6 +32,7 @@ from ...analysis.structure import (
     identity,
     ops,
     origin,
+    users,
     walk,
 )
 from ...base import KernelPass
@@ -45,7 +46,7 @@ from ...edit import (
     set_attribute,
     when,
 )
-from .channels import OpenRing, by_mma, in_role_of, new_channel, open_fetch, open_ring
+from .channels import OpenRing, commit, in_role_of, new_channel, open_ring
 
 Rings = dict[ir.Value, OpenRing]
 
@@ -70,19 +71,20 @@ class SplitRoles(KernelPass):
     name = "tile-split-roles"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        inner = walk(kernel)
-        fetches = [op for op in inner if isinstance(op, tile.FetchOp)]
+        fetches = walk(kernel, tile.FetchOp)
         produced = dict.fromkeys(op.ring for op in fetches if ROLE in op.attributes)
-        for ring in dict.fromkeys(op.ring for op in fetches if op.ring not in produced):
-            opened = open_ring(ring)
-            for fetch in [op for op in walk(kernel, tile.FetchOp) if op.ring == ring]:
-                open_fetch(fetch, opened)
+        in_place = [op for op in fetches if op.ring not in produced]
+        rings = {ring: open_ring(ring) for ring in dict.fromkeys(op.ring for op in in_place)}
+        for fetch in in_place:
+            with before(fetch):
+                rings[fetch.ring].start(fetch)
+            _await(fetch, rings)
         if produced:
-            mmas = [op for op in inner if isinstance(op, tile.TensorMmaOp)]
-            _split(kernel, list(produced), [op for op in mmas if ROLE in op.attributes])
+            _split(kernel, list(produced))
 
 
-def _split(kernel: tile.KernelOp, produced: list[ir.Value], mmas: list[Op]) -> None:
+def _split(kernel: tile.KernelOp, produced: list[ir.Value]) -> None:
+    mmas = [op for op in walk(kernel, tile.TensorMmaOp) if ROLE in op.attributes]
     multiplied = {ring for op in mmas for ring in fetched_operands(op)}
     unused = multiplied - thread_uses(kernel).keys() if mmas else set()
     paired, sharers = any(op.pair for op in mmas), blocks_per_sm(kernel, placed_pool(kernel))
@@ -176,7 +178,10 @@ def _prune(outer: Op, needed: Slice, own: set[int], launches: set[int]) -> None:
 
 
 def _drop(op: Op) -> None:
+    """The windows on a buffer go with it. Only what this role ignores can use its other results."""
     for result in op.results:
+        while space_of(result) and not is_unused(result):
+            _drop(users(result)[0])
         if not is_unused(result):
             with before(op):
                 result.replace_all_uses_with(tile.undef(result.type))
@@ -214,12 +219,14 @@ def _multiply(kernel: tile.KernelOp, role: Op, rings: Rings, paired: bool) -> No
     for op in _keep_own(role, rings):
         if isinstance(op, tile.FetchOp):
             _await(op, rings)
-        elif _uses(op, rings):
-            _hoist(by_mma(op))
+        elif isinstance(op, tile.CommitOp | tile.ReleaseOp):
+            set_attribute(op, "by", "mma")
+            if _uses(op, rings):
+                _hoist(op)
     done = new_channel(kernel, "products")
     with at_end(role):
         # No arrival may still be on its way when the block's memory goes.
-        by_mma(tile.CommitOp(done, tile.acquire(done)))
+        commit(done, tile.acquire(done), "mma")
         tile.await_(done)
     if paired:
         statements = ops(body(role))[:-1]

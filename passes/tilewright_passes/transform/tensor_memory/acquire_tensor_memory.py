@@ -26,6 +26,18 @@ class AcquireTensorMemory(KernelPass):
 
     It needs an `offset` on each, and runs after the last `tile-place-memory`. The kernel ends by
     giving the columns back.
+
+    Before, on sm_100a:
+
+        tile.kernel @k() threads(128) grid(1) attributes {tile.shared_bytes = 0} {
+          %sums = tile.alloc "sums" {offset = 0} : !tile.tmem<128x96xf32>
+        }
+
+    After:
+
+        %base = tile.tensor_acquire 128
+        %sums = tile.tensor_view "sums" %base offset 0
+        tile.tensor_free 128 at %base
     """
 
     name = "tile-acquire-tensor-memory"

@@ -20,10 +20,9 @@ from ...analysis.accumulator_slots import (
     share_slots,
 )
 from ...analysis.buffers import overlap, placement
-from ...analysis.channels import CHANNEL_OPS, MMA, ROLE
+from ...analysis.channels import MMA, ROLE
 from ...analysis.effects import accesses
-from ...analysis.fetches import is_filling
-from ...analysis.mma_warp import decline_mma_warp, fetched_operands, why_no_mma_warp
+from ...analysis.mma_warp import decline_mma_warp, fetched_operands, is_produced, why_no_mma_warp
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -39,7 +38,7 @@ from ...analysis.structure import (
 )
 from ...base import KernelPass
 from ...edit import after, at_start, before, replace, scratch, set_attribute
-from ..schedule.channels import by_mma, channel_of, in_role_of, new_channel, wait_for
+from ..schedule.channels import channel_of, commit, in_role_of, new_channel, wait_for
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class ConnectMma(KernelPass):
 
         %d = tile.alloc             %n = tile.acquire %sums *
         tile.tensor_mma into %d     tile.tensor_mma into %slots[%n] *
-                                ->  tile.commit %sums[%n] {by = "mma"} *
+                                ->  tile.commit %sums[%n] *
         tile.read %d                %m = tile.await %sums
                                     tile.read %slots[%m]
                                     tile.release %sums
@@ -101,26 +100,20 @@ def _await_at_once(kernel: tile.KernelOp, mma: Op) -> None:
         channel = new_channel(kernel, "product")
         number = tile.acquire(channel)
     with after(mma):
-        by_mma(tile.CommitOp(channel, number))
+        commit(channel, number, "mma")
         tile.await_(channel)
         tile.release(channel)
 
 
 def _guard_rings(kernel: tile.KernelOp, mmas: list[Op], scope: str | None) -> None:
     """Before threads write a buffer on the bytes of a ring, the MMA warp must be done with that."""
-    writes = [
-        access
-        for access in accesses(kernel, "shared")
-        if access.writes
-        and not isinstance(access.op, (tile.FetchOp, *CHANNEL_OPS))
-        and not is_filling(access.op)
-    ]
+    writes = [a for a in accesses(kernel, "shared") if a.writes and not is_produced(a.root)]
     guarded: dict[int, Op] = {}
     for ring in dict.fromkeys(ring for op in mmas for ring in fetched_operands(op)):
         readers = [op for op in mmas if ring in fetched_operands(op)]
         busy = holders_of(readers + [op for op in users(ring) if isinstance(op, tile.FetchOp)])
         for access in writes:
-            if access.root != ring and overlap(placement(ring), placement(access.root)):
+            if overlap(placement(ring), placement(access.root)):
                 around = access.op, *ancestors(access.op)
                 *_, outer = (op for op in around if identity(op) not in busy)
                 statements = ops(block_of(outer))
@@ -175,7 +168,7 @@ class _Connector:
         for mma in live.mmas:
             mma.operation.replace_uses_of_with(live.buffer, slot)
         with after(live.take_run(using)[-1] if live.starts_alone else alloc):
-            in_role_of(MMA, by_mma(tile.CommitOp(sums, number)))
+            in_role_of(MMA, tile.CommitOp(sums, number))
         with before(using[0] if using else end):
             return self._slot(live, tile.await_(sums))
 
@@ -209,7 +202,7 @@ class _Connector:
             tile.commit(self._inputs, tile.acquire(self._inputs) if number is None else number)
             in_role_of(MMA, tile.AwaitOp(self._inputs))
         with after(run[-1]):
-            in_role_of(MMA, by_mma(tile.ReleaseOp(self._inputs)))
+            in_role_of(MMA, tile.ReleaseOp(self._inputs))
             if at_once := live.reads_from_threads(run[-1]):
                 tile.drain(self._inputs)
         return at_once

@@ -43,6 +43,21 @@ class PlaceTensorMemory(KernelPass):
     It runs before the kernel is split into roles, while each allocation stands in the loops that
     do not carry it. Buffers that are never live together share columns if the block then takes
     fewer.
+
+    Before, on sm_100a:
+
+        !t = !tile.tmem<128x128xf32>
+        tile.kernel @k() threads(128) grid(1) {
+          %first = tile.alloc "first" : !t
+          %second = tile.alloc "second" : !t
+          %v = tile.read %first : !t -> tensor<128x128xf32>
+          tile.write %v to %second : tensor<128x128xf32>, !t
+        }
+
+    After:
+
+        %first = tile.alloc "first" {offset = 0 : i64}
+        %second = tile.alloc "second" {offset = 0 : i64}
     """
 
     name = "tile-place-tensor-memory"

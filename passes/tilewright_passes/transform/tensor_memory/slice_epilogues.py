@@ -57,6 +57,22 @@ class SliceEpilogues(KernelPass):
     It needs layouts. Four warps can then own an accumulator of 256 columns. It takes elementwise
     work and writes, with no other effect between them. It runs once before barriers are placed,
     for the author's buffers, and again when the compiler has made its own.
+
+    Before, on sm_100a:
+
+        !all = tensor<128x256xf32, #tile.layout<registers = [2: d1*1, 2: d0*8, 32: d1*8, 2: d0*16],
+                                                threads = [4: d1*2, 8: d0*1, 4: d0*32]>>
+        tile.kernel @k(%out: !tile.global<128x256xf32>) threads(128) grid(1) {
+          %sums = tile.alloc "sums" : !tile.tmem<128x256xf32>
+          %v = tile.read %sums : !tile.tmem<128x256xf32> -> !all
+          tile.write %v to %out : !all, !tile.global<128x256xf32>
+        }
+
+    After:
+
+        scf.for %column = %c0 to %c256 step %c64 : i32 {
+          %v = tile.read %columns : !tile.tmem<128x64xf32>
+          tile.write %v to %window
     """
 
     name = "tile-slice-epilogues"
@@ -74,7 +90,9 @@ class SliceEpilogues(KernelPass):
             width = None if isinstance(statements, str) else _width(read, statements, room)
             if isinstance(statements, str) or width is None:
                 reason = statements if isinstance(statements, str) else "no slice divides it"
-                remark(read, "registers", f"this tile is read whole, because {reason}", taken=False)
+                text = f"this tile is read whole, because {reason}"
+                help = "use more threads, or only elementwise work and writes after the product"
+                remark(read, "registers", text, taken=False, help=help, cost=0.1)
             else:
                 remark(read, "registers", f"this tile is read and used {width} columns at a time")
                 _slice(statements, shape_of(read.result)[1], width)

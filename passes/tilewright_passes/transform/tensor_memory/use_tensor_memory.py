@@ -42,6 +42,21 @@ class UseTensorMemory(KernelPass):
     loops and branches, and is read just before something else needs it. Zeros are never written:
     where the tile was carried, a flag now says whether the buffer holds anything. An A in
     registers gets a buffer too. If all that needs too many columns, some are read at once.
+
+    Before, on sm_100a:
+
+        !s = !tile.shared<64x64xf16>
+        tile.kernel @k(%out: !tile.global<64x64xf32>) threads(128) grid(1) {
+          %a = tile.alloc "a" : !s
+          %d = tile.gemm %a, %a via "tcgen05" : !s, !s -> tensor<64x64xf32>
+          tile.write %d to %out : tensor<64x64xf32>, !tile.global<64x64xf32>
+        }
+
+    After:
+
+        tile.tensor_mma %a, %a into %accumulator if %false {blocking}
+        %d = tile.read %accumulator
+        tile.write %d to %out
     """
 
     name = "tile-use-tensor-memory"
@@ -90,7 +105,7 @@ def _fitting(kernel: tile.KernelOp, webs: list[Web], timeline: Timeline) -> list
         if (needed := _columns(kernel, webs, timeline)) <= COLUMNS:
             break
         text = f"the result goes to registers at once, as keeping it would take {needed} columns"
-        remark(web.gemms[0], "memory", text, taken=False)
+        remark(web.gemms[0], "memory", text, taken=False, help="use narrower tiles", cost=0.2)
         webs = [other for other in webs if other is not web]
         webs += [Web((gemm.result,), eager=True) for gemm in web.gemms]
     return webs
