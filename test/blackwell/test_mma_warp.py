@@ -18,20 +18,20 @@ def integers(*shape):
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(np.float16)
 
 
-def test_threads_reuse_a_ring_whose_last_tiles_no_product_reads(launch):
-    """Nothing that they read from tensor memory then tells them that those tiles have landed."""
+def test_threads_reuse_a_ring_before_they_need_the_sums(launch):
+    """They have not waited for the accumulator by then, and some tiles go unread."""
 
     @T.prim_func
     def main(
         a: T.Tensor((128, 512), "float16"),
         b: T.Tensor((512, 256), "float16"),
-        c: T.Tensor((256, 128), "float32"),
+        c: T.Tensor((128, 256), "float32"),
         used: T.int32,
     ):
         with T.Kernel(1, threads=256):
             left = T.alloc_shared((128, 64), "float16")
             right = T.alloc_shared((64, 256), "float16")
-            turned = T.alloc_shared((128, 256), "float32")
+            turned = T.alloc_shared((256, 128), "float32")
             acc = T.alloc_fragment((128, 256), "float32")
             T.clear(acc)
             for k in T.Pipelined(8, num_stages=4):
@@ -39,14 +39,15 @@ def test_threads_reuse_a_ring_whose_last_tiles_no_product_reads(launch):
                 T.copy(b[k * 64, 0], right)
                 if k < used:
                     T.gemm(left, right, acc)
-            T.copy(acc, turned)
             for j, i in T.Parallel(256, 128):
-                c[j, i] = turned[i, j]
+                turned[j, i] = j
+            for i, j in T.Parallel(128, 256):
+                c[i, j] = acc[i, j] + turned[j, i]
 
     a, b, kernel = integers(128, 512), integers(512, 256), tw.compile(main, out_idx=[2])
     for used in (0, 3):
         expected = np.float32(a[:, : 64 * used]) @ np.float32(b[: 64 * used])
-        np.testing.assert_array_equal(launch(kernel, a, b, used), expected.T)
+        np.testing.assert_array_equal(launch(kernel, a, b, used), expected + np.arange(256))
     assert MMA_WARP in str(kernel.explain())
 
 
