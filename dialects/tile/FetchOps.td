@@ -57,3 +57,14 @@ def Tile_AsyncCommitOp : Tile_OrderingOp<"async_commit"> {
   let summary = "Makes one `cp.async` group of the moves that this thread has started since the last";
   let assemblyFormat = "attr-dict";
 }
+
+def Tile_PipelinedOp : Tile_Op<"pipelined", [Pure]> {
+  let summary = "The condition of a pipelined `scf.while`, unchanged";
+  let description = [{
+    Upstream's patterns drop the attributes of an `scf.while`. This op keeps the
+    loop's stages until `tile-isolate-loads` turns it into `tile.stages`.
+  }];
+  let arguments = (ins I1:$condition, ConfinedAttr<I64Attr, [IntPositive]>:$stages);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$condition `stages` $stages attr-dict";
+}

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
-from mlir.dialects import arith
+from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
-from tilewright_ir.builders import empty_parallel
+from tilewright_ir.builders import constant, empty_parallel
 from tilewright_ir.layout import Layout, blocked
-from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.targets import VECTOR_BYTES, WARP_THREADS
 from tilewright_ir.types import element_bytes, layout_attr, shape_of, space_of
 
+from .analysis.affine import Bounds
 from .analysis.buffers import global_facts, window_of
+from .analysis.fetches import counters_of
+from .analysis.loads import moves_along
 from .analysis.structure import (
     Op,
     attribute,
+    blocks,
     body,
     constant_of,
     definer,
     ops,
+    static_range,
     threads_of,
+    users,
     walk,
 )
 from .edit import (
     before,
+    clone_body,
     erase_dead,
     flatten_slices,
     inherit_choices,
 )
+from .nests import collapsed, only_inner_loop
 
 
 def start_fill(fetch: tile.FetchOp, slot: ir.Value, signal: ir.Value, index: ir.Value) -> list[Op]:
@@ -39,14 +49,17 @@ def start_fill(fetch: tile.FetchOp, slot: ir.Value, signal: ir.Value, index: ir.
     holder, loads = fetch.clone(), []
     body(holder).arguments[0].replace_all_uses_with(slot)
     for copy in walk(holder, tile.CopyOp):
-        with before(copy):
-            if attribute(copy, "via") == "threads":
+        if attribute(copy, "via") == "threads":
+            with before(copy):
                 copy_by_points(copy.source, copy.target)
-            else:
-                shared = bool(fetch.multicast)
-                load = tile.TmaLoadOp(copy.source, copy.target, signal, index, multicast=shared)
-                inherit_choices(load, copy)
-                loads.append(load)
+            copy.erase()
+    for loop in reversed(walk(holder, scf.ForOp)):
+        _share_out(loop)
+    for copy in walk(holder, tile.CopyOp):
+        with before(copy):
+            shared = bool(fetch.multicast)
+            loads.append(tile.TmaLoadOp(copy.source, copy.target, signal, index, multicast=shared))
+        inherit_choices(loads[-1], copy)
         copy.erase()
     for loop in walk(holder, tile.ParallelOp):
         loop.attributes["layout"] = layout_attr(_widest_layout(loop))
@@ -69,26 +82,65 @@ def copy_by_points(source: ir.Value, target: ir.Value, layout: Layout | None = N
         tile.yield_([])
 
 
+def _share_out(loop: scf.ForOp) -> None:
+    """The parts of a fill are apart, so threads take all at once, and lanes their indices."""
+    inner, trips = only_inner_loop(loop), static_range(loop)
+    if isinstance(inner, tile.ParallelOp):
+        collapsed(loop, inner)
+    elif walk(loop, tile.CopyOp) and trips and len(trips) <= WARP_THREADS:
+        with before(loop):
+            for trip in trips:
+                clone_body(loop.body, {loop.induction_variable: constant(trip, loop.step.type)})
+        loop.erase()
+
+
 def _widest_layout(loop: tile.ParallelOp) -> Layout:
-    """Each thread gets 16 bytes of the narrowest buffer in a row."""
-    shape = tuple(loop.shape)
-    run = VECTOR_BYTES // min(element_bytes(op.buffer) for op in walk(loop, tile.StoreOp))
-    return blocked(shape, threads_of(loop).count, run).without_copies(shape)
+    """Threads take 16 bytes each along the rows of the tensor, even if that leaves some idle."""
+    shape, counters, bounds = tuple(loop.shape), counters_of(loop), Bounds()
+    accesses = [*walk(loop, tile.StoreOp), *walk(loop, tile.LoadOp)]
+    along = (moves_along(op, loop, bounds) for op in reversed(accesses))
+    inner = next((counters.index(each) for each in along if each is not None), len(shape) - 1)
+    order = tuple(sorted(range(len(shape)), key=lambda dim: (dim != inner, -dim)))
+    run, threads = VECTOR_BYTES // element_bytes(accesses[0].buffer), threads_of(loop).count
+    vectors = max(math.prod(shape) // run, 1)
+    busy = max(count for count in range(1, min(vectors, threads) + 1) if threads % count == 0)
+    layout = blocked(shape, busy, run, order).repeated_for(threads)
+    assert layout is not None
+    return layout.without_copies(shape) if shape else layout
 
 
 def _start_only(store: tile.StoreOp) -> None:
     """Makes the store of a loaded element, or else of zero, asynchronous."""
-    load, mask = definer(store.value), None
-    if isinstance(load, arith.SelectOp) and is_zero(load.false_value):
-        mask, load = load.condition, definer(load.true_value)
-    if not isinstance(load, tile.LoadOp) or space_of(load.buffer) != "global":
+    source, mask = definer(store.value), None
+    if isinstance(source, scf.IfOp) and len(source.results) == len(users(store.value)) == 1:
+        if not walk(source, tile.StoreOp | tile.AsyncMoveOp):
+            for each in _in_each_branch(store, source):
+                _start_only(each)
         return
-    if mask is None or global_facts(window_of(load.buffer).base).fill is None:
+    if isinstance(source, arith.SelectOp) and _is_zero(source.false_value):
+        mask, source = source.condition, definer(source.true_value)
+    if not isinstance(source, tile.LoadOp) or space_of(source.buffer) != "global":
+        return
+    if mask is None or global_facts(window_of(source.buffer).base).fill is None:
         with before(store):
-            tile.async_move(load.buffer, load.indices, store.buffer, store.indices, mask=mask)
+            tile.async_move(source.buffer, source.indices, store.buffer, store.indices, mask=mask)
         store.erase()
 
 
-def is_zero(value: ir.Value) -> bool:
+def _in_each_branch(store: tile.StoreOp, branch: scf.IfOp) -> list[Op]:
+    """Replaces the store of a branch's result by one on each side."""
+    stores = []
+    with before(store):
+        sunk = scf.IfOp(branch.condition, has_else=True)
+        for old, new in zip(blocks(branch), blocks(sunk), strict=True):
+            with ir.InsertionPoint(new):
+                stores.append(tile.StoreOp(*clone_body(old, {}), store.buffer, store.indices))
+                scf.YieldOp([])
+    store.erase()
+    return stores
+
+
+def _is_zero(value: ir.Value) -> bool:
     """Whether all its bits are."""
-    return str(constant_of(value)) in ("0", "0.0", "False")
+    number = constant_of(value)
+    return number == 0 and math.copysign(1, number) > 0

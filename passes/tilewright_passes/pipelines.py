@@ -35,6 +35,11 @@ from .transform.grid.multicast import Multicast
 from .transform.grid.pair_products import PairProducts
 from .transform.grid.persist import Persist
 from .transform.grid.walk_grid import WalkGrid
+from .transform.loads.form_fetches import FormFetches
+from .transform.loads.hoist_indices import HoistIndices
+from .transform.loads.isolate_loads import IsolateLoads
+from .transform.loads.raise_copies import RaiseCopies
+from .transform.loads.stage_loads import StageLoads
 from .transform.memory.fit_stages import FitStages
 from .transform.memory.insert_barriers import InsertBarriers
 from .transform.memory.place_memory import PlaceMemory
@@ -46,7 +51,6 @@ from .transform.schedule.prefetch_copies import PrefetchCopies
 from .transform.schedule.rotate_loops import RotateLoops
 from .transform.schedule.split_masks import SplitMasks
 from .transform.schedule.split_roles import SplitRoles
-from .transform.schedule.stream_copies import StreamCopies
 from .transform.schedule.take_turns import TakeTurns
 from .transform.select.expand_exchanges import ExpandExchanges
 from .transform.select.expand_thread_copies import ExpandThreadCopies
@@ -66,7 +70,7 @@ from .transform.tensor_memory.use_tensor_memory import UseTensorMemory
 _TIDY = "canonicalize,cse"
 
 _FROM_RINGS_ON: tuple[Step, ...] = (
-    StreamCopies(),
+    FormFetches(),
     PrefetchCopies(),
     MarkRoles(),
     ExpandThreadCopies(),
@@ -101,6 +105,7 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     PlaceTensorMemory(),
     SplitRoles(),
     LowerChannels(),
+    HoistIndices(),
     PlaceMemory(),
     AcquireTensorMemory(),
     OrderTensorMemory(),
@@ -148,6 +153,9 @@ STAGES: dict[str, tuple[Step, ...]] = {
         RepeatInRoles(),
     ),
     "scheduled": (
+        IsolateLoads(),
+        StageLoads(),
+        RaiseCopies(),
         SelectGemms(),
         InferLayouts(),
         CheckSizes(),

@@ -13,7 +13,8 @@ from tilewright_ir.types import Space, buffer_type, element_of, shape_of
 
 from .analysis.buffers import views_of
 from .analysis.effects import is_effect_free
-from .analysis.structure import definer, origin
+from .analysis.fetches import inputs_of
+from .analysis.structure import Op, definer, origin, walk
 from .edit import ValueMap, at_start, clone
 
 
@@ -34,13 +35,17 @@ def recomputed(
             copies[value] = known
             continue
         op = definer(value)
-        if op is None or op.regions or not (is_effect_free(op) or isinstance(op, tile.LoadOp)):
+        if op is None or not all(map(_only_computes, walk(op))):
             return None
-        if missing := [operand for operand in op.operands if operand not in copies]:
+        if missing := [operand for operand in inputs_of(op) if operand not in copies]:
             pending += [value, *missing]
         else:
             clone(op, copies)
     return [copies[value] for value in values]
+
+
+def _only_computes(op: Op) -> bool:
+    return isinstance(op, tile.LoadOp | scf.IfOp) or (not op.regions and is_effect_free(op))
 
 
 def move_to_space(fragment: ir.Value, space: Space) -> None:

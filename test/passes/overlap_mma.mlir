@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-stream-copies \
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-form-fetches \
 // RUN:   --tile-overlap-mma --tile-simplify | FileCheck %s
 
 // The peeled product needs no cleared accumulator. Each slot is released one iteration late.

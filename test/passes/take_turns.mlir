@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-stream-copies \
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-form-fetches \
 // RUN:   --tile-rotate-loops --tile-overlap-mma --tile-take-turns | FileCheck %s
 
 // The last warpgroup hands the first its opening turn, and the first collects the closing one.

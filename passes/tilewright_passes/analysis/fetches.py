@@ -31,6 +31,10 @@ def is_filling(op: Op) -> bool:
     return enclosing(op, tile.FetchOp) is not None
 
 
+def counters_of(loop: tile.ParallelOp) -> list[ir.Value]:
+    return list(body(loop).arguments)[: len(loop.shape)]
+
+
 def inputs_of(*statements: Op) -> list[ir.Value]:
     """The values that a fetch, or any statements, take from outside. A fetch's ring is none."""
     inner = [op for statement in statements for op in walk(statement)]

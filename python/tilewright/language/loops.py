@@ -137,7 +137,7 @@ class Serial(Loop):
         end, counter = cast(last, dtype), Carrier("trip", dtype, self.marks)
         counter.store(first)
         loop = While(lambda: all_of(goes_on(), counter.load() < end))
-        loop.marks = self.marks
+        loop.marks, loop.stages = self.marks, self._hints.get("tile.stages")
         with loop:
             self.scope, count = loop.scope, counter.load()
             counter.store(count + 1)
@@ -288,6 +288,8 @@ def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
 class While(Loop):
     """Runs its body for as long as `condition()` holds."""
 
+    stages: int | None = None
+
     def __init__(self, condition: Callable[[], Any]) -> None:
         self._condition = condition
 
@@ -299,7 +301,12 @@ class While(Loop):
         self.scope = trace.new_scope(loop, loop.regions[1].blocks.append(), "scf.yield")
         with trace.inside(head):
             test = cast(self._condition(), boolean)
-            trace.effect("scf.condition", [test.value])
+            goes_on = test.value
+            if self.stages:
+                goes_on = trace.value(
+                    "tile.pipelined", [goes_on], goes_on.type, {"stages": self.stages}
+                )
+            trace.effect("scf.condition", [goes_on])
         self.scope.guards |= self.marks | test.sources
         with trace.inside(self.scope):
             yield

@@ -11,16 +11,16 @@ from tilewright_ir import tile
 from tilewright_ir.diagnostics import collect_remarks, remark
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
 
-from ...analysis.buffers import root_of, shared_layout
+from ...analysis.buffers import shared_layout
 from ...analysis.fetches import STAGES, pipelined_loop
+from ...analysis.loads import filled_by, loaders_in
 from ...analysis.pool import most_bytes
 from ...analysis.registers import launch_registers, peak_registers
-from ...analysis.streaming import loads_of
 from ...analysis.structure import attribute, identity, ops, parent, target_of
 from ...base import KernelPass, Step, run_steps
 from ...edit import set_attribute
+from ..loads.form_fetches import FormFetches
 from ..schedule.prefetch_copies import PrefetchCopies
-from ..schedule.stream_copies import StreamCopies
 from .place_memory import SHARED_BYTES, OutOfSharedMemory, PlaceMemory
 
 _BLOCKS = "tile.blocks_per_sm"
@@ -37,6 +37,7 @@ class _Pipeline:
     stages: int
     stage_bytes: int = 0
     """The most that one stage can take."""
+    buffers: set[ir.Value] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class FitStages(KernelPass):
     name = "tile-fit-stages"
 
     trial: tuple[Step, ...] = field(
-        default=(StreamCopies(), PrefetchCopies(), PlaceMemory()), repr=False
+        default=(FormFetches(), PrefetchCopies(), PlaceMemory()), repr=False
     )
 
     def apply(self, kernel: tile.KernelOp) -> None:
@@ -116,11 +117,14 @@ class FitStages(KernelPass):
 def _pipelines(kernel: tile.KernelOp) -> list[_Pipeline]:
     """The pipelined loops that load whole buffers, in program order."""
     found: dict[int, _Pipeline] = {}
-    for copy in loads_of(kernel):
-        if (loop := pipelined_loop(copy)) is not None and copy.target == root_of(copy.target):
+    for op in loaders_in(kernel):
+        if (loop := pipelined_loop(op)) is not None and (buffer := filled_by(op)) is not None:
             asked = attribute(loop, STAGES)
             own = found.setdefault(identity(loop), _Pipeline(loop, asked, min(asked, _MOST_STAGES)))
-            layout = shared_layout(copy.target)
+            if buffer in own.buffers:
+                continue
+            own.buffers.add(buffer)
+            layout = shared_layout(buffer)
             own.stage_bytes += layout.size_bytes + layout.alignment_bytes + 2 * MBARRIER_BYTES
     return list(found.values())
 

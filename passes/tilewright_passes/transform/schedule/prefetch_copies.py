@@ -15,8 +15,8 @@ from tilewright_ir.types import integer
 
 from ...analysis.buffers import label_of
 from ...analysis.fetches import STAGES, stages_of
+from ...analysis.loads import Loads
 from ...analysis.slices import backward_slice
-from ...analysis.streaming import Streams, loads_of, reach_of
 from ...analysis.structure import (
     Op,
     attribute,
@@ -44,14 +44,14 @@ from ...edit import (
     when,
 )
 from ...steps import stepped
-from .stream_copies import new_ring, redirect
+from ..loads.form_fetches import new_ring, redirect
 
 
 @dataclass(frozen=True)
 class PrefetchCopies(KernelPass):
     """Lets the author's own threads start each copy of a pipelined loop some iterations early.
 
-    It takes the copies that `tile-stream-copies` left, if they stand directly in the loop and their
+    It takes the copies that `tile-form-fetches` left, if they stand directly in the loop and their
     position follows from its index. Each gets a ring. TMA loads signal an mbarrier for each slot,
     and other copies are `cp.async` groups. One barrier an iteration frees the oldest slot.
     """
@@ -59,14 +59,19 @@ class PrefetchCopies(KernelPass):
     name = "tile-prefetch-copies"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        copies = [copy for copy in loads_of(kernel) if stages_of(copy)]
-        if not copies:
+        targets = [op.target for op in walk(kernel, tile.CopyOp) if stages_of(op)]
+        buffers = [b for b in dict.fromkeys(targets) if isinstance(b.owner, tile.AllocOp)]
+        if not buffers:
             return
-        streams, loops = Streams(kernel), dict[int, list[Op]]()
+        loads, loops = Loads(kernel), dict[int, list[tuple[Op, list[Op]]]]()
+        fills = [f for b in buffers for f in loads.fills_of(b) if f.stages and f.reads_memory]
         counts_groups = bool(walk(kernel, tile.AsyncCopyOp | tile.AsyncWaitOp))
         has_producer = bool(walk(kernel, tile.FetchOp))
-        for copy in copies:
-            reason = streams.why_in_order(copy) or _why_not_early(copy, counts_groups)
+        for fill in (fill for fill in fills if not loads.why_in_order(fill)):
+            copy = fill.statements[0]
+            if not isinstance(copy, tile.CopyOp) or copy.target != fill.buffer:
+                continue
+            reason = _why_not_early(copy, counts_groups)
             if not reason and has_producer:
                 reason = "only some of the threads run it"
             name = label_of(copy.target)
@@ -76,16 +81,15 @@ class PrefetchCopies(KernelPass):
             else:
                 ahead = stages_of(copy) - 1
                 remark(copy, "pipeline", f"the threads start filling `{name}` {ahead} ahead")
-                loops.setdefault(identity(parent(copy)), []).append(copy)
-        plans = [[(copy, reach_of(copy)) for copy in own] for own in loops.values()]
-        for plan in plans:
+                loops.setdefault(identity(parent(copy)), []).append((copy, fill.reach))
+        for plan in loops.values():
             _prefetch(kernel, plan)
         erase_dead(kernel)
 
 
 def _why_not_early(copy: Op, counts_groups: bool) -> str | None:
     loop = parent(copy)
-    if STAGES not in loop.attributes:
+    if STAGES not in loop.attributes or not isinstance(loop, scf.ForOp):
         return "it is nested in a branch or loop, and there is no producer"
     if stages_of(copy) < 2:
         return "the loop has one stage"

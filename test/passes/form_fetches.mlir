@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-stream-copies \
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-form-fetches \
 // RUN:   --tile-prefetch-copies | FileCheck %s
 
 // The slot is given back after its last use. A load outside the loop gets a ring of one slot.
@@ -20,7 +20,7 @@ tile.kernel @streams(%x: !tile.global<8x64xf32>, %b: !tile.global<64xf32>, %y: !
   tile.copy %b to %bias via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
   scf.for %k = %c0 to %c8 step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
-    // expected-remark @+1 {{a producer fills `row` ahead, in a ring of 3 slots}}
+    // expected-remark @+1 {{`row` is fetched ahead, into a ring of 3 slots}}
     tile.copy %from to %row via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
     %v = tile.load %row[%k] : !tile.shared<64xf32>
     %w = tile.load %bias[%k] : !tile.shared<64xf32>
@@ -53,13 +53,13 @@ tile.kernel @stays_in_order(%x: !tile.global<8x64xf32>, %y: !tile.global<8x64xf3
     // expected-remark @+1 {{the kernel may write}}
     tile.copy %written to %own via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
 
-    %part = tile.slice %half[%c1, %c0] along [1] : !tile.shared<2x64xf32> -> !tile.shared<64xf32>
-    // expected-remark @+1 {{it fills only part of `half`}}
+    %part = tile.slice %half[%k, %c0] along [1] : !tile.shared<2x64xf32> -> !tile.shared<64xf32>
+    // expected-remark @+1 {{it may fill only part of `half`}}
     tile.copy %from to %part via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
 
     %n = tile.load %order[%k] : !tile.shared<8xi32>
     %chosen = tile.slice %x[%n, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
-    // expected-remark @+1 {{where or whether it copies depends on the value computed at}}
+    // expected-remark @+1 {{where or whether it loads depends on the value computed at}}
     tile.copy %chosen to %picked via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
   } {tile.stages = 2}
 }
@@ -91,7 +91,7 @@ tile.kernel @nested_copies(%x: !tile.global<64xf64>, %y: !tile.global<64xf64>, %
   scf.for %k = %c1 to %n step %c1 : i32 {
     tile.copy %x to %row via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
     scf.if %again {
-      // expected-remark @+1 {{the copy to `row` stays in order}}
+      // expected-remark @+1 {{the load of `row` stays in order}}
       tile.copy %y to %row via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
       %v = tile.load %row[%k] : !tile.shared<64xf64>
       tile.print "%f", %v : f64

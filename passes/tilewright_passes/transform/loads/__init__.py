@@ -1,0 +1,1 @@
+"""Brings loads into the forms that can run ahead, and lets them."""

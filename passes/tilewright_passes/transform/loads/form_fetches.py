@@ -1,0 +1,175 @@
+"""Lets the loads of pipelined loops run ahead."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import place, remark
+from tilewright_ir.targets import MAX_BLOCK_THREADS, WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.types import buffer_type, element_of, shape_of, space_of
+
+from ...analysis.buffers import RING, label_of, shared_layout, swizzle_of
+from ...analysis.effects import accesses, scheduled_by_hand
+from ...analysis.fetches import STAGES, by_threads, pipelined_loop, stages_of
+from ...analysis.loads import Fill, Loads, Obstacle, filled_by, loaders_in, movers_in
+from ...analysis.registers import launch_registers, least_at_launch, peak_registers, plan_budget
+from ...analysis.structure import (
+    Op,
+    enclosing,
+    identity,
+    is_disabled,
+    origin,
+    target_of,
+    walk,
+)
+from ...base import KernelPass
+from ...edit import after, at_start, before, erase_dead, same_view, set_attribute
+
+_TOLERATED_SPILL = 16
+_KEPT_FREE_BYTES = 1024
+_COST_IN_ORDER = 0.5
+"""A loop that waits for each load keeps about this share of its speed."""
+
+
+@dataclass(frozen=True)
+class FormFetches(KernelPass):
+    """Turns the loads of loops with `tile.stages` into a `tile.fetch` and a `tile.release`.
+
+    ```mlir
+    tile.copy %top to %a_top                 %slot = tile.fetch %ring { ^bb0(%into):
+    tile.parallel { ... store to %a }   ->     tile.copy %top to %into_top
+    tile.gemm %a, %b                           tile.parallel { ... store to %into } }
+                                             tile.gemm %slot, %b
+                                             tile.release %ring
+    ```
+
+    It needs `via` on each copy. Copies and parallel loops, under any scalar control, make one fetch
+    if together they replace a buffer that no later iteration needs, from memory that does not
+    change, at positions that any thread can work out. Each such buffer gets a ring with a slot for
+    each stage. TMA loads outside the loops then get a ring of one slot.
+    """
+
+    name = "tile-form-fetches"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        loops = [op for op in walk(kernel) if STAGES in op.attributes]
+        if not loops:
+            return
+        loads, free = Loads(kernel), list[Fill]()
+        judged: set[int] = set()
+        shared = [op.result for op in walk(kernel, tile.AllocOp) if space_of(op.result) == "shared"]
+        for fill in (fill for b in shared for fill in loads.fills_of(b) if fill.reads_memory):
+            judged.update(map(identity, fill.movers))
+            if obstacle := loads.why_in_order(fill):
+                _decline(fill.movers[0], fill.buffer, obstacle)
+            elif not enclosing(fill.statements[0], tile.RoleOp):
+                free.append(fill)
+        for loop in (loop for loop in loops if pipelined_loop(loop) is None):
+            for op in (op for op in loaders_in(loop) if identity(op) not in judged):
+                _explain_stray(op)
+        chosen = [fill for fill in free if fill.stages]
+        if not chosen:
+            return
+        if reason := _why_no_producer(kernel, any(map(_needs_threads, chosen))):
+            text = f"there is no producer, because {reason}"
+            remark(chosen[0].movers[0], "roles", text, taken=False)
+            return
+        # A ring holds its bytes from the start, so the others get one only if there is room.
+        slots = _slots(chosen)
+        total = sum(shared_layout(buffer).size_bytes * slots.get(buffer, 1) for buffer in shared)
+        if total + _KEPT_FREE_BYTES <= target_of(kernel).shared_bytes:
+            chosen += [f for f in free if f.buffer not in slots and not _needs_threads(f)]
+        rings = {b: new_ring(kernel, b, count) for b, count in _slots(chosen).items()}
+        for fill in chosen:
+            _form(fill, rings[fill.buffer])
+        for fill in chosen:
+            for mover in fill.movers:
+                mover.erase()
+        erase_dead(kernel)
+
+
+def _needs_threads(fill: Fill) -> bool:
+    return any(map(by_threads, fill.movers))
+
+
+def _slots(fills: list[Fill]) -> dict[ir.Value, int]:
+    slots: dict[ir.Value, int] = {}
+    for fill in fills:
+        slots[fill.buffer] = max(slots.get(fill.buffer, 1), fill.stages)
+    return slots
+
+
+def _explain_stray(op: Op) -> None:
+    """It is part of no fill."""
+    buffer = next(access.root for access in accesses(op, "shared") if access.writes)
+    if filled_by(op) is None:
+        reason = "its loop also uses fragments, other buffers or the thread's index"
+        help = "load in a T.Parallel loop of its own, which reads only tensors and scalars"
+    else:
+        reason = f"it may fill only part of `{label_of(buffer)}`, whose rest must be kept"
+        help = "set each element once in each iteration, with zeros where there is nothing to load"
+    _decline(op, buffer, Obstacle(reason, help))
+
+
+def _decline(op: Op, buffer: ir.Value, obstacle: Obstacle) -> None:
+    if stages_of(op):
+        obstacle.report(op, label_of(buffer), _COST_IN_ORDER)
+
+
+def _why_no_producer(kernel: tile.KernelOp, by_threads: bool) -> str | None:
+    threads = kernel.threads.value
+    if is_disabled(kernel, "specialize"):
+        return "warp specialisation is turned off"
+    if (manual := scheduled_by_hand(kernel)) is not None:
+        return f"the kernel is scheduled by hand, as at {place(manual)}"
+    if threads % WARP_THREADS or threads + WARPGROUP_THREADS > MAX_BLOCK_THREADS:
+        return f"no producer warps can follow {threads} threads"
+    needed = peak_registers(kernel)
+    left = plan_budget(kernel, needed, 1, by_threads).consumer
+    spills = left + _TOLERATED_SPILL < min(needed, launch_registers(threads, 1))
+    if spills or left < least_at_launch(kernel):
+        return f"a producer would leave {left} registers a thread, and about {needed} are needed"
+    return None
+
+
+def _form(fill: Fill, ring: ir.Value) -> None:
+    """Leaves the fill's own movers, since other fills may still count on their places."""
+    buffer, slots, first = fill.buffer, shape_of(ring)[0], fill.movers[0]
+    count = f"{slots} slots" if slots > 1 else "one slot"
+    remark(first, "pipeline", f"`{label_of(buffer)}` is fetched ahead, into a ring of {count}")
+    with before(fill.statements[-1]), first.location:
+        fetch = tile.FetchOp(buffer.type, ring)
+        block = fetch.region.blocks.append(buffer.type)
+        with ir.InsertionPoint(block):
+            copies = [statement.clone() for statement in fill.statements]
+            tile.yield_([])
+    for mover in [op for copy in copies for op in movers_in(copy) or ()]:
+        if filled_by(mover) != buffer:
+            mover.erase()
+    redirect([fetch], buffer, block.arguments[0])
+    last = redirect(fill.reach, buffer, fetch.result)
+    with after(fetch if last is None else last), first.location:
+        tile.release(ring)
+
+
+def new_ring(kernel: tile.KernelOp, buffer: ir.Value, slots: int) -> ir.Value:
+    ring = buffer_type("shared", (slots, *shape_of(buffer)), element_of(buffer))
+    with at_start(kernel), origin(buffer).location:
+        alloc = tile.AllocOp(ring, label_of(buffer), swizzle=swizzle_of(buffer) or 0)
+    set_attribute(alloc, RING)
+    return alloc.result
+
+
+def redirect(statements: list[Op], buffer: ir.Value, slot: ir.Value) -> Op | None:
+    """Makes the statements use `slot` for `buffer`, and returns the last one that does."""
+    last = None
+    for statement in statements:
+        for access in (a for a in accesses(statement, "shared") if a.root == buffer):
+            with before(access.op):
+                view = same_view(access.buffer, slot)
+            access.op.operation.replace_uses_of_with(access.buffer, view)
+            last = statement
+    return last

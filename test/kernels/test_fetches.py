@@ -1,0 +1,270 @@
+"""However a pipelined loop phrases a load, it runs ahead and gives the serial result."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as T
+
+SIDE, TRIPS, LIVE = 64, 5, 300
+ROWS = SIDE * TRIPS
+HALF = "float16"
+_RANDOM = np.random.default_rng(0)
+X = _RANDOM.integers(-3, 4, (ROWS, SIDE)).astype(HALF)
+W = _RANDOM.integers(-3, 4, (SIDE, SIDE)).astype(HALF)
+ORDER = _RANDOM.permutation(ROWS).astype("int32")
+PAGES = _RANDOM.permutation(ROWS // 16).astype("int32")
+PAGED = X.reshape(-1, 16, SIDE)[PAGES].reshape(X.shape)
+MASKED = np.where(np.arange(ROWS)[:, None] < LIVE, X[ORDER], 0)
+
+
+def halves(x, order, pages, live, a, k):
+    for half in T.unroll(2):
+        T.copy(x[k * SIDE + half * 32, 0], a[half * 32 : half * 32 + 32, :])
+
+
+def serial_pages(x, order, pages, live, a, k):
+    for page in range(4):
+        T.copy(x[pages[k * 4 + page] * 16, 0], a[page * 16 : page * 16 + 16, :])
+
+
+def pages_or_zeros(x, order, pages, live, a, k):
+    for page in range(4):
+        if pages[k * 4 + page] % 3 > 0:
+            T.copy(x[pages[k * 4 + page] * 16, 0], a[page * 16 : page * 16 + 16, :])
+        else:
+            T.clear(a[page * 16 : page * 16 + 16, :])
+
+
+def window(x, order, pages, live, a, k):
+    for j, i in T.Parallel(SIDE, SIDE):
+        a[i, j] = x[k * SIDE + i, j]
+
+
+def gather(x, order, pages, live, a, k):
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = x[order[k * SIDE + i], j]
+
+
+def same_rows(x, order, pages, live, a, k):
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = x[order[i] + k - 2, j]
+
+
+def masked(x, order, pages, live, a, k):
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = T.if_then_else(k * SIDE + i < live, x[order[k * SIDE + i], j], 0)
+
+
+def branches(x, order, pages, live, a, k):
+    for i, j in T.Parallel(SIDE, SIDE):
+        if k * SIDE + i < live:
+            a[i, j] = x[order[k * SIDE + i], j]
+        else:
+            a[i, j] = 0
+
+
+def parallel_rows(x, order, pages, live, a, k):
+    for i in T.Parallel(SIDE):
+        T.copy(x[order[k * SIDE + i], :], a[i, :])
+
+
+def serial_rows(x, order, pages, live, a, k):
+    for i in range(SIDE):
+        T.copy(x[order[k * SIDE + i], :], a[i, :])
+
+
+def indices_in_shared_memory(x, order, pages, live, a, k):
+    rows = T.alloc_shared((SIDE,), "int32")
+    T.copy(order[k * SIDE], rows)
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = x[rows[i], j]
+
+
+def indices_in_a_fragment(x, order, pages, live, a, k):
+    rows = T.alloc_fragment((SIDE,), "int32")
+    for i in T.Parallel(SIDE):
+        rows[i] = order[k * SIDE + i] * 2
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = x[rows[i] // 2, j]
+
+
+def whole(x, order, pages, live, a, k):
+    T.copy(x[k * SIDE, 0], a)
+
+
+def then_changed(x, order, pages, live, a, k):
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = x[order[k * SIDE + i], j]
+    if (k + 1) * SIDE > live:
+        for i, j in T.Parallel(SIDE, SIDE):
+            if k * SIDE + i >= live:
+                a[i, j] = 0
+
+
+def one_row(x, order, pages, live, a, k):
+    row = T.alloc_shared((1, SIDE), HALF)
+    T.copy(x[k, 0], row)
+    for i, j in T.Parallel(SIDE, SIDE):
+        a[i, j] = row[0, j]
+
+
+def _shifted():
+    rows = ORDER[:SIDE] + np.arange(TRIPS)[:, None] - 2
+    inside = (rows >= 0) & (rows < ROWS)
+    return (X[rows % ROWS] * inside[..., None]).reshape(X.shape)
+
+
+TMA, THREADS = "cp.async.bulk", "cp.async.cg"
+LOADS = {
+    halves: (X, TMA),
+    serial_pages: (PAGED, TMA),
+    pages_or_zeros: (PAGED * np.repeat(PAGES % 3 > 0, 16)[:, None], TMA),
+    window: (X, TMA),
+    gather: (X[ORDER], THREADS),
+    same_rows: (_shifted(), THREADS),
+    masked: (MASKED, THREADS),
+    branches: (MASKED, THREADS),
+    parallel_rows: (X[ORDER], THREADS),
+    serial_rows: (X[ORDER], THREADS),
+    indices_in_shared_memory: (X[ORDER], THREADS),
+    indices_in_a_fragment: (X[ORDER], THREADS),
+    then_changed: (MASKED, THREADS),
+    one_row: (np.repeat(X[:TRIPS], SIDE, 0), TMA),
+}
+
+
+def product(step, dtype=HALF):
+    """The sum, over the trips, of what `step` adds to an accumulator."""
+
+    @T.prim_func
+    def main(
+        x: T.Tensor((ROWS, SIDE), dtype),
+        w: T.Tensor((SIDE, SIDE), HALF),
+        order: T.Tensor((ROWS,), "int32"),
+        pages: T.Tensor((ROWS // 16,), "int32"),
+        live: T.int32,
+        y: T.Tensor((SIDE, SIDE), "float32"),
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_shared((SIDE, SIDE), HALF), T.alloc_shared((SIDE, SIDE), HALF)
+            acc = T.alloc_fragment((SIDE, SIDE), "float32")
+            for i, j in T.Parallel(SIDE, SIDE):
+                b[i, j] = w[j, i]
+            T.clear(acc)
+            step(x, order, pages, live, a, b, acc)
+            T.copy(acc, y)
+
+    return main
+
+
+def loop_of(load):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        for k in T.Pipelined(TRIPS, num_stages=3):
+            T.macro(load)(x, order, pages, live, a, k)
+            T.gemm(a, b, acc, transpose_B=True)
+
+    return loop
+
+
+def check(launch, loop, rows, target="sm_90a", x=X, fetches=True):
+    kernel = tw.compile(product(loop, str(x.dtype)), out_idx=[-1], target=target)
+    expected = rows.reshape(-1, SIDE, SIDE).astype("float32").sum(0) @ W
+    np.testing.assert_array_equal(launch(kernel, x, W, ORDER, PAGES, LIVE), expected)
+    said = str(kernel.explain())
+    assert ("is fetched ahead" in said, "stays in order" in said) == (fetches, not fetches), said
+    return kernel
+
+
+@pytest.mark.parametrize("load", LOADS, ids=lambda load: load.__name__)
+def test_a_load_runs_ahead(launch, load):
+    rows, instruction = LOADS[load]
+    ptx = check(launch, loop_of(load), rows).get_kernel_source()
+    assert instruction in ptx
+    assert "cp.async.wait" not in ptx
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_100a"])
+@pytest.mark.parametrize("load", [serial_pages, masked], ids=lambda load: load.__name__)
+def test_other_targets(launch, load, target):
+    check(launch, loop_of(load), LOADS[load][0], target)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("load", [whole, gather], ids=lambda load: load.__name__)
+def test_a_converting_load(launch, load, dtype):
+    rows = X if load is whole else X[ORDER]
+    kernel = check(launch, loop_of(load), rows, x=X.astype(dtype))
+    assert ("goes through shared memory" in str(kernel.explain())) == (dtype == "int8")
+
+
+def test_a_load_into_a_fragment(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        held = T.alloc_fragment((SIDE, SIDE), HALF)
+        for k in T.Pipelined(TRIPS, num_stages=3):
+            T.copy(x[k * SIDE, 0], held)
+            for i, j in T.Parallel(SIDE, SIDE):
+                held[i, j] += x[order[k * SIDE + i], j]
+            T.gemm(held, b, acc, transpose_B=True)
+
+    assert "ld.global.nc.b32 {" not in check(launch, loop, X + X[ORDER]).get_kernel_source()
+
+
+def test_a_load_and_its_use_under_one_condition(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        wanted = T.alloc_local((TRIPS,), "int32")
+        for k in range(TRIPS):
+            wanted[k] = order[k] % 2
+        for k in T.Pipelined(TRIPS, num_stages=2):
+            runs = wanted[k] != 0
+            if runs:
+                T.copy(x[k * SIDE, 0], a)
+            for i, j in T.Parallel(SIDE, SIDE):
+                acc[i, j] *= T.min(live, 1)
+            if runs:
+                T.gemm(a, b, acc, transpose_B=True)
+
+    check(launch, loop, X * np.repeat(ORDER[:TRIPS] % 2, SIDE)[:, None])
+
+
+def test_a_load_before_a_break(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        for k in T.Pipelined(10**6, num_stages=3):
+            T.macro(gather)(x, order, pages, live, a, k)
+            if (k + 1) * SIDE > live:
+                break
+            T.gemm(a, b, acc, transpose_B=True)
+
+    check(launch, loop, X[ORDER][: LIVE // SIDE * SIDE])
+
+
+def test_one_loop_that_fills_two_buffers(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        c, d, e = (T.alloc_shared((SIDE, SIDE), HALF) for _ in range(3))
+        for k in T.Pipelined(TRIPS, num_stages=2):
+            for i, j in T.Parallel(SIDE, SIDE):
+                a[i, j] = x[order[k * SIDE + i], j]
+                c[i, j] = x[k * SIDE + i, j]
+            for page in range(4):
+                T.copy(x[pages[k * 4 + page] * 16, 0], d[page * 16 : page * 16 + 16, :])
+                T.copy(x[k * SIDE + page * 16, 0], e[page * 16 : page * 16 + 16, :])
+            for each in (a, c, d, e):
+                T.gemm(each, b, acc, transpose_B=True)
+
+    check(launch, loop, X[ORDER] + PAGED + 2 * X)
+
+
+def test_rows_that_an_iteration_skips_keep_their_contents(launch):
+    def partly(x, order, pages, live, a, k):
+        for i, j in T.Parallel(SIDE, SIDE):
+            if k * SIDE + i < live:
+                a[i, j] = x[k * SIDE + i, j]
+
+    rows = np.concatenate([X[:LIVE], X[LIVE - SIDE : -SIDE]])
+    kernel = check(launch, loop_of(partly), rows, fetches=False)
+    assert "may fill only part of `a`" in str(kernel.explain())
