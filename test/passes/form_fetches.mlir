@@ -98,3 +98,40 @@ tile.kernel @nested_copies(%x: !tile.global<64xf64>, %y: !tile.global<64xf64>, %
     }
   } {tile.stages = 2}
 }
+
+// -----
+
+// A copy and a gather together replace the buffer. Without the last row, they do not.
+// CHECK-LABEL: @parts
+// CHECK: tile.fetch
+// CHECK-NEXT: ^bb0(%[[INTO:.+]]: !tile.shared<4x64xf32>)
+// CHECK: tile.copy
+// CHECK: tile.store %{{.+}}, %[[INTO]]
+// CHECK: tile.release
+// CHECK-NOT: tile.fetch
+tile.kernel @parts(%x: !tile.global<8x64xf32>, %order: !tile.global<8xi32>, %y: !tile.global<4x64xf32>, %n: i32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %a = tile.alloc "a" : !tile.shared<4x64xf32>
+  %b = tile.alloc "b" : !tile.shared<4x64xf32>
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
+    %top = tile.slice %a[%c0, %c0] along [1] : !tile.shared<4x64xf32> -> !tile.shared<64xf32>
+    // expected-remark @+1 {{`a` is fetched ahead}}
+    tile.copy %from to %top via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+    tile.parallel (%i, %j) in [3, 64] {
+      %r = tile.load %order[%i] : !tile.global<8xi32>
+      %v = tile.load %x[%r, %j] : !tile.global<8x64xf32>
+      %below = arith.addi %i, %c1 : i32
+      tile.store %v, %a[%below, %j] : !tile.shared<4x64xf32>
+    }
+    tile.copy %a to %b via "threads" : !tile.shared<4x64xf32>, !tile.shared<4x64xf32>
+    %w = tile.load %b[%c0, %c0] : !tile.shared<4x64xf32>
+    // expected-remark @+1 {{it may fill only part of `b`}}
+    tile.parallel (%i, %j) in [3, 64] {
+      %v = tile.load %x[%i, %j] : !tile.global<8x64xf32>
+      tile.store %v, %b[%i, %j] : !tile.shared<4x64xf32>
+    }
+    tile.copy %b to %y via "threads" : !tile.shared<4x64xf32>, !tile.global<4x64xf32>
+  } {tile.stages = 2}
+}
