@@ -1,4 +1,6 @@
+import copy
 import inspect
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +10,7 @@ import tilewright as tw
 import tilewright.language as T
 from tilewright.explain import facts, listings, pictures
 from tilewright.runtime.ptxas import Resources
-from tilewright_ir.diagnostics import NamedLayout
+from tilewright_ir.diagnostics import NamedLayout, Remark, Span
 from tilewright_ir.layout import Layout
 from tilewright_ir.targets import TARGETS
 
@@ -153,3 +155,30 @@ def test_conflicts_are_not_pinned_on_one_of_several_kernels():
             T.fill(out, 1)
 
     assert str(tw.compile(main).explain()).count("in this kernel or another") == 2
+
+
+def test_it_opens_with_the_costliest_declined_and_their_ways_out():
+    explanation = product(256).explain()
+    declined = [
+        Remark(
+            (Span(__file__, line, 1, line, 2),),
+            "copy",
+            f"no {line}",
+            False,
+            None,
+            f"try {line}",
+            cost,
+        )
+        for line, cost in enumerate([0.1, 0.5, 0.001, 0.2, 0.3, 0.05, 0.4], 1)
+    ]
+    explanation.variant = copy.copy(explanation.variant)
+    vars(explanation.variant)["remarks"] = (*declined, declined[1])
+    opening = str(explanation).partition("\n\n")[0].splitlines()[1:]
+    assert [line.strip() for line in opening[:3]] == [
+        "50%  no 2",
+        f"at {__file__}:2",
+        "help: try 2",
+    ]
+    assert [line[-1] for line in opening[::3]] == list("27541")
+    first_section = explanation.html().split("<section>")[1]
+    assert re.findall(r"Help: try (\d)", first_section) == list("27541")

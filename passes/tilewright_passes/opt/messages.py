@@ -55,7 +55,8 @@ def from_error(error: KernelError) -> Iterator[Message]:
 
 def from_remark(remark: Remark, optional: bool) -> Message:
     topic = remark.topic if remark.taken else f"{remark.topic}, declined"
-    return Message("remark", f"[{topic}] {remark.text}", _first(remark.spans), optional)
+    way_out = f"; help: {remark.help}" if remark.help and not remark.taken else ""
+    return Message("remark", f"[{topic}] {remark.text}{way_out}", _first(remark.spans), optional)
 
 
 def _first(places: Sequence[Span]) -> Span | None:

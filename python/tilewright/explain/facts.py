@@ -19,6 +19,9 @@ from tilewright_ir.targets import (
     Target,
 )
 
+_COSTLIEST = 5
+_LEAST_COST = 0.01
+
 
 @dataclass(frozen=True, order=True)
 class Line:
@@ -48,6 +51,14 @@ def by_line(remarks: Iterable[Remark]) -> list[tuple[Line | None, list[Remark]]]
         groups.setdefault(Line.of(remark.spans), {}).setdefault((remark.topic, remark.text), remark)
     ordered = sorted(groups, key=lambda line: line or Line("", 0))
     return [(line, list(groups[line].values())) for line in ordered]
+
+
+def costliest(remarks: Iterable[Remark]) -> list[tuple[Line | None, Remark]]:
+    """The few declined optimisations that are estimated to lose the most speed, worst first."""
+    costly = (remark for remark in remarks if not remark.taken and remark.cost >= _LEAST_COST)
+    once = by_line(sorted(costly, key=lambda remark: -remark.cost))
+    found = [(line, remark) for line, own in once for remark in own]
+    return sorted(found, key=lambda each: -each[1].cost)[:_COSTLIEST]
 
 
 def summaries(program: Program, variant: Variant) -> Iterator[tuple[str, list[tuple[str, str]]]]:

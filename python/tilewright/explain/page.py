@@ -15,6 +15,7 @@ from tilewright.explain.listings import Listing, walk_through
 from tilewright.explain.schedule import Step
 from tilewright.program import Program
 from tilewright.runtime.variant import Variant
+from tilewright_ir.diagnostics import Remark
 
 _SHOWN_GAP_LINES = 8
 _CONTEXT_LINES = 1
@@ -46,6 +47,7 @@ class _Article:
 
     def render(self) -> str:
         sections = {
+            "Lost speed": self._costliest(),
             "Resources": self._resources(),
             "Decisions": self._decisions(),
             "Pipeline": self._pipeline(),
@@ -74,20 +76,23 @@ class _Article:
             cells = "".join(f"<dt>{name}</dt><dd>{escape(value)}</dd>" for name, value in rows)
             yield f"{self._subheading(symbol)}<dl>{cells}</dl>"
 
+    def _costliest(self) -> Iterator[str]:
+        if costliest := facts.costliest(self.variant.remarks):
+            yield "<p>What was declined, by estimated share of speed lost.</p>"
+        for line, remark in costliest:
+            yield self._decision(line, [_item(f"{remark.cost:.0%}", remark)])
+
     def _decisions(self) -> Iterator[str]:
         for line, remarks in facts.by_line(self.variant.remarks):
-            place = f"{Path(line.file).name}:{line.number}" if line else "the whole program"
-            code = escape(line.text.strip()) if line else ""
-            items = "".join(
-                f'<li class="{"taken" if remark.taken else "declined"}">'
-                f"<b>{escape(remark.topic)}</b>"
-                f"<span>{'Declined: ' * (not remark.taken)}{_prose(remark.text)}</span></li>"
-                for remark in remarks
-            )
-            yield (
-                f'<div class="decision"><div{self._link(line)}><small>{escape(place)}</small>'
-                f"<code>{code}</code></div><ul>{items}</ul></div>"
-            )
+            yield self._decision(line, (_item(remark.topic, remark) for remark in remarks))
+
+    def _decision(self, line: Line | None, items: Iterable[str]) -> str:
+        place = f"{Path(line.file).name}:{line.number}" if line else "the whole program"
+        code = escape(line.text.strip()) if line else ""
+        return (
+            f'<div class="decision"><div{self._link(line)}><small>{escape(place)}</small>'
+            f"<code>{code}</code></div><ul>{''.join(items)}</ul></div>"
+        )
 
     def _pipeline(self) -> Iterator[str]:
         for symbol, steps in self.walkthrough.schedules.items():
@@ -171,6 +176,13 @@ class _Article:
         return "".join(
             f"<span{self._link(line)}>{escape(text, False)}</span>" for line, text in texts
         )
+
+
+def _item(heading: str, remark: Remark) -> str:
+    kind, text = "taken", _prose(remark.text)
+    if not remark.taken:
+        kind, text = "declined", f"Declined: {text}<small>Help: {_prose(remark.help)}</small>"
+    return f'<li class="{kind}"><b>{escape(heading)}</b><span>{text}</span></li>'
 
 
 def _prose(text: str) -> str:

@@ -9,6 +9,12 @@ from tilewright.runtime.variant import Variant
 
 def render(program: Program, variant: Variant) -> str:
     lines = []
+    if costliest := facts.costliest(variant.remarks):
+        lines.append("declined, by estimated share of speed lost:")
+        for line, remark in costliest:
+            lines.append(f"  {remark.cost:>4.0%}  {remark.text}")
+            lines += [f"{'':8}at {line}"] * bool(line) + [f"{'':8}help: {remark.help}"]
+        lines.append("")
     for symbol, rows in facts.summaries(program, variant):
         lines.append(f"{symbol}, for {variant.machine.target}")
         lines += [f"  {name:<16}{value}" for name, value in rows]
@@ -24,6 +30,8 @@ def render(program: Program, variant: Variant) -> str:
             lines.append(
                 f"  {remark.topic + ':':<12}{'declined: ' * (not remark.taken)}{remark.text}"
             )
+            if remark.help and not remark.taken:
+                lines.append(f"  {'':<12}help: {remark.help}")
             if remark.layout:
                 lines.append(f"  {'':<12}{remark.layout.layout}")
     return "\n".join(lines).rstrip()
