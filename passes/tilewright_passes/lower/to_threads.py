@@ -36,6 +36,20 @@ class Lower(Pass):
     It needs a layout on every tile and parallel loop, an instruction for every gemm, an offset for
     every shared buffer and mbarrier, and all barriers and fences in place. It leaves one
     `gpu.module` of upstream ops, and the module attribute `tile.launch`.
+
+    Before:
+
+        tile.kernel @k(%y: !tile.global<32xi32>) threads(32) grid(1) {
+          %t = tile.thread_id
+          tile.store %t, %y[%t] : !tile.global<32xi32>
+        }
+
+    After:
+
+        llvm.func @k(%y: !llvm.ptr<1>
+          %t = nvvm.read.ptx.sreg.tid.x
+          %address = llvm.getelementptr ... %y[...]
+          llvm.store %t, %address
     """
 
     name = "tile-lower"

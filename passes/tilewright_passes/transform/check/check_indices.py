@@ -38,6 +38,17 @@ class CheckIndices(KernelPass):
 
     A tensor masks its edges, which halos rely on. But an index that starts below zero and only
     falls, as in `x[-1 - i]`, is meant to count from the end, so it is refused too.
+
+    Before:
+
+        tile.kernel @k(%v: f32) threads(32) grid(1) {
+          %s = tile.alloc "s" : !tile.shared<8xf32>
+          tile.parallel (%i) in [9] { tile.store %v, %s[%i] : !tile.shared<8xf32> }
+        }
+
+    After:
+
+        error: ...
     """
 
     name = "tile-check-indices"

@@ -48,6 +48,18 @@ class CheckInstructions(KernelPass):
 
     It needs roles. Afterwards only `tile.read`, `tile.write` and the tensor cores access tensor
     memory, and if one product is a pair's, all that goes with products is marked `pair`.
+
+    Before, on sm_100a:
+
+        tile.kernel @k(%out: !tile.global<64x8xf32>) threads(128) grid(1) {
+          %sums = tile.alloc "sums" : !tile.tmem<64x8xf32>
+          tile.copy %sums to %out : !tile.tmem<64x8xf32>, !tile.global<64x8xf32>
+        }
+
+    After:
+
+        %held = tile.read %sums
+        tile.write %held to %out
     """
 
     name = "tile-check-instructions"

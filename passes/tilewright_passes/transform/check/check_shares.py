@@ -38,6 +38,17 @@ class CheckShares(KernelPass):
 
     It may use no value that differs between threads. What it leaves in a local buffer is one
     thread's share of a result, which is of use only to combine with the others. It changes nothing.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<32x8xi32>) threads(32) grid(1) {
+          %t = tile.thread_id
+          tile.parallel (%i) in [8] { tile.store %i, %x[%t, %i] : !tile.global<32x8xi32> }
+        }
+
+    After:
+
+        error: ... share out this work, but it uses a value that differs between them
     """
 
     name = "tile-check-shares"

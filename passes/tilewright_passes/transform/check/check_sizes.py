@@ -22,6 +22,16 @@ class CheckSizes(KernelPass):
 
     The hardware limits local memory. Past the other two limits, LLVM and `ptxas` take minutes.
     A tile that has no layout yet counts as shared out evenly, and a constant one takes no room.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<1024x1024xf32>) threads(32) grid(1) {
+          %all = tile.read %x : !tile.global<1024x1024xf32> -> tensor<1024x1024xf32>
+        }
+
+    After:
+
+        error: each of 32 threads would hold 32768 elements
     """
 
     name = "tile-check-sizes"

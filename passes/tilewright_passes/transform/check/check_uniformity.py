@@ -36,6 +36,18 @@ class CheckUniformity(KernelPass):
 
     All threads of a range must reach each collective op, with the same operands. Threads that
     update one element with their own values would lose all but one.
+
+    Before:
+
+        tile.kernel @k(%n: i32) threads(128) grid(1) {
+          %t = tile.thread_id
+          %some = arith.cmpi slt, %t, %n : i32
+          scf.if %some { tile.sync }
+        }
+
+    After:
+
+        error: ... needs all of threads 0 to 127 to run it together, but only some may reach it
     """
 
     name = "tile-check-uniformity"

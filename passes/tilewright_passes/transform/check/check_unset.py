@@ -36,6 +36,17 @@ class CheckUnset(KernelPass):
 
     It needs fragments as values. It is certain if the whole buffer is unset on every path, and no
     branch or run-time loop can skip the write. `tw.check` reports the other cases.
+
+    Before:
+
+        tile.kernel @k(%y: !tile.global<64xf32>) threads(64) grid(1) {
+          %sums = tile.undef {label = "sums"} : tensor<64xf32>
+          tile.write %sums to %y : tensor<64xf32>, !tile.global<64xf32>
+        }
+
+    After:
+
+        error: `sums` is read here before anything has set it
     """
 
     name = "tile-check-unset"

@@ -26,6 +26,21 @@ class CountTrips(KernelPass):
     `canonicalize` drops a loop once the difference of its constant bounds wraps, so this comes
     before it. A loop stays if ranges bound that difference, or if only a launch can tell one of
     its bounds. It needs variables as SSA values.
+
+    Before:
+
+        tile.kernel @k(%step: i32) threads(1) grid(1) {
+          %first = arith.constant -2000000000 : i32
+          %last = arith.constant 2000000000 : i32
+          scf.for %k = %first to %last step %step : i32 { tile.print "%d", %k : i32 }
+        }
+
+    After:
+
+        scf.for %trip = %zero to %trips step %one : i64 {
+          %low = arith.trunci %trip
+          %offset = arith.muli %low, %step
+          %k = arith.addi %first, %offset
     """
 
     name = "tile-count-trips"

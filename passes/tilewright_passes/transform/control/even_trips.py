@@ -26,6 +26,22 @@ class EvenTrips(KernelPass):
     """Lets a loop such as `range(thread, 256, 128)` count trips, which all its threads share.
 
     It takes loops that hold collective ops, which may then stand there.
+
+    Before:
+
+        tile.kernel @k() threads(32) grid(1) {
+          %t = tile.thread_id
+          %c32 = arith.constant 32 : i32
+          %c64 = arith.constant 64 : i32
+          scf.for %i = %t to %c64 step %c32 : i32 { tile.sync }
+        }
+
+    After:
+
+        %trips = arith.ceildivsi ..., %c32
+        scf.for %trip = %zero to %trips step %one : i32 {
+          %offset = arith.muli %trip, %c32
+          %i = arith.addi %t, %offset
     """
 
     name = "tile-even-trips"

@@ -27,6 +27,20 @@ class FormRoles(KernelPass):
 
     A branch becomes roles if it holds collective ops, or if it writes memory and its threads can
     share a barrier.
+
+    Before:
+
+        tile.kernel @k() threads(128) grid(1) {
+          %t = tile.thread_id
+          %c64 = arith.constant 64 : i32
+          %low = arith.cmpi slt, %t, %c64 : i32
+          scf.if %low { tile.sync } else { tile.print "high" }
+        }
+
+    After:
+
+        tile.role 0 to 64 { tile.sync }
+        tile.role 64 to 128 { tile.print "high" }
     """
 
     name = "tile-form-roles"

@@ -37,6 +37,18 @@ class MaskLanes(KernelPass):
 
     Lanes are absent from the last warp of a block, from a role, and from a branch or a loop on
     which a warp disagrees. A vote at each such fork says which go on.
+
+    Before:
+
+        tile.kernel @k(%x: i32) threads(16) grid(1) {
+          %all = arith.constant -1 : i32
+          %sum = tile.warp_reduce "add" %x in %all : i32
+        }
+
+    After:
+
+        %lanes = arith.constant 65535
+        %sum = tile.warp_reduce "add" %x in %lanes
     """
 
     name = "tile-mask-lanes"

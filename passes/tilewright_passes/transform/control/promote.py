@@ -36,6 +36,19 @@ class Promote(KernelPass):
 
     Loops, branches and roles get the results that carry them. A local that a `tile.parallel`
     changes from outside stays in memory, since it passes from one iteration to the next.
+
+    Before:
+
+        tile.kernel @k(%first: i32, %c: i1, %other: i32) threads(32) grid(1) {
+          %v = tile.alloc "v" : !tile.local<i32>
+          tile.store %first, %v[] : !tile.local<i32>
+          scf.if %c { tile.store %other, %v[] : !tile.local<i32> }
+          %last = tile.load %v[] : !tile.local<i32>
+        }
+
+    After:
+
+        %last = scf.if %c -> (i32) { scf.yield %other : i32 } else { scf.yield %first : i32 }
     """
 
     name = "tile-promote"

@@ -43,6 +43,23 @@ class Reconverge(KernelPass):
     Each statement inside then stands under a branch of its own, and each loop goes on while any
     thread has a trip left. `tile-insert-barriers`, which must follow before any canonicalisation,
     orders those statements like any others. Control in which the author synchronises is left alone.
+
+    Before:
+
+        tile.kernel @k(%n: i32) threads(64) grid(1) {
+          %t = tile.thread_id
+          %s = tile.alloc "s" : !tile.shared<64xi32>
+          %some = arith.cmpi slt, %t, %n : i32
+          scf.if %some {
+            tile.store %t, %s[%t] : !tile.shared<64xi32>
+            %v = tile.load %s[%n] : !tile.shared<64xi32>
+          }
+        }
+
+    After:
+
+        scf.if %active { tile.store %t, %s[%t] ... }
+        %v = scf.if %active -> (i32) { %loaded = tile.load %s[%n]
     """
 
     name = "tile-reconverge"

@@ -32,6 +32,19 @@ class RepeatInRoles(KernelPass):
 
     `cse` knows nothing of thread ranges, and so replaces a role's tile of indices or masks with an
     equal one made outside. The threads that skip the role hold part of that one.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<64xi32>) threads(64) grid(1) {
+          %v = tile.parallel (%i) in [64] outs([%i] : tensor<64xi32>) { tile.yield %i : i32 }
+          tile.role 0 to 32 { tile.write %v to %x : tensor<64xi32>, !tile.global<64xi32> }
+        }
+
+    After:
+
+        tile.role 0 to 32 {
+          %own = tile.parallel (%i) in [64]
+          tile.write %own to %x
     """
 
     name = "tile-repeat-in-roles"

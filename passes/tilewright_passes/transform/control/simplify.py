@@ -41,6 +41,21 @@ class Simplify(KernelPass):
     A `tile.parallel` loses unused inputs and results, and a result that is constant or a plain
     copy becomes a splat or the input. A `tile.gemm` into zeros loses its accumulator. Writes of
     undefined tiles go, and so do tiles that loops and branches only hand on to each other.
+
+    Before:
+
+        tile.kernel @k(%first: i32, %last: i32) threads(32) grid(1) {
+          %c1 = arith.constant 1 : i32
+          scf.for %k = %first to %last step %c1 : i32 {
+            %inside = arith.cmpi slt, %k, %last : i32
+            tile.assert %inside, "outside"
+          }
+        }
+
+    After:
+
+        %inside = arith.constant true
+        tile.assert %inside, "outside"
     """
 
     name = "tile-simplify"

@@ -29,6 +29,20 @@ class SplitConditions(KernelPass):
 
     It takes a branch with collective ops and no results, whose condition joins tests of thread ids
     with others. The inner branch gets a copy of the other side, if its threads have work there.
+
+    Before:
+
+        tile.kernel @k(%leads: i1) threads(128) grid(1) {
+          %c64 = arith.constant 64 : i32
+          %t = tile.thread_id
+          %low = arith.cmpi slt, %t, %c64 : i32
+          %both = arith.andi %leads, %low : i1
+          scf.if %both { tile.sync }
+        }
+
+    After:
+
+        scf.if %low { scf.if %leads { tile.sync } }
     """
 
     name = "tile-split-conditions"

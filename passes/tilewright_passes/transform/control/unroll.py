@@ -54,6 +54,21 @@ class Unroll(KernelPass):
     `max_ops` of it, or if its code would cost more than `max_cost` instructions. It may cost twice
     that if it indexes registers, and all loops together four times that. Around a loop that stays,
     only those that index registers or are cheap are unrolled.
+
+    Before:
+
+        tile.kernel @k(%v: f32) threads(32) grid(1) {
+          %c0 = arith.constant 0 : i32
+          %c1 = arith.constant 1 : i32
+          %c2 = arith.constant 2 : i32
+          %f = tile.alloc "f" : !tile.fragment<2xf32>
+          scf.for %k = %c0 to %c2 step %c1 : i32 { tile.store %v, %f[%k] : !tile.fragment<2xf32> }
+        }
+
+    After:
+
+        tile.store %v, %f[%c0]
+        tile.store %v, %f[%c1]
     """
 
     name = "tile-unroll"
@@ -93,7 +108,17 @@ class Unroll(KernelPass):
 
 
 def _keep(loop: scf.ForOp, trips: int) -> None:
-    remark(loop, "schedule", f"{trips} iterations are too many to unroll", taken=False)
+    way_out = "make the loop shorter, or unroll only a short inner part of it"
+    text = f"{trips} iterations are too many to unroll"
+    # What the loop indexes may have to leave the registers.
+    remark(
+        loop,
+        "schedule",
+        text,
+        taken=False,
+        help=way_out,
+        cost=0.2 if _indexes_fragment(loop) else 0.02,
+    )
     for mark in (UNROLL, VECTORIZED):
         if mark in loop.attributes:
             del loop.attributes[mark]

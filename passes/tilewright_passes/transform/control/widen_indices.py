@@ -59,6 +59,20 @@ class WidenIndices(Pass):
     computed from a widened value get 64 bits too. Other arithmetic wraps. It needs variables as SSA
     values, and must come before `canonicalize`, which folds the casts that keep unsigned arithmetic
     narrow.
+
+    Before:
+
+        !long = !tile.global<?xi32>
+        tile.kernel @k(%y: !long {tile.wide = array<i64: 0>}, %step: i32) threads(1) grid(?) {
+          %b = tile.block_id 0
+          %at = arith.muli %b, %step : i32
+          tile.store %b, %y[%at] : !long
+        }
+
+    After:
+
+        %at = arith.muli %wide_b, %wide_step : i64
+        tile.store %b, %y[%at : i64]
     """
 
     name = "tile-widen-indices"
