@@ -35,6 +35,16 @@ class Row:
 
 TABLE: list[Row] = []
 
+_HEADING = """<!-- Generated from tilewright_ir/attributes.py by ./dev docs. -->
+
+# Attributes
+
+These are all the discardable attributes of [the `tile` dialect](dialect.md). The verifier refuses
+one that is unknown, misplaced or of another form. A statement is any op inside a kernel.
+
+| Attribute | Stands on | Is | Meaning |
+|---|---|---|---|"""
+
 
 def _declare(name: str, form: Form, places: str, meaning: str) -> str:
     row = Row(f"tile.{name}", form, tuple(places.split(", ")), meaning)
@@ -43,6 +53,15 @@ def _declare(name: str, form: Form, places: str, meaning: str) -> str:
         row.name, row.places, form.kind, form.description, form.least, form.most, form.words
     )
     return row.name
+
+
+def reference() -> str:
+    """The page docs/attributes.md."""
+    rows = [
+        f"| `{r.name}` | {', '.join(r.places)} | {r.form.description} | {r.meaning} |"
+        for r in TABLE
+    ]
+    return "\n".join([_HEADING, *rows, ""])
 
 
 def _one_of(*words: str) -> Form:

@@ -84,6 +84,8 @@ class Program:
     """A module of `tile.kernel` ops, printed with locations."""
     returns: tuple[str, ...] = ()
     """The tensors that a call gives back, in order."""
+    reinterprets: bool = True
+    """Whether a kernel may view a buffer with another shape or element type."""
 
     @property
     def cleared(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright_ir import new_context
+from tilewright_ir import _native, new_context, tile
 
 from ..errors import CompileError
 from ..program import KernelCall, Program
@@ -144,7 +144,8 @@ class Builder:
             raise CompileError(f"internal error: the front end built invalid IR\n{error}") from None
         text = trace.module.operation.get_asm(enable_debug_info=True, assume_verified=True)
         returns = tuple(storage.name for storage in self._returns)
-        program = Program(trace.name, host.params(), tuple(calls), text, returns)
+        views = _native.walk(trace.module.operation, [tile.ReinterpretOp.OPERATION_NAME])
+        program = Program(trace.name, host.params(), tuple(calls), text, returns, bool(views))
         return PrimFunc(program, trace.attrs, trace.pass_configs)
 
 

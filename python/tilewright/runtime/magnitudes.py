@@ -86,7 +86,7 @@ def _judge(
             continue
         shape = shapes[param.name]
         # A view may have an element for each byte.
-        parts = param.dtype.itemsize if "tile.reinterpret" in program.ir else 1
+        parts = param.dtype.itemsize if program.reinterprets else 1
         is_vast = math.prod(shape) * parts > NARROW_ELEMENTS
         if is_vast:
             exact.update(symbols_in(param.shape))
