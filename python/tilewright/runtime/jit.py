@@ -104,8 +104,8 @@ class JitFunction:
         values = args
         if kwargs:
             form, values = (*form, *kwargs), (*args, *kwargs.values())
-        last_form, follow = self._router.last
-        if form == last_form and (result := follow(values)) is not NotImplemented:
+        last_form, fast_path = self._router.last
+        if form == last_form and (result := fast_path(values)) is not NotImplemented:
             return result
         if form[0] is None or (result := self._router.search(form, values)) is NotImplemented:
             return self._call(args, kwargs)

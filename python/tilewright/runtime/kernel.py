@@ -65,8 +65,8 @@ class Kernel:
         return f"<Kernel {self.program.name}({names}) for {self.target}>"
 
     def __call__(self, *args: Any) -> Any:
-        _, follow = self.router.last
-        if (result := follow(args)) is not NotImplemented:
+        _, fast_path = self.router.last
+        if (result := fast_path(args)) is not NotImplemented:
             return result
         if (result := self.router.search(len(args), args)) is not NotImplemented:
             return result

@@ -13,7 +13,7 @@ from tilewright.language.keys import frozen
 from tilewright.language.sizes import symbols_in
 from tilewright.program import Program, ScalarParam, TensorParam
 from tilewright.runtime.binding import passed_params
-from tilewright.runtime.followers import Follower, follower
+from tilewright.runtime.fast_paths import FastPath, make_fast_path
 from tilewright.runtime.plan import Plan
 from tilewright.runtime.summaries import FAILURES, summary
 from tilewright.runtime.torch_state import needs_pytorch
@@ -29,7 +29,7 @@ class Route(NamedTuple):
     """From the values of a call to a launch."""
 
     plan: Plan
-    follow: Follower
+    fast_path: FastPath
 
 
 class Router:
@@ -41,23 +41,23 @@ class Router:
     def __init__(self, pins_scalars: bool = False) -> None:
         """With `pins_scalars`, a route serves only the scalars that it was learned with."""
         self._pins_scalars = pins_scalars
-        self.last: tuple[Hashable, Follower] = None, lambda values: NotImplemented
+        self.last: tuple[Hashable, FastPath] = None, lambda values: NotImplemented
         self._summarizers: dict[Hashable, list[Summarizer]] = {}
         # Routes of one key differ in what only they test, such as which arguments are the same.
         self._routes: dict[Hashable, list[Route]] = {}
 
     def take(self, form: Hashable, values: Values) -> Any:
         """The call's result, or `NotImplemented` if none like it was made before."""
-        last_form, follow = self.last
-        if form == last_form and (result := follow(values)) is not NotImplemented:
+        last_form, fast_path = self.last
+        if form == last_form and (result := fast_path(values)) is not NotImplemented:
             return result
         return self.search(form, values)
 
     def search(self, form: Hashable, values: Values) -> Any:
         """`take`, for a call that has tried the last route."""
         for route in self._candidates(form, values):
-            if (result := route.follow(values)) is not NotImplemented:
-                self.last = form, route.follow
+            if (result := route.fast_path(values)) is not NotImplemented:
+                self.last = form, route.fast_path
                 return result
         return NotImplemented
 
@@ -82,10 +82,10 @@ class Router:
         if known == kinds and (key := self._key(form, values)):
             pinned = {n: kind for n, kind in zip(names, kinds, strict=True) if kind is _of_constant}
             given = dict(zip(names, values, strict=True))
-            route = Route(plan, follower(plan, given, pinned, arguments))
+            route = Route(plan, make_fast_path(plan, given, pinned, arguments))
             others = self._routes.get(key, [])[: _ROUTES_OF_A_KEY - 1]
             remember(self._routes, key, [route, *others])
-            self.last = form, route.follow
+            self.last = form, route.fast_path
 
     def _candidates(self, form: Hashable, values: Values) -> Sequence[Route]:
         try:

@@ -38,7 +38,7 @@ class Tiles(NamedTuple):
     """Whether a product's B passes through L2 without displacing what is there."""
 
 
-def follow_closely():
+def allow_dependent_launch():
     """Lets a kernel start up while the one before it ends, and the next while this one does."""
     T.pdl_sync()
     T.pdl_trigger()

@@ -3,7 +3,15 @@
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, LOG2_E, LOWEST, follow_closely, softmax_end, softmax_step, strided
+from .common import (
+    FAST_MATH,
+    LOG2_E,
+    LOWEST,
+    allow_dependent_launch,
+    softmax_end,
+    softmax_step,
+    strided,
+)
 
 MAX_SPLITS = 256
 _SPLITS_AT_ONCE = 16
@@ -36,7 +44,7 @@ def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
     statistics = T.alloc_global((batch, kv_heads, rows, 2, MAX_SPLITS), "float32")
 
     with T.Kernel(row_tiles * splits, kv_heads, batch, threads=tiles.threads) as (x, g, b):
-        follow_closely()
+        allow_dependent_launch()
         q_tile = T.alloc_shared((tiles.m, tiles.k), q.dtype)
         k_tile = T.alloc_shared((tiles.n, tiles.k), q.dtype)
         scores = T.alloc_fragment((tiles.m, tiles.n), "float32")
@@ -90,7 +98,7 @@ def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
             statistics[b, g, first + i, 1, split] = total[i]
 
     with T.Kernel(rows, kv_heads, batch, threads=128) as (row, g, b):
-        follow_closely()
+        allow_dependent_launch()
         T.annotate_min_blocks_per_sm(4)
         tops = T.alloc_fragment((1, MAX_SPLITS), "float32")
         sums = T.alloc_fragment((1, MAX_SPLITS), "float32")

@@ -4,7 +4,7 @@ import tilewright as tw
 import tilewright.language as T
 
 from .activations import activate
-from .common import FAST_MATH, follow_closely, strided
+from .common import FAST_MATH, allow_dependent_launch, strided
 from .sums import SCALE_BLOCK, Factors, block_scaled_sum, flipped, in_layer, plain_sum, promoted_sum
 
 
@@ -58,7 +58,7 @@ def matmul(
 
     grid = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n), depth
     with T.Kernel(*grid, threads=tiles.threads) as (x, y, z):
-        follow_closely()
+        allow_dependent_launch()
         T.use_swizzle(tiles.panel, order="column", enable=tiles.panel > 0)
         row, column, layer = x * tiles.m, y * tiles.n, z // tiles.splits
         own_row, own_column = row, column
@@ -101,7 +101,7 @@ def matmul(
         rows, columns = 4, 256
         grid = T.ceildiv(M, rows), T.ceildiv(N, columns), depth // tiles.splits
         with T.Kernel(*grid, threads=128) as (x, y, layer):
-            follow_closely()
+            allow_dependent_launch()
             total = T.alloc_fragment((rows, columns), "float32")
             for i, j in T.Parallel(rows, columns):
                 row, column = x * rows + i, y * columns + j

@@ -97,10 +97,8 @@ def undefined_in(
         return None
     flags = region.rows(piece.width, flags=True)[piece.starts]
     stale = None
-    if region.tenants is not None:
-        stale = region.tenants.strangers(
-            actor.op, piece.starts, piece.width, effect is not Effect.READ
-        )
+    if region.reuse is not None:
+        stale = region.reuse.stale(actor.op, piece.starts, piece.width, effect is not Effect.READ)
         flags |= stale
     if not np.count_nonzero(flags):
         return None
@@ -178,8 +176,8 @@ def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) 
             fresh.unset_source = fresh.unset_source or undefined.origin.tensor
             return fresh.mark(starts, piece.width, ~undefined.bytes)
         fresh.mark(starts, piece.width)
-    if region.tenants is not None:
-        region.tenants.move_in(actor.op, piece.starts, piece.width)
+    if region.reuse is not None:
+        region.reuse.record_write(actor.op, piece.starts, piece.width)
     if region.undefined is not None:
         region.rows(piece.width, flags=True)[piece.starts] = undefined.bytes if undefined else False
         if undefined and region.shadow is None:

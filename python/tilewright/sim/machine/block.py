@@ -17,7 +17,7 @@ from tilewright.sim.check.clocks import BlockClocks, Scope
 from tilewright.sim.check.events import Actor, Completion, Identity, Unit
 from tilewright.sim.check.findings import Halt, Witness
 from tilewright.sim.check.lending import Lending
-from tilewright.sim.check.tenants import Tenants
+from tilewright.sim.check.reuse import Reuse
 from tilewright.sim.limits import RESERVED_SHARED_BYTES, WARP_THREADS
 from tilewright.sim.machine.memory import RANK_SHIFT, SPACE_BASE, Region, Window
 from tilewright.sim.machine.op import Op
@@ -78,7 +78,7 @@ class Block:
         suffix = f" in block {self.identity.index}" if machine.shape.cluster_blocks > 1 else ""
         region = Region.unwritten("shared", size, lambda at: machine.names.shared(at) + suffix)
         region.owner = self
-        region.tenants = Tenants.of(machine.names.labels, self.program, size)
+        region.reuse = Reuse.of(machine.names.labels, self.program, size)
         origin = SPACE_BASE["shared"] + (self.rank << RANK_SHIFT)
         specials = self.program.registers.specials
         low = origin + RESERVED_SHARED_BYTES

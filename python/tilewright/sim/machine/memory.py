@@ -13,7 +13,7 @@ from tilewright.sim.fresh import Fresh
 from tilewright.sim.ptx.types import Array
 
 if TYPE_CHECKING:
-    from tilewright.sim.check.tenants import Tenants
+    from tilewright.sim.check.reuse import Reuse
     from tilewright.sim.machine.block import Block
     from tilewright.sim.machine.registers import Origin
 
@@ -65,7 +65,7 @@ class Region:
     # A flag for each byte that holds no defined value; None where all bytes always do.
     undefined: Array | None = None
     owner: Block | None = None
-    tenants: Tenants | None = None
+    reuse: Reuse | None = None
     # The array from byte `fresh_start` on, if it started with no contents.
     fresh: Fresh | None = None
     fresh_start: int = 0

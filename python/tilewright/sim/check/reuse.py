@@ -25,7 +25,7 @@ _BARRIERS = ("bar", "mbarrier")
 _STORES = ("st", "atom", "red", "cp")
 
 
-class Tenants:
+class Reuse:
     """Those of one block. An empty set means that nothing is known."""
 
     def __init__(self, buffers: Sequence[Label], program: Program, size_bytes: int) -> None:
@@ -33,9 +33,9 @@ class Tenants:
         self._readers: dict[SourceLine, int] = {}
         self._writers: dict[SourceLine, int] = {}
         self._holders, self._last, self._times = np.zeros((3, size_bytes), np.uint32)
-        # Time counts writes. Only buffers that were written have moved in.
+        # Time counts writes.
         self._now = 0
-        self._moved_in: dict[int, int] = {}
+        self._last_written: dict[int, int] = {}
         for number, label in enumerate(buffers):
             bit = 1 << number % _BITS
             self._holders[pool_start + label.start :][: label.size_bytes] |= bit
@@ -44,20 +44,20 @@ class Tenants:
                     masks[line] = masks.get(line, 0) | bit
 
     @staticmethod
-    def of(labels: Sequence[Label], program: Program, size_bytes: int) -> Tenants | None:
+    def of(labels: Sequence[Label], program: Program, size_bytes: int) -> Reuse | None:
         """None if no two buffers overlap."""
         buffers = sorted((each for each in labels if each.space == "shared"), key=lambda b: b.start)
         if all(a.start + a.size_bytes <= b.start for a, b in itertools.pairwise(buffers)):
             return None
-        return Tenants(buffers, program, size_bytes)
+        return Reuse(buffers, program, size_bytes)
 
-    def move_in(self, op: Op, starts: Array, width: int) -> None:
+    def record_write(self, op: Op, starts: Array, width: int) -> None:
         meant = self._meant(self._writers, op, starts, width)
         self._now += 1
         _rows(self._last, width)[starts], _rows(self._times, width)[starts] = meant, self._now
-        self._moved_in.update(dict.fromkeys(_members(meant), self._now))
+        self._last_written.update(dict.fromkeys(_members(meant), self._now))
 
-    def strangers(self, op: Op, starts: Array, width: int, updates: bool) -> Array:
+    def stale(self, op: Op, starts: Array, width: int, updates: bool) -> Array:
         """A flag for each byte that another buffer left in the one that `op` reads or updates."""
         meant = self._meant(self._writers if updates else self._readers, op, starts, width)
         last, times = (_rows(masks, width)[starts] for masks in (self._last, self._times))
@@ -65,14 +65,14 @@ class Tenants:
         if not foreign.any():
             return foreign
         early = [bit for bit in _members(meant) if self._may_precede(op, bit)]
-        since = min((self._moved_in.get(bit, 0) for bit in early), default=math.inf)
+        since = min((self._last_written.get(bit, 0) for bit in early), default=math.inf)
         return np.asarray(foreign & (times < since))
 
     def _may_precede(self, op: Op, bit: int) -> bool:
-        """Whether `op` may read an earlier tenant, though its line reads this buffer.
+        """Whether `op` may read an earlier buffer, though its line reads this buffer.
 
         LLVM may give a load the line that uses its value. If so, the code goes on with the barrier
-        that changes tenants, the buffer's first write, and the line's own read.
+        between the two buffers, the buffer's first write, and the line's own read.
         """
         if not op.opcode.startswith("ld"):
             return False

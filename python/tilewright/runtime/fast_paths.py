@@ -17,14 +17,14 @@ from tilewright.runtime.binding import passed_params, scalar_bytes
 from tilewright.runtime.plan import Plan, as_result
 from tilewright.runtime.summaries import FAILURES
 
-Follower = Callable[[tuple[Any, ...]], Any]
+FastPath = Callable[[tuple[Any, ...]], Any]
 """Gives a call's result, or `NotImplemented` for values unlike those that it was made for."""
 
 # The size of each array's memory is part of `words`, so `bounds` need only be tested for new ones.
 # Its last branch is `Plan.launch` for the usual case, without the cost of a call.
 _TEMPLATE = """
 def make({constants}):
-    def follow(values):
+    def fast_path(values):
         try:
             {values}, = values
             if not ({conditions}):
@@ -44,16 +44,16 @@ def make({constants}):
                 if status := start()[0]:
                     raise {plan}.failure(status)
         return {result}
-    return follow
+    return fast_path
 """
 
 
-def follower(
+def make_fast_path(
     plan: Plan,
     values: Mapping[str, Any],
     pinned: Mapping[str, Callable[[Any], Hashable]],
     arguments: Sequence[Any],
-) -> Follower:
+) -> FastPath:
     """For calls like one with these `values`, in which `plan` launched `arguments`.
 
     `pinned` has a function for each value that must not change, which gives what to compare.
@@ -122,7 +122,7 @@ def follower(
 
 
 @functools.cache
-def _maker(source: str) -> Callable[..., Follower]:
+def _maker(source: str) -> Callable[..., FastPath]:
     scope: dict[str, Any] = {"FAILURES": FAILURES}
     exec(compile(source, "<route>", "exec"), scope)
     return scope["make"]
