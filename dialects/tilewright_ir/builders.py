@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mlir import ir
-from mlir.dialects import arith
+from mlir.dialects import arith, nvvm  # noqa: F401  The import registers the builders.
 
 from .dialects import tile
 from .layout import Layout
@@ -18,11 +18,19 @@ DimMap = Sequence[int]
 def constant(value: int | float, scalar: ir.Type | None = None) -> ir.Value:
     """A constant of type `scalar`, by default i32. Integers wrap."""
     scalar = integer(32) if scalar is None else scalar
+    return arith.ConstantOp(scalar, constant_attr(value, scalar)).result
+
+
+def constant_attr(value: int | float, scalar: ir.Type) -> ir.Attribute:
     if isinstance(scalar, ir.FloatType):
-        return arith.ConstantOp(scalar, ir.FloatAttr.get(scalar, value)).result
+        return ir.FloatAttr.get_unchecked(scalar, value)
     half = 1 << (63 if isinstance(scalar, ir.IndexType) else scalar.width - 1)
-    wrapped = (int(value) + half) % (2 * half) - half
-    return arith.ConstantOp(scalar, ir.IntegerAttr.get(scalar, wrapped)).result
+    return ir.IntegerAttr.get(scalar, (int(value) + half) % (2 * half) - half)
+
+
+def enum_attr(kind: str, case: str) -> ir.Attribute:
+    """One case of an enumeration of `arith` or `nvvm`, by their names in upstream's TableGen."""
+    return ir.AttrBuilder.get(kind)(case, context=None)
 
 
 def empty_parallel(

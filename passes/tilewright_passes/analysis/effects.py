@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright_ir import _native, tile
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.types import is_tile, space_of
 
 from .buffers import root_of
@@ -137,7 +138,7 @@ def own_effects(op: Op) -> Effect:
 
 
 def _launch_wait() -> ir.Attribute:
-    return ir.Attribute.parse("#nvvm<grid_dep_action wait>")
+    return enum_attr("GridDepActionAttr", "wait")
 
 
 def effects_within(op: Op) -> Effect:

@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import is_scalar, space_of
 
@@ -133,7 +134,8 @@ _TERMINATORS = (scf.YieldOp, scf.ConditionOp, tile.YieldOp)
 
 
 def _is_broadcast(shuffle: nvvm.ShflOp) -> bool:
-    return "idx" in str(shuffle.kind) and int_of(shuffle.mask_and_clamp) == WARP_THREADS - 1
+    is_indexed = bool(shuffle.kind == enum_attr("ShflKindAttr", "idx"))
+    return is_indexed and int_of(shuffle.mask_and_clamp) == WARP_THREADS - 1
 
 
 def _is_thread_specific(op: Op) -> bool:

@@ -9,13 +9,14 @@ from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
 from .banks import remark_conflicts
-from .emitter import Condition, constraint_of, struct_of
+from .emitter import Condition, constraint_of
 from .engine import Lowering
 from .forms import Int, Sum
 from .integers import compare
 from .nodes import Node
-from .registers import HALF_TYPES, Scalar, batches, bits_of, vector_of
+from .registers import HALF_TYPES, Scalar, batches, bits_of
 from .updates import update
+from .upstream import i64, struct_of, unit_attr, vector_of
 from .views import GlobalMemory, Memory, shared_address
 
 _MAX_IMMEDIATE = 1 << 23
@@ -96,7 +97,7 @@ def store(
         if run.guard is True or memory.space == "local":
             operands = cx.registers.pack(units, unit), memory.pointer(cx, run.offset)
             with emit.when(run.guard):
-                emit.op("llvm.store", operands, alignment=f"{size} : i64")
+                emit.op("llvm.store", operands, alignment=i64(size))
         else:
             instruction = f"st.{memory.space}{_vector_suffix(count)}.b{bits_of(unit)}"
             _predicated_write(cx, memory, run, instruction, unit, units)
@@ -173,9 +174,9 @@ def _is_constant(memory: Memory) -> bool:
 
 def _plain_load(cx: Lowering, memory: Memory, run: Run, unit: str, count: int) -> list[Scalar]:
     type, pointer = vector_of(count, unit), memory.pointer(cx, run.offset)
-    attributes = {"alignment": f"{count * bits_of(unit) // 8} : i64"}
+    attributes = {"alignment": i64(count * bits_of(unit) // 8)}
     if _is_constant(memory):
-        attributes["invariant"] = "unit"
+        attributes["invariant"] = unit_attr()
     vector = cx.emit.guarded(
         run.guard, type, lambda: cx.emit.op("llvm.load", [pointer], [type], **attributes).result
     )

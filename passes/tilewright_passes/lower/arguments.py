@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.targets import VECTOR_BYTES
-from tilewright_ir.types import element_of, space_of
+from tilewright_ir.types import space_of
 
 from ..analysis.affine import largest_size
 from ..analysis.buffers import global_facts
@@ -20,6 +20,7 @@ from .forms import Int
 from .integers import compare
 from .literals import literal
 from .registers import Scalar, bits_of, held_as
+from .upstream import element_name, i64, pointer_to, type_of
 from .views import GlobalMemory, View
 
 
@@ -35,7 +36,7 @@ def bind_arguments(cx: Lowering, changing: set[ir.Value]) -> None:
         elif number in grains or argument_attribute(value, "tile.size") is not None:
             cx.define(value, [_size(cx, number, grains)])
         else:
-            cx.define(value, [_scalar(cx, number, held_as(str(value.type)))])
+            cx.define(value, [_scalar(cx, number, held_as(type_of(value)))])
 
 
 def row_major_strides(cx: Lowering, sizes: Sequence[Int]) -> list[Int]:
@@ -64,7 +65,7 @@ def _grain(buffer: ir.Value, dim: int) -> int:
 
 def _size(cx: Lowering, number: int, grains: dict[int, int]) -> Int:
     argument = body(cx.kernel).arguments[number]
-    type = str(argument.type)
+    type = type_of(argument)
     value = cx.signature.get(Param("scalar", number), type)
     return cx.ints.counter(value, bits_of(type), 0, grains.get(number, 1), largest_size(argument))
 
@@ -80,7 +81,9 @@ def _buffer(cx: Lowering, value: ir.Value, is_constant: bool, grains: dict[int, 
     number, facts = value.arg_number, global_facts(value)
     alignment = VECTOR_BYTES if facts.aligned else facts.element_bytes
     address = cx.signature.get(
-        Param("pointer", number), GlobalMemory.pointer_type, f"{{llvm.align = {alignment} : i64}}"
+        Param("pointer", number),
+        pointer_to(GlobalMemory.address_space),
+        {"llvm.align": i64(alignment)},
     )
     equals = list(argument_attribute(value, "tile.sizes") or [-1] * len(facts.sizes))
     sizes = []
@@ -98,7 +101,7 @@ def _buffer(cx: Lowering, value: ir.Value, is_constant: bool, grains: dict[int, 
         return cx.ints.counter(param, 64, 0, alignment // facts.element_bytes)
 
     strides = [stride(dim) for dim in range(len(sizes))]
-    element = held_as(str(element_of(value)))
+    element = held_as(element_name(value))
     fill = None if facts.fill is None else cx.registers.value(literal(cx, facts.fill), element)
     memory = GlobalMemory(
         element, address, number, sizes, strides, facts.aligned, is_constant, fill

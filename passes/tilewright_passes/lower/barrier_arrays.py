@@ -10,6 +10,7 @@ from tilewright_ir.targets import MBARRIER_BYTES
 
 from .engine import Lowering
 from .forms import Int
+from .upstream import mbarrier_group, memref_of
 from .views import as_index, shared_memref, shared_pointer
 
 
@@ -26,9 +27,9 @@ class Barriers:
 
     def group(self, cx: Lowering) -> ir.Value:
         """They are cast from the pool, as `nvgpu.mbarrier.create` makes static shared memory."""
-        type = f"!nvgpu.mbarrier.group<memorySpace = 3, num_barriers = {self.count}>"
+        type = mbarrier_group(self.count)
         with cx.emit.at_entry():
-            memref = shared_memref(cx, Int(self.start_bytes), f"memref<{self.count}xi64, 3>")
+            memref = shared_memref(cx, Int(self.start_bytes), memref_of([self.count], "i64"))
             return cx.emit.pure("builtin.unrealized_conversion_cast", type, memref)
 
     def expect(self, cx: Lowering, index: Int, size_bytes: Int, arrive: bool) -> None:

@@ -1,7 +1,4 @@
-"""Creating ops quickly, and each pure one only once.
-
-Types and attributes are given as their MLIR text, which is parsed once.
-"""
+"""Creating ops quickly, and each pure one only once."""
 
 from __future__ import annotations
 
@@ -10,6 +7,10 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from mlir import ir
+
+from tilewright_ir.builders import constant_attr
+
+from .upstream import FLOAT_BITS, INTEGER_BITS, Type, i32s, pointer_to, segments, unit_attr
 
 T = TypeVar("T")
 
@@ -24,7 +25,6 @@ _CONSTRAINTS = {
     "f32": "f",
     "i64": "l",
     "f64": "d",
-    "!llvm.ptr<1>": "l",
 }
 _MISSING = object()
 _MAX_OPEN_STORES = 512
@@ -34,26 +34,19 @@ _MAX_OPEN_DEPTH = 128
 _INSTRUCTIONS = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul.lo"}
 
 
-def struct_of(types: Sequence[str]) -> str:
-    return f"!llvm.struct<({', '.join(types)})>"
-
-
-def constraint_of(type: str) -> str:
+def constraint_of(type: Type) -> str:
     """The letter of a register class in inline PTX."""
+    if not isinstance(type, str) and type == pointer_to(1):
+        return "l"
     return _CONSTRAINTS.get(type, "r")
 
 
-def segments(*counts: int) -> str:
-    """The attribute that tells the groups of an op's operands apart."""
-    return f"array<i32: {', '.join(map(str, counts))}>"
-
-
-def _as_assembly(name: str, type: str) -> dict[str, str | ir.Attribute]:
+def _as_assembly(name: str, type: str) -> dict[str, ir.Attribute]:
     """The attributes of inline PTX that does what an integer op does."""
     letter = constraint_of(type)
     return {
-        "asm_string": f'"{_INSTRUCTIONS[name]}.s{type[1:]} $0, $1, $2;"',
-        "constraints": f'"={letter},{letter},{letter}"',
+        "asm_string": ir.StringAttr.get(f"{_INSTRUCTIONS[name]}.s{INTEGER_BITS[type]} $0, $1, $2;"),
+        "constraints": ir.StringAttr.get(f"={letter},{letter},{letter}"),
     }
 
 
@@ -65,7 +58,7 @@ class Emitter:
         self._entry_location = location
         self._types: dict[str, ir.Type] = {}
         self._attributes: dict[str, ir.Attribute] = {}
-        self._constants: dict[tuple[str, object], ir.Value] = {}
+        self._constants: dict[tuple[Type, object], ir.Value] = {}
         self._conjuncts: dict[ir.Value, frozenset[ir.Value]] = {}
         self._known: dict[Hashable, Any] = {}
         self._known_at_entry: dict[Hashable, Any] = {}
@@ -79,10 +72,12 @@ class Emitter:
         self.op("llvm.return")
         self._marker.erase()
 
-    def type(self, text: str) -> ir.Type:
-        found = self._types.get(text)
+    def type(self, type: Type) -> ir.Type:
+        if not isinstance(type, str):
+            return type
+        found = self._types.get(type)
         if found is None:
-            found = self._types[text] = ir.Type.parse(text)
+            found = self._types[type] = ir.Type.parse(type)
         return found
 
     def attribute(self, text: str | ir.Attribute) -> ir.Attribute:
@@ -97,7 +92,7 @@ class Emitter:
         self,
         name: str,
         operands: Sequence[ir.Value] = (),
-        results: Sequence[str] = (),
+        results: Sequence[Type] = (),
         regions: int = 0,
         /,
         **attributes: str | ir.Attribute,
@@ -106,7 +101,7 @@ class Emitter:
             self._count_store()
         return ir.Operation.create(
             name,
-            [self.type(text) for text in results],
+            list(map(self.type, results)),
             operands,
             {key: self.attribute(text) for key, text in attributes.items()} if attributes else None,
             None,
@@ -122,7 +117,7 @@ class Emitter:
             self.assembly("", [], [])
 
     def pure(
-        self, name: str, type: str, /, *operands: ir.Value, **attributes: str | ir.Attribute
+        self, name: str, type: Type, /, *operands: ir.Value, **attributes: str | ir.Attribute
     ) -> ir.Value:
         """The result of an op without effects, or that of an equal op in scope."""
         key = (name, type, operands, *attributes.values())
@@ -132,7 +127,7 @@ class Emitter:
             if depth > _MAX_OPEN_DEPTH and name in _INSTRUCTIONS and type in ("i32", "i64"):
                 name, attributes = "llvm.inline_asm", _as_assembly(name, type)
             found = self._known[key] = self.op(name, operands, (type,), **attributes).result
-            if type[0] == "i":
+            if type in INTEGER_BITS:
                 self._depths[found] = depth
         return found
 
@@ -143,43 +138,38 @@ class Emitter:
             found = self._known[key] = make()
         return found
 
-    def constant(self, number: int | float | str, type: str = "i32") -> ir.Value:
+    def constant(self, number: int | float, type: Type = "i32") -> ir.Value:
         """Integers wrap."""
         found = self._constants.get((type, number))
         if found is None:
-            text = number
-            if isinstance(number, int) and type != "index":
-                half = 1 << (int(type[1:]) - 1)
-                text = (number + half) % (2 * half) - half
             with self.at_entry():
-                found = self.op("arith.constant", (), (type,), value=f"{text} : {type}").result
+                value = constant_attr(number, self.type(type))
+                found = self.op("arith.constant", (), (type,), value=value).result
             self._constants[type, number] = found
         return found
 
-    def undefined(self, type: str) -> ir.Value:
+    def undefined(self, type: Type) -> ir.Value:
         with self.at_entry():
             return self.pure("llvm.mlir.undef", type)
 
-    def zero(self, type: str) -> ir.Value:
-        if type[0] == "i":
+    def zero(self, type: Type) -> ir.Value:
+        if type in INTEGER_BITS or type in FLOAT_BITS:
             return self.constant(0, type)
-        if type[0] in "bf":
-            return self.constant("0.0", type)
         with self.at_entry():
             return self.pure("llvm.mlir.zero", type)
 
-    def bitcast(self, value: ir.Value, type: str) -> ir.Value:
+    def bitcast(self, value: ir.Value, type: Type) -> ir.Value:
         return value if value.type == self.type(type) else self.pure("llvm.bitcast", type, value)
 
-    def intrinsic(self, name: str, type: str, *operands: ir.Value) -> ir.Value:
+    def intrinsic(self, name: str, type: Type, *operands: ir.Value) -> ir.Value:
         """A call of one of LLVM's pure intrinsics."""
         return self.pure(
             "llvm.call_intrinsic",
             type,
             *operands,
-            intrin=f'"llvm.{name}"',
+            intrin=ir.StringAttr.get(f"llvm.{name}"),
             operandSegmentSizes=segments(len(operands), 0),
-            op_bundle_sizes="array<i32>",
+            op_bundle_sizes=i32s(),
         )
 
     def assembly(
@@ -187,7 +177,7 @@ class Emitter:
         text: str,
         constraints: Sequence[str],
         operands: Sequence[ir.Value],
-        result: str | None = None,
+        result: Type | None = None,
     ) -> ir.Operation:
         """Inline PTX that keeps its place among memory accesses and other inline PTX."""
         return self.op(
@@ -196,7 +186,7 @@ class Emitter:
             () if result is None else (result,),
             asm_string=ir.StringAttr.get(text),
             constraints=ir.StringAttr.get(",".join([*constraints, "~{memory}"])),
-            has_side_effects="unit",
+            has_side_effects=unit_attr(),
         )
 
     @contextmanager
@@ -211,7 +201,7 @@ class Emitter:
             self._point, self._known, self.location = saved
 
     @contextmanager
-    def inside(self, op: ir.Operation, region: int = 0, *types: str) -> Iterator[list[ir.Value]]:
+    def inside(self, op: ir.Operation, region: int = 0, *types: Type) -> Iterator[list[ir.Value]]:
         """Fills a region of `op` with a new block, and yields the block's arguments."""
         block = op.regions[region].blocks.append(
             *map(self.type, types), arg_locs=[self.location] * len(types)
@@ -234,7 +224,7 @@ class Emitter:
             yield
             self.op("scf.yield")
 
-    def guarded(self, guard: Condition, type: str, make: Callable[[], ir.Value]) -> ir.Value:
+    def guarded(self, guard: Condition, type: Type, make: Callable[[], ir.Value]) -> ir.Value:
         """What `make` emits under `guard`, and otherwise zero."""
         if isinstance(guard, bool):
             return make() if guard else self.zero(type)
@@ -280,7 +270,7 @@ class Emitter:
             return not condition
         return self.pure("arith.xori", "i1", condition, self.flag(True))
 
-    def select(self, condition: Condition, type: str, yes: ir.Value, no: ir.Value) -> ir.Value:
+    def select(self, condition: Condition, type: Type, yes: ir.Value, no: ir.Value) -> ir.Value:
         if isinstance(condition, bool):
             return yes if condition else no
         return self.pure("arith.select", type, condition, yes, no)

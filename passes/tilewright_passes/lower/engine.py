@@ -15,7 +15,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.types import element_of, is_tile, layout_of, space_of
+from tilewright_ir.types import is_handle, is_tile, layout_of
 
 from ..analysis.named_barriers import barrier_ids
 from ..analysis.structure import Threads, parent, target_of
@@ -28,6 +28,7 @@ from .registers import Registers, Scalar, held_as, same
 from .signature import Signature
 from .symbols import Symbols
 from .thread_range import ThreadIds, ThreadRange
+from .upstream import Type, element_name, type_of
 
 Points = list[Any]
 """What a value is at each point, or a single entry if it is the same at all.
@@ -146,10 +147,10 @@ class Lowering:
         return all(same(first, other) for other in others)
 
     def index(self, value: ir.Value) -> Int:
-        return self.registers.exact(self.one(value), str(value.type))
+        return self.registers.exact(self.one(value), type_of(value))
 
     def value(self, value: ir.Value) -> ir.Value:
-        return self.registers.value(self.one(value), held_as(str(value.type)))
+        return self.registers.value(self.one(value), held_as(type_of(value)))
 
     def define(self, value: ir.Value, points: Points) -> None:
         self.frame.values[value] = points
@@ -214,17 +215,17 @@ class Lowering:
         return received
 
     def _carried(self, value: ir.Value) -> tuple[int, str]:
-        if space_of(value) or str(value.type).startswith("!tile."):
+        if is_handle(value):
             raise KernelError(
                 value.location,
                 "a buffer cannot be passed on by a loop, a branch or a select",
                 help="carry the index, and take the slice where it is used",
             )
         if is_tile(value):
-            return layout_of(value).registers, held_as(str(element_of(value)))
-        return len(self.guards), held_as(str(value.type))
+            return layout_of(value).registers, held_as(element_name(value))
+        return len(self.guards), held_as(type_of(value))
 
-    def carried_types(self, values: Sequence[ir.Value]) -> list[str]:
+    def carried_types(self, values: Sequence[ir.Value]) -> list[Type]:
         return [t for value in values for t in self.registers.carried_types(*self._carried(value))]
 
     def carry(self, values: Sequence[ir.Value], given: Sequence[Points | None]) -> list[ir.Value]:

@@ -9,9 +9,12 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.builders import enum_attr
+
 from .engine import Lowering
 from .integers import compare
 from .registers import Scalar
+from .upstream import type_attr, type_of, vector_of
 
 
 class _Format(NamedTuple):
@@ -32,7 +35,9 @@ def widen(cx: Lowering, pair: Sequence[Scalar], type: str) -> ir.Value:
     emit = cx.emit
     if cx.target.has_tma:
         packed = cx.registers.pack(pair, "i8")
-        return emit.pure("nvvm.convert.f8x2.to.f16x2", "vector<2xf16>", packed, srcType=type)
+        return emit.pure(
+            "nvvm.convert.f8x2.to.f16x2", vector_of(2, "f16"), packed, srcType=type_attr(type)
+        )
     return cx.registers.pack([_widen_one(cx, scalar, type) for scalar in pair], "f16")
 
 
@@ -43,18 +48,18 @@ def narrow(cx: Lowering, pair: Sequence[Scalar], type: str) -> list[Scalar]:
         return [_narrow_one(cx, value, _FORMATS[type]) for value in (low, high)]
     packed = cx.emit.pure(
         "nvvm.convert.f32x2.to.f8x2",
-        "vector<2xi8>",
+        vector_of(2, "i8"),
         high,
         low,
-        rnd="#nvvm.fp_rnd_mode<rn>",
-        sat="#nvvm.sat_mode<satfinite>",
-        dstTy=type,
+        rnd=enum_attr("FPRoundingModeAttr", "rn"),
+        sat=enum_attr("SaturationModeAttr", "satfinite"),
+        dstTy=type_attr(type),
     )
     return cx.registers.unpack(packed, 2, "i8")
 
 
 def _apply(cx: Lowering, name: str, value: ir.Value, other: ir.Value | int) -> ir.Value:
-    type = str(value.type)
+    type = type_of(value)
     other = cx.emit.constant(other, type) if isinstance(other, int) else other
     return cx.emit.pure(f"arith.{name}", type, value, other)
 
@@ -67,9 +72,9 @@ def _widen_one(cx: Lowering, scalar: Scalar, type: str) -> ir.Value:
     magnitude = _apply(cx, "andi", high, _NAN << 8)
     moved = _apply(cx, "ori", _apply(cx, "andi", high, 0x8000), _apply(cx, "shrui", magnitude, 1))
     # Read as f16, these bits have a bias that is 8 too large, subnormals included.
-    scaled = _apply(cx, "mulf", emit.bitcast(moved, "f16"), emit.constant("256.0", "f16"))
+    scaled = _apply(cx, "mulf", emit.bitcast(moved, "f16"), emit.constant(256.0, "f16"))
     is_nan = compare(emit, CmpIPredicate.eq, magnitude, emit.constant(_NAN << 8, "i16"))
-    return emit.select(is_nan, "f16", emit.constant("0x7FFF", "f16"), scaled)
+    return emit.select(is_nan, "f16", emit.bitcast(emit.constant(0x7FFF, "i16"), "f16"), scaled)
 
 
 def _narrow_one(cx: Lowering, value: ir.Value, format: _Format) -> ir.Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.types import element_of, layout_of
+from tilewright_ir.types import layout_of
 
 from ..analysis.mma import MmaPlan
 from .emitter import Condition
@@ -13,6 +13,7 @@ from .engine import Lowering
 from .forms import Int
 from .points import offsets_of
 from .registers import Tile, held_as
+from .upstream import element_name
 
 _PTX_TYPES = {"f32": "tf32", "f8E4M3FN": "e4m3", "f8E5M2": "e5m2", "i8": "s8"}
 
@@ -21,7 +22,7 @@ def operand_types(gemm: tile.GemmOp) -> tuple[str, str]:
     """The elements of A and B, by their names in PTX."""
 
     def name(value: ir.Value, is_unsigned: bool) -> str:
-        type = str(element_of(value))
+        type = element_name(value)
         return "u8" if is_unsigned else _PTX_TYPES.get(type, type)
 
     return name(gemm.a, bool(gemm.unsigned_a)), name(gemm.b, bool(gemm.unsigned_b))
@@ -38,7 +39,7 @@ def without_padding(cx: Lowering, value: ir.Value, plan: MmaPlan, k_dim: int) ->
     scalars: Tile = cx.one(value)
     if plan.k % plan.instruction_k == 0:
         return scalars
-    layout, type = layout_of(value), held_as(str(element_of(value)))
+    layout, type = layout_of(value), held_as(element_name(value))
     origin, zero = cx.range.coordinates(layout, 2)[k_dim], cx.emit.zero(type)
     return [
         cx.registers.select(cx.ints.less(origin + offset[k_dim], Int(plan.k)), scalar, zero, type)

@@ -12,6 +12,7 @@ from mlir.dialects.arith import CmpIPredicate
 from tilewright_ir.linear import Int, Range, Sum, lowest_bit
 
 from .emitter import Condition, Emitter
+from .upstream import i64
 
 _MAX_TERMS = 12
 """A longer sum becomes an atom, so that the cost of an operation is bounded."""
@@ -231,7 +232,7 @@ def _divide(form: Int, by: int, bits: int) -> tuple[Int, Int, Int | None, int, i
 
 
 def compare(emit: Emitter, order: CmpIPredicate, left: ir.Value, right: ir.Value) -> ir.Value:
-    return emit.pure("arith.cmpi", "i1", left, right, predicate=f"{order.value} : i64")
+    return emit.pure("arith.cmpi", "i1", left, right, predicate=i64(order.value))
 
 
 def floor_divide(

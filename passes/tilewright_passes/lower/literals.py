@@ -9,12 +9,13 @@ from mlir import ir
 from .engine import Lowering
 from .forms import Int
 from .registers import FORM_TYPES, Scalar, is_fp8
+from .upstream import type_of
 
 _FP8 = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
 
 
 def literal(cx: Lowering, attribute: ir.Attribute) -> Scalar:
-    type = str(attribute.type)
+    type = type_of(attribute)
     if type == "i1":
         return bool(attribute.value)
     if type in FORM_TYPES:

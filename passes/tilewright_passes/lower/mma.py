@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Layout
-from tilewright_ir.types import element_of, is_tile, shape_of
+from tilewright_ir.types import is_tile, shape_of
 
 from ..analysis.mma import COLUMN_GRAIN, STEP_BYTES, WARP_ROWS, MmaPlan
 from . import fp8, transfer
-from .emitter import segments, struct_of
 from .engine import Lowering
 from .gemm_operands import keeps_accumulator, operand_types, without_padding
 from .nodes import Node
 from .points import offsets_of
 from .registers import Scalar, Tile, batches, held_as, is_fp8
+from .upstream import element_name, mma_shape, segments, struct_of, vector_of
 
 _A_WORDS, _B_WORDS, _SUMS = 4, 2, 4
 """The registers of one instruction."""
@@ -28,13 +29,13 @@ Fragments = list[Sequence[ir.Value]]
 
 def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
     op, registers = node.op, cx.registers
-    type, keep = str(element_of(op.result)), keeps_accumulator(cx, op)
+    type, keep = element_name(op.result), keeps_accumulator(cx, op)
     zero = cx.emit.zero(type)
     given = [zero] * plan.result_layout.registers if op.acc is None else cx.one(op.acc)
     sums = list(batches([registers.select(keep, scalar, zero, type) for scalar in given], _SUMS))
     a_of = _operand(cx, node, op.a, plan, plan.a_layout, _A_WORDS, int(not plan.transpose_a))
     b_of = _operand(cx, node, op.b, plan, plan.b_layout, _B_WORDS, int(plan.transpose_b))
-    types = ("f16", "f16") if is_fp8(str(element_of(op.a))) else operand_types(op)
+    types = ("f16", "f16") if is_fp8(element_name(op.a)) else operand_types(op)
     for step in range(plan.k_steps):
         for a_words, b_words in zip(a_of(step), b_of(step), strict=True):
             for block, (a, b) in enumerate(itertools.product(a_words, b_words)):
@@ -46,7 +47,7 @@ def _operand(
     cx: Lowering, node: Node, value: ir.Value, plan: MmaPlan, layout: Layout, words: int, k_dim: int
 ) -> Callable[[int], list[Fragments]]:
     """What gives a step's fragments for each instruction along K. Buffers are read by steps."""
-    type, size = str(element_of(value)), words * 4 // plan.element_bytes
+    type, size = element_name(value), words * 4 // plan.element_bytes
     offsets = offsets_of(layout, 2)
     held = without_padding(cx, value, plan, k_dim) if is_tile(value) else None
 
@@ -84,20 +85,24 @@ def _issue(
     sum_type: str,
 ) -> list[Scalar]:
     emit = cx.emit
-    word = "vector<2xf16>" if types[0] == "f16" else "i32"
+    word = vector_of(2, "f16") if types[0] == "f16" else "i32"
     depth = STEP_BYTES // {"f16": 2, "bf16": 2, "tf32": 4}.get(types[0], 1)
     operands = [emit.bitcast(value, word) for value in (*a, *b)]
     operands += [cx.registers.value(scalar, sum_type) for scalar in sums]
-    wraps = {"intOverflowBehavior": "#nvvm.mma_int_overflow<wrapped>"} if sum_type == "i32" else {}
+    wraps = (
+        {"intOverflowBehavior": enum_attr("MMAIntOverflowAttr", "wrapped")}
+        if sum_type == "i32"
+        else {}
+    )
     whole = emit.op(
         "nvvm.mma.sync",
         operands,
         [struct_of([sum_type] * _SUMS)],
-        shape=f"#nvvm.shape<m = {WARP_ROWS}, n = {COLUMN_GRAIN}, k = {depth}>",
-        layoutA="#nvvm.mma_layout<row>",
-        layoutB="#nvvm.mma_layout<col>",
-        multiplicandAPtxType=f"#nvvm.mma_type<{types[0]}>",
-        multiplicandBPtxType=f"#nvvm.mma_type<{types[1]}>",
+        shape=mma_shape(WARP_ROWS, COLUMN_GRAIN, depth),
+        layoutA=enum_attr("MMALayoutAttr", "row"),
+        layoutB=enum_attr("MMALayoutAttr", "col"),
+        multiplicandAPtxType=enum_attr("MMATypesAttr", types[0]),
+        multiplicandBPtxType=enum_attr("MMATypesAttr", types[1]),
         operandSegmentSizes=segments(_A_WORDS, _B_WORDS, _SUMS),
         **wraps,
     ).result

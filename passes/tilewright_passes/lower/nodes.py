@@ -10,6 +10,7 @@ from mlir import ir
 from tilewright_ir.diagnostics import spans
 
 from ..analysis.structure import Op, blocks
+from .upstream import Type, type_of
 
 
 @dataclass(eq=False)
@@ -39,22 +40,18 @@ class Node:
         return [Body.of(block) for block in blocks(self.op)]
 
     @cached_property
-    def operand_types(self) -> list[str]:
-        return [str(value.type) for value in self.operands]
+    def operand_types(self) -> list[Type]:
+        return [type_of(value) for value in self.operands]
 
     @cached_property
-    def type(self) -> str:
+    def type(self) -> Type:
         """That of its first result."""
-        return str(self.results[0].type)
+        return type_of(self.results[0])
 
     @cached_property
     def attributes(self) -> dict[str, ir.Attribute]:
         """Without those of the dialect, which mean nothing once it is lowered."""
         return {name: a for name, a in self.op.attributes.items() if not name.startswith("tile.")}
-
-    @cached_property
-    def fastmath(self) -> str:
-        return str(self.attributes.get("fastmath", ""))
 
 
 def line_of(op: Op) -> ir.Location:

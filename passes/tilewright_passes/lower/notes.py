@@ -13,7 +13,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.linear import Int, Sum
-from tilewright_ir.types import shape_of, space_of
+from tilewright_ir.types import is_barriers, shape_of, space_of
 
 from ..analysis.affine import Bounds
 from ..analysis.buffers import SCRATCH, is_ring, label_of
@@ -23,9 +23,9 @@ from .emitter import Condition, constraint_of
 from .engine import Lowering
 from .nodes import Node
 from .registers import Scalar, bits_of
+from .upstream import type_of
 
 _ON_CHIP = ("shared", "local", "tmem")
-_BUFFER_TYPES = tuple(f"!tile.{kind}<" for kind in (*_ON_CHIP, "barriers"))
 
 
 class _Axis(NamedTuple):
@@ -67,8 +67,8 @@ def _accessed(node: Node) -> Iterator[tuple[ir.Value, list[_Axis]]]:
     op = node.op
     if not node.name.startswith("tile.") or isinstance(op, tile.SliceOp):
         return
-    for value, type in zip(node.operands, node.operand_types, strict=True):
-        if not type.startswith(_BUFFER_TYPES):
+    for value in node.operands:
+        if space_of(value) not in _ON_CHIP and not is_barriers(value):
             continue
         indices = list(getattr(op, "indices", ()))
         if space_of(value) not in _ON_CHIP:
@@ -96,7 +96,7 @@ def _in_whole(
 def _starts(cx: Lowering, axis: _Axis) -> list[Int]:
     """For each point."""
     columns = [
-        [cx.registers.exact(scalar, str(index.type)) for scalar in cx.points(index)]
+        [cx.registers.exact(scalar, type_of(index)) for scalar in cx.points(index)]
         for index in axis.indices
     ]
     return [sum(row[1:], row[0]) for row in zip(*columns, strict=True)]
@@ -118,7 +118,7 @@ def _note_indices(
     writes = {a.writes for a in own_accesses(node.op) if label_of(a.buffer) == label_of(buffer)}
     is_stand_in = space_of(buffer) == "local" and SCRATCH in origin(buffer).attributes
     verb = "use" if is_stand_in or not writes else "write" if True in writes else "read"
-    bits = 64 if any(str(index.type) == "i64" for axis in axes for index in axis.indices) else 32
+    bits = 64 if any(type_of(index) == "i64" for axis in axes for index in axis.indices) else 32
     for (guard, sums), rows in groups.items():
         consts = list(zip(*rows, strict=True))
         values = [cx.ints.value(Int(min(c), s), bits) for c, s in zip(consts, sums, strict=True)]

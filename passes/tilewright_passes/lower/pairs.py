@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from tilewright_ir import tile
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
 
 from ..analysis.tma import plan_tma
 from .engine import Lowering
 from .forms import Int
 from .tma import TensorMap, cache_policy, in_cluster
+from .upstream import pointer_to
 from .views import SharedMemory, View
 
 
@@ -22,15 +24,21 @@ def load_for_pair(cx: Lowering, op: tile.TmaLoadOp, rank: Int) -> None:
     own = cx.one(op.barriers).pointer(cx, cx.index(op.index))
     even = cx.ints.value(rank - cx.ints.remainder(rank, 2))
     with emit.when(cx.range.elect()):
-        barrier = emit.pure("nvvm.mapa", "!llvm.ptr<7>", own, even)
+        barrier = emit.pure("nvvm.mapa", pointer_to(7), own, even)
         expect = "nvvm.mbarrier.arrive.expect_tx" if op.arrive else "nvvm.mbarrier.expect_tx"
         emit.op(expect, [barrier, emit.constant(plan.size_bytes)])
         # Upstream's op takes the barrier as a pointer into this block, whichever it names.
         address = emit.pure("llvm.ptrtoint", "i64", barrier)
-        signal = emit.pure("llvm.inttoptr", SharedMemory.pointer_type, address)
+        signal = emit.pure("llvm.inttoptr", pointer_to(SharedMemory.address_space), address)
         tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
         for origin in plan.origins:
             target = in_cluster(cx, near.memory.unswizzled(cx, near.index(origin)))
             tensor_map.load_by_pointers(
-                cx, far.index(origin), target, signal, (), policy, group="#nvvm.cta_group<cta_2>"
+                cx,
+                far.index(origin),
+                target,
+                signal,
+                (),
+                policy,
+                group=enum_attr("CTAGroupKindAttr", "cta_2"),
             )

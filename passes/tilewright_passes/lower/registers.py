@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from mlir import ir
 
-from .emitter import Condition, Emitter, constraint_of, struct_of
+from .emitter import Condition, Emitter, constraint_of
 from .forms import Int
 from .integers import Integers
+from .upstream import FLOAT_BITS, INTEGER_BITS, Type, i64s, struct_of, vector_of
 
 T = TypeVar("T")
 
@@ -25,7 +24,7 @@ class Part(NamedTuple):
     """An element of a vector or struct, which is taken out only if it is used alone."""
 
     whole: ir.Value
-    type: str
+    type: ir.Type
     position: int
 
 
@@ -34,24 +33,18 @@ Tile = Sequence[Scalar]
 """One thread's elements of a tile, by register number."""
 
 
-@cache
-def bits_of(type: str) -> int:
+def bits_of(type: Type) -> int:
     """Zero for anything but a number."""
-    found = re.match(r"(?:i|b?f)(\d+)", type)
-    return int(found[1]) if found else 0
+    return INTEGER_BITS.get(type) or FLOAT_BITS.get(type, 0)
 
 
-def is_fp8(type: str) -> bool:
-    return type.startswith("f8")
+def is_fp8(type: Type) -> bool:
+    return FLOAT_BITS.get(type) == 8
 
 
 def held_as(type: str) -> str:
     """The type of the register that holds a scalar."""
     return "i8" if is_fp8(type) else type
-
-
-def vector_of(count: int, type: str) -> str:
-    return type if count == 1 else f"vector<{count}x{type}>"
 
 
 def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
@@ -66,8 +59,8 @@ class Registers:
 
     def value(self, scalar: Scalar, type: str) -> ir.Value:
         if isinstance(scalar, Part):
-            whole, position = scalar.whole, f"array<i64: {scalar.position}>"
-            if scalar.type.startswith("vector"):
+            whole, position = scalar.whole, i64s(scalar.position)
+            if isinstance(scalar.type, ir.VectorType):
                 return self._emit.pure("vector.extract", type, whole, static_position=position)
             return self._emit.pure("llvm.extractvalue", type, whole, position=position)
         if isinstance(scalar, Int):
@@ -114,7 +107,8 @@ class Registers:
     def unpack(self, vector: ir.Value, count: int, type: str) -> list[Scalar]:
         if count == 1:
             return [vector]
-        return [Part(vector, vector_of(count, type), position) for position in range(count)]
+        whole = vector_of(count, type)
+        return [Part(vector, whole, position) for position in range(count)]
 
     def struct(self, scalars: Sequence[Scalar], type: str) -> ir.Value:
         struct = struct_of([type] * len(scalars))
@@ -123,7 +117,7 @@ class Registers:
         whole = self._emit.undefined(struct)
         for position, scalar in enumerate(scalars):
             operands = whole, self.value(scalar, type)
-            where = f"array<i64: {position}>"
+            where = i64s(position)
             whole = self._emit.op("llvm.insertvalue", operands, (struct,), position=where).result
         return whole
 
@@ -147,7 +141,7 @@ class Registers:
     def words(self, scalars: Sequence[Scalar], type: str) -> list[ir.Value]:
         """Their bits as `i32` values; elements of 64 bits give two."""
         if bits_of(type) > WORD_BITS:
-            pairs = (self._emit.bitcast(self.value(s, type), "vector<2xi32>") for s in scalars)
+            pairs = (self._emit.bitcast(self.value(s, type), vector_of(2, "i32")) for s in scalars)
             return [self.value(h, "i32") for pair in pairs for h in self.unpack(pair, 2, "i32")]
         groups = batches(scalars, WORD_BITS // bits_of(type))
         return [self._emit.bitcast(self.pack(group, type), "i32") for group in groups]
@@ -160,7 +154,7 @@ class Registers:
         vectors = (emit.bitcast(self.value(word, "i32"), vector_of(count, type)) for word in words)
         return [scalar for vector in vectors for scalar in self.unpack(vector, count, type)]
 
-    def carried_types(self, count: int, type: str) -> list[str]:
+    def carried_types(self, count: int, type: str) -> list[Type]:
         """The values in which `count` scalars cross control flow. Narrow ones stay packed."""
         group = _group(count, type)
         return [vector_of(group, type)] * (count // group)
@@ -185,7 +179,7 @@ def _group(count: int, type: str) -> int:
     return group if count % group == 0 else 1
 
 
-def _whole(scalars: Sequence[Scalar], type: str) -> ir.Value | None:
+def _whole(scalars: Sequence[Scalar], type: ir.Type) -> ir.Value | None:
     """The value of this type whose parts they are, in order."""
     first = scalars[0]
     if not isinstance(first, Part) or first.type != type:

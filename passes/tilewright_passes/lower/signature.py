@@ -6,26 +6,25 @@ from mlir import ir
 
 from ..launch import Param
 from .emitter import Emitter
-
-TENSOR_MAP = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 128 : i64, nvvm.grid_constant}"
+from .upstream import Type, function_of, type_attr
 
 
 class Signature:
     def __init__(self, entry: ir.Block, emit: Emitter) -> None:
         self._entry, self._emit, self._location = entry, emit, emit.location
         self.params: dict[Param, ir.Value] = {}
-        self._attributes: list[str] = []
+        self._attributes: list[ir.Attribute] = []
 
-    def get(self, param: Param, type: str, attributes: str = "{}") -> ir.Value:
+    def get(
+        self, param: Param, type: Type, attributes: dict[str, ir.Attribute] | None = None
+    ) -> ir.Value:
         if param not in self.params:
             self.params[param] = self._entry.add_argument(self._emit.type(type), self._location)
-            self._attributes.append(attributes)
+            self._attributes.append(ir.DictAttr.get(attributes or {}))
         return self.params[param]
 
     def complete(self, function: ir.Operation) -> None:
-        types = ", ".join(str(value.type) for value in self.params.values())
-        function.attributes["function_type"] = ir.Attribute.parse(f"!llvm.func<void ({types})>")
+        types = [value.type for value in self.params.values()]
+        function.attributes["function_type"] = type_attr(function_of(None, types))
         if self.params:
-            function.attributes["arg_attrs"] = ir.Attribute.parse(
-                f"[{', '.join(self._attributes)}]"
-            )
+            function.attributes["arg_attrs"] = ir.ArrayAttr.get(self._attributes)

@@ -9,6 +9,19 @@ from mlir import ir
 
 from tilewright_ir.targets import Target
 
+from .upstream import (
+    SHARED_SPACE,
+    Type,
+    array_of,
+    chip,
+    function_of,
+    i32,
+    i64,
+    linkage,
+    type_attr,
+    unit_attr,
+)
+
 POOL = "__tile_pool"
 _POOL_ALIGNMENT_BYTES = 1024
 _RESERVED = re.compile(r"$|\d|_$|__|(vprintf|WARP_SZ|A7|function_name|inlined_at)$")
@@ -17,11 +30,10 @@ _RESERVED = re.compile(r"$|\d|_$|__|(vprintf|WARP_SZ|A7|function_name|inlined_at
 
 class Symbols:
     def __init__(self, module: ir.Module, target: Target) -> None:
-        # Upstream's verifier knows tcgen05 only on sm_100a, though LLVM emits it for the others.
-        verifies = str(not target.has_tcgen05 or target.name == "sm_100a").lower()
-        settings = f'chip = "{target.name}", features = "{target.ptx_feature}", O = 3'
-        chip = f"[#nvvm.target<{settings}, verifyTarget = {verifies}>]"
-        attributes = {"sym_name": ir.StringAttr.get("kernels"), "targets": ir.Attribute.parse(chip)}
+        attributes = {
+            "sym_name": ir.StringAttr.get("kernels"),
+            "targets": ir.ArrayAttr.get([chip(target)]),
+        }
         op = ir.Operation.create(
             "gpu.module", attributes=attributes, regions=1, ip=ir.InsertionPoint(module.body)
         )
@@ -29,7 +41,7 @@ class Symbols:
         self._names: set[str] = set()
         self._strings: dict[bytes, str] = {}
 
-    def kernel(self, name: str, location: ir.Location, **attributes: str) -> ir.Operation:
+    def kernel(self, name: str, location: ir.Location, **attributes: ir.Attribute) -> ir.Operation:
         """A function without parameters, whose name is the nearest that PTX allows."""
         stem = re.sub(r"\W", "_", name, flags=re.ASCII)
         symbol = stem = f"kernel_{stem}" if _RESERVED.match(stem) else stem
@@ -37,53 +49,56 @@ class Symbols:
             symbol = f"{stem}_{len(self._names)}"
             stem = symbol
         return self._add(
-            "llvm.func", symbol, location, function_type="!llvm.func<void ()>", **attributes
+            "llvm.func",
+            symbol,
+            location,
+            function_type=type_attr(function_of(None, ())),
+            **attributes,
         )
 
-    def external(self, name: str, result: str, parameters: Sequence[str]) -> str:
+    def external(self, name: str, result: Type | None, parameters: Sequence[Type]) -> ir.Attribute:
         if name not in self._names:
-            type = f"!llvm.func<{result} ({', '.join(parameters)})>"
+            type = type_attr(function_of(result, parameters))
             self._add("llvm.func", name, function_type=type)
-        return f"@{name}"
+        return ir.FlatSymbolRefAttr.get(name)
 
-    def pool(self) -> str:
+    def pool(self) -> ir.Attribute:
         """The block's dynamic shared memory."""
         if POOL not in self._names:
             self._add(
                 "llvm.mlir.global",
                 POOL,
-                global_type="!llvm.array<0 x i8>",
-                linkage="#llvm.linkage<external>",
-                addr_space="3 : i32",
-                alignment=f"{_POOL_ALIGNMENT_BYTES} : i64",
+                global_type=type_attr(array_of(0, "i8")),
+                linkage=linkage(internal=False),
+                addr_space=i32(SHARED_SPACE),
+                alignment=i64(_POOL_ALIGNMENT_BYTES),
             )
-        return f"@{POOL}"
+        return ir.FlatSymbolRefAttr.get(POOL)
 
-    def string(self, text: bytes) -> str:
+    def string(self, text: bytes) -> ir.Attribute:
         """A C string in global memory."""
         if text not in self._strings:
             self._strings[text] = f"__tile_text_{len(self._strings)}"
             op = self._add(
                 "llvm.mlir.global",
                 self._strings[text],
-                global_type=f"!llvm.array<{len(text) + 1} x i8>",
-                linkage="#llvm.linkage<internal>",
-                addr_space="1 : i32",
-                constant="unit",
+                global_type=type_attr(array_of(len(text) + 1, "i8")),
+                linkage=linkage(internal=True),
+                addr_space=i32(1),
+                constant=unit_attr(),
             )
             op.attributes["value"] = ir.StringAttr.get(text + b"\0")
-        return f"@{self._strings[text]}"
+        return ir.FlatSymbolRefAttr.get(self._strings[text])
 
     def _add(
-        self, kind: str, name: str, location: ir.Location | None = None, **attributes: str
+        self, kind: str, name: str, location: ir.Location | None = None, **attributes: ir.Attribute
     ) -> ir.Operation:
         """Declarations, which have no location, go before the kernels."""
         self._names.add(name)
-        parsed = {key: ir.Attribute.parse(text) for key, text in attributes.items()}
         point = ir.InsertionPoint if location else ir.InsertionPoint.at_block_begin
         return ir.Operation.create(
             kind,
-            attributes={"sym_name": ir.StringAttr.get(name), **parsed},
+            attributes={"sym_name": ir.StringAttr.get(name), **attributes},
             regions=1,
             loc=location or ir.Location.unknown(),
             ip=point(self._block),

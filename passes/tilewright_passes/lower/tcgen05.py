@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from tilewright_ir import descriptors, tile
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.descriptors import Instruction
 from tilewright_ir.shared_layout import PATTERN_ROWS
 from tilewright_ir.tensor_layout import CELL_BYTES, QUARTER_LANES
@@ -15,12 +16,12 @@ from tilewright_ir.types import shape_of
 
 from ..analysis.tcgen05 import NVFP4_BLOCK, TensorPlan, is_fp4, scale_columns
 from .descriptors import Descriptors
-from .emitter import segments
 from .engine import Lowering
 from .forms import Int
 from .gemm_operands import operand_types
 from .registers import batches
 from .tensor_memory import tensor_pointer
+from .upstream import segments
 from .views import SharedMemory, View
 
 _KINDS = {"f16": "f16", "bf16": "f16", "tf32": "tf32", "s8": "i8", "u8": "i8"}
@@ -33,7 +34,7 @@ _COPY_COLUMNS = 4
 
 
 def cta_group(op: ir.OpView) -> str:
-    return f"#nvvm.cta_group<cta_{2 if op.pair else 1}>"
+    return enum_attr("CTAGroupKindAttr", f"cta_{2 if op.pair else 1}")
 
 
 def bursts(plan: TensorPlan) -> Iterator[Sequence[Step]]:
@@ -60,7 +61,7 @@ def multiply(cx: Lowering, op: tile.TensorMmaOp, plan: TensorPlan, steps: Sequen
             emit.op(
                 "nvvm.tcgen05.mma",
                 [*operands, emit.constant(instruction.descriptor), adds],
-                kind=f"#nvvm.tcgen05_mma_kind<{instruction.kind}>",
+                kind=enum_attr("Tcgen05MMAKindAttr", instruction.kind),
                 ctaGroup=cta_group(op),
                 operandSegmentSizes=segments(1, 1, 1, 1, 1, 0, 0),
             )
@@ -73,9 +74,9 @@ def multiply(cx: Lowering, op: tile.TensorMmaOp, plan: TensorPlan, steps: Sequen
         emit.op(
             "nvvm.tcgen05.mma.block_scale",
             [*operands, cx.ints.value(bits + instruction.descriptor), adds, a_scales, b_scales],
-            kind=f"#nvvm.block_scale_kind<{instruction.kind}>",
+            kind=enum_attr("MMABlockScaleKindAttr", instruction.kind),
             ctaGroup=cta_group(op),
-            blockScale=f"#nvvm.tcgen05_mma_block_scale<block{min(op.scale_blocks[0], 32)}>",
+            blockScale=enum_attr("Tcgen05MMABlockScaleAttr", f"block{min(op.scale_blocks[0], 32)}"),
         )
 
 
@@ -87,8 +88,8 @@ def copy_scales(cx: Lowering, op: tile.TensorCopyOp) -> None:
         cx.emit.op(
             "nvvm.tcgen05.cp",
             [names.cells(target, 0, column), descriptor],
-            shape="#nvvm.tcgen05_cp_shape<shape_32x128b>",
-            multicast="#nvvm.tcgen05_cp_multicast<warpx4>",
+            shape=enum_attr("Tcgen05CpShapeAttr", "shape_32x128b"),
+            multicast=enum_attr("Tcgen05CpMulticastAttr", "warpx4"),
             group=cta_group(op),
         )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.tensor_layout import LANES, QUARTER_LANES, STRIP_ROWS, TensorLayout
@@ -17,8 +18,9 @@ from ..analysis.tensor_memory import transfer_layout
 from .engine import Lowering
 from .forms import Int
 from .nodes import Node
-from .registers import Scalar, Tile, vector_of
+from .registers import Scalar, Tile
 from .transfer import Elements
+from .upstream import pointer_to, vector_of
 from .views import Memory, Place, View
 
 _LANE_STEP = 1 << 16
@@ -34,7 +36,7 @@ class TensorMemory(Memory):
     layout: TensorLayout
 
     space = "tmem"
-    pointer_type = "!llvm.ptr<6>"
+    address_space = 6
 
     def locate(self, cx: Lowering, index: Sequence[Int], bits: int) -> Place:
         ints, layout = cx.ints, self.layout
@@ -55,12 +57,14 @@ class TensorMemory(Memory):
 
 
 def tensor_pointer(cx: Lowering, address: Int) -> ir.Value:
-    return cx.emit.pure("llvm.inttoptr", TensorMemory.pointer_type, cx.ints.value(address))
+    return cx.emit.pure(
+        "llvm.inttoptr", pointer_to(TensorMemory.address_space), cx.ints.value(address)
+    )
 
 
 def fence(cx: Lowering, side: str) -> None:
     """The fence that goes `before` or `after` a barrier between threads."""
-    cx.emit.op("nvvm.tcgen05.fence", kind=f"#nvvm.tcgen05_fence<{side}>")
+    cx.emit.op("nvvm.tcgen05.fence", kind=enum_attr("Tcgen05FenceKindAttr", side))
 
 
 def read(cx: Lowering, node: Node, view: View, elements: Elements) -> list[Scalar]:
@@ -89,7 +93,7 @@ def write(cx: Lowering, node: Node, view: View, elements: Elements, scalars: Til
 
 
 def _finish(cx: Lowering, kind: str) -> None:
-    cx.emit.op("nvvm.tcgen05.wait", kind=f"#nvvm.tcgen05_wait<{kind}>")
+    cx.emit.op("nvvm.tcgen05.wait", kind=enum_attr("Tcgen05WaitKindAttr", kind))
     fence(cx, "before")
 
 
@@ -114,7 +118,7 @@ def _pieces(cx: Lowering, node: Node, view: View, elements: Elements) -> Iterato
     # A grain is 16 rows of 4 cells of narrow elements, or of 8 cells of wide ones.
     grain_registers = 2 * memory.layout.run
     grain_words = grain_registers // memory.layout.per_cell
-    shape = f"#nvvm.tcgen05_ldst_shape<shape_16x{64 * grain_words}b>"
+    shape = enum_attr("Tcgen05LdStShapeAttr", f"shape_16x{64 * grain_words}b")
     top, left = cx.range.coordinates(layout, 2, cx.range.warp * WARP_THREADS)
     grains, most = offsets[::grain_registers], _MAX_WORDS // grain_words
     if memory.layout.is_folded:

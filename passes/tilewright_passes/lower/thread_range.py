@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Layout
 from tilewright_ir.targets import WARP_THREADS, Target
 
@@ -153,4 +154,4 @@ class ThreadRange:
 
 def shuffle(emit: Emitter, kind: str, mask: ir.Value, word: ir.Value, lane: int) -> ir.Value:
     operands = mask, word, emit.constant(lane), emit.constant(WARP_THREADS - 1)
-    return emit.op("nvvm.shfl.sync", operands, ["i32"], kind=f"#nvvm<shfl_kind {kind}>").result
+    return emit.op("nvvm.shfl.sync", operands, ["i32"], kind=enum_attr("ShflKindAttr", kind)).result

@@ -8,20 +8,31 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Shape
 
 from ..analysis.structure import Op, attribute
 from ..launch import Param
 from .accesses import stored_as
 from .barrier_arrays import Barriers
-from .emitter import Condition, segments
+from .emitter import Condition
 from .engine import Lowering
 from .forms import Int
-from .signature import TENSOR_MAP
+from .upstream import (
+    NVGPU_SWIZZLES,
+    array_of,
+    i32,
+    i64,
+    memref_of,
+    pointer_to,
+    segments,
+    tensor_map_of,
+    type_attr,
+    unit_attr,
+)
 from .views import GlobalMemory, as_index, shared_memref, shared_pointer
 
-_NVGPU_SWIZZLES = {0: "none", 128: "swizzle_128b"}
-"""`nvgpu` takes no other span, since it wants swizzled rows of 128 bytes."""
+_TENSOR_MAP_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class TensorMap:
     """A kernel parameter that describes a whole tensor. Indices are ordered like its shape."""
 
     pointer: ir.Value
-    box_type: str
+    box_type: ir.Type
     descriptor: ir.Value | None
     """The parameter as `nvgpu` takes it, if it can."""
 
@@ -107,7 +118,7 @@ class TensorMap:
             cx.emit.op(
                 "nvvm.cp.async.bulk.tensor.reduce",
                 [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
-                redKind="#nvvm.tma_redux_kind<add>",
+                redKind=enum_attr("TMAReduxKindAttr", "add"),
                 operandSegmentSizes=segments(1, 1, len(index), 0),
             )
 
@@ -122,17 +133,18 @@ def _does_not_wrap(cx: Lowering, index: Sequence[Int]) -> Condition:
 
 
 def _declare(cx: Lowering, param: Param, element: str) -> TensorMap:
-    emit, pointer = cx.emit, cx.signature.get(param, "!llvm.ptr", TENSOR_MAP)
-    box_type = f"memref<{'x'.join(map(str, param.box))}x{element}, 3>"
+    by_value = {
+        "llvm.byval": type_attr(array_of(_TENSOR_MAP_BYTES, "i8")),
+        "llvm.align": i64(_TENSOR_MAP_BYTES),
+        "nvvm.grid_constant": unit_attr(),
+    }
+    emit, pointer = cx.emit, cx.signature.get(param, pointer_to(), by_value)
+    box_type = memref_of(param.box, element)
     is_first = emit.flag(cx.ints.equal(cx.ids.thread, Int()))
-    emit.op("nvvm.prefetch", [pointer, is_first], tensormap="unit")
-    if param.swizzle_bytes not in _NVGPU_SWIZZLES:
+    emit.op("nvvm.prefetch", [pointer, is_first], tensormap=unit_attr())
+    if param.swizzle_bytes not in NVGPU_SWIZZLES:
         return TensorMap(pointer, box_type, None)
-    type = (
-        f"!nvgpu.tensormap.descriptor<tensor = {box_type}, "
-        f"swizzle = {_NVGPU_SWIZZLES[param.swizzle_bytes]}, "
-        "l2promo = l2promo_128b, oob = zero, interleave = none>"
-    )
+    type = tensor_map_of(box_type, param.swizzle_bytes)
     descriptor = emit.pure("builtin.unrealized_conversion_cast", type, pointer)
     return TensorMap(pointer, box_type, descriptor)
 
@@ -152,7 +164,7 @@ def cache_policy(cx: Lowering, op: Op) -> list[ir.Value]:
 
 def in_cluster(cx: Lowering, offset: Int) -> ir.Value:
     """An offset in this block's pool, as an address in the cluster's shared memory."""
-    return cx.emit.pure("llvm.addrspacecast", "!llvm.ptr<7>", shared_pointer(cx, offset))
+    return cx.emit.pure("llvm.addrspacecast", pointer_to(7), shared_pointer(cx, offset))
 
 
 def commit_stores(cx: Lowering) -> None:
@@ -160,13 +172,16 @@ def commit_stores(cx: Lowering) -> None:
 
 
 def wait_for_stores(cx: Lowering, pending: int, source_only: bool) -> None:
-    read = {"read": "unit"} if source_only else {}
-    cx.emit.op("nvvm.cp.async.bulk.wait_group", group=f"{pending} : i32", **read)
+    read = {"read": unit_attr()} if source_only else {}
+    cx.emit.op("nvvm.cp.async.bulk.wait_group", group=i32(pending), **read)
 
 
 def fence_proxy(cx: Lowering, with_global: bool = False) -> None:
     if with_global:
-        cx.emit.op("nvvm.fence.proxy", kind="#nvvm.proxy_kind<async>")
+        cx.emit.op("nvvm.fence.proxy", kind=enum_attr("ProxyKindAttr", "async"))
     else:
-        kind, space = "#nvvm.proxy_kind<async.shared>", "#nvvm.shared_space<cta>"
+        kind, space = (
+            enum_attr("ProxyKindAttr", "async.shared"),
+            enum_attr("SharedSpaceAttr", "cta"),
+        )
         cx.emit.op("nvvm.fence.proxy", kind=kind, space=space)

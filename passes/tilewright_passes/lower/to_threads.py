@@ -9,6 +9,7 @@ from mlir import ir
 from mlir.dialects import nvvm
 
 from tilewright_ir import tile
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError, spans
 from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES
@@ -27,6 +28,7 @@ from .nodes import Body, line_of
 from .notes import IndexNotes
 from .rules.mbarriers import initialise_barriers
 from .symbols import Symbols
+from .upstream import i32, i32s, unit_attr
 
 
 @dataclass(frozen=True)
@@ -71,22 +73,23 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     for op in inner:
         _check_scheduled(op)
     threads, cluster = kernel.threads.value, attribute(kernel, "tile.cluster", 1)
-    attributes = {"nvvm.kernel": "unit", "nvvm.maxntid": f"array<i32: {threads}, 1, 1>"}
+    attributes = {"nvvm.kernel": unit_attr(), "nvvm.maxntid": i32s(threads, 1, 1)}
     # Without a number of blocks, ptxas ignores `setmaxnreg`.
     sets_registers = any(isinstance(op, tile.SetRegistersOp) for op in inner)
     blocks_per_sm = attribute(kernel, "tile.blocks_per_sm", 1)
     if sets_registers or "tile.blocks_per_sm" in kernel.attributes:
-        attributes["nvvm.minctasm"] = f"{blocks_per_sm} : i32"
+        attributes["nvvm.minctasm"] = i32(blocks_per_sm)
     # A role cannot raise its registers to fewer than it was launched with.
     raised = [op.count.value for op in inner if isinstance(op, tile.SetRegistersOp) and op.increase]
     if raised and min(raised) < launch_registers(threads, blocks_per_sm):
-        attributes["nvvm.maxnreg"] = f"{min(raised)} : i32"
+        attributes["nvvm.maxnreg"] = i32(min(raised))
     if cluster > 1:
-        attributes["nvvm.cluster_dim"] = f"array<i32: {cluster}, 1, 1>"
+        attributes["nvvm.cluster_dim"] = i32s(cluster, 1, 1)
     function = symbols.kernel(kernel.sym_name.value, line_of(kernel), **attributes)
 
     waits = target_of(kernel).has_tma and any(
-        isinstance(op, nvvm.GriddepcontrolOp) and "wait" in str(op.kind) for op in inner
+        isinstance(op, nvvm.GriddepcontrolOp) and op.kind == enum_attr("GridDepActionAttr", "wait")
+        for op in inner
     )
     cx = Lowering(kernel, function.regions[0].blocks.append(), symbols)
     cx.before_each = IndexNotes()

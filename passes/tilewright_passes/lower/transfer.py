@@ -9,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Layout, Shape
 from tilewright_ir.shared_layout import CHUNK_BYTES
 from tilewright_ir.targets import WARP_THREADS
 
 from . import accesses
 from .banks import remark_conflicts
-from .emitter import Condition, struct_of
+from .emitter import Condition
 from .engine import Lowering
 from .forms import Int
 from .nodes import Node
 from .points import Offset, points_at
 from .registers import Scalar, batches
+from .upstream import i32, matrix_shape, struct_of
 from .views import Place, SharedMemory, View
 
 _MATRIX_ROWS = 8
@@ -56,7 +58,7 @@ def read(cx: Lowering, node: Node, view: View, elements: Elements) -> list[Scala
         remark_conflicts(cx, node, view.memory, matrices.offset, CHUNK_BYTES)
         result = "i32" if matrices.words == 1 else struct_of(["i32"] * matrices.words)
         pointer = view.memory.pointer(cx, matrices.offset)
-        attributes = {"num": f"{matrices.words} : i32", **_attributes(matrices)}
+        attributes = {"num": i32(matrices.words), **_attributes(matrices)}
         whole = cx.emit.op("nvvm.ldmatrix", [pointer], [result], **attributes).result
         words += cx.registers.fields(whole, matrices.words, "i32")
     return cx.registers.from_words(words, view.memory.element)
@@ -94,11 +96,11 @@ def _places(cx: Lowering, view: View, elements: Elements, guard: Condition = Tru
     return [view.locate(cx, *point) for point in points_at(cx, origin, offsets, shape, guard)]
 
 
-def _attributes(matrices: _Matrices) -> dict[str, str]:
+def _attributes(matrices: _Matrices) -> dict[str, ir.Attribute]:
     return {
-        "layout": f"#nvvm.mma_layout<{'col' if matrices.transposed else 'row'}>",
-        "shape": "#nvvm.ld_st_matrix_shape<m = 8, n = 8>",
-        "eltType": "#nvvm.ld_st_matrix_elt_type<b16>",
+        "layout": enum_attr("MMALayoutAttr", "col" if matrices.transposed else "row"),
+        "shape": matrix_shape(8, 8),
+        "eltType": enum_attr("LdStMatrixEltTypeAttr", "b16"),
     }
 
 

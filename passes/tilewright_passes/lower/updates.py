@@ -6,13 +6,12 @@ from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 from mlir.dialects.llvm import AtomicBinOp, AtomicOrdering
 
-from .emitter import struct_of
 from .engine import Lowering
 from .integers import compare
 from .registers import bits_of
+from .upstream import INTEGER_BITS, i64, i64s, pointer_to, struct_of
 
-_DEVICE_SCOPE = '"device"'
-_RELAXED = f"{AtomicOrdering.monotonic.value} : i64"
+_RELAXED = AtomicOrdering.monotonic.value
 _ON_INTEGERS = {
     "add": (AtomicBinOp.add, "arith.addi"),
     "max": (AtomicBinOp.max, "arith.maxsi"),
@@ -33,38 +32,42 @@ ON_FLOATS = {
 
 def arithmetic_of(kind: str, type: str) -> str:
     """The op that combines two values as an update of this kind does."""
-    return str((_ON_INTEGERS if type[0] == "i" else ON_FLOATS)[kind][1])
+    return str((_ON_INTEGERS if type in INTEGER_BITS else ON_FLOATS)[kind][1])
 
 
 def fence(cx: Lowering, order: str) -> None:
     cx.emit.op(
-        "llvm.fence", ordering=f"{AtomicOrdering[order].value} : i64", syncscope=_DEVICE_SCOPE
+        "llvm.fence",
+        ordering=i64(AtomicOrdering[order].value),
+        syncscope=ir.StringAttr.get("device"),
     )
 
 
-def _common(type: str) -> dict[str, str]:
-    return {"syncscope": _DEVICE_SCOPE, "alignment": f"{bits_of(type) // 8} : i64"}
+def _common(type: str) -> dict[str, ir.Attribute]:
+    return {"syncscope": ir.StringAttr.get("device"), "alignment": i64(bits_of(type) // 8)}
 
 
 def update(cx: Lowering, kind: str, type: str, pointer: ir.Value, *values: ir.Value) -> ir.Value:
     """What the element held. `type` is an integer's unless the kind is one of `ON_FLOATS`."""
     emit = cx.emit
     if kind == "load":
-        return emit.op("llvm.load", [pointer], [type], ordering=_RELAXED, **_common(type)).result
+        return emit.op(
+            "llvm.load", [pointer], [type], ordering=i64(_RELAXED), **_common(type)
+        ).result
     if kind == "store":
-        emit.op("llvm.store", [*values, pointer], ordering=_RELAXED, **_common(type))
+        emit.op("llvm.store", [*values, pointer], ordering=i64(_RELAXED), **_common(type))
         return emit.zero(type)
     if kind == "cas":
         return _compare_and_swap(cx, type, pointer, *values)
-    operation, arithmetic = (_ON_INTEGERS if type[0] == "i" else ON_FLOATS)[kind]
+    operation, arithmetic = (_ON_INTEGERS if type in INTEGER_BITS else ON_FLOATS)[kind]
     if not _has_instruction(cx, kind, type):
         return _retry(cx, arithmetic, type, pointer, *values)
-    attributes = {"bin_op": f"{operation.value} : i64", "ordering": _RELAXED, **_common(type)}
+    attributes = {"bin_op": i64(operation.value), "ordering": i64(_RELAXED), **_common(type)}
     return emit.op("llvm.atomicrmw", [pointer, *values], [type], **attributes).result
 
 
 def _has_instruction(cx: Lowering, kind: str, type: str) -> bool:
-    if type[0] == "i":
+    if type in INTEGER_BITS:
         return bits_of(type) >= 32
     return kind == "add" and (type != "bf16" or cx.target.has_tma)
 
@@ -75,14 +78,18 @@ def _compare_and_swap(
     emit = cx.emit
     if type == "i16":
         # LLVM would swap the whole word, and so race with accesses to the other half.
-        generic = emit.pure("llvm.addrspacecast", "!llvm.ptr", pointer)
+        generic = emit.pure("llvm.addrspacecast", pointer_to(), pointer)
         text = "atom.relaxed.gpu.cas.b16 $0, [$1], $2, $3;"
         return emit.assembly(text, ["=h", "l", "h", "h"], [generic, expected, new], type).result
-    attributes = {"success_ordering": _RELAXED, "failure_ordering": _RELAXED, **_common(type)}
+    attributes = {
+        "success_ordering": i64(_RELAXED),
+        "failure_ordering": i64(_RELAXED),
+        **_common(type),
+    }
     pair = emit.op(
         "llvm.cmpxchg", [pointer, expected, new], [struct_of([type, "i1"])], **attributes
     )
-    return emit.pure("llvm.extractvalue", type, pair.result, position="array<i64: 0>")
+    return emit.pure("llvm.extractvalue", type, pair.result, position=i64s(0))
 
 
 def _retry(

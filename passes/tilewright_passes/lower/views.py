@@ -16,8 +16,18 @@ from .emitter import Condition
 from .engine import Lowering
 from .forms import Int, Sum, lowest_bit
 from .registers import bits_of
+from .upstream import (
+    SHARED_SPACE,
+    array_of,
+    i32s,
+    i64s,
+    memref_of,
+    pointer_to,
+    struct_of,
+    type_attr,
+)
 
-_DYNAMIC_INDEX = "array<i32: -2147483648>"
+_DYNAMIC_INDEX = -(2**31)
 _MAX_OPEN_OFFSETS = 128
 """LLVM's strength reduction compares each address in a tensor with every other. It sees this many
 that differ by more than a constant; the rest are computed in inline PTX."""
@@ -38,7 +48,7 @@ class Memory:
     """The type of the register that holds an element."""
 
     space: ClassVar[str]
-    pointer_type: ClassVar[str]
+    address_space: ClassVar[int]
 
     @property
     def element_bytes(self) -> int:
@@ -70,11 +80,11 @@ class Memory:
             if part != Int():
                 pointer = cx.emit.pure(
                     "llvm.getelementptr",
-                    self.pointer_type,
+                    pointer_to(self.address_space),
                     pointer,
                     cx.ints.value(part, self.offset_bits),
-                    rawConstantIndices=_DYNAMIC_INDEX,
-                    elem_type="i8",
+                    rawConstantIndices=i32s(_DYNAMIC_INDEX),
+                    elem_type=type_attr("i8"),
                 )
         return pointer
 
@@ -91,7 +101,7 @@ class GlobalMemory(Memory):
     fill: ir.Value | None
 
     space = "global"
-    pointer_type = "!llvm.ptr<1>"
+    address_space = 1
 
     def __post_init__(self) -> None:
         pairs = zip(self.sizes, self.strides, strict=True)
@@ -120,12 +130,12 @@ class GlobalMemory(Memory):
             term = cx.ints.value(Int(0, Sum.of([(atom, 1)])), 64)
             pointer = cx.emit.pure(
                 "llvm.inline_asm",
-                self.pointer_type,
+                pointer_to(self.address_space),
                 term,
                 cx.emit.constant(factor, "i64"),
                 pointer,
-                asm_string='"mad.lo.s64 $0, $1, $2, $3;"',
-                constraints='"=l,l,n,l"',
+                asm_string=ir.StringAttr.get("mad.lo.s64 $0, $1, $2, $3;"),
+                constraints=ir.StringAttr.get("=l,l,n,l"),
             )
         return self._advanced(cx, pointer, Int(offset.const))
 
@@ -169,7 +179,7 @@ class SharedMemory(Memory):
     layout: SharedLayout
 
     space = "shared"
-    pointer_type = "!llvm.ptr<3>"
+    address_space = 3
 
     def __post_init__(self) -> None:
         self._strides = self.layout.strides_bytes
@@ -230,7 +240,7 @@ class LocalMemory(Memory):
     shape: Sequence[int]
 
     space = "local"
-    pointer_type = "!llvm.ptr"
+    address_space = 0
 
     def base(self, cx: Lowering) -> ir.Value:
         return self.address
@@ -279,7 +289,7 @@ class View:
 
 def pool(cx: Lowering) -> ir.Value:
     with cx.emit.at_entry():
-        return cx.emit.pure("llvm.mlir.addressof", "!llvm.ptr<3>", global_name=cx.symbols.pool())
+        return cx.emit.pure("llvm.mlir.addressof", pointer_to(3), global_name=cx.symbols.pool())
 
 
 POOL_BYTES = SharedMemory("i8", "pool", Int(), SharedLayout((1,), 1))
@@ -296,7 +306,7 @@ def shared_address(cx: Lowering, offset: Int) -> Int:
     return cx.ints.counter(address, divisor=PATTERN_ROWS * 128, most=_MAX_SHARED_ADDRESS) + offset
 
 
-def shared_memref(cx: Lowering, offset: Int, type: str) -> ir.Value:
+def shared_memref(cx: Lowering, offset: Int, type: ir.Type) -> ir.Value:
     """Part of the pool as a `memref` of this type, which is how `nvgpu` takes it."""
     emit = cx.emit
     with emit.at_entry():
@@ -306,14 +316,15 @@ def shared_memref(cx: Lowering, offset: Int, type: str) -> ir.Value:
 
 def _pool_memref(cx: Lowering) -> ir.Value:
     emit = cx.emit
-    type = "!llvm.struct<(ptr<3>, ptr<3>, i64, array<1 x i64>, array<1 x i64>)>"
+    pointer, sizes = pointer_to(SHARED_SPACE), array_of(1, "i64")
+    type = struct_of([pointer, pointer, "i64", sizes, sizes])
     fields = emit.zero(type)
-    for position in ("array<i64: 0>", "array<i64: 1>"):
+    for position in (i64s(0), i64s(1)):
         fields = emit.pure("llvm.insertvalue", type, fields, pool(cx), position=position)
-    return emit.pure("builtin.unrealized_conversion_cast", "memref<?xi8, 3>", fields)
+    return emit.pure("builtin.unrealized_conversion_cast", memref_of([None], "i8"), fields)
 
 
 def as_index(cx: Lowering, number: Int) -> ir.Value:
     if number.is_constant:
-        return cx.emit.constant(number.const, "index")
-    return cx.emit.pure("arith.index_cast", "index", cx.ints.value(number))
+        return cx.emit.constant(number.const, ir.IndexType.get())
+    return cx.emit.pure("arith.index_cast", ir.IndexType.get(), cx.ints.value(number))

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
-from tilewright_ir.types import element_of, is_tile, space_of
+from tilewright_ir.types import is_tile, space_of
 
 from ..analysis.mma import WARP_ROWS, WGMMA_ROWS, MmaPlan, plan_mma
 from ..analysis.structure import (
@@ -24,12 +25,13 @@ from ..analysis.structure import (
     walk,
 )
 from .descriptors import Descriptors
-from .emitter import Condition, constraint_of, struct_of
+from .emitter import Condition, constraint_of
 from .engine import Lowering
 from .forms import Int
 from .gemm_operands import keeps_accumulator, operand_types, without_padding
 from .nodes import Node
 from .registers import Scalar, Tile, batches, held_as
+from .upstream import element_name, i64, mma_shape, struct_of
 
 _WARPS = WARPGROUP_THREADS // WARP_THREADS
 _A_WORDS = 4
@@ -41,7 +43,7 @@ _MAX_CHAINED_PRODUCTS = 8
 
 def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
     op, emit = node.op, cx.emit
-    type, count = str(element_of(op.result)), plan.instruction_n // 2
+    type, count = element_name(op.result), plan.instruction_n // 2
     instruction = _Instruction(plan, type, *operand_types(op))
     keep = keeps_accumulator(cx, op)
     cx.chained_products[op.result] = cx.chained_products.get(op.acc, 0) % _MAX_CHAINED_PRODUCTS + 1
@@ -56,7 +58,7 @@ def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
     a_words: list[Scalar] = []
     if is_tile(op.a):
         scalars = without_padding(cx, op.a, plan, 0 if plan.transpose_a else 1)
-        words = cx.registers.words(scalars, held_as(str(element_of(op.a))))
+        words = cx.registers.words(scalars, held_as(element_name(op.a)))
         is_reused = (loop := enclosing(op, LOOPS)) is not None and not _is_fresh(op.a, loop)
         a_words = (
             [_copied(cx, word) for word in words]
@@ -110,7 +112,7 @@ def _accumulator(cx: Lowering, op: tile.GemmOp, type: str) -> Tile:
 
 
 def wait(cx: Lowering, pending: int) -> None:
-    cx.emit.op("nvvm.wgmma.wait.group.sync.aligned", group=f"{pending} : i64")
+    cx.emit.op("nvvm.wgmma.wait.group.sync.aligned", group=i64(pending))
 
 
 def _is_fresh(value: ir.Value, loop: Op) -> bool:
@@ -170,21 +172,21 @@ class _Instruction:
         return "s32" if self.sum_type == "i32" else self.sum_type
 
     def _as_op(self, cx: Lowering, sums: Tile, a: ir.Value, b: ir.Value, keep: bool) -> ir.Value:
-        plan, one = self.plan, "#nvvm.wgmma_scale_in<one>"
+        plan, one = self.plan, enum_attr("WGMMAScaleInAttr", "one")
         n, k = plan.instruction_n, plan.instruction_k
         return cx.emit.op(
             "nvvm.wgmma.mma_async",
             [cx.registers.struct(sums, self.sum_type), a, b],
             [struct_of([self.sum_type] * len(sums))],
-            shape=f"#nvvm.shape<m = {WGMMA_ROWS}, n = {n}, k = {k}>",
-            typeA=f"#nvvm.wgmma_type<{self.a_type}>",
-            typeB=f"#nvvm.wgmma_type<{self.b_type}>",
-            typeD=f"#nvvm.wgmma_type<{self._d_type}>",
-            scaleD=f"#nvvm.wgmma_scale_out<{'one' if keep else 'zero'}>",
+            shape=mma_shape(WGMMA_ROWS, n, k),
+            typeA=enum_attr("WGMMATypesAttr", self.a_type),
+            typeB=enum_attr("WGMMATypesAttr", self.b_type),
+            typeD=enum_attr("WGMMATypesAttr", self._d_type),
+            scaleD=enum_attr("WGMMAScaleOutAttr", "one" if keep else "zero"),
             scaleA=one,
             scaleB=one,
-            layoutA=f"#nvvm.mma_layout<{'row' if plan.a_is_k_major else 'col'}>",
-            layoutB=f"#nvvm.mma_layout<{'col' if plan.b_is_k_major else 'row'}>",
+            layoutA=enum_attr("MMALayoutAttr", "row" if plan.a_is_k_major else "col"),
+            layoutB=enum_attr("MMALayoutAttr", "col" if plan.b_is_k_major else "row"),
         ).result
 
     def _as_text(

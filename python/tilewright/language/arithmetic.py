@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.linear import Int
 
 from .casts import cast
@@ -27,7 +28,6 @@ from .scalars import (
 )
 from .sizes import MEANINGS
 
-_CONTRACT = "#arith.fastmath<contract>"
 # MLIR's predicate numbers: signed, unsigned, float. Only `!=` holds for NaN.
 _PREDICATES = {"==": (0, 0, 1), "!=": (1, 1, 13), "<": (2, 6, 4), "<=": (3, 7, 5)}
 
@@ -92,7 +92,12 @@ def _on_bits(
 
 def _ring(symbol: str, name: str, a: Scalar, b: Scalar, linear: Int | None) -> Scalar:
     if a.dtype.is_float:
-        return apply(symbol, a.dtype, [a, b], op(f"arith.{name}f", a.dtype, fastmath=_CONTRACT))
+        return apply(
+            symbol,
+            a.dtype,
+            [a, b],
+            op(f"arith.{name}f", a.dtype, fastmath=enum_attr("Arith_FastMathAttr", "contract")),
+        )
     return apply(symbol, a.dtype, [a, b], op(f"arith.{name}i", a.dtype), linear)
 
 

@@ -6,6 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from mlir import ir
+
+from tilewright_ir.builders import enum_attr
+
 from .arithmetic import maximum, minimum, select
 from .casts import cast, reinterpret
 from .dtypes import (
@@ -35,7 +39,6 @@ from .scalars import (
     scalar,
 )
 
-_APPROXIMATE = "#arith.fastmath<afn>"
 _E5M2_INFINITY = 0x7C
 _ROUNDING_MODES = {"rn": "rn", "rz": "rz", "ru": "rp", "rd": "rm"}
 """With PTX's names."""
@@ -53,9 +56,8 @@ def _in_floats(rule: Callable[..., Scalar], *values: Any) -> Scalar:
 
 
 def _function(name: str, arity: int = 1, fast: bool = False) -> Callable[..., Scalar]:
-    flags = {"fastmath": _APPROXIMATE} if fast else {}
-
     def rule(*values: Scalar) -> Scalar:
+        flags = {"fastmath": enum_attr("Arith_FastMathAttr", "afn")} if fast else {}
         dtype = values[0].dtype
         return apply("fast_" * fast + name, dtype, values, op(f"math.{name}", dtype, True, **flags))
 
@@ -106,7 +108,7 @@ def fast_exp10(x: Any) -> Scalar:
 
 def fast_rcp(x: Any) -> Scalar:
     def rule(x: Scalar) -> Scalar:
-        emit = op("arith.divf", x.dtype, fastmath=_APPROXIMATE)
+        emit = op("arith.divf", x.dtype, fastmath=enum_attr("Arith_FastMathAttr", "afn"))
         return apply("fast_divide", x.dtype, [constant(1, x.dtype), x], emit)
 
     return _in_floats(rule, x)
@@ -167,13 +169,9 @@ def _count_bits(name: str, x: Any) -> tuple[Scalar, int]:
         raise refusal(f"bits are counted in integers, not in {x.dtype}")
     bits = cast(x, unsigned(x.dtype.bits))
     word = bits if x.dtype.bits == 64 else cast(bits, uint32)
-    count = apply(
-        name, word.dtype, [word], op(f"llvm.intr.{name}", word.dtype, True, **_FLAGS[name])
-    )
+    flags = {"is_zero_poison": ir.BoolAttr.get(False)} if name == "ctlz" else {}
+    count = apply(name, word.dtype, [word], op(f"llvm.intr.{name}", word.dtype, True, **flags))
     return cast(count, int32), word.dtype.bits - x.dtype.bits
-
-
-_FLAGS: dict[str, dict[str, str]] = {"ctpop": {}, "ctlz": {"is_zero_poison": "false"}}
 
 
 def popcount(x: Any) -> Scalar:

@@ -384,16 +384,12 @@ def apply(
 
 
 def op(
-    name: str, dtype: DType, speculatable: bool = True, **attributes: int | str
+    name: str, dtype: DType, speculatable: bool = True, **attributes: int | ir.Attribute
 ) -> Callable[..., ir.Value]:
-    """An `emit` for `apply` that builds one op. A string attribute is in MLIR's syntax."""
+    """An `emit` for `apply` that builds one op."""
 
     def emit(*values: ir.Value) -> ir.Value:
-        parsed = {
-            key: ir.Attribute.parse(value) if isinstance(value, str) else value
-            for key, value in attributes.items()
-        }
-        return current().value(name, values, dtype.mlir(), parsed, speculatable)
+        return current().value(name, values, dtype.mlir(), attributes, speculatable)
 
     return emit
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 from tilewright_ir.types import barriers_type
 
@@ -239,7 +240,7 @@ def dec_max_nreg(reg_count: int) -> None:
 
 
 def _dependent_launch(kind: str) -> None:
-    action = ir.Attribute.parse(f"#nvvm<grid_dep_action {kind}>")
+    action = enum_attr("GridDepActionAttr", kind)
     by_threads("dependent launch").effect("nvvm.griddepcontrol", attributes={"kind": action})
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import WARP_THREADS
 
 from .casts import cast, reinterpret
@@ -49,7 +50,7 @@ def _shuffle(kind: str, value: Any, offset: Any, width: Any, mask: Any) -> Scala
     if lanes > WARP_THREADS or lanes & lanes - 1:
         raise refusal(f"the width of a shuffle is a power of two up to 32, not {lanes}")
     clamp = (WARP_THREADS - lanes) << 8 | (0 if kind == "up" else WARP_THREADS - 1)
-    attributes = {"kind": ir.Attribute.parse(f"#nvvm<shfl_kind {kind}>")}
+    attributes = {"kind": enum_attr("ShflKindAttr", kind)}
 
     def moved(word: Scalar, dtype: DType = uint32) -> Scalar:
         operands = [_word(mask), cast(word, dtype).value, _word(offset), _word(clamp)]
@@ -109,7 +110,7 @@ warp_reduce_bitand, warp_reduce_bitor = map(_warp_reduction, ("bitand", "bitor")
 
 def _ballot(predicate: Any, mask: Any) -> Scalar:
     operands = [_word(mask), cast(predicate, boolean).value]
-    attributes = {"kind": ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")}
+    attributes = {"kind": enum_attr("VoteSyncKindAttr", "ballot")}
     op = by_threads("a vote").effect("nvvm.vote.sync", operands, [uint32.mlir()], 0, attributes)
     return Scalar(uint32, op.result)
 

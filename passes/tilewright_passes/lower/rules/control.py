@@ -21,10 +21,8 @@ from ..integers import compare
 from ..nodes import Body, Node
 from ..registers import FORM_TYPES, bits_of, held_as, same
 from ..thread_range import ThreadRange
+from ..upstream import type_of, unit_attr, unrolling
 from .parallel import LOCKSTEP_POINTS, has_carried_locals
-
-_NO_UNROLL = "#llvm.loop_annotation<unroll = <disable = true>>"
-_FULL_UNROLL = "#llvm.loop_annotation<unroll = <full = true>>"
 
 
 @lockstep("scf.if")
@@ -42,7 +40,7 @@ def _if(cx: Lowering, node: Node) -> None:
         sides += [_run_where(cx, b, [cx.emit.negate(c) for c in conditions]) for b in otherwise]
         results = [
             [
-                cx.registers.select(condition, yes, no, held_as(str(value.type)))
+                cx.registers.select(condition, yes, no, held_as(type_of(value)))
                 for condition, yes, no in zip(conditions, *map(cx.spread, choices), strict=True)
             ]
             for value, *choices in zip(node.results, *sides, strict=True)
@@ -86,14 +84,14 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     initial = cx.carry(node.results, [cx.frame.find(value) for value in node.operands[3:]])
     attributes = dict(node.attributes)
     if is_marked(node.op) and trip_count(node.op) is not None:
-        attributes.setdefault("loop_annotation", _FULL_UNROLL)
+        attributes.setdefault("loop_annotation", unrolling(full=True))
     elif any(any(map(is_tile, op.results)) for op in walk(node.op)):
         # Tile ops are unrolled already, and a second copy of them costs registers and cache.
-        attributes.setdefault("loop_annotation", _NO_UNROLL)
+        attributes.setdefault("loop_annotation", unrolling(full=False))
     is_plain = type in FORM_TYPES and "unsignedCmp" not in attributes
     bounds, counts_trips = [first, last, step], False
     if is_plain and _may_step_past_its_type(cx, node):
-        attributes["unsignedCmp"] = "unit"
+        attributes["unsignedCmp"] = unit_attr()
         if counts_trips := cx.index(node.operands[0]).low < 0:
             bounds = [emit.zero(type), _trips(emit, type, *bounds), emit.constant(1, type)]
         elif cx.index(node.operands[1]).low < 0:

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Shape, blocked
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import shape_of
 
 from ...analysis.tma import plan_tma
 from .. import accesses
-from ..emitter import Condition, segments
+from ..emitter import Condition
 from ..engine import Lowering, alone, lockstep
 from ..forms import Int
 from ..nodes import Node
 from ..pairs import load_for_pair
 from ..points import Point, for_all_points
 from ..tma import TensorMap, cache_policy, commit_stores, in_cluster
+from ..upstream import i32, segments, type_of
 from ..views import GlobalMemory, Place, SharedMemory, View, shared_pointer
 from .identifiers import cluster_rank, cluster_size
 from .ordering import require_sm_90
@@ -121,7 +123,7 @@ def _async_move(cx: Lowering, node: Node) -> None:
 def _places(
     cx: Lowering, buffer: ir.Value, indices: Sequence[ir.Value], guards: Sequence[Condition]
 ) -> list[Place]:
-    types, places = [str(index.type) for index in indices], []
+    types, places = [type_of(index) for index in indices], []
     for guard, view, *index in zip(guards, *map(cx.points, (buffer, *indices)), strict=True):
         position = list(map(cx.registers.exact, index, types))
         places.append(view.widened(types).locate(cx, position, guard))
@@ -156,6 +158,6 @@ def _start_copy(
     operands = [shared_pointer(cx, target.offset), far.memory.pointer(cx, source)]
     if inside is not True:
         operands.append(emit.select(inside, "i32", emit.constant(size), emit.constant(0)))
-    modifier = f"#nvvm<load_cache_modifier {'cg' if size == VECTOR_BYTES else 'ca'}>"
+    modifier = enum_attr("LoadCacheModifierAttr", "cg" if size == VECTOR_BYTES else "ca")
     with emit.when(target.guard):
-        emit.op("nvvm.cp.async.shared.global", operands, size=f"{size} : i32", modifier=modifier)
+        emit.op("nvvm.cp.async.shared.global", operands, size=i32(size), modifier=modifier)

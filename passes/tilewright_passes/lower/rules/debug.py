@@ -6,42 +6,46 @@ from mlir import ir
 
 from tilewright_ir.diagnostics import spans
 
-from ..emitter import segments, struct_of
 from ..engine import Lowering, alone
 from ..nodes import Node
-
-_POINTER = "!llvm.ptr"
+from ..upstream import i32s, pointer_to, segments, struct_of, type_attr, type_of
 
 
 def _text(cx: Lowering, text: bytes) -> ir.Value:
     symbol = cx.symbols.string(text)
-    address = cx.emit.pure("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=symbol)
-    return cx.emit.pure("llvm.addrspacecast", _POINTER, address)
+    address = cx.emit.pure("llvm.mlir.addressof", pointer_to(1), global_name=symbol)
+    return cx.emit.pure("llvm.addrspacecast", pointer_to(), address)
 
 
 def _call(cx: Lowering, name: str, results: list[str], operands: list[ir.Value]) -> None:
-    types = [str(value.type) for value in operands]
+    types = [type_of(value) for value in operands]
     cx.emit.op(
         "llvm.call",
         operands,
         results,
-        callee=cx.symbols.external(name, results[0] if results else "void", types),
+        callee=cx.symbols.external(name, results[0] if results else None, types),
         operandSegmentSizes=segments(len(operands), 0),
-        op_bundle_sizes="array<i32>",
+        op_bundle_sizes=i32s(),
     )
 
 
 @alone("tile.print")
 def _print(cx: Lowering, node: Node) -> None:
-    emit, packed = cx.emit, cx.emit.zero(_POINTER)
+    emit, packed = cx.emit, cx.emit.zero(pointer_to())
     if node.operands:
         type = struct_of(node.operand_types)
         with emit.at_entry():
-            packed = emit.op("llvm.alloca", [emit.constant(1)], [_POINTER], elem_type=type).result
+            packed = emit.op(
+                "llvm.alloca", [emit.constant(1)], [pointer_to()], elem_type=type_attr(type)
+            ).result
         for number, value in enumerate(node.operands):
-            indices = f"array<i32: 0, {number}>"
+            indices = i32s(0, number)
             field = emit.pure(
-                "llvm.getelementptr", _POINTER, packed, rawConstantIndices=indices, elem_type=type
+                "llvm.getelementptr",
+                pointer_to(),
+                packed,
+                rawConstantIndices=indices,
+                elem_type=type_attr(type),
             )
             emit.op("llvm.store", [cx.value(value), field])
     _call(cx, "vprintf", ["i32"], [_text(cx, node.op.format.value_bytes), packed])

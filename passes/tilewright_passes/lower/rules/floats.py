@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 from mlir.dialects.arith import CmpFPredicate
 
+from tilewright_ir.builders import enum_attr
+
 from .. import fp8
 from ..engine import Lowering, lockstep, pointwise
 from ..nodes import Node
-from ..registers import HALF_TYPES, Part, Scalar, batches, held_as, is_fp8, vector_of
+from ..registers import HALF_TYPES, Part, Scalar, batches, held_as, is_fp8
+from ..upstream import i64, vector_of
 from .foreign import operand_values, refuse_fp8, unchanged
 
 _FUSABLE = ("arith.addf", "arith.subf", "arith.mulf")
@@ -24,8 +27,6 @@ _PAIRED = (
     "math.absf",
     "math.fma",
 )
-_ORDERED_UNEQUAL = f"{CmpFPredicate.ONE.value} : i64"
-_CONTRACT = "#arith.fastmath<contract>"
 
 
 def by_pairs(
@@ -57,7 +58,9 @@ def _arithmetic(cx: Lowering, node: Node) -> None:
 def _fusable(cx: Lowering, node: Node, *scalars: Scalar) -> ir.Value:
     """A product and a sum may become one `fma`, as they do in CUDA."""
     operands = operand_values(cx, node, scalars)
-    return cx.emit.pure(node.name, node.type, *operands, fastmath=_CONTRACT)
+    return cx.emit.pure(
+        node.name, node.type, *operands, fastmath=enum_attr("Arith_FastMathAttr", "contract")
+    )
 
 
 @lockstep("arith.extf")
@@ -83,7 +86,7 @@ def _widen(cx: Lowering, node: Node) -> None:
 
 def _widen_bf16(cx: Lowering, node: Node, scalar: Scalar) -> ir.Value:
     """The upper half of a pair takes one mask, where ptxas would move it down and up again."""
-    if not (isinstance(scalar, Part) and scalar[1:] == ("vector<2xbf16>", 1)):
+    if not (isinstance(scalar, Part) and scalar[1:] == (vector_of(2, "bf16"), 1)):
         return unchanged(cx, node, scalar)
     emit = cx.emit
     word = emit.bitcast(scalar.whole, "i32")
@@ -117,7 +120,7 @@ def _as_f32(cx: Lowering, node: Node, scalar: Scalar) -> Scalar:
     emit = cx.emit
     toward_zero = emit.intrinsic("nvvm.d2f.rz", "f32", value)
     exact = emit.pure("arith.extf", "f64", toward_zero)
-    differs = emit.pure("arith.cmpf", "i1", exact, value, predicate=_ORDERED_UNEQUAL)
+    differs = emit.pure("arith.cmpf", "i1", exact, value, predicate=i64(CmpFPredicate.ONE.value))
     sticky = emit.pure("arith.extui", "i32", differs)
     return emit.bitcast(
         emit.pure("arith.ori", "i32", emit.bitcast(toward_zero, "i32"), sticky), "f32"

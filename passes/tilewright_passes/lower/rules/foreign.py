@@ -8,10 +8,10 @@ from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.types import is_tile
 
 from ...analysis.effects import is_effect_free
-from ..emitter import segments
 from ..engine import OTHER_OPS, Lowering, lockstep
 from ..nodes import Node
 from ..registers import Scalar, held_as, is_fp8
+from ..upstream import i32s, segments, type_of
 
 _DIALECTS = ("arith.", "math.", "vector.", "llvm.", "nvvm.")
 
@@ -28,7 +28,7 @@ def unchanged(cx: Lowering, node: Node, *scalars: Scalar) -> ir.Value:
 
 
 def refuse_fp8(node: Node) -> None:
-    if any(is_fp8(str(value.type)) for value in node.operands + node.results):
+    if any(is_fp8(type_of(value)) for value in node.operands + node.results):
         raise KernelError(
             node.op.location,
             f"`{node.name}` does not work on 8-bit floats",
@@ -71,13 +71,13 @@ def call(cx: Lowering, name: str, result: str, operands: list[ir.Value]) -> ir.V
         "llvm.call",
         result,
         *operands,
-        callee=cx.symbols.external(name, result, [str(value.type) for value in operands]),
+        callee=cx.symbols.external(name, result, [type_of(value) for value in operands]),
         operandSegmentSizes=segments(len(operands), 0),
-        op_bundle_sizes="array<i32>",
+        op_bundle_sizes=i32s(),
     )
 
 
 def _copy(cx: Lowering, node: Node) -> None:
     operands = [cx.value(value) for value in node.operands]
-    types = [str(value.type) for value in node.results]
+    types = [type_of(value) for value in node.results]
     cx.give(node, *cx.emit.op(node.name, operands, types, **node.attributes).results)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.types import element_of
 
 from ...analysis.mma import plan_mma
 from .. import mma, wgmma
 from ..engine import Lowering, alone
 from ..nodes import Node
+from ..upstream import element_name
 
 
 def _require_wgmma(cx: Lowering, node: Node) -> None:
@@ -21,7 +21,7 @@ def _require_wgmma(cx: Lowering, node: Node) -> None:
 @alone("tile.gemm")
 def _gemm(cx: Lowering, node: Node) -> None:
     op = node.op
-    if str(element_of(op.a)) == "f32" and not op.tf32:
+    if element_name(op.a) == "f32" and not op.tf32:
         raise KernelError(
             op.location,
             "tensor cores truncate float32 operands, which needs `tf32`",
@@ -45,4 +45,4 @@ def _wait(cx: Lowering, node: Node) -> None:
 def _settle(cx: Lowering, node: Node) -> None:
     (value,) = node.operands
     cx.chained_products[node.results[0]] = cx.chained_products.get(value, 0)
-    cx.give(node, cx.registers.pinned(cx.one(value), str(element_of(value))))
+    cx.give(node, cx.registers.pinned(cx.one(value), element_name(value)))

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from mlir import ir
 
-from ..emitter import constraint_of, struct_of
+from ..emitter import constraint_of
 from ..engine import Lowering, alone, pointwise
 from ..nodes import Node
 from ..registers import Scalar
 from ..tma import TensorMap
+from ..upstream import i64s, struct_of, type_of
 from ..views import GlobalMemory, View
 
 
 @alone("tile.ptx")
 def _ptx(cx: Lowering, node: Node) -> None:
-    op, emit, types = node.op, cx.emit, [str(value.type) for value in node.results]
+    op, emit, types = node.op, cx.emit, [type_of(value) for value in node.results]
     tied = 0 if op.tied is None else op.tied.value
     constraints = [f"={constraint_of(type)}" for type in types]
     constraints += [*map(str, range(tied)), *map(constraint_of, node.operand_types[tied:])]
@@ -24,7 +25,7 @@ def _ptx(cx: Lowering, node: Node) -> None:
         cx.give(node, *whole.results)
         return
     fields = (
-        emit.pure("llvm.extractvalue", type, whole.result, position=f"array<i64: {number}>")
+        emit.pure("llvm.extractvalue", type, whole.result, position=i64s(number))
         for number, type in enumerate(types)
     )
     cx.give(node, *fields)

@@ -10,9 +10,12 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
+
 from ..engine import Lowering, lockstep
 from ..nodes import Node
-from ..registers import HALF_TYPES, Scalar, vector_of
+from ..registers import HALF_TYPES, Scalar
+from ..upstream import allows_approximation, vector_of
 from .floats import by_pairs
 from .foreign import call, operand_values, refuse_fp8
 
@@ -36,8 +39,10 @@ def _instruction(name: str) -> Formula:
 
 def _times(cx: Lowering, x: ir.Value, factor: ir.Value | float) -> ir.Value:
     if isinstance(factor, float):
-        factor = cx.emit.constant(f"{factor:.17e}", "f32")
-    return cx.emit.pure("arith.mulf", "f32", x, factor, fastmath="#arith.fastmath<contract>")
+        factor = cx.emit.constant(factor, "f32")
+    return cx.emit.pure(
+        "arith.mulf", "f32", x, factor, fastmath=enum_attr("Arith_FastMathAttr", "contract")
+    )
 
 
 _EXP2, _LOG2 = _instruction("ex2.approx.ftz"), _instruction("lg2.approx.ftz.f")
@@ -59,7 +64,9 @@ _APPROXIMATE: dict[str, Formula] = {
     "math.sin": _SIN,
     "math.cos": _COS,
     "math.tan": lambda cx, x: _divide(cx, _SIN(cx, x), _COS(cx, x)),
-    "math.tanh": lambda cx, x: cx.emit.pure("math.tanh", "f32", x, fastmath="#arith.fastmath<afn>"),
+    "math.tanh": lambda cx, x: cx.emit.pure(
+        "math.tanh", "f32", x, fastmath=enum_attr("Arith_FastMathAttr", "afn")
+    ),
     "math.sqrt": _instruction("sqrt.approx.ftz.f"),
     "math.rsqrt": _instruction("rsqrt.approx.ftz.f"),
 }
@@ -93,7 +100,7 @@ def _function(cx: Lowering, node: Node) -> None:
 def _evaluate(cx: Lowering, node: Node, operands: list[ir.Value]) -> ir.Value:
     type = "f64" if node.type == "f64" else "f32"
     if type == "f32":
-        is_fast = cx.fast_math or "afn" in node.fastmath or "<fast>" in node.fastmath
+        is_fast = cx.fast_math or allows_approximation(node.attributes.get("fastmath"))
         formula = (_APPROXIMATE if is_fast else _AS_LIBDEVICE).get(node.name)
         if formula is not None:
             return formula(cx, *operands)

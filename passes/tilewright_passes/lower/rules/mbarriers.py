@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from mlir import ir
+
 from tilewright_ir import tile
 
 from ...analysis.structure import attribute
@@ -12,6 +14,7 @@ from ..emitter import Condition
 from ..engine import Lowering, alone, pointwise
 from ..forms import Int
 from ..nodes import Node, line_of
+from ..upstream import mbarrier_token, pointer_to
 from ..views import as_index
 from .identifiers import cluster_size
 from .ordering import require_sm_90, sync_block
@@ -84,10 +87,14 @@ def _arrive_on(cx: Lowering, node: Node, rank: Int | None) -> None:
     op, emit = node.op, cx.emit
     barriers, index = cx.one(op.barriers), cx.index(op.index)
     if op.after_copies:
-        emit.op("nvvm.cp.async.mbarrier.arrive", [barriers.pointer(cx, index)], noinc="true")
+        emit.op(
+            "nvvm.cp.async.mbarrier.arrive",
+            [barriers.pointer(cx, index)],
+            noinc=ir.BoolAttr.get(True),
+        )
     elif rank is not None:
         operands = barriers.pointer(cx, index), cx.ints.value(rank)
-        remote = emit.pure("nvvm.mapa", "!llvm.ptr<7>", *operands)
+        remote = emit.pure("nvvm.mapa", pointer_to(7), *operands)
         if op.bytes is None:
             emit.op("nvvm.mbarrier.arrive", [remote])
         else:
@@ -96,4 +103,4 @@ def _arrive_on(cx: Lowering, node: Node, rank: Int | None) -> None:
         barriers.expect(cx, index, cx.index(op.bytes), arrive=True)
     else:
         local = barriers.group(cx), as_index(cx, index)
-        emit.op("nvgpu.mbarrier.arrive", local, ["!nvgpu.mbarrier.token"])
+        emit.op("nvgpu.mbarrier.arrive", local, [mbarrier_token()])

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.targets import MAX_THREAD_REGISTERS, VECTOR_BYTES
-from tilewright_ir.types import element_of, layout_of, shape_of, sizes_of, space_of
+from tilewright_ir.types import layout_of, shape_of, sizes_of, space_of
 
 from ...analysis.buffers import label_of, shared_layout
 from ...analysis.unset import is_filled_first, stays_in_memory
@@ -22,6 +22,7 @@ from ..nodes import Node
 from ..points import offsets_of
 from ..registers import Scalar, Tile, bits_of, held_as
 from ..staging import write_through
+from ..upstream import array_of, element_name, i64, pointer_to, type_attr, type_of
 from ..views import GlobalMemory, LocalMemory, Memory, Place, SharedMemory, View, shared_address
 
 _MAX_REGISTER_BYTES = 4 * MAX_THREAD_REGISTERS
@@ -30,7 +31,7 @@ _MAX_REGISTER_BYTES = 4 * MAX_THREAD_REGISTERS
 @lockstep("tile.alloc")
 def _allocate(cx: Lowering, node: Node) -> None:
     (buffer,) = node.results
-    shape, element, space = shape_of(buffer), held_as(str(element_of(buffer))), space_of(buffer)
+    shape, element, space = shape_of(buffer), held_as(element_name(buffer)), space_of(buffer)
     memories: list[Memory]
     if space == "shared":
         start = Int(node.op.offset.value)
@@ -50,11 +51,11 @@ def _allocate(cx: Lowering, node: Node) -> None:
 
 def _stack(cx: Lowering, shape: tuple[int, ...], element: str) -> ir.Value:
     """LLVM turns only the allocas of the entry block into registers."""
-    type = f"!llvm.array<{math.prod(shape)} x {accesses.stored_as(element)}>"
+    type = type_attr(array_of(math.prod(shape), accesses.stored_as(element)))
     with cx.emit.at_entry():
-        one, alignment = cx.emit.constant(1), f"{VECTOR_BYTES} : i64"
+        one, alignment = cx.emit.constant(1), i64(VECTOR_BYTES)
         return cx.emit.op(
-            "llvm.alloca", [one], ["!llvm.ptr"], elem_type=type, alignment=alignment
+            "llvm.alloca", [one], [pointer_to()], elem_type=type, alignment=alignment
         ).result
 
 
@@ -72,7 +73,7 @@ def _start_unset(cx: Lowering, node: Node, memories: list[Memory]) -> None:
         for memory in memories:
             offset = Int(number * len(group) * size)
             operands = cx.registers.pack(group, type), memory.pointer(cx, offset)
-            cx.emit.op("llvm.store", operands, alignment=f"{size} : i64")
+            cx.emit.op("llvm.store", operands, alignment=i64(size))
 
 
 def _position(cx: Lowering, indices: tuple[Scalar, ...], types: list[str]) -> list[Int]:
@@ -90,7 +91,7 @@ def _slice(cx: Lowering, node: Node, view: View, *indices: Scalar) -> View:
 @pointwise("tile.reinterpret")
 def _reinterpret(cx: Lowering, node: Node, view: View, *dynamic: Scalar) -> View:
     (buffer,), old = node.results, view.memory
-    element, first = held_as(str(element_of(buffer))), view.locate(cx, [0] * len(view.dims)).offset
+    element, first = held_as(element_name(buffer)), view.locate(cx, [0] * len(view.dims)).offset
     memory: Memory
     if isinstance(old, SharedMemory):
         memory = SharedMemory(element, old.label, first, shared_layout(buffer))
@@ -135,7 +136,7 @@ def element_places(
     cx: Lowering, buffer: ir.Value, indices: list[ir.Value], guard: Condition = True
 ) -> dict[Memory, dict[int, Place]]:
     """The place of an element at each point, by the memory that the point's buffer is part of."""
-    types = [str(index.type) for index in indices]
+    types = [type_of(index) for index in indices]
     places: dict[Memory, dict[int, Place]] = {}
     rows = zip(cx.guards, cx.points(buffer), *map(cx.points, indices), strict=True)
     for point, (own, view, *index) in enumerate(rows):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 
 from ...analysis.structure import attribute
-from ..emitter import segments
 from ..engine import Lowering, alone
 from ..nodes import Node
 from ..tma import fence_proxy, wait_for_stores
+from ..upstream import i32, segments
 
 
 def sync_block(cx: Lowering, number: int = 0) -> None:
@@ -80,8 +81,8 @@ def _proxy_fence(cx: Lowering, node: Node) -> None:
 @alone("tile.set_registers")
 def _set_registers(cx: Lowering, node: Node) -> None:
     require_sm_90(cx, node)
-    action = f"#nvvm<action {'increase' if node.op.increase else 'decrease'}>"
-    cx.emit.op("nvvm.setmaxregister", regCount=f"{node.op.count.value} : i32", action=action)
+    action = enum_attr("SetMaxRegisterActionAttr", "increase" if node.op.increase else "decrease")
+    cx.emit.op("nvvm.setmaxregister", regCount=i32(node.op.count.value), action=action)
 
 
 @alone("nvvm.griddepcontrol")
@@ -93,7 +94,7 @@ def _dependent_launch(cx: Lowering, node: Node) -> None:
 
 @alone("tile.async_wait")
 def _async_wait(cx: Lowering, node: Node) -> None:
-    cx.emit.op("nvvm.cp.async.wait.group", n=f"{node.op.pending.value} : i32")
+    cx.emit.op("nvvm.cp.async.wait.group", n=i32(node.op.pending.value))
 
 
 @alone("tile.store_wait")

@@ -10,7 +10,7 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Layout, Shape, register_moves
-from tilewright_ir.types import element_of, layout_from, layout_of, shape_of
+from tilewright_ir.types import layout_from, layout_of, shape_of
 
 from ...analysis.code_size import body_size
 from ...analysis.effects import accesses
@@ -19,6 +19,7 @@ from ..engine import Frame, Lowering, alone
 from ..nodes import Node
 from ..points import Point, for_all_points, offsets_of, points_at
 from ..registers import Scalar, batches, held_as
+from ..upstream import element_name
 
 LOCKSTEP_POINTS = 32
 """So many points access memory together: enough for four 16-byte loads to be in flight."""
@@ -39,7 +40,7 @@ def _parallel(cx: Lowering, node: Node) -> None:
     def run(points: Sequence[Point], inputs: Sequence[Sequence[Scalar]] = ()) -> list[list[Scalar]]:
         """What each point yields. Points that are padding in every thread yield nothing."""
         yielded = [
-            [cx.emit.zero(held_as(str(element_of(value))))] * len(points) for value in node.results
+            [cx.emit.zero(held_as(element_name(value)))] * len(points) for value in node.results
         ]
         live = [number for number, point in enumerate(points) if point.guard is not False]
         for batch in batches(live, width):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilewright_ir.types import element_of, layout_of, shape_of
+from tilewright_ir.types import layout_of, shape_of
 
 from ...analysis.reductions import split_digits
 from ..engine import Frame, Lowering, alone
@@ -13,6 +13,7 @@ from ..nodes import Node
 from ..points import offsets_of
 from ..registers import WORD_BITS, Scalar, batches, bits_of, held_as
 from ..thread_range import shuffle
+from ..upstream import element_name
 from .parallel import moves_between
 
 _CHAINS = 4
@@ -27,7 +28,7 @@ def _reduce(cx: Lowering, node: Node) -> None:
     op, axis = node.op, node.op.axis.value
     inputs = list(op.inputs)
     shape, layout = shape_of(inputs[0]), layout_of(inputs[0])
-    types = [held_as(str(element_of(value))) for value in inputs]
+    types = [held_as(element_name(value)) for value in inputs]
     offsets = offsets_of(layout, len(shape))
     origin = cx.range.coordinates(layout, len(shape))[axis]
     inside = [cx.ints.less(origin + offset[axis], Int(shape[axis])) for offset in offsets]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.types import element_of, shape_of
+from tilewright_ir.types import shape_of
 
 from ...analysis.tcgen05 import tensor_plan
 from ...analysis.tensor_memory import tensor_layout
@@ -16,6 +16,7 @@ from ..registers import Scalar, held_as
 from ..tcgen05 import cta_group
 from ..tensor_memory import TensorMemory, fence, tensor_pointer
 from ..thread_range import shuffle
+from ..upstream import element_name, pointer_to
 from ..views import SharedMemory, View, shared_address
 from .identifiers import cluster_rank, cluster_size
 from .ordering import sync_block
@@ -68,7 +69,7 @@ def _free(cx: Lowering, node: Node) -> None:
 def _view(cx: Lowering, node: Node, base: Scalar) -> View:
     (buffer,) = node.results
     start = cx.registers.exact(base) + node.op.offset.value
-    memory = TensorMemory(held_as(str(element_of(buffer))), start, tensor_layout(buffer))
+    memory = TensorMemory(held_as(element_name(buffer)), start, tensor_layout(buffer))
     return View.whole(memory, len(shape_of(buffer)))
 
 
@@ -105,7 +106,9 @@ def _commit(cx: Lowering, node: Node) -> None:
     op, emit = node.op, cx.emit
     # Given an address that is summed in 64 bits, ptxas may keep the pool's in local memory.
     address = shared_address(cx, cx.one(op.barriers).offset(cx.index(op.index)))
-    operands = [emit.pure("llvm.inttoptr", SharedMemory.pointer_type, cx.ints.value(address))]
+    operands = [
+        emit.pure("llvm.inttoptr", pointer_to(SharedMemory.address_space), cx.ints.value(address))
+    ]
     if op.everywhere:
         operands.append(emit.constant((1 << cluster_size(cx)) - 1, "i16"))
     with emit.when(_issues(cx, node)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.types import element_of, is_tile, layout_of
+from tilewright_ir.types import is_handle, is_tile, layout_of
 
 from ...analysis.unset import unset_name
 from .. import notes
@@ -11,6 +11,7 @@ from ..engine import Lowering, alone, lockstep, pointwise
 from ..nodes import Node
 from ..points import offsets_of
 from ..registers import Scalar, Tile, held_as
+from ..upstream import element_name
 from .parallel import moves_between
 
 
@@ -20,7 +21,7 @@ def _undefined(cx: Lowering, node: Node) -> Scalar | Tile:
     if not is_tile(result):
         type = held_as(node.type)
         return cx.emit.zero(type) if name is None else notes.unset(cx, name, type, is_zero=True)
-    type, count = held_as(str(element_of(result))), layout_of(result).registers
+    type, count = held_as(element_name(result)), layout_of(result).registers
     if name is None:
         return [cx.emit.undefined(type)] * count
     return [scalar for group in notes.unset_many(cx, name, type, count) for scalar in group]
@@ -70,7 +71,7 @@ def _register_of(node: Node) -> int:
 @lockstep("arith.select")
 def _select(cx: Lowering, node: Node) -> None:
     registers, (result,) = cx.registers, node.results
-    if not is_tile(result) and not node.type.startswith("!tile."):
+    if not is_tile(result) and not is_handle(result):
         type = held_as(node.type)
         cx.map(
             node, lambda _, __, c, yes, no: registers.select(registers.condition(c), yes, no, type)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import WARP_THREADS
 
 from ..engine import Lowering, alone
@@ -21,7 +22,7 @@ def _warp_reduce(cx: Lowering, node: Node) -> None:
     arithmetic = arithmetic_of(node.op.kind.value, type)
 
     def moved(kind: str, value: ir.Value, lane: ir.Value) -> ir.Value:
-        clamp, attribute = emit.constant(WARP_THREADS - 1), f"#nvvm<shfl_kind {kind}>"
+        clamp, attribute = emit.constant(WARP_THREADS - 1), enum_attr("ShflKindAttr", kind)
         words = [
             emit.op("nvvm.shfl.sync", (mask, word, lane, clamp), ["i32"], kind=attribute).result
             for word in cx.registers.words([value], type)

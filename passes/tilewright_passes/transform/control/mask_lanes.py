@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, nvvm, scf
 
 from tilewright_ir import tile
-from tilewright_ir.builders import constant
+from tilewright_ir.builders import constant, enum_attr
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import integer
 
@@ -105,7 +105,7 @@ def _in_range(threads: Threads, outer: ir.Value | None) -> ir.Value | None:
 
 
 def _ballot(lanes: ir.Value, condition: ir.Value) -> ir.Value:
-    kind = ir.Attribute.parse("#nvvm<vote_sync_kind ballot>")
+    kind = enum_attr("VoteSyncKindAttr", "ballot")
     return nvvm.VoteSyncOp(integer(32), lanes, condition, kind).result
 
 
