@@ -42,7 +42,8 @@ from .transform.loads.raise_copies import RaiseCopies
 from .transform.loads.stage_loads import StageLoads
 from .transform.memory.fit_stages import FitStages
 from .transform.memory.insert_barriers import InsertBarriers
-from .transform.memory.place_memory import PlaceMemory
+from .transform.memory.place_memory import PlaceBarriers, PlaceMemory
+from .transform.memory.share_rings import ShareRings
 from .transform.memory.spill_barriers import SpillBarriers
 from .transform.schedule.lower_channels import LowerChannels
 from .transform.schedule.mark_roles import MarkRoles
@@ -62,7 +63,6 @@ from .transform.select.select_swizzles import SelectSwizzles
 from .transform.select.stage_writes import StageWrites
 from .transform.tensor_memory.acquire_tensor_memory import AcquireTensorMemory
 from .transform.tensor_memory.connect_mma import ConnectMma
-from .transform.tensor_memory.order_tensor_memory import OrderTensorMemory
 from .transform.tensor_memory.place_tensor_memory import PlaceTensorMemory
 from .transform.tensor_memory.slice_epilogues import SliceEpilogues
 from .transform.tensor_memory.use_tensor_memory import UseTensorMemory
@@ -71,6 +71,7 @@ _TIDY = "canonicalize,cse"
 
 _FROM_RINGS_ON: tuple[Step, ...] = (
     FormFetches(),
+    ShareRings(),
     PrefetchCopies(),
     MarkRoles(),
     ExpandThreadCopies(),
@@ -93,25 +94,24 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     _TIDY,
     # The next canonicalisation would join the branches that this cuts apart.
     Reconverge(),
-    # Barriers are derived on bytes, so that they also order buffers that share memory.
-    PlaceMemory(),
-    InsertBarriers(),
     TakeTurns(),
-    ExpandTmaCopies(),
+    # Program order tells when a buffer is live only until the roles are split.
+    PlaceMemory(),
     # Until here a tcgen05 product is one blocking op on values, which every pass understands.
     UseTensorMemory(),
     SliceEpilogues(),
     ConnectMma(),
     PlaceTensorMemory(),
     SplitRoles(),
+    AcquireTensorMemory(),
+    # Barriers are derived on bytes and columns, so that they also order buffers that share them.
+    InsertBarriers(),
+    ExpandTmaCopies(),
     LowerChannels(),
     HoistIndices(),
-    PlaceMemory(),
-    AcquireTensorMemory(),
-    OrderTensorMemory(),
     # Only now are all barriers known, and with them the ranges that get no id.
     SpillBarriers(),
-    PlaceMemory(),
+    PlaceBarriers(),
     Promote(),
     _TIDY,
 )

@@ -83,7 +83,7 @@ def row_sums(*loops):
         ("sm_89", [(32, 4)], ["3"]),
         ("sm_89", [(33, 3)], ["2"]),  # Three would leave no byte for a barrier.
         ("sm_89", [(64, 2)], ["1"]),
-        ("sm_89", [(16, 4), (16, 4)], ["3", "3"]),
+        ("sm_89", [(16, 4), (16, 4)], []),
         ("sm_89", [(16, 10**9)], ["6"]),
     ],
     ids=str,
@@ -96,11 +96,12 @@ def test_a_loop_gets_the_stages_that_fit(launch, target, loops, stages, configs)
     assert shortened(kernel) == ([] if loops == [(33, 3)] and configs else stages)
 
 
-def test_a_loop_goes_without_stages_so_that_its_buffer_can_share_bytes(launch):
-    main, x, expected = row_sums((48, 2), (96, 2))
+@pytest.mark.parametrize("kib, stages", [(96, ["1"]), (99, ["none", "none"])], ids=str)
+def test_a_loop_goes_without_stages_only_if_no_barrier_would_fit(launch, kib, stages):
+    main, x, expected = row_sums((48, 2), (kib, 2))
     kernel = tw.compile(main, -1, "sm_86")
     assert (launch(kernel, x) == expected).all()
-    assert shortened(kernel) == ["none"]
+    assert shortened(kernel) == stages
 
 
 def test_stages_make_room_for_what_the_compiler_allocates(launch):

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-place-memory | FileCheck %s
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-place-memory --tile-place-barriers | FileCheck %s
 
 // Small buffers stay apart, which spares barriers.
 // CHECK-LABEL: @apart
@@ -55,4 +55,57 @@ tile.kernel @in_a_branch(%i: i32, %v: f32, %some: i1) threads(128) grid(1) {
     tile.store %v, %first[%i] : !tile.shared<16384xf32>
     tile.store %v, %second[%i] : !tile.shared<16384xf32>
   }
+}
+
+// -----
+
+// CHECK-LABEL: @ring_after_ring
+// CHECK: %[[FIRST:.*]] = tile.alloc "first" {offset = 0
+// CHECK: "second" {offset = 0
+// CHECK-NOT: tile.drain
+// CHECK: tile.fetch %[[FIRST]]
+// CHECK: tile.drain %[[FIRST]] {tile.role = "producer"}
+// CHECK-NEXT: scf.for
+// expected-remark @+1 {{take turns in 196608}}
+tile.kernel @ring_after_ring(%x: !tile.global<8192xf64>, %n: i32, %v: f64) threads(32) grid(1) {
+  %first = tile.alloc "first" {tile.ring} : !tile.shared<3x8192xf64>
+  %second = tile.alloc "second" {tile.ring} : !tile.shared<2x8192xf64>
+  scf.for %k = %n to %n step %n : i32 {
+    %slot = tile.fetch %first {tile.role = "producer"} : !tile.shared<3x8192xf64> -> !tile.shared<8192xf64> {
+    ^bb0(%empty: !tile.shared<8192xf64>):
+      tile.copy %x to %empty via "bulk" : !tile.global<8192xf64>, !tile.shared<8192xf64>
+    }
+    tile.release %first : !tile.shared<3x8192xf64>
+  } {tile.stages = 3}
+  // expected-remark @+1 {{the producer waits here before it fills `second`, in the bytes of `first`}}
+  scf.for %k = %n to %n step %n : i32 {
+    %slot = tile.fetch %second {tile.role = "producer"} : !tile.shared<2x8192xf64> -> !tile.shared<8192xf64> {
+    ^bb0(%empty: !tile.shared<8192xf64>):
+      tile.copy %x to %empty via "bulk" : !tile.global<8192xf64>, !tile.shared<8192xf64>
+    }
+    tile.release %second : !tile.shared<2x8192xf64>
+  } {tile.stages = 2}
+}
+
+// -----
+
+// CHECK-LABEL: @ring_after_buffer
+// CHECK: %[[ROOM:.*]] = tile.channel "room"
+// CHECK: tile.store
+// CHECK: tile.release %[[ROOM]]
+// CHECK-NEXT: tile.drain %[[ROOM]] {tile.role = "producer"}
+// CHECK-NEXT: scf.for
+// expected-remark @+1 {{take turns in 196608}}
+tile.kernel @ring_after_buffer(%x: !tile.global<8192xf64>, %n: i32, %v: f64) threads(32) grid(1) {
+  %ring = tile.alloc "ring" {tile.ring} : !tile.shared<3x8192xf64>
+  %early = tile.alloc "early" : !tile.shared<8192xf64>
+  tile.store %v, %early[%n] : !tile.shared<8192xf64>
+  // expected-remark @+1 {{fills `ring`, in the bytes of `early`}}
+  scf.for %k = %n to %n step %n : i32 {
+    %slot = tile.fetch %ring {tile.role = "producer"} : !tile.shared<3x8192xf64> -> !tile.shared<8192xf64> {
+    ^bb0(%empty: !tile.shared<8192xf64>):
+      tile.copy %x to %empty via "bulk" : !tile.global<8192xf64>, !tile.shared<8192xf64>
+    }
+    tile.release %ring : !tile.shared<3x8192xf64>
+  } {tile.stages = 3}
 }

@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --target sm_100a --split-input-file --tile-place-tensor-memory --tile-acquire-tensor-memory --tile-order-tensor-memory | FileCheck %s
+// RUN: tile-opt %s --target sm_100a --split-input-file --tile-place-tensor-memory --tile-acquire-tensor-memory --tile-insert-barriers | FileCheck %s
 
 #wide = #tile.layout<registers = [2: d1*1, 2: d0*8, 16: d1*8], threads = [4: d1*2, 8: d0*1, 4: d0*32, 2: d0*16]>
 !tile = tensor<128x128xf32, #wide>

@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-form-fetches \
-// RUN:   --tile-rotate-loops --tile-overlap-mma --tile-take-turns | FileCheck %s
+// RUN:   --tile-rotate-loops --tile-overlap-mma --tile-take-turns --tile-lower-channels | FileCheck %s
 
 // The last warpgroup hands the first its opening turn, and the first collects the closing one.
 // CHECK-LABEL: @three_share_the_tensor_cores
@@ -9,7 +9,7 @@
 // CHECK: tile.sync id %{{.*}} {count = 256 : i64}
 // CHECK-NEXT: tile.gemm
 // CHECK: tile.gemm
-// CHECK-NEXT: tile.sync id {{.*}}no_wait
+// CHECK: tile.sync id {{.*}}no_wait
 // CHECK: math.absf
 // CHECK: tile.role 0 to 128
 // CHECK: tile.sync id

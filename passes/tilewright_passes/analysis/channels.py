@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 
-from .structure import Op, definer
+from .structure import Op, body, definer, ops
 
 ROLE = "tile.role"
 """Names the warps that run an op in place of the author's threads."""
@@ -14,6 +14,12 @@ PRODUCER, MMA = "producer", "mma"
 
 CHANNEL_OPS = (tile.AcquireOp, tile.CommitOp, tile.AwaitOp, tile.ReleaseOp, tile.DrainOp)
 """Each has its channel, or the ring of a fetch, as its first operand."""
+
+
+def authors_role(kernel: tile.KernelOp) -> Op:
+    """What holds the author's statements: the kernel itself, unless warps have been added."""
+    roles = [op for op in ops(body(kernel)) if isinstance(op, tile.RoleOp)]
+    return roles[0] if any(ROLE in role.attributes for role in roles) else kernel
 
 
 def taking_of(buffer: ir.Value) -> Op | None:

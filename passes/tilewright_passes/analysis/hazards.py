@@ -13,9 +13,9 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import place, spans
+from tilewright_ir.diagnostics import place
 from tilewright_ir.targets import WARPGROUP_THREADS
-from tilewright_ir.types import shape_of, space_of
+from tilewright_ir.types import is_tile, shape_of, space_of
 
 from .affine import Bounds
 from .buffers import SCRATCH, is_ring, label_of, overlap, shared_layout, window_of
@@ -41,6 +41,7 @@ from .structure import (
     kernel_of,
     origin,
     threads_of,
+    users,
     walk,
 )
 from .tensor_memory import PRODUCT_OPS, tensor_layout, transfer_layout
@@ -408,8 +409,20 @@ def _is_the_authors(earlier: Hazard, later: Use) -> bool:
         return False
     if earlier.earlier_in is not None:
         return WORK_LOOP not in earlier.earlier_in.op.attributes
-    location = later.access.op.location
-    return not spans(location) or earlier.use.access.op.location != location
+    return not _feeds(earlier.use, later)
+
+
+def _feeds(earlier: Use, later: Use) -> bool:
+    """Whether a tile that the one reads goes into the other, as in a copy or scan in place."""
+    if earlier.statement is None or later.statement is None:
+        return False
+    seen, reached = set[int](), [earlier.statement]
+    for op in reached:
+        for user in (user for value in op.results if is_tile(value) for user in users(value)):
+            if identity(user) not in seen:
+                seen.add(identity(user))
+                reached.append(user)
+    return identity(later.statement) in seen
 
 
 def _is_awaited_load(use: Use) -> bool:

@@ -1,102 +1,214 @@
-"""Where shared buffers can lie in the block's pool, and how many blocks then fit an SM."""
+"""The plan of shared memory: where buffers can lie, and how many blocks then fit an SM.
+
+Nothing here changes the IR, so a pass can ask what a choice would cost before it makes it.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from mlir import ir
-from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
 
-from .buffers import is_ring, shared_layout, views_of
-from .effects import is_collective, scheduled_by_hand
+from .buffers import is_ring, shared_layout
 from .fetches import is_filling
+from .lifetimes import Lifetime, Lifetimes, scope_of, uses_of
 from .registers import consumer_registers, least_at_launch, peak_registers
 from .structure import (
-    LOOPS,
     Op,
-    ancestors,
     attribute,
     grid_of,
-    identity,
     is_disabled,
-    is_same,
-    is_within,
     kernel_of,
     sm_count,
     target_of,
-    users,
     walk,
 )
+
+SHARED_BYTES = "tile.shared_bytes"
 
 _MAX_PLANNED_BLOCKS = 4
 """More blocks on an SM than this hide no more latency in a kernel that has a producer."""
 _SPARE_REGISTERS = 8
-_BARRIERS_PER_TENSOR_PRODUCT = 8
+_BARRIERS_PER_SLOT = 2
+_BARRIERS_PER_TENSOR_MMA = 8
+_STAGING_ALIGNMENT_BYTES = 1024
 
 
-@dataclass(frozen=True)
-class Tenant:
-    """A buffer, and the first and last op, in program order, between which it holds its bytes."""
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """The bytes that a buffer needs, and when. One that does not exist yet is None."""
 
-    buffer: ir.Value
+    buffer: ir.Value | None
     size_bytes: int
     alignment_bytes: int
-    first: float
-    last: float
+    lifetime: Lifetime
+    slots: int = 0
+    """How many it has, if it is a ring."""
 
 
 @dataclass(frozen=True)
 class Pool:
-    offsets: dict[ir.Value, int]
+    offsets: Mapping[Claim, int]
     buffer_bytes: int
     barrier_bytes: int
-    """Room, after the buffers, for the barriers that exist and those that copies will need."""
+    """Room, after the buffers, for the barriers that exist and those that will be needed."""
+    room_bytes: int
+    takeovers: Sequence[tuple[Claim, Claim]] = ()
+    """Each ring with a buffer whose bytes it takes over, which its fetches must wait for."""
 
     @property
     def size_bytes(self) -> int:
         return self.buffer_bytes + self.barrier_bytes
 
+    @property
+    def fits(self) -> bool:
+        return self.size_bytes <= self.room_bytes
 
-def plan_pool(kernel: tile.KernelOp) -> Pool:
-    """Buffers share bytes only if that makes room, since it costs barriers."""
-    tenants, barrier_bytes = _tenants(kernel), _barrier_count(kernel) * MBARRIER_BYTES
-    apart, together = (Pool(*_pack(tenants, reuse), barrier_bytes) for reuse in (False, True))
-    gains = _blocks_by_memory(kernel, together) > _blocks_by_memory(kernel, apart)
-    return together if gains and not is_disabled(kernel, "barriers") else apart
+    @property
+    def stalls(self) -> bool:
+        return bool(self.takeovers)
+
+
+class Demand:
+    """What a kernel asks of shared memory, for as long as it does not change."""
+
+    def __init__(self, kernel: tile.KernelOp, persistent: bool | None = None) -> None:
+        if persistent is None:
+            persistent = "tile.persistent" in kernel.attributes
+        self._kernel, self._target = kernel, target_of(kernel)
+        self.lifetimes = Lifetimes(kernel, persistent)
+        allocs = (op.result for op in self.lifetimes.ops if isinstance(op, tile.AllocOp))
+        self.claims = [self._claim(buffer) for buffer in allocs if space_of(buffer) == "shared"]
+        self._barriers = sum(map(_barriers_of, self.lifetimes.ops))
+        self._has_ring_barriers = self._target.has_tma or not is_disabled(kernel, "specialize")
+
+    def _claim(self, buffer: ir.Value) -> Claim:
+        layout, uses = shared_layout(buffer), uses_of(buffer) if is_ring(buffer) else ()
+        if not any(isinstance(op, tile.FetchOp | tile.AcquireOp) for op in uses):
+            lifetime, slots = self.lifetimes.of_buffer(buffer), 0
+        else:
+            lifetime, slots = self.lifetimes.of_statements(scope_of([buffer])), shape_of(buffer)[0]
+        return Claim(buffer, layout.size_bytes, layout.alignment_bytes, lifetime, slots)
+
+    def resized(self, ring: Claim, slots: int) -> Claim:
+        """With none, it is a plain buffer that is filled in order."""
+        layout = shared_layout(ring.buffer)
+        size = replace(layout, shape=(max(slots, 1), *layout.shape[1:])).size_bytes
+        if slots:
+            return replace(ring, size_bytes=size, slots=slots)
+        lifetime = self.lifetimes.of_statements(scope_of([ring.buffer], ahead=False))
+        return replace(ring, size_bytes=size, lifetime=lifetime, slots=0)
+
+    def barrier_bytes(self, claims: Iterable[Claim]) -> int:
+        slots = sum(claim.slots for claim in claims) if self._has_ring_barriers else 0
+        return (self._barriers + slots * _BARRIERS_PER_SLOT) * MBARRIER_BYTES
+
+    def plan(self, claims: Sequence[Claim] | None = None) -> Pool:
+        """Buffers share bytes only if that makes room, since it costs barriers.
+
+        A ring takes over bytes only if the blocks that are asked for do not fit otherwise, since
+        its fetches can then not run ahead of the statements before.
+        """
+        claims = self.claims if claims is None else claims
+        pool = self._packed(claims, lambda first, second: False)
+        if is_disabled(self._kernel, "barriers"):
+            return pool
+        most = self._target.sm_threads // self._kernel.threads.value
+        asked = attribute(self._kernel, "tile.blocks_per_sm", 1)
+        for may_share, wanted in ((self._share_freely, most), (self._take_turns, min(asked, most))):
+            if (blocks := blocks_by_memory(self._kernel, pool)) < wanted:
+                other = self._packed(claims, may_share)
+                if blocks_by_memory(self._kernel, other) > blocks:
+                    pool = other
+        return pool
+
+    def _take_turns(self, first: Claim, second: Claim) -> bool:
+        ours, theirs, precedes = first.lifetime, second.lifetime, self.lifetimes.precedes
+        return precedes(ours, theirs) or precedes(theirs, ours)
+
+    def _share_freely(self, first: Claim, second: Claim) -> bool:
+        waits = self._follows(first, second) or self._follows(second, first)
+        return not waits and self._take_turns(first, second)
+
+    def _follows(self, ring: Claim, other: Claim) -> bool:
+        """Whether it is a ring, and the other may have been in use before it."""
+        ours, theirs = ring.lifetime, other.lifetime
+        repeats = ours.cycle is not None and ours.cycle == theirs.cycle
+        return bool(ring.slots) and (repeats or self.lifetimes.precedes(theirs, ours))
+
+    def _packed(self, claims: Sequence[Claim], may_share: Callable[[Claim, Claim], bool]) -> Pool:
+        """First fit, most aligned and largest first."""
+        placed: list[tuple[int, Claim]] = []
+        takeovers = []
+        for claim in sorted(claims, key=lambda c: (-c.alignment_bytes, -c.size_bytes)):
+            offset = 0
+            for start, other in placed:
+                if may_share(claim, other):
+                    continue
+                if offset + claim.size_bytes <= start:
+                    break
+                offset = _rounded(max(offset, start + other.size_bytes), claim.alignment_bytes)
+            for start, other in placed:
+                if start < offset + claim.size_bytes and offset < start + other.size_bytes:
+                    pairs = (claim, other), (other, claim)
+                    takeovers += [pair for pair in pairs if self._follows(*pair)]
+            placed.append((offset, claim))
+            placed.sort(key=lambda entry: entry[0])
+        end = max((start + claim.size_bytes for start, claim in placed), default=0)
+        holds = len({ring for ring, _ in takeovers}) * _BARRIERS_PER_SLOT * MBARRIER_BYTES
+        return Pool(
+            {claim: start for start, claim in placed},
+            _rounded(end, MBARRIER_BYTES),
+            self.barrier_bytes(claims) + holds,
+            self._target.shared_bytes,
+            takeovers,
+        )
+
+
+def plan_pool(kernel: tile.KernelOp, persistent: bool | None = None, staging: int = 0) -> Pool:
+    """The pool as the kernel is, or if it did or did not persist, or with bytes to stage writes."""
+    demand = Demand(kernel, persistent)
+    extra = Claim(None, staging, _STAGING_ALIGNMENT_BYTES, demand.lifetimes.forever)
+    return demand.plan([*demand.claims, extra] if staging else None)
 
 
 def placed_pool(kernel: tile.KernelOp) -> Pool:
     """The size of the pool once `tile-place-memory` has run, or else as it is planned."""
-    placed = attribute(kernel, "tile.shared_bytes")
-    if placed is None:
-        return plan_pool(kernel)
-    return Pool({}, placed, _barrier_count(kernel) * MBARRIER_BYTES)
+    demand = Demand(kernel)
+    if (placed := attribute(kernel, SHARED_BYTES)) is None:
+        return demand.plan()
+    return Pool({}, placed, demand.barrier_bytes(demand.claims), target_of(kernel).shared_bytes)
 
 
-def most_bytes(kernel: tile.KernelOp) -> int:
-    """No placement of its buffers and barriers takes more."""
-    allocs = (op.result for op in walk(kernel, tile.AllocOp))
-    layouts = [shared_layout(buffer) for buffer in allocs if space_of(buffer) == "shared"]
-    padded = sum(layout.size_bytes + layout.alignment_bytes for layout in layouts)
-    return padded + _barrier_count(kernel) * MBARRIER_BYTES
+def has_room(
+    kernel: tile.KernelOp, size_bytes: int, alignment_bytes: int, writes: Sequence[Op]
+) -> bool:
+    """Whether a buffer to stage these writes costs no block its SM, and no producer a wait."""
+    demand = Demand(kernel)
+    extra = Claim(None, size_bytes, alignment_bytes, demand.lifetimes.of_staging(writes))
+    old, new = demand.plan(), demand.plan([*demand.claims, extra])
+    if not new.fits or new.stalls > old.stalls:
+        return False
+    blocks = blocks_by_memory(kernel, new)
+    return blocks >= blocks_by_memory(kernel, old) or blocks >= blocks_per_sm(kernel, old)
 
 
 def live_bytes(op: Op) -> int:
     """What the buffers take that hold their bytes when `op` starts, and all barriers."""
-    kernel = kernel_of(op)
-    position = next(n for n, other in enumerate(walk(kernel)) if identity(other) == identity(op))
-    live = (each for each in _tenants(kernel) if each.first <= position <= each.last)
-    return sum(each.size_bytes for each in live) + _barrier_count(kernel) * MBARRIER_BYTES
+    demand = Demand(kernel_of(op))
+    live = (c for c in demand.claims if c.lifetime.holds(demand.lifetimes.position(op)))
+    return sum(claim.size_bytes for claim in live) + demand.barrier_bytes(demand.claims)
 
 
 def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     """How many blocks to budget for. Zero if the buffers do not fit at all."""
-    most = min(_blocks_by_memory(kernel, pool), _MAX_PLANNED_BLOCKS)
+    most = min(blocks_by_memory(kernel, pool), _MAX_PLANNED_BLOCKS)
     with_producer = target_of(kernel).sm_threads // (kernel.threads.value + WARPGROUP_THREADS)
     if (asked := attribute(kernel, "tile.blocks_per_sm")) is not None:
         if walk(kernel, tile.FetchOp):
@@ -116,101 +228,22 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     return most
 
 
-def _blocks_by_memory(kernel: tile.KernelOp, pool: Pool) -> int:
-    target = target_of(kernel)
-    room = target.shared_bytes + RESERVED_SHARED_BYTES
-    fitting = room // (pool.size_bytes + RESERVED_SHARED_BYTES)
-    return int(min(fitting, target.sm_threads // kernel.threads.value))
+def blocks_by_memory(kernel: tile.KernelOp, pool: Pool) -> int:
+    fitting = (pool.room_bytes + RESERVED_SHARED_BYTES) // (pool.size_bytes + RESERVED_SHARED_BYTES)
+    return int(min(fitting, target_of(kernel).sm_threads // kernel.threads.value))
 
 
-def _barrier_count(kernel: tile.KernelOp) -> int:
-    count = sum(len(op.arrivals) for op in walk(kernel, tile.AllocBarriersOp))
-    copies = (op for op in walk(kernel, tile.CopyOp) if not is_filling(op))
-    count += sum(attribute(op, "via") != "threads" for op in copies)
-    products = sum(attribute(op, "via") == "tcgen05" for op in walk(kernel, tile.GemmOp))
-    count += (products + len(walk(kernel, tile.TensorMmaOp))) * _BARRIERS_PER_TENSOR_PRODUCT
-    rings = {op.ring for op in walk(kernel, tile.FetchOp)}
-    return count + sum(2 * shape_of(ring)[0] for ring in rings)
+def _barriers_of(op: Op) -> int:
+    """The mbarriers that it is, or will need. Those of rings are counted with their slots."""
+    if isinstance(op, tile.AllocBarriersOp):
+        return len(op.arrivals)
+    if isinstance(op, tile.ChannelOp):
+        return 0 if op.payload is not None else _BARRIERS_PER_SLOT * int(op.depth.value)
+    if isinstance(op, tile.CopyOp):
+        return int(attribute(op, "via") != "threads" and not is_filling(op))
+    is_gemm = isinstance(op, tile.GemmOp) and attribute(op, "via") == "tcgen05"
+    return _BARRIERS_PER_TENSOR_MMA if is_gemm or isinstance(op, tile.TensorMmaOp) else 0
 
 
-def _pack(tenants: list[Tenant], reuse: bool) -> tuple[dict[ir.Value, int], int]:
-    """First fit, most aligned and largest first."""
-    placed: list[tuple[int, Tenant]] = []
-    for tenant in sorted(tenants, key=lambda t: (-t.alignment_bytes, -t.size_bytes)):
-        offset = 0
-        for start, other in placed:
-            if reuse and (other.last < tenant.first or tenant.last < other.first):
-                continue
-            if offset + tenant.size_bytes <= start:
-                break
-            end = max(offset, start + other.size_bytes)
-            offset = -(-end // tenant.alignment_bytes) * tenant.alignment_bytes
-        placed.append((offset, tenant))
-        placed.sort(key=lambda entry: entry[0])
-    end = max((start + tenant.size_bytes for start, tenant in placed), default=0)
-    return {t.buffer: start for start, t in placed}, -(-end // MBARRIER_BYTES) * MBARRIER_BYTES
-
-
-def _tenants(kernel: tile.KernelOp) -> list[Tenant]:
-    everything = walk(kernel)
-    position = {identity(op): number for number, op in enumerate(everything)}
-    ends = dict(position)
-    for op in reversed(everything[1:]):
-        outer = identity(op.parent)
-        ends[outer] = max(ends[outer], ends[identity(op)])
-    drains = [op for op in everything if isinstance(op, tile.MmaWaitOp) and not op.pending.value]
-    by_hand = _has_own_asynchrony(kernel)
-    repeats = "tile.persistent" in kernel.attributes
-
-    lacks_collectives: dict[int, bool] = {}
-
-    def is_undivided(op: Op) -> bool:
-        """Whether buffers cannot take turns inside it: it repeats, or may have no barrier."""
-        if isinstance(op, scf.IfOp) and identity(op) not in lacks_collectives:
-            lacks_collectives[identity(op)] = not any(map(is_collective, walk(op)))
-        return lacks_collectives.get(identity(op), isinstance(op, (*LOOPS, tile.ParallelOp)))
-
-    def span(use: Op, alloc: Op) -> tuple[float, float]:
-        outer = [op for op in ancestors(use) if not is_within(alloc, op)]
-        if isinstance(use, tile.AddressOp | tile.TmaLoadOp | tile.TmaStoreOp | tile.AsyncCopyOp):
-            return -math.inf, math.inf
-        if (
-            isinstance(use, tile.TensorMmaOp | tile.TensorCopyOp)
-            and "blocking" not in use.attributes
-        ):
-            return -math.inf, math.inf
-        if by_hand and any(isinstance(op, tile.RoleOp) for op in ancestors(use)):
-            return -math.inf, math.inf
-        whole = next(filter(is_undivided, outer[::-1]), use)
-        first, last = float(position[identity(whole)]), float(ends[identity(whole)])
-        if isinstance(use, tile.WriteOp) and is_same(use.staging, alloc.result):
-            looped = repeats or any(isinstance(op, LOOPS) for op in ancestors(use))
-            return -math.inf if looped else first, math.inf
-        if isinstance(use, tile.GemmOp) and use.in_flight:
-            later = (position[identity(op)] for op in drains if _always_follows(op, use))
-            last = max(last, next((n for n in later if n > position[identity(use)]), math.inf))
-        return first, last
-
-    tenants = []
-    for alloc in everything:
-        if isinstance(alloc, tile.AllocOp) and space_of(alloc.result) == "shared":
-            uses = [use for view in views_of(alloc.result) for use in users(view)]
-            touching = (u for u in uses if not isinstance(u, tile.SliceOp | tile.ReinterpretOp))
-            spans = [span(use, alloc) for use in touching] or [(0, 0)]
-            first, last = min(start for start, _ in spans), max(end for _, end in spans)
-            if is_ring(alloc.result):
-                first, last = -math.inf, math.inf if repeats else last
-            layout = shared_layout(alloc.result)
-            tenants.append(
-                Tenant(alloc.result, layout.size_bytes, layout.alignment_bytes, first, last)
-            )
-    return tenants
-
-
-def _always_follows(wait: Op, gemm: Op) -> bool:
-    return is_within(gemm, wait.parent.opview) or isinstance(wait.parent.opview, tile.KernelOp)
-
-
-def _has_own_asynchrony(kernel: tile.KernelOp) -> bool:
-    """Whether roles may run side by side, ordered by barriers that the compiler does not see."""
-    return scheduled_by_hand(kernel) is not None and bool(walk(kernel, tile.RoleOp))
+def _rounded(size: int, grain: int) -> int:
+    return -(-size // grain) * grain

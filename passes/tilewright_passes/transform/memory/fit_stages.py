@@ -14,14 +14,14 @@ from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
 from ...analysis.buffers import shared_layout
 from ...analysis.fetches import STAGES, pipelined_loop
 from ...analysis.loads import filled_by, loaders_in
-from ...analysis.pool import most_bytes
+from ...analysis.pool import SHARED_BYTES, plan_pool
 from ...analysis.registers import launch_registers, peak_registers
 from ...analysis.structure import attribute, identity, ops, parent, target_of
 from ...base import KernelPass, Step, run_steps
 from ...edit import set_attribute
 from ..loads.form_fetches import FormFetches
 from ..schedule.prefetch_copies import PrefetchCopies
-from .place_memory import SHARED_BYTES, OutOfSharedMemory, PlaceMemory
+from .place_memory import OutOfSharedMemory, PlaceMemory
 
 _BLOCKS = "tile.blocks_per_sm"
 _MOST_STAGES = 64
@@ -84,7 +84,7 @@ class FitStages(KernelPass):
             for each in pipelines:
                 set_attribute(each.loop, STAGES, each.stages)
             rings = sum(each.stages * each.stage_bytes for each in pipelines)
-            if not rings or most_bytes(kernel) + rings <= room:
+            if not rings or _most_bytes(kernel) + rings <= room:
                 return pipelines, needed
             if (used := self._try(kernel)[0]) <= room:
                 return pipelines, needed
@@ -112,6 +112,11 @@ class FitStages(KernelPass):
             return target_of(kernel).shared_bytes + error.excess_bytes, 0
         (placed,) = ops(module.body)
         return attribute(placed, SHARED_BYTES), attribute(placed, _BLOCKS, 1)
+
+
+def _most_bytes(kernel: tile.KernelOp) -> int:
+    pool = plan_pool(kernel)
+    return pool.barrier_bytes + sum(c.size_bytes + c.alignment_bytes for c in pool.offsets)
 
 
 def _pipelines(kernel: tile.KernelOp) -> list[_Pipeline]:

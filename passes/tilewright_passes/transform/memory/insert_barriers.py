@@ -17,7 +17,7 @@ from tilewright_ir.targets import WARPGROUP_THREADS
 
 from ...analysis import hazards
 from ...analysis.buffers import label_of
-from ...analysis.channels import ROLE
+from ...analysis.channels import authors_role
 from ...analysis.hazards import Hazard, Hazards, Loop, Pending, Status, Use
 from ...analysis.named_barriers import free_ids
 from ...analysis.structure import (
@@ -31,7 +31,6 @@ from ...analysis.structure import (
     definer,
     enclosing,
     identity,
-    ops,
     threads_inside,
     trip_count,
     walk,
@@ -75,12 +74,6 @@ class InsertBarriers(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         _Orderer(kernel).run()
-
-
-def _authors_role(kernel: tile.KernelOp) -> Op:
-    """The kernel itself, unless the compiler has added warps."""
-    roles = [op for op in ops(body(kernel)) if isinstance(op, tile.RoleOp)]
-    return roles[0] if any(ROLE in role.attributes for role in roles) else kernel
 
 
 @dataclass(eq=False)
@@ -127,7 +120,7 @@ class _Step:
 
 class _Orderer:
     def __init__(self, kernel: tile.KernelOp) -> None:
-        self._kernel, self._hazards, whole = kernel, Hazards(kernel), _authors_role(kernel)
+        self._kernel, self._hazards, whole = kernel, Hazards(kernel), authors_role(kernel)
         self._everyone = threads_inside(whole)
         self._inserted, self._in_turn = 0, False
         self._meets_in: dict[int, bool] = {}

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import layout_from
 
+from ...analysis.hazards import meeting_in
 from ...analysis.mma import plan_mma
 from ...analysis.structure import Op, body, enclosing, ops, walk
 from ...base import KernelPass
-from ...edit import after, at_start, before, in_role, scheduling_fence
+from ...edit import after, before, scheduling_fence
+from .channels import new_turns
 
-_FIRST_BARRIER = 1
-_PAIR = 2 * WARPGROUP_THREADS
 _SPECIAL_FUNCTIONS = ("exp", "log", "tanh", "sqrt", "rsqrt", "sin", "cos")
 _SPECIAL_FUNCTION_CYCLES = 8
 """For one warp. The unit has four lanes."""
@@ -41,7 +39,7 @@ class _Turn:
 class TakeTurns(KernelPass):
     """Lets the consumer warpgroups of a loop use its scarcest unit one after another.
 
-    It runs after barriers are in place, on a loop that starts several wgmmas in one burst and then
+    It runs on a loop that starts several wgmmas in one burst and then
     works on their results. A warpgroup waits on its own named barrier before its turn and arrives
     on the next one's after it. Three or more take turns on the tensor cores. Two do that unasked,
     but take turns on the special-function unit if the loop needs that about as long.
@@ -57,21 +55,14 @@ class TakeTurns(KernelPass):
         turns = [turn for loop in walk(kernel, scf.ForOp) if (turn := _turn(loop, groups))]
         if not turns:
             return
-        with at_start(kernel):
-            group = arith.floordivsi(tile.thread_id(), constant(WARPGROUP_THREADS))
-            successor = tile.floormod(arith.addi(group, constant(1)), constant(groups))
-            own, handed = (arith.addi(g, constant(_FIRST_BARRIER)) for g in (group, successor))
-            with in_role(threads - WARPGROUP_THREADS, threads):
-                tile.sync(id=constant(_FIRST_BARRIER), count=_PAIR, no_wait=True)
+        channel = new_turns(kernel, groups)
         for turn in turns:
             with before(turn.first):
-                tile.sync(id=own, count=_PAIR)
+                tile.await_(channel)
                 if not isinstance(turn.first, tile.GemmOp):
                     scheduling_fence()
             with after(turn.last):
-                tile.sync(id=handed, count=_PAIR, no_wait=True)
-        with ir.InsertionPoint(body(kernel)), in_role(0, WARPGROUP_THREADS):
-            tile.sync(id=constant(_FIRST_BARRIER), count=_PAIR)
+                tile.release(channel)
 
 
 def _turn(loop: scf.ForOp, groups: int) -> _Turn | None:
@@ -85,7 +76,7 @@ def _turn(loop: scf.ForOp, groups: int) -> _Turn | None:
         return None
     rings = [op.ring for op in walk(loop, tile.FetchOp)]
     closing = statements[waits[-1] + 1 :]
-    if walk(loop, tile.SyncOp):
+    if meeting_in(loop):
         reason = "a barrier keeps them in step"
     elif len(set(rings)) < len(rings):
         reason = "one could wait in its turn for a slot that the other holds"

@@ -14,19 +14,18 @@ from tilewright_ir.builders import constant
 from tilewright_ir.types import integer, space_of
 
 from ...analysis.buffers import overlap, placement, root_of
+from ...analysis.channels import authors_role
 from ...analysis.effects import accesses, is_effect_free, talks_to_other_blocks
-from ...analysis.fetches import is_filling
 from ...analysis.structure import (
     Op,
     attribute,
     block_of,
-    body,
     in_authors_loop,
     ops,
     walk,
 )
 from ...base import KernelPass
-from ...edit import at_start, before, inherit_choices, new_barriers, variable
+from ...edit import at_end, at_start, before, inherit_choices, new_barriers, variable
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class ExpandTmaCopies(KernelPass):
     name = "tile-expand-tma-copies"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op) and not is_filling(op)]
+        copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op)]
         holders = dict.fromkeys(map(block_of, copies))
         loads = [pair for block in holders for pair in _with_ends_of_neighbours(block)]
         stores = [op for op in copies if space_of(op.target) == "global"]
@@ -56,7 +55,7 @@ class ExpandTmaCopies(KernelPass):
         for copy in copies:
             copy.erase()
         if any(op.staging is not None for op in walk(kernel, tile.WriteOp)):
-            with ir.InsertionPoint(body(kernel)):
+            with at_end(authors_role(kernel)):
                 tile.store_wait(0, source_only=True)
 
 
@@ -83,7 +82,9 @@ def _with_ends_of_neighbours(block: ir.Block) -> Iterator[tuple[tile.CopyOp, Op]
 
 def _load(copy: tile.CopyOp, last: Op, kernel: tile.KernelOp) -> None:
     with at_start(kernel), copy.location:
-        barrier, phase = new_barriers("loaded", 1, 1), variable("phase", integer(32))
+        barrier = new_barriers("loaded", 1, 1)
+    with at_start(authors_role(kernel)), copy.location:
+        phase = variable("phase", integer(32))
     with before(copy):
         load = tile.TmaLoadOp(copy.source, copy.target, barrier, constant(0), arrive=True)
     inherit_choices(load, copy)

@@ -13,18 +13,19 @@ from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import buffer_type, integer
 
 from ...analysis.buffers import SCRATCH
+from ...analysis.pool import SHARED_BYTES
 from ...analysis.structure import attribute, body, target_of, walk
 from ...analysis.tensor_memory import PRODUCT_OPS, tensor_allocs, tensor_layout
 from ...base import KernelPass
 from ...edit import at_start, before, replace, set_attribute
-from ..memory.place_memory import SHARED_BYTES, check_room
+from ..memory.place_memory import check_room
 
 
 @dataclass(frozen=True)
 class AcquireTensorMemory(KernelPass):
     """Replaces allocations in tensor memory by views of columns that the kernel takes at its start.
 
-    It needs an `offset` on each, and runs after the last `tile-place-memory`. The kernel ends by
+    It needs an `offset` on each, and runs after `tile-place-memory`. The kernel ends by
     giving the columns back.
 
     Before, on sm_100a:
