@@ -25,6 +25,7 @@ from .transform.control.unroll import Unroll
 from .transform.control.widen_indices import WidenIndices
 from .transform.fragments.combine_updates import CombineUpdates
 from .transform.fragments.forward_stores import ForwardStores
+from .transform.fragments.forward_tiles import ForwardTiles
 from .transform.fragments.fragment_views import FragmentViews
 from .transform.fragments.lift_fragments import LiftFragments
 from .transform.fragments.localize_fragments import LocalizeFragments
@@ -150,6 +151,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Simplify(),
         CheckUnset(),
         ForwardStores(),
+        ForwardTiles(),
         RepeatInRoles(),
     ),
     "scheduled": (

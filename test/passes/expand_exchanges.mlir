@@ -1,7 +1,7 @@
 // RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-expand-exchanges | FileCheck %s
 
-!pairs = tensor<64xf32, #tile.layout<registers = [2: d0*1], threads = [32: d0*2]>>
-!halves = tensor<64xf32, #tile.layout<registers = [2: d0*32], threads = [32: d0*1]>>
+!pairs = tensor<64xf32, #tile.layout<registers = [2: d0*1], threads = [2: all, 32: d0*2]>>
+!halves = tensor<64xf32, #tile.layout<registers = [], threads = [2: d0*32, 32: d0*1]>>
 
 // CHECK-LABEL: @between_threads
 // CHECK: %[[V:.*]] = tile.read
@@ -9,7 +9,7 @@
 // CHECK-NEXT: tile.write %[[V]] to %[[S]]
 // CHECK-NEXT: %[[MOVED:.*]] = tile.read %[[S]]
 // CHECK-NEXT: tile.write %[[MOVED]]
-tile.kernel @between_threads(%x: !tile.global<64xf32>) threads(32) grid(1) {
+tile.kernel @between_threads(%x: !tile.global<64xf32>) threads(64) grid(1) {
   %v = tile.read %x : !tile.global<64xf32> -> !pairs
   // expected-remark @+1 {{a 64 tile changes threads through shared memory}}
   %moved = tile.convert %v : !pairs -> !halves

@@ -1,8 +1,8 @@
 """The solver behind layout inference. It knows nothing of ops.
 
-A node is anything that needs a layout. A link says that one node would like to be the projection
-of another. Wishes spread along links, large tiles first, and the first to reach a node wins: what
-then disagrees is the caller's to convert.
+A node is anything that needs a layout, and an edge is a place where a tile may need converting.
+Preferences spread along edges for a first answer. Then, for each conversion that is left, the
+layout of either side spreads over the other as far as that lowers the total cost.
 """
 
 from __future__ import annotations
@@ -12,12 +12,30 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from tilewright_ir.layout import Layout, Shape, blocked
+from tilewright_ir.layout import Digit, Layout, Shape, blocked
 from tilewright_ir.targets import VECTOR_BYTES
+
+from .conversions import (
+    BARRIER_COST,
+    GLOBAL_WORD_COST,
+    SHARED_WORD_COST,
+    Conversion,
+    access_cost,
+    exchange_cost,
+    gathered,
+)
+from .reductions import split_digits
+from .structure import Threads
 
 _MIXED_RUN = 8
 """Longer runs of the narrowest type would scatter the accesses of wider ones."""
+_MAX_SWEEPS = 3
+_MAX_SPREAD = 48
+"""The nodes that one attempt may change, which keeps the time linear."""
+
+_reshaped = lru_cache(maxsize=1024)(Layout.reshaped)
 
 
 @dataclass(frozen=True)
@@ -26,7 +44,9 @@ class Traffic:
 
     dim: int
     element_bytes: int
-    weight: int
+    is_global: bool
+    frequency: float
+    """How often it runs, less if many of the node's points share each element."""
 
 
 @dataclass(eq=False)
@@ -35,63 +55,179 @@ class Node:
     threads: int
     layout: Layout | None = None
     reason: str = ""
+    is_constrained: bool = False
+    """The author or an instruction decides its layout."""
     traffic: list[Traffic] = field(default_factory=list)
+    frequency: int = 1
+    point_cost: float = 0
     reduced_dim: int | None = None
-    links: list[tuple[Node, Shape, bool]] = field(default_factory=list)
-    """A neighbour, this node's dimension for each of the neighbour's, and if none is left out."""
-    reshapes: list[Node] = field(default_factory=list)
-    """The neighbours that have its elements in another shape."""
+    gathered_dim: int | None = None
+    """A dimension that must lie within a thread."""
+    runs_once: bool = False
+    """It has effects, so only the first copy of a point runs."""
+    edges: list[Edge] = field(default_factory=list)
+
+    @property
+    def working_layout(self) -> Layout:
+        """The layout in which its op runs."""
+        assert self.layout is not None
+        if self.gathered_dim is not None:
+            return gathered(self.layout, self.gathered_dim, self.shape[self.gathered_dim])
+        return self.layout.without_copies(self.shape) if self.runs_once else self.layout
+
+    @property
+    def cost(self) -> float:
+        assert self.layout is not None
+        cost = self.point_cost * self.layout.registers
+        if self.reduced_dim is not None:
+            split = split_digits(self.layout, self.reduced_dim, Threads(0, self.threads))
+            steps = len(split.lane_masks) + (split.groups > 1) * split.groups
+            cost += steps * split.partial_layout.registers * SHARED_WORD_COST
+            cost += (split.groups > 1) * BARRIER_COST
+        return cost * self.frequency + sum(
+            each.frequency * access_cost(self.layout, each.dim, each.element_bytes, each.is_global)
+            for each in self.traffic
+        )
 
 
 @dataclass(frozen=True)
-class Wish:
+class Preference:
     node: Node
     layout: Layout
     reason: str
 
 
-def link(whole: Node, part: Node, dims: Shape) -> None:
-    """Dimension `i` of `part` is dimension `dims[i]` of `whole`, or -1 for a lone position."""
-    alike = math.prod(whole.shape) == math.prod(part.shape)
-    whole.links.append((part, dims, alike))
-    if alike:
-        back = tuple(dims.index(d) if d in dims else -1 for d in range(len(whole.shape)))
-        part.links.append((whole, back, True))
+@dataclass(eq=False)
+class Edge:
+    """An operand or result of an op. The op needs a fixed layout, or else one made from its own."""
+
+    tile: Node
+    op: Node | Preference
+    dims: Shape | None
+    """The op's dimension for each of the tile's, or -1. None if the op reshapes the tile."""
+    is_result: bool
+    element_bytes: int
+    in_whole_warps: bool
+    frequency: int
+    recompute_cost: float = math.inf
+    """For each element, if the tile can be made from nothing in any layout."""
+
+    @property
+    def ends(self) -> list[Node]:
+        return [self.tile, self.op] if isinstance(self.op, Node) else [self.tile]
+
+    @property
+    def is_one_to_one(self) -> bool:
+        return all(math.prod(end.shape) == math.prod(self.tile.shape) for end in self.ends)
+
+    def offer(self, node: Node) -> Preference | None:
+        """What suits the other end, for this one. A tile says nothing of a larger op's layout."""
+        if isinstance(self.op, Preference):
+            return self.op
+        other = self.op if node is self.tile else self.tile
+        layout = other.layout
+        if layout is None or layout.threads != node.threads:
+            return None
+        if self.dims is None:
+            layout = _reshaped(layout, other.shape, node.shape)
+        elif node is self.tile:
+            layout = layout.project(self.dims)
+        else:
+            layout = layout.project(self.dims_of(node)) if self.is_one_to_one else None
+        return None if layout is None else Preference(node, layout, other.reason)
+
+    def dims_of(self, node: Node) -> Shape:
+        """The other end's dimension for each of this one's."""
+        assert self.dims is not None
+        if node is self.tile:
+            return self.dims
+        return tuple(self.dims.index(d) if d in self.dims else -1 for d in range(len(node.shape)))
+
+    @property
+    def needed(self) -> Layout | None:
+        if isinstance(self.op, Preference):
+            return self.op.layout
+        if self.dims is None:
+            return _reshaped(self.op.working_layout, self.op.shape, self.tile.shape)
+        return self.op.working_layout.project(self.dims)
+
+    @property
+    def cost(self) -> float:
+        held, needed, size = self.tile.layout, self.needed, self.element_bytes
+        assert held is not None
+        if needed is None:
+            return self.frequency * exchange_cost(held, held, size)
+        if held == needed or not self.recompute_cost:
+            return 0
+        source, target = (needed, held) if self.is_result else (held, needed)
+        moved = Conversion(source, target, self.tile.shape, size, self.in_whole_warps).cost
+        return self.frequency * min(moved, self.recompute_cost * target.registers)
 
 
-def solve(nodes: list[Node], rounds: list[list[Wish]]) -> None:
-    """Gives every node a layout. Each round of wishes spreads fully before the next starts."""
-    for wishes in rounds:
-        _spread(wishes)
-    for node in sorted(nodes, key=lambda node: -math.prod(node.shape)):
+def solve(nodes: list[Node], edges: list[Edge], rounds: list[list[Preference]]) -> None:
+    """Gives every node a layout. Each round of preferences spreads fully before the next starts."""
+    for edge in edges:
+        for end in dict.fromkeys(edge.ends):
+            end.edges.append(edge)
+    for preferences in rounds:
+        _spread(preferences)
+    for node in sorted(nodes, key=lambda n: (-math.prod(n.shape), n.gathered_dim is None)):
         if node.layout is None:
             _spread([_default(node)])
+    for _ in range(_MAX_SWEEPS):
+        costly = sorted((edge for edge in edges if edge.cost), key=lambda edge: -edge.cost)
+        if not sum(any(_improves(edge, end) for end in edge.ends) for edge in costly):
+            break
 
 
-def _spread(wishes: list[Wish]) -> None:
-    queue: list[tuple[int, int, int, Wish]] = []
+def _neighbours(node: Node) -> Iterator[tuple[Edge, Node]]:
+    return ((edge, end) for edge in node.edges for end in edge.ends if end is not node)
+
+
+def _spread(preferences: list[Preference]) -> None:
+    """Large tiles come first, and the first layout to reach a node stays."""
+    queue: list[tuple[int, int, int, Preference]] = []
     order = itertools.count()
 
-    def grant(wish: Wish) -> None:
-        node = wish.node
+    def grant(preference: Preference) -> None:
+        node = preference.node
         if node.layout is not None:
             return
-        node.layout, node.reason = wish.layout, wish.reason
-        for other, layout in _offers(node, wish.layout):
-            if layout is not None and other.threads == layout.threads:
-                rank = -math.prod(other.shape), layout.replication, next(order)
-                heapq.heappush(queue, (*rank, Wish(other, layout, wish.reason)))
+        node.layout, node.reason = preference.layout, preference.reason
+        for edge, other in _neighbours(node):
+            if other.layout is None and (offer := edge.offer(other)):
+                rank = -math.prod(other.shape), offer.layout.replication, next(order)
+                heapq.heappush(queue, (*rank, offer))
 
-    for wish in wishes:
-        grant(wish)
+    for preference in preferences:
+        grant(preference)
     while queue:
         grant(heapq.heappop(queue)[-1])
 
 
-def _offers(node: Node, layout: Layout) -> Iterator[tuple[Node, Layout | None]]:
-    """What would suit each open neighbour."""
-    yield from ((n, layout.project(dims)) for n, dims, _ in node.links if n.layout is None)
-    yield from ((n, layout.reshaped(node.shape, n.shape)) for n in node.reshapes if not n.layout)
+def _improves(edge: Edge, node: Node) -> bool:
+    """Spreads over `node` what suits the edge, then on across the dearest conversion that it makes.
+
+    A step may cost more than it saves, so it keeps the steps up to the lowest total.
+    """
+    earlier: dict[Node, tuple[Layout | None, str]] = {}
+    frontier = [(edge.cost, edge, node)]
+    total = lowest = kept = 0.0
+    while frontier and len(earlier) < _MAX_SPREAD:
+        frontier.sort(key=lambda entry: entry[0])
+        cost, edge, node = frontier.pop()
+        if not cost or node.is_constrained or node in earlier or not (offer := edge.offer(node)):
+            continue
+        total -= node.cost + sum(each.cost for each in node.edges)
+        earlier[node] = node.layout, node.reason
+        node.layout, node.reason = offer.layout, offer.reason
+        total += node.cost + sum(each.cost for each in node.edges)
+        if total < lowest - 1:
+            lowest, kept = total, len(earlier)
+        frontier += [(each.cost, each, other) for each, other in _neighbours(node)]
+    for node in list(earlier)[int(kept) :]:
+        node.layout, node.reason = earlier[node]
+    return kept > 0
 
 
 def _like(start: Node) -> Iterator[tuple[Node, Shape]]:
@@ -100,26 +236,36 @@ def _like(start: Node) -> Iterator[tuple[Node, Shape]]:
     pending = [start]
     for node in pending:
         yield node, found[node]
-        for other, dims, alike in node.links:
-            if alike and other.layout is None and other not in found:
-                found[other] = tuple(found[node][dim] if dim >= 0 else -1 for dim in dims)
+        for edge, other in _neighbours(node):
+            is_open = other.layout is None and other not in found
+            if is_open and edge.is_one_to_one and edge.dims is not None:
+                found[other] = tuple(found[node][d] if d >= 0 else -1 for d in edge.dims_of(other))
                 pending.append(other)
 
 
-def _default(node: Node) -> Wish:
+def _default(node: Node) -> Preference:
     """Neighbouring threads follow the dimension with the most memory traffic."""
-    rank = len(node.shape)
-    votes, sizes, reduced = [0] * rank, set(), set()
+    shape, rank = node.shape, len(node.shape)
+    votes, sizes, reduced = [0.0] * rank, set(), set()
     for other, dims in _like(node):
         for access in other.traffic:
             if dims[access.dim] >= 0:
-                votes[dims[access.dim]] += access.weight
+                word = GLOBAL_WORD_COST if access.is_global else SHARED_WORD_COST
+                votes[dims[access.dim]] += access.frequency * word
                 sizes.add(access.element_bytes)
-        if other.reduced_dim is not None:
-            reduced.add(dims[other.reduced_dim])
-    order = sorted(range(rank), key=lambda dim: (node.shape[dim] == 1, -votes[dim], -dim))
+        reduced |= {dims[dim] for dim in (other.reduced_dim, other.gathered_dim) if dim is not None}
+    order = sorted(range(rank), key=lambda dim: (shape[dim] == 1, -votes[dim], -dim))
     run = VECTOR_BYTES // min(sizes, default=4)
     run = min(run, _MIXED_RUN) if len(sizes) > 1 else run
+    if (dim := node.gathered_dim) is not None and math.prod(shape) >= shape[dim] * node.threads:
+        rest = (*shape[:dim], 1, *shape[dim + 1 :])
+        is_inner, whole = order[0] == dim, Digit(shape[dim], dim, 1)
+        order.sort(key=lambda other: other == dim)
+        run = max(run // shape[dim], 1) if is_inner else run
+        layout = blocked(rest, node.threads, 1 << run.bit_length() - 1, tuple(order))
+        own = layout.register_digits
+        layout = Layout.of((whole, *own) if is_inner else (*own, whole), layout.thread_digits)
+        return Preference(node, layout, "each thread runs through its own part of it in order")
     within_warp = bool(order) and order[0] in reduced
-    layout = blocked(node.shape, node.threads, run, tuple(order), within_warp)
-    return Wish(node, layout, "it spreads evenly, with the widest memory accesses")
+    layout = blocked(shape, node.threads, run, tuple(order), within_warp)
+    return Preference(node, layout, "it spreads evenly, with the widest memory accesses")

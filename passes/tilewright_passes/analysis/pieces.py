@@ -20,7 +20,7 @@ from .structure import Op, ancestors, attribute, target_of, walk
 
 Piece = tuple[range, ...]
 
-_SLACK_BYTES = 4096
+SLACK_BYTES = 4096
 """For alignment, mbarriers and partial results."""
 _FAIR_PIECE_BYTES = 8192
 """Buffers that leave less than this probably take turns in their memory, or can lose a stage."""
@@ -36,7 +36,7 @@ def room_bytes(kernel: tile.KernelOp) -> int:
             stages = (attribute(outer, "tile.stages", 1) for outer in ancestors(copy))
             slots[copy.target] = max((slots[copy.target], *stages))
     taken = sum(shared_layout(buffer).size_bytes * count for buffer, count in slots.items())
-    return max(target_of(kernel).shared_bytes - taken - _SLACK_BYTES, _FAIR_PIECE_BYTES)
+    return max(target_of(kernel).shared_bytes - taken - SLACK_BYTES, _FAIR_PIECE_BYTES)
 
 
 def room_at(op: Op, room: int) -> int:

@@ -152,6 +152,9 @@ class ThreadRange:
         ]
 
 
-def shuffle(emit: Emitter, kind: str, mask: ir.Value, word: ir.Value, lane: int) -> ir.Value:
-    operands = mask, word, emit.constant(lane), emit.constant(WARP_THREADS - 1)
+def shuffle(
+    emit: Emitter, kind: str, mask: ir.Value, word: ir.Value, lane: int | ir.Value
+) -> ir.Value:
+    lane = emit.constant(lane) if isinstance(lane, int) else lane
+    operands = mask, word, lane, emit.constant(WARP_THREADS - 1)
     return emit.op("nvvm.shfl.sync", operands, ["i32"], kind=enum_attr("ShflKindAttr", kind)).result

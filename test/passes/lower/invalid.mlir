@@ -28,12 +28,12 @@ tile.kernel @copy(%x: !tile.global<4xf32>) threads(32) grid(1) {
 
 // -----
 
-#spread = #tile.layout<registers = [], threads = [32: d0*1]>
-#whole = #tile.layout<registers = [32: d0*1], threads = [32: all]>
-tile.kernel @exchange() threads(32) grid(1) {
-  %a = tile.undef : tensor<32xf32, #spread>
+#spread = #tile.layout<registers = [], threads = [64: d0*1]>
+#whole = #tile.layout<registers = [64: d0*1], threads = [64: all]>
+tile.kernel @exchange() threads(64) grid(1) {
+  %a = tile.undef : tensor<64xf32, #spread>
   // expected-error @below {{`tile.convert` would move elements between threads}}
-  %b = tile.convert %a : tensor<32xf32, #spread> -> tensor<32xf32, #whole>
+  %b = tile.convert %a : tensor<64xf32, #spread> -> tensor<64xf32, #whole>
 }
 
 // -----

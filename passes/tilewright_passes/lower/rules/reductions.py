@@ -11,7 +11,8 @@ from ..engine import Frame, Lowering, alone
 from ..forms import Int
 from ..nodes import Node
 from ..points import offsets_of
-from ..registers import WORD_BITS, Scalar, batches, bits_of, held_as
+from ..registers import Scalar, batches, held_as
+from ..shuffles import from_words, to_words
 from ..thread_range import shuffle
 from ..upstream import element_name
 from .parallel import moves_between
@@ -84,13 +85,6 @@ def _fold_registers(cx: Lowering, node: Node, columns: Columns, rows: list[list[
 
 def _exchange(cx: Lowering, scalars: list[Scalar], type: str, lane_mask: int) -> list[Scalar]:
     """The scalars of the lane whose number differs from this one's by `lane_mask`."""
-    emit, registers, count = cx.emit, cx.registers, len(scalars)
-    if type == "i1":
-        wide = [emit.pure("arith.extui", "i8", registers.value(s, type)) for s in scalars]
-        swapped = _exchange(cx, wide, "i8", lane_mask)
-        return [emit.pure("arith.trunci", type, registers.value(s, "i8")) for s in swapped]
-    spare = -count % max(WORD_BITS // bits_of(type), 1)
-    words = registers.words(scalars + scalars[-1:] * spare, type)
     members = cx.ints.value(cx.range.lane_mask())
-    others = [shuffle(emit, "bfly", members, word, lane_mask) for word in words]
-    return registers.from_words(others, type)[:count]
+    words = [shuffle(cx.emit, "bfly", members, w, lane_mask) for w in to_words(cx, scalars, type)]
+    return from_words(cx, words, type)[: len(scalars)]

@@ -1,25 +1,30 @@
-"""Removes a hand-written stop in shared memory from a product's way out."""
+"""Sends computed tiles to memory whole, and by the shortest way."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.linear import Int
+from tilewright_ir.targets import MAX_THREAD_REGISTERS
 from tilewright_ir.types import buffer_type, element_of, integer, shape_of, space_of, tile_type
 
 from ...analysis.affine import Bounds, build
 from ...analysis.buffers import label_of, root_of
-from ...analysis.effects import accesses, scheduled_by_hand
+from ...analysis.code_size import points_held
+from ...analysis.effects import accesses, effects_within
 from ...analysis.slices import product_tiles
 from ...analysis.structure import (
     Op,
     block_of,
     body,
     is_defined_in,
+    kernel_of,
     ops,
     terminator,
     threads_of,
@@ -30,31 +35,44 @@ from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
 from ...edit import after, before, following, is_unused, rebuilt, replace, set_yield
 
-_Store = tuple[Op, list[Int], list[int]]
-"""An op that stores element `(i, j)` of a window, with the window's start and dimensions."""
+
+class _Store(NamedTuple):
+    """An op that stores each element of a window."""
+
+    op: Op
+    start: list[Int]
+    dims: list[int]
+    order: list[int]
+    """The loop's dimension for each of the window's."""
 
 
 @dataclass(frozen=True)
 class ForwardStores(KernelPass):
-    """Writes a product straight to global memory if a shared buffer only passes it on.
+    """Makes whole-tile writes of a loop's stores, and lets a product skip a stop in shared memory.
 
+    A `tile.parallel` that stores or adds each element of a product to a window yields a tile
+    instead, which `stmatrix` and TMA can then move. So does one that computes a gemm's A:
+
+        tile.parallel ins(%x = %d[i, j]) {        %t = tile.parallel ... { tile.yield %x }
+          tile.store %x, %buffer[i, j]      ->    tile.write %t to %buffer
+        }
+
+    A product goes straight to global memory if a shared buffer only passes it on.
     `tile-stage-writes` then stages it in small pieces for each warp, which needs a fraction of the
-    memory and no barrier. A copy whose instructions the author chose stays. A `tile.parallel` that
-    stores or adds each element of a product to a window yields a tile instead, for the same end.
+    memory and no barrier. A copy whose instructions the author chose stays.
     """
 
     name = "tile-forward-stores"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        if scheduled_by_hand(kernel):
+        products, bounds, uniformity = product_tiles(kernel), Bounds(), Uniformity(kernel)
+        if not products:
             return
-        if "tile.may_alias" not in kernel.attributes:
-            products, bounds, uniformity = product_tiles(kernel), Bounds(), Uniformity(kernel)
-            loops = [op for op in walk(kernel, tile.ParallelOp) if _covers_one_of(op, products)]
-            plans = [(loop, _window_stores(loop, bounds, uniformity)) for loop in loops]
-            for loop, stores in plans:
-                if stores:
-                    _lift(loop, stores)
+        loops = [op for op in walk(kernel, tile.ParallelOp) if len(op.shape) == 2]
+        plans = [(loop, _window_stores(loop, products, bounds, uniformity)) for loop in loops]
+        for loop, stores in plans:
+            if stores:
+                _lift(loop, stores)
         products = product_tiles(kernel)
         for alloc in walk(kernel, tile.AllocOp):
             uses = users(alloc.result) if space_of(alloc.result) == "shared" else []
@@ -85,43 +103,75 @@ def _only_passes_on(write: Op, copy: Op, products: set[ir.Value]) -> bool:
     )
 
 
-def _covers_one_of(loop: tile.ParallelOp, tiles: set[ir.Value]) -> bool:
-    shape = tuple(loop.shape)
-    return len(shape) == 2 and any(v in tiles and shape_of(v) == shape for v in loop.inputs)
-
-
-def _window_stores(loop: tile.ParallelOp, bounds: Bounds, uniformity: Uniformity) -> list[_Store]:
-    found, roots = [], [access.root for access in accesses(loop, "global")]
+def _candidates(loop: tile.ParallelOp, products: set[ir.Value]) -> list[Op]:
+    """The stores and additions that may gain as whole tiles, and can wait for the loop's end."""
+    found = []
     for op in ops(body(loop)):
         adds = isinstance(op, tile.AtomicOp) and op.kind.value == "add" and op.order is None
-        if not isinstance(op, tile.StoreOp) and not (adds and is_unused(op.result)):
-            continue
-        if op.buffer != root_of(op.buffer) or roots.count(op.buffer) != 1 + adds:
-            continue
+        if isinstance(op, tile.StoreOp) or (adds and is_unused(op.result)):
+            found.append(op)
+    if not found or effects_within(loop):
+        return []
+    touched = accesses(loop, "global", "shared")
+    roots, may_alias = [a.root for a in touched], MAY_ALIAS in kernel_of(loop).attributes
+    has_product = any(v in products and shape_of(v) == tuple(loop.shape) for v in loop.inputs)
+
+    def gains(op: Op) -> bool:
+        if space_of(op.buffer) == "global":
+            return has_product and not may_alias
+        if space_of(op.buffer) != "shared" or isinstance(op, tile.AtomicOp):
+            return False
+        # What comes from global memory is better fetched ahead.
+        is_computed = all(space_of(root) == "shared" for root in roots)
+        is_operand = any(isinstance(u, tile.GemmOp) and u.a == op.buffer for u in users(op.buffer))
+        fits = points_held(loop) <= MAX_THREAD_REGISTERS
+        return has_product or (is_operand and is_computed and fits)
+
+    return [
+        op
+        for op in filter(gains, found)
+        if op.buffer == root_of(op.buffer)
+        and roots.count(op.buffer) == 1 + isinstance(op, tile.AtomicOp)
+    ]
+
+
+def _window_stores(
+    loop: tile.ParallelOp, products: set[ir.Value], bounds: Bounds, uniformity: Uniformity
+) -> list[_Store]:
+    found = []
+    for op in _candidates(loop, products):
         parts = [bounds.form(i).split(lambda v: is_defined_in(v, loop)) for i in op.indices]
         moving = {dim: dict(inside.terms) for dim, (inside, _) in enumerate(parts) if inside.terms}
         steps = [{variable: 1} for variable in list(body(loop).arguments)[:2]]
-        if list(moving.values()) != steps or any(i.type.width != 32 for i in op.indices):
+        # Only `stmatrix` can transpose.
+        orders = [[0, 1], [1, 0]] if space_of(op.buffer) == "shared" else [[0, 1]]
+        order = next((o for o in orders if list(moving.values()) == [steps[d] for d in o]), None)
+        if order is None or any(index.type.width != 32 for index in op.indices):
             continue
         start = [outside for _, outside in parts]
         if not any(uniformity.varies(v, threads_of(loop)) for form in start for v in form.terms):
-            found.append((op, start, list(moving)))
+            found.append(_Store(op, start, list(moving), order))
     return found
 
 
 def _lift(loop: tile.ParallelOp, found: list[_Store]) -> None:
-    shape = list(loop.shape)
-    values = [op.value if isinstance(op, tile.StoreOp) else op.values[0] for op, _, _ in found]
-    count, types = len(loop.results), [tile_type(shape, value.type) for value in values]
+    values = [op.value if isinstance(op, tile.StoreOp) else op.values[0] for op, *_ in found]
+    shapes = [[loop.shape[dim] for dim in store.order] for store in found]
+    count, types = len(loop.results), map(tile_type, shapes, (value.type for value in values))
     set_yield(body(loop), [*terminator(body(loop)).operands, *values])
     new = rebuilt(loop, list(loop.operands), [*(result.type for result in loop.results), *types])
-    whole = [ir.DenseI64ArrayAttr.get([0, 1])] * len(found)
-    new.attributes["maps"] = ir.ArrayAttr.get([*loop.maps, *whole])
+    maps = [ir.DenseI64ArrayAttr.get(store.order) for store in found]
+    new.attributes["maps"] = ir.ArrayAttr.get([*loop.maps, *maps])
     replace(loop, list(new.results)[:count])
-    for (op, start, dims), result in zip(found, list(new.results)[count:], strict=True):
+    for (op, start, dims, _), result in zip(found, list(new.results)[count:], strict=True):
+        target, space = op.buffer, space_of(op.buffer)
+        assert space is not None
         with after(new), op.location:
-            indices = [build(form, integer(32)) for form in start]
-            kind = buffer_type("global", shape, element_of(result))
-            target = tile.slice(kind, op.buffer, indices, dims)
+            is_whole = shape_of(target) == shape_of(result) and start == [Int()] * 2
+            if space == "global" or not is_whole:
+                kind = buffer_type(space, shape_of(result), element_of(result))
+                target = tile.slice(
+                    kind, target, [build(form, integer(32)) for form in start], dims
+                )
             tile.write(result, target, accumulate=isinstance(op, tile.AtomicOp))
         op.erase()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from itertools import takewhile
 
 from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, NamedLayout, place, remark
 from tilewright_ir.layout import Layout, Shape, replicated
+from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import (
     element_bytes,
     element_of,
@@ -23,11 +24,10 @@ from tilewright_ir.types import (
 
 from ...analysis.affine import Bounds
 from ...analysis.effects import ELEMENT_OPS, has_side_effects
-from ...analysis.layout_graph import Node, Traffic, Wish, link, solve
+from ...analysis.layout_graph import Edge, Node, Preference, Traffic, solve
 from ...analysis.operands import plan_product
 from ...analysis.structure import (
     Op,
-    ancestors,
     body,
     channels,
     definer,
@@ -37,11 +37,11 @@ from ...analysis.structure import (
     walk,
 )
 from ...analysis.tensor_memory import transfer_layout
+from ...analysis.work import body_cost, frequency
 from ...base import KernelPass
-from ...edit import after, before, is_unused, replace
+from ...edit import after, erase_dead, is_unused, replace
+from .place_conversions import FREE, Conversions
 
-_FREE = (tile.SplatOp, tile.UndefOp)
-"""Ops that make a tile in any layout, for any range of threads."""
 _PINNED, _WHOLE, _RESULT, _OPERAND = range(4)
 
 
@@ -51,30 +51,40 @@ class InferLayouts(KernelPass):
 
     It needs `via` on each gemm. Layouts spread from annotations, then from accumulators, then from
     register operands, in both directions. What none of them reaches is spread evenly for the widest
-    memory accesses. Where two layouts meet, it inserts a `tile.convert`.
+    memory accesses. Where two layouts meet, the border moves to where it costs least: out of loops,
+    and to small or narrow tiles. There the tile is computed again if that is cheaper, or converted:
+
+        %x = tile.read %buffer                   %x = tile.read %buffer -> #rows
+                                           ->    %y = tile.read %buffer -> #columns
+        tile.parallel ins(%x[i, j], %x[j, i])    tile.parallel ins(%x[i, j], %y[j, i])
     """
 
     name = "tile-infer-layouts"
 
     def apply(self, kernel: tile.KernelOp) -> None:
         _copy_free_tiles(kernel)
-        graph = _Graph(kernel)
-        solve(graph.nodes, graph.rounds)
+        everything = walk(kernel)
+        loops = [op for op in everything if isinstance(op, tile.ParallelOp)]
+        conversions = Conversions(kernel, loops)
+        graph = _Graph(everything, conversions)
+        solve(graph.nodes, graph.edges, graph.rounds)
         for value, node in graph.tiles.items():
             value.set_type(tile_type(node.shape, element_of(value), node.layout))
         for op, own, ports in graph.ops:
-            _connect(op, own, ports)
+            _connect(op, own, ports, conversions)
         for op in walk(kernel, tile.NameOp):
             node = graph.tiles[op.result]
             assert node.layout is not None
-            if not isinstance(definer(op.value), _FREE) or not is_unused(op.result):
+            if not isinstance(definer(op.value), FREE) or not is_unused(op.result):
                 _explain(op, node.layout, node.reason)
             replace(op, [op.value])
+        if conversions.has_recomputed:
+            erase_dead(kernel)
 
 
 def _copy_free_tiles(kernel: tile.KernelOp) -> None:
     """Gives each use of a splat its own, so that one constant does not tie layouts together."""
-    for op in walk(kernel, _FREE):
+    for op in walk(kernel, FREE):
         chain = [op] if is_tile(op.result) else []
         for current in chain:
             uses = [(use.owner, use.operand_number) for use in current.result.uses]
@@ -94,7 +104,7 @@ def _copy_of(op: Op) -> ir.Value:
 
 def _is_free(value: ir.Value) -> bool:
     op = definer(value)
-    return _is_free(op.value) if isinstance(op, tile.NameOp) else isinstance(op, _FREE)
+    return _is_free(op.value) if isinstance(op, tile.NameOp) else isinstance(op, FREE)
 
 
 @dataclass(frozen=True)
@@ -104,46 +114,65 @@ class _Port:
     number: int
     is_result: bool
     dims: Shape = ()
-    fixed: Layout | None = None
+    fixed: Preference | None = None
+
+    def value(self, op: Op) -> ir.Value:
+        return (op.results if self.is_result else op.operands)[self.number]
 
 
 class _Graph:
     """Tiles that control flow carries into one another share a node."""
 
-    def __init__(self, kernel: tile.KernelOp) -> None:
+    def __init__(self, everything: list[Op], conversions: Conversions) -> None:
         self.nodes: list[Node] = []
-        self.rounds: list[list[Wish]] = [[], [], [], []]
+        self.edges: list[Edge] = []
+        self.rounds: list[list[Preference]] = [[], [], [], []]
         self.tiles: dict[ir.Value, Node] = {}
         self.ops: list[tuple[Op, Node | None, list[_Port]]] = []
-        self._bounds = Bounds()
-        everything = walk(kernel)
+        self._bounds, self._conversions = Bounds(), conversions
         for group in _carried_together(everything):
-            node = self._node(shape_of(group[0]), _thread_count(group))
-            self.tiles.update(dict.fromkeys(group, node))
+            self.nodes.append(Node(shape_of(group[0]), _thread_count(group)))
+            self.tiles.update(dict.fromkeys(group, self.nodes[-1]))
         for op in everything:
             if rule := self._RULES.get(type(op)):
                 rule(self, op)
 
-    def _node(self, shape: Shape, threads: int) -> Node:
-        self.nodes.append(Node(shape, threads))
+    def _node(self, op: Op, shape: Shape, threads: int | None = None) -> Node:
+        self.nodes.append(Node(shape, threads or threads_of(op).count, frequency=frequency(op)))
         return self.nodes[-1]
 
-    def _wish(self, turn: int, node: Node, layout: Layout, reason: str) -> None:
-        self.rounds[turn].append(Wish(node, layout, reason))
+    def _prefer(self, turn: int, node: Node, layout: Layout, reason: str) -> Preference:
+        self.rounds[turn].append(Preference(node, layout, reason))
+        node.is_constrained |= turn in (_PINNED, _RESULT)
+        return self.rounds[turn][-1]
+
+    def _fixed(
+        self, turn: int, op: Op, number: int, is_result: bool, layout: Layout, reason: str
+    ) -> _Port:
+        node = self.tiles[_Port(number, is_result).value(op)]
+        return _Port(number, is_result, fixed=self._prefer(turn, node, layout, reason))
 
     def _add(self, op: Op, node: Node | None, ports: list[_Port]) -> None:
         self.ops.append((op, node, ports))
-        for port in ports if node else ():
-            value = (op.results if port.is_result else op.operands)[port.number]
-            link(node, self.tiles[value], port.dims)  # type: ignore[arg-type]
+        times = node.frequency if node else frequency(op)
+        in_warps = threads_of(op).in_units_of(WARP_THREADS)
+        for port in ports:
+            value, end = port.value(op), port.fixed or node
+            assert end is not None
+            size, is_result = element_bytes(value), port.is_result
+            edge = Edge(self.tiles[value], end, port.dims, is_result, size, in_warps, times)
+            if not is_result:
+                edge.recompute_cost = self._conversions.cost_from_nothing(value)
+            self.edges.append(edge)
 
     def _pin(self, op: Op, node: Node, what: str) -> Layout | None:
         given = layout_from(op.layout)
         if (layout := given.repeated_for(node.threads)) is None:
             counts = f"it is for {given.threads} threads, and {node.threads} run this"
-            remark(op, "layout", f"the layout of {what} is not used, because {counts}", taken=False)
+            text = f"the layout of {what} is not used, because {counts}"
+            remark(op, "layout", text, taken=False, help=f"write it for {node.threads} threads")
         else:
-            self._wish(_PINNED, node, layout, f"the layout of {what} is annotated")
+            self._prefer(_PINNED, node, layout, f"the layout of {what} is annotated")
         return layout
 
     def _name(self, op: tile.NameOp) -> None:
@@ -151,75 +180,84 @@ class _Graph:
             return
         layout = self._pin(op, self.tiles[op.result], f"`{op.label.value}`")
         if not _is_free(op.value):
-            node = self._node(shape_of(op.value), self.tiles[op.result].threads)
+            node = self._node(op, shape_of(op.value), self.tiles[op.result].threads)
             if layout is not None:
-                self._wish(_PINNED, node, layout, f"`{op.label.value}` is annotated")
+                self._prefer(_PINNED, node, layout, f"`{op.label.value}` is annotated")
             dims = tuple(range(len(node.shape)))
             self._add(op, node, [_Port(0, False, dims), _Port(0, True, dims)])
 
     def _reshape(self, op: tile.ReshapeOp) -> None:
-        source, result = self.tiles[op.value], self.tiles[op.result]
-        source.reshapes.append(result)
-        result.reshapes.append(source)
+        ends, size = (self.tiles[op.value], self.tiles[op.result]), element_bytes(op.value)
+        in_warps = threads_of(op).in_units_of(WARP_THREADS)
+        self.edges.append(Edge(*ends, None, False, size, in_warps, frequency(op)))
 
     def _gemm(self, op: tile.GemmOp) -> None:
         if op.via is None:
             message = "this gemm has no instruction yet"
             raise KernelError(op.location, message, help="run tile-select-gemms first")
         plan, where = plan_product(op), f"the gemm at {place(op)}"
-        ports = [_Port(0, True, fixed=plan.result_layout)]
-        self._wish(_RESULT, self.tiles[op.result], plan.result_layout, f"{where} accumulates so")
+        ports = [self._fixed(_RESULT, op, 0, True, plan.result_layout, f"{where} accumulates so")]
         for number, layout in enumerate((plan.a_layout, plan.b_layout, plan.result_layout)):
             if layout and number < len(op.operands) and is_tile(op.operands[number]):
-                ports.append(_Port(number, False, fixed=layout))
                 turn = _RESULT if number == 2 else _OPERAND
-                self._wish(turn, self.tiles[op.operands[number]], layout, f"{where} reads it so")
+                ports.append(self._fixed(turn, op, number, False, layout, f"{where} reads it so"))
         self._add(op, None, ports)
 
     def _parallel(self, op: tile.ParallelOp) -> None:
-        node, count = self._node(tuple(op.shape), threads_of(op).count), len(op.operands)
+        node, count = self._node(op, tuple(op.shape)), len(op.operands)
+        node.point_cost, node.runs_once = body_cost(op), has_side_effects(op)
         if op.layout is not None:
             self._pin(op, node, "this loop")
         variables = list(body(op).arguments)[: len(node.shape)]
         for access in walk(op, ELEMENT_OPS):
             if len(access.indices) and space_of(access.buffer) != "local":
-                last = self._bounds.form(access.indices[len(access.indices) - 1]).terms
-                along = (dim for dim, index in enumerate(variables) if last.get(index) == 1)
-                node.traffic += [_traffic(dim, access.buffer) for dim in along]
+                forms = [self._bounds.form(index).terms for index in access.indices]
+                moving = {value for form in forms for value in form if is_defined_in(value, op)}
+                idle = [n for n, v in zip(node.shape, variables, strict=True) if v not in moving]
+                times = node.frequency / (math.prod(idle) if moving <= set(variables) else 1)
+                along = (dim for dim, index in enumerate(variables) if forms[-1].get(index) == 1)
+                node.traffic += [_traffic(dim, access.buffer, times) for dim in along]
         maps = [tuple(dims) for dims in op.maps]
         inputs = [_Port(i, False, dims) for i, dims in enumerate(maps[:count])]
         self._add(op, node, inputs + [_Port(i, True, d) for i, d in enumerate(maps[count:])])
 
-    def _reduce(self, op: tile.ReduceOp) -> None:
-        node = self._node(shape_of(op.operands[0]), threads_of(op).count)
-        node.reduced_dim, dims = op.axis.value, tuple(range(len(node.shape)))
-        kept = tuple(dim for dim in dims if dim != node.reduced_dim)
-        numbers = range(len(op.results))
-        ports = [_Port(i, False, dims) for i in numbers] + [_Port(i, True, kept) for i in numbers]
+    def _along_axis(self, op: tile.ReduceOp | tile.UnstackOp | tile.StackOp) -> None:
+        """The operands have the axis and the results lack it, or for a stack the reverse."""
+        stacks, axis = isinstance(op, tile.StackOp), op.axis.value
+        wholes, parts = (op.results, op.operands) if stacks else (op.operands, op.results)
+        node = self._node(op, shape_of(wholes[0]))
+        if isinstance(op, tile.ReduceOp):
+            node.reduced_dim, node.point_cost, wholes = axis, body_cost(op), op.inputs
+        else:
+            node.gathered_dim = axis
+        dims = tuple(range(len(node.shape)))
+        ports = [_Port(i, stacks, dims) for i in range(len(wholes))]
+        ports += [_Port(i, not stacks, dims[:axis] + dims[axis + 1 :]) for i in range(len(parts))]
         self._add(op, node, ports)
 
     def _transfer(self, op: Op) -> None:
         value, buffer = (op.result, op.source) if op.results else (op.value, op.target)
         if space_of(buffer) == "tmem":
             layout, reason = transfer_layout(op), f"tensor memory moves it so at {place(op)}"
-            self._wish(_RESULT if op.results else _OPERAND, self.tiles[value], layout, reason)
-            self._add(op, None, [_Port(0, bool(op.results), fixed=layout)])
-        elif shape_of(value):
-            self.tiles[value].traffic.append(_traffic(len(shape_of(value)) - 1, buffer))
+            turn = _RESULT if op.results else _OPERAND
+            self._add(op, None, [self._fixed(turn, op, 0, bool(op.results), layout, reason)])
+        elif shape := shape_of(value):
+            self.tiles[value].traffic.append(_traffic(len(shape) - 1, buffer, frequency(op)))
 
     def _element(self, op: Op) -> None:
-        node = self.tiles[op.value]
+        node, reason = self.tiles[op.value], f"every thread uses one element at {place(op)}"
         layout = replicated(node.shape, node.threads)
-        self._wish(_WHOLE, node, layout, f"every thread uses one element at {place(op)}")
-        ports = [_Port(len(op.operands) - 1, False, fixed=layout)]
-        self._add(op, None, ports + [_Port(0, True, fixed=layout)] * is_tile(op.result))
+        ports = [self._fixed(_WHOLE, op, len(op.operands) - 1, False, layout, reason)]
+        self._add(op, None, ports + [_Port(0, True, fixed=ports[0].fixed)] * is_tile(op.result))
 
     _RULES = {  # noqa: RUF012
         tile.NameOp: _name,
         tile.ReshapeOp: _reshape,
         tile.GemmOp: _gemm,
         tile.ParallelOp: _parallel,
-        tile.ReduceOp: _reduce,
+        tile.ReduceOp: _along_axis,
+        tile.UnstackOp: _along_axis,
+        tile.StackOp: _along_axis,
         tile.ReadOp: _transfer,
         tile.WriteOp: _transfer,
         tile.ExtractOp: _element,
@@ -227,8 +265,8 @@ class _Graph:
     }
 
 
-def _traffic(dim: int, buffer: ir.Value) -> Traffic:
-    return Traffic(dim, element_bytes(buffer), 4 if space_of(buffer) == "global" else 1)
+def _traffic(dim: int, buffer: ir.Value, times: float) -> Traffic:
+    return Traffic(dim, element_bytes(buffer), space_of(buffer) == "global", times)
 
 
 def _passes_on(op: Op) -> bool:
@@ -259,7 +297,7 @@ def _thread_count(group: list[ir.Value]) -> int:
         op
         for op in touching
         if op.operation.name.startswith("tile.")
-        and not isinstance(op, (*_FREE, tile.NameOp, tile.RoleOp, tile.YieldOp))
+        and not isinstance(op, (*FREE, tile.NameOp, tile.RoleOp, tile.YieldOp))
     ]
     holding = [op for op in working if not isinstance(op, tile.ExtractOp)]
     for op in holding:
@@ -269,48 +307,24 @@ def _thread_count(group: list[ir.Value]) -> int:
     return max(threads_of(op).count for op in working or touching)
 
 
-def _connect(op: Op, node: Node | None, ports: list[_Port]) -> None:
+def _connect(op: Op, node: Node | None, ports: list[_Port], conversions: Conversions) -> None:
     """Converts the operands and results of `op` that are held otherwise than it needs."""
-    own = None if node is None else node.layout
-    if isinstance(op, tile.ParallelOp):
-        assert node is not None and own is not None
-        own = own.without_copies(node.shape) if has_side_effects(op) else own
+    own = None if node is None else node.working_layout
+    if own is not None and isinstance(op, tile.ParallelOp):
         op.attributes["layout"] = layout_attr(own)
     for port in ports:
-        value = (op.results if port.is_result else op.operands)[port.number]
-        layout = port.fixed or own.project(port.dims)  # type: ignore[union-attr]
+        value = port.value(op)
+        layout = port.fixed.layout if port.fixed else own.project(port.dims)  # type: ignore[union-attr]
         held, needed = value.type, tile_type(shape_of(value), element_of(value), layout)
         if held == needed:
             continue
         if not port.is_result:
-            with before(_collective_place(op, value, layout.threads)):
-                op.operands[port.number] = _converted(value, needed)
+            op.operands[port.number] = conversions.converted(value, layout, op)
             continue
         value.set_type(needed)
         with after(op):
             converted = tile.ConvertOp(held, value)
         value.replace_all_uses_except(converted.result, converted.operation)
-
-
-def _collective_place(op: Op, value: ir.Value, threads: int) -> Op:
-    """A statement that all holders of `value` reach. Any one of them may read an element."""
-    if not isinstance(op, tile.ExtractOp):
-        return op
-    outward = [op, *takewhile(lambda outer: not is_defined_in(value, outer), ancestors(op))]
-    return next((outer for outer in outward[::-1] if threads_of(outer).count == threads), op)
-
-
-def _converted(value: ir.Value, needed: ir.Type) -> ir.Value:
-    source = definer(value)
-    while isinstance(source, tile.NameOp):
-        source = definer(source.value)
-    if isinstance(source, _FREE):
-        copy = source.clone()
-        copy.result.set_type(needed)
-        return copy.result
-    if isinstance(source, tile.ConvertOp) and source.value.type == needed:
-        return source.value
-    return tile.convert(needed, value)
 
 
 def _explain(op: tile.NameOp, layout: Layout, reason: str) -> None:

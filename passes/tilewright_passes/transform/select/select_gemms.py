@@ -21,10 +21,13 @@ from ...analysis.operands import descriptor_spans
 from ...analysis.structure import (
     attribute,
     body,
+    channels,
     is_disabled,
     kernel_of,
+    parent,
     target_of,
     threads_of,
+    users,
     walk,
 )
 from ...analysis.tcgen05 import TensorPlan, plan_tcgen05, tensor_plan
@@ -88,6 +91,8 @@ def _select(gemm: tile.GemmOp, bounds: Bounds) -> None:
         _use_wgmma(gemm, bounds)
     if reason:
         set_attribute(gemm, "via", "mma")
+        if gemm.policy is None and _is_used_by_rows(gemm):
+            set_attribute(gemm, "policy", "rows")
         plan = plan_mma(gemm)
         text = f"mma.sync m16n8k{plan.instruction_k} on {plan.warps_m} x {plan.warps_n} warps"
         remark(gemm, "gemm", f"{text}, because {reason}", taken=not target_of(gemm).has_tma)
@@ -95,6 +100,25 @@ def _select(gemm: tile.GemmOp, bounds: Bounds) -> None:
         del gemm.attributes["in_flight"]
     if element_of(gemm.result).width < 32:
         _widen_accumulator(gemm)
+
+
+def _is_used_by_rows(gemm: tile.GemmOp) -> bool:
+    """Whether its result is reduced along its rows, or is the A of a gemm.
+
+    Either passes through shared memory if warps share a row, which costs more than reading B twice.
+    """
+    tiles = [gemm.result]
+    for value in tiles:
+        for user in users(value):
+            if isinstance(user, tile.ReduceOp) and user.axis.value == 1:
+                return True
+            if isinstance(user, tile.GemmOp) and user.a == value and not user.transpose_a:
+                return True
+            flows = channels(parent(user) if isinstance(user, scf.YieldOp) else user)
+            later = [v for flow in flows if value in flow.source_values for v in flow.targets]
+            later += user.results if isinstance(user, tile.NameOp | tile.ParallelOp) else ()
+            tiles += (v for v in later if shape_of(v) == shape_of(value) and v not in tiles)
+    return False
 
 
 def _use_wgmma(gemm: tile.GemmOp, bounds: Bounds) -> None:
