@@ -69,14 +69,14 @@ def Tile_CombineOp : Tile_Op<"combine", [HasParent<"WalkOp">]> {
 
     ```mlir
     %is_whole, %sum = tile.combine %part through %cell
-        : tensor<128x256xf32>, !tile.shared<1xi32> -> tensor<128x256xf32>
+        : !tile.shared<1xi32>, tensor<128x256xf32> -> tensor<128x256xf32>
     ```
   }];
   let arguments = (ins Variadic<Tile_Value>:$parts,
                        Arg<Tile_Shared, "", [MemRead, MemWrite]>:$cell);
   let results = (outs I1:$is_whole, Variadic<Tile_Value>:$sums);
   let assemblyFormat = [{
-    $parts `through` $cell attr-dict `:` type($parts) `,` qualified(type($cell)) `->` type($sums)
+    $parts `through` $cell attr-dict `:` qualified(type($cell)) `,` type($parts) `->` type($sums)
   }];
   let hasVerifier = 1;
 }
@@ -86,14 +86,20 @@ def Tile_TicketOp : Tile_Op<"ticket"> {
   let description = [{
     All threads of a block get the same number, in whichever role they ask for it. The
     counter starts at zero, and is zero again once `count` numbers have been drawn.
+    Numbers pass from one role to the others through `slots`.
 
     ```mlir
-    %number = tile.ticket %counter of %count : !tile.global<1xi32>
+    %number = tile.ticket %counter of %count through %slots
+        : !tile.global<1xi32>, !tile.shared<2xi32>
     ```
   }];
-  let arguments = (ins Arg<Tile_Global, "", [MemRead, MemWrite]>:$counter, I32:$count);
+  let arguments = (ins Arg<Tile_Global, "", [MemRead, MemWrite]>:$counter, I32:$count,
+                       Arg<Tile_Shared, "", [MemRead, MemWrite]>:$slots);
   let results = (outs I32:$result);
-  let assemblyFormat = "$counter `of` $count attr-dict `:` qualified(type($counter))";
+  let assemblyFormat = [{
+    $counter `of` $count `through` $slots attr-dict
+    `:` qualified(type($counter)) `,` qualified(type($slots))
+  }];
 }
 
 def Tile_WorkerIdOp : Tile_IdOp<"worker_id",

@@ -91,10 +91,11 @@ MAX_OF = {
     for limit in CARD_LIMITS
 }
 SM_COUNT = _declare("sm_count", _POSITIVE, _MODULE,
-    "How many SMs to tune for. No result depends on it.")
+    "How many SMs to tune for. Only the order of stream-K's sums depends on it.")
 FAST_MATH = _declare("fast_math", _UNIT, _MODULE, "Allows approximate functions.")
 DISABLE = _declare("disable", _STRINGS, _MODULE, "The automation to leave out.")
-POLICY = _declare("policy", _STRING, _MODULE, "How blocks walk the grid, if the author chose.")
+POLICY = _declare("policy", _one_of("static", "dynamic", "stream_k"), _MODULE,
+    "How blocks walk the grid, if the author chose.")
 LAUNCH = _declare("launch", _RECORDS, _MODULE,
     "What a launch must know about each kernel, once they are lowered.")
 
@@ -130,10 +131,6 @@ SHARED_BYTES = _declare("shared_bytes", _NATURAL, _KERNEL, "The size of its shar
 
 PANEL = _declare("panel", _POSITIVE, _KERNEL, "Walk the grid in panels that many blocks wide.")
 PANEL_AXIS = _declare("panel_axis", _AXIS, _KERNEL, "The axis along which panels are that wide.")
-PERSISTENT = _declare("persistent", _UNIT, _KERNEL, "Fewer blocks walk the logical grid.")
-PAIR_AXIS = _declare("pair_axis", _AXIS, _KERNEL, "The axis along which blocks pair up.")
-UNEVEN_AXIS = _declare("uneven_axis", _AXIS, _KERNEL, "The axis along which the work varies.")
-LONGEST_LAST = _declare("longest_last", _UNIT, _KERNEL, "The work grows along the uneven axis.")
 WORK_LOOP = _declare("work", _UNIT, f"{_FOR}, scf.while",
     "Its iterations are the logical blocks of a persistent kernel.")
 

@@ -26,13 +26,19 @@ class Param:
     | `size`, `stride` | that of dimension `dim`, in elements, as a 64-bit integer |
     | `tensor_map` | a map of the whole tensor; `box` is ordered like its shape |
     | `grid` | the logical grid's size along axis `dim`, as a 32-bit integer |
+    | `zeroed`, `unset` | the address of `size_bytes` of workspace, for an argument of no call |
     """
 
-    kind: Literal["pointer", "scalar", "size", "stride", "tensor_map", "grid"]
+    kind: Literal["pointer", "scalar", "size", "stride", "tensor_map", "grid", "zeroed", "unset"]
     argument: int = 0
     dim: int = 0
     box: tuple[int, ...] = ()
     swizzle_bytes: int = 0
+    size_bytes: int = 0
+
+    @property
+    def is_from_call(self) -> bool:
+        return self.kind not in ("grid", "zeroed", "unset")
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,10 @@ class KernelInfo:
     """Whether it waits by itself for the kernel before it, and so may start early."""
     tensor_buffers: tuple[tuple[str, int, int], ...] = ()
     """The name, first column and number of columns of each buffer in tensor memory."""
+    workers: int = 0
+    """If not zero, it is planned for that many clusters, whether or not they fit at once."""
+    workers_per_block: int = 1
+    """How many of those one logical block may keep busy. Any beyond need not be launched."""
 
     def to_attribute(self) -> ir.Attribute:
         return _encode(asdict(self))

@@ -32,10 +32,10 @@ from .transform.fragments.localize_fragments import LocalizeFragments
 from .transform.fragments.settle import Settle
 from .transform.fragments.stage_fragments import StageFragments
 from .transform.fragments.stage_pieces import StagePieces
-from .transform.grid.multicast import Multicast
+from .transform.grid.lower_walk import LowerWalk
 from .transform.grid.pair_products import PairProducts
-from .transform.grid.persist import Persist
-from .transform.grid.walk_grid import WalkGrid
+from .transform.grid.pass_tickets import PassTickets
+from .transform.grid.plan_walk import PlanWalk
 from .transform.loads.form_fetches import FormFetches
 from .transform.loads.hoist_indices import HoistIndices
 from .transform.loads.isolate_loads import IsolateLoads
@@ -77,8 +77,7 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     MarkRoles(),
     ExpandThreadCopies(),
     # The grid is planned on the loops as written, whose trip counts are still plain.
-    Persist(),
-    Multicast(),
+    PlanWalk(),
     PairProducts(),
     # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
     RotateLoops(),
@@ -91,7 +90,7 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     Simplify(),
     StageWrites(),
     SliceEpilogues(),
-    WalkGrid(),
+    LowerWalk(),
     _TIDY,
     # The next canonicalisation would join the branches that this cuts apart.
     Reconverge(),
@@ -104,6 +103,7 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     ConnectMma(),
     PlaceTensorMemory(),
     SplitRoles(),
+    PassTickets(),
     AcquireTensorMemory(),
     # Barriers are derived on bytes and columns, so that they also order buffers that share them.
     InsertBarriers(),

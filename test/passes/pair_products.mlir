@@ -10,18 +10,20 @@
 // CHECK: arith.muli %[[RANK]], %c64
 // CHECK: tile.fetch %b {tile.role = "producer"} : !tile.shared<3x128x64xf16>
 // CHECK: tile.gemm {{.*}} {pair}
-tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
+tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %a {tile.role = "producer"} : !ring -> !s {
-  ^bb0(%into: !s):
-    tile.copy %x to %into via "tma" : !g, !s
+  tile.walk "static" attributes {pair_axis = 0} {
+    %left = tile.fetch %a {tile.role = "producer"} : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !g, !s
+    }
+    %right = tile.fetch %b {multicast, tile.role = "producer"} : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !g, !s
+    }
+    %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
   }
-  %right = tile.fetch %b {multicast, tile.role = "producer"} : !ring -> !s {
-  ^bb0(%into: !s):
-    tile.copy %x to %into via "tma" : !g, !s
-  }
-  %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
 }
 
 // -----
@@ -31,20 +33,22 @@ tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
 !g = !tile.global<128x128xf16>
 
 // CHECK-LABEL: @shared_a
-// CHECK: {multicast}
+// CHECK: {multicast
 // CHECK-NOT: {pair}
-tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
+tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %a {multicast, tile.role = "producer"} : !ring -> !s {
-  ^bb0(%into: !s):
-    tile.copy %x to %into via "tma" : !g, !s
+  tile.walk "static" attributes {pair_axis = 0} {
+    %left = tile.fetch %a {multicast, tile.role = "producer"} : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !g, !s
+    }
+    %right = tile.fetch %b {tile.role = "producer"} : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !g, !s
+    }
+    %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
   }
-  %right = tile.fetch %b {tile.role = "producer"} : !ring -> !s {
-  ^bb0(%into: !s):
-    tile.copy %x to %into via "tma" : !g, !s
-  }
-  %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
 }
 
 // -----
@@ -54,19 +58,21 @@ tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
 !g = !tile.global<128x128xf16>
 
 // CHECK-LABEL: @threads_read_b_too
-// CHECK: {multicast}
+// CHECK: {multicast
 // CHECK-NOT: {pair}
-tile.kernel @threads_read_b_too(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2, tile.pair_axis = 0} {
+tile.kernel @threads_read_b_too(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
-  %left = tile.fetch %a {tile.role = "producer"} : !ring -> !s {
-  ^bb0(%into: !s):
-    tile.copy %x to %into via "tma" : !g, !s
+  tile.walk "static" attributes {pair_axis = 0} {
+    %left = tile.fetch %a {tile.role = "producer"} : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !g, !s
+    }
+    %right = tile.fetch %b {multicast, tile.role = "producer"} : !ring -> !s {
+    ^bb0(%into: !s):
+      tile.copy %x to %into via "tma" : !g, !s
+    }
+    %held = tile.read %right : !s -> tensor<128x128xf16>
+    %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
   }
-  %right = tile.fetch %b {multicast, tile.role = "producer"} : !ring -> !s {
-  ^bb0(%into: !s):
-    tile.copy %x to %into via "tma" : !g, !s
-  }
-  %held = tile.read %right : !s -> tensor<128x128xf16>
-  %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
 }

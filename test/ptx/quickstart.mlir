@@ -5,8 +5,9 @@
 // RUN: tile-opt %t --through=threads | FileCheck %s --check-prefix=THREADS
 // RUN: tile-opt %t --through=threads --emit-ptx | FileCheck %s --check-prefix=PTX
 
-// TILES: threads(384) {{.*}}tile.cluster = 2{{.*}}tile.persistent
+// TILES: threads(384) {{.*}}tile.cluster = 2
 // TILES: tile.role 0 to 256
+// TILES: tile.worker_id
 // TILES: tile.gemm {{.*}}in_flight
 // TILES: tile.mma_wait 1
 // TILES: tile.write {{.*}} through

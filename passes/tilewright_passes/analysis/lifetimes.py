@@ -122,7 +122,7 @@ class Lifetimes:
         alloc, starts, ends = _birth(buffer, uses), set[Mark](), set[frozenset[Mark]]()
         for use in uses:
             by_hand = self._side_by_side or _is_started_by_hand(use)
-            if isinstance(use, tile.AddressOp) or (by_hand and self._cycle):
+            if isinstance(use, tile.AddressOp | tile.TicketOp) or (by_hand and self._cycle):
                 return self.forever
             first, last = self._marks(self._whole(use, None if by_hand else alloc), use)
             is_remote = any(name in use.attributes for name in ("multicast", "pair"))

@@ -24,6 +24,7 @@ from .structure import (
     attribute,
     grid_of,
     is_disabled,
+    is_persistent,
     kernel_of,
     sm_count,
     target_of,
@@ -80,7 +81,7 @@ class Demand:
 
     def __init__(self, kernel: tile.KernelOp, persistent: bool | None = None) -> None:
         if persistent is None:
-            persistent = "tile.persistent" in kernel.attributes
+            persistent = is_persistent(kernel)
         self._kernel, self._target = kernel, target_of(kernel)
         self.lifetimes = Lifetimes(kernel, persistent)
         allocs = (op.result for op in self.lifetimes.ops if isinstance(op, tile.AllocOp))
@@ -217,7 +218,7 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
         while most > 1 and consumer_registers(kernel, peak_registers(kernel), most) < least:
             most -= 1
         return most
-    if "tile.persistent" in kernel.attributes:
+    if is_persistent(kernel):
         return min(most, 1)
     grid = grid_of(kernel)
     if None not in grid:
@@ -239,6 +240,8 @@ def _barriers_of(op: Op) -> int:
         return len(op.arrivals)
     if isinstance(op, tile.ChannelOp):
         return 0 if op.payload is not None else _BARRIERS_PER_SLOT * int(op.depth.value)
+    if isinstance(op, tile.TicketOp):
+        return _BARRIERS_PER_SLOT * shape_of(op.slots)[0]
     if isinstance(op, tile.CopyOp):
         return int(attribute(op, "via") != "threads" and not is_filling(op))
     is_gemm = isinstance(op, tile.GemmOp) and attribute(op, "via") == "tcgen05"

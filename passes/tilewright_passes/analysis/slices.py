@@ -73,6 +73,8 @@ def backward_slice(values: Iterable[ir.Value], reaching: Iterable[Op] = ()) -> S
 
 def is_repeatable(op: Op, changing: set[ir.Value]) -> bool:
     """Whether any thread of the block, at any time, gets the same from `op` as its own threads."""
+    if isinstance(op, tile.WalkOp | tile.TicketOp):
+        return True
     if isinstance(op, tile.LoadOp):
         return space_of(op.buffer) == "global" and root_of(op.buffer) not in changing
     if isinstance(op, tile.ThreadIdOp) or any(map(is_tile, (*op.operands, *op.results))):

@@ -176,7 +176,7 @@ def set_target(module: ir.Module, target: Target) -> None:
 
 
 def sm_count(op: Op) -> int:
-    """How many SMs to tune for. Nothing that a kernel computes may depend on it."""
+    """How many SMs to tune for. Only the order in which stream-K adds may depend on it."""
     return int(attribute(parent(kernel_of(op)), "tile.sm_count", target_of(op).typical_sms))
 
 
@@ -282,6 +282,25 @@ def controls(op: Op) -> list[ir.Value]:
 LOOPS = (scf.ForOp, scf.WhileOp)
 WORK_LOOP = "tile.work"
 """Marks a loop whose iterations are the logical blocks of a persistent kernel."""
+
+
+def walk_of(kernel: tile.KernelOp) -> tile.WalkOp | None:
+    return next((op for op in body(kernel).operations if isinstance(op, tile.WalkOp)), None)
+
+
+def worker_of(op: Op) -> tile.WorkerIdOp | None:
+    """Where a kernel, or a role, asks which worker it is, once its walk has been lowered."""
+    for inner in body(op).operations:
+        found = worker_of(inner) if isinstance(inner, tile.RoleOp) else inner
+        if isinstance(found, tile.WorkerIdOp):
+            return found
+    return None
+
+
+def is_persistent(kernel: tile.KernelOp) -> bool:
+    """Whether a block that is launched may go through several logical ones."""
+    grid = walk_of(kernel)
+    return worker_of(kernel) is not None if grid is None else grid.policy.value != "hardware"
 
 
 def in_authors_loop(op: Op) -> bool:

@@ -18,10 +18,11 @@ from tilewright_ir.types import is_tile, space_of
 from ..analysis.buffers import shared_layout
 from ..analysis.effects import accesses, changing_arguments, written_arguments
 from ..analysis.registers import launch_registers
-from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk
+from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk, worker_of
 from ..analysis.tensor_memory import tensor_layout
 from ..base import Pass
 from ..launch import ATTRIBUTE, KernelInfo, Line, SharedBuffer
+from ..workspaces import workspace_params
 from .arguments import bind_arguments
 from .engine import Lowering
 from .nodes import Body, line_of
@@ -102,16 +103,21 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
 
     buffers = _shared_buffers([op for op in inner if _is_in_pool(op)])
     end = max((buffer.offset_bytes + buffer.layout.size_bytes for buffer in buffers), default=0)
+    worker, workspaces = worker_of(kernel), workspace_params(kernel)
     return KernelInfo(
         symbol=function.attributes["sym_name"].value,
         threads=threads,
         shared_bytes=max(attribute(kernel, "tile.shared_bytes", 0), end),
-        params=tuple(cx.signature.params),
-        written=tuple(sorted(value.arg_number for value in written_arguments(kernel))),
+        params=tuple(
+            workspaces.get(p.argument, p) if p.is_from_call else p for p in cx.signature.params
+        ),
+        written=tuple(sorted({v.arg_number for v in written_arguments(kernel)} - {*workspaces})),
         buffers=tuple(buffers),
         cluster=cluster,
         blocks_per_sm=blocks_per_sm,
-        persistent="tile.persistent" in kernel.attributes,
+        persistent=worker is not None,
+        workers=0 if worker is None else attribute(worker, "workers", 0),
+        workers_per_block=1 if worker is None else attribute(worker, "per_block", 1),
         dependent_launch=waits,
         tensor_buffers=tuple(
             (op.label.value, op.offset.value, tensor_layout(op.result).columns)

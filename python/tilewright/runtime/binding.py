@@ -85,7 +85,7 @@ def used_names(program: Program, kernels: Mapping[str, KernelInfo]) -> frozenset
         call.arguments[param.argument]
         for call in program.calls
         for param in kernels[call.symbol].params
-        if param.kind != "grid"
+        if param.is_from_call
     )
 
 

@@ -22,6 +22,7 @@ from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.options import Options
 from tilewright.source_errors import compile_error
 from tilewright_ir import _native
+from tilewright_ir.attributes import POLICY
 from tilewright_ir.diagnostics import KernelError, NamedLayout, Remark, Span, collect_remarks
 from tilewright_ir.layout import Layout
 from tilewright_ir.targets import Target
@@ -146,6 +147,8 @@ def _module(job: Job) -> Iterator[ir.Module]:
             attributes["tile.fast_math"] = ir.UnitAttr.get()
         if features := [ir.StringAttr.get(feature) for feature in job.options.disabled]:
             attributes["tile.disable"] = ir.ArrayAttr.get(features)
+        if job.options.grid_policy:
+            attributes[POLICY] = ir.StringAttr.get(job.options.grid_policy)
         assumptions = dict(job.assumptions)
         for op in module.body.operations:
             _assume(op, assumptions[op.sym_name.value])

@@ -85,6 +85,10 @@ class Framework:
         element = getattr(space, dtype.name)
         return functools.partial(space.empty, shape, dtype=element, device=like.device)
 
+    def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
+        """New memory and its address. Only a framework with streams needs it."""
+        raise NotImplementedError
+
     def copy(self, array: Any) -> Any:
         """A copy with the same strides, where the framework can make one."""
         return array.copy()
@@ -184,6 +188,11 @@ class _Torch(Framework):
         element = getattr(torch, dtype.name)
         return functools.partial(torch.empty, shape, dtype=element, device=like.device)
 
+    def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
+        torch = sys.modules["torch"]
+        array = torch.empty(size_bytes, dtype=torch.uint8, device=torch.device("cuda", device))
+        return array, array.data_ptr()
+
     def copy(self, array: Any) -> Any:
         # PyTorch's own copy would read freed storage, and refuses strides of zero.
         span = self.view(array, 0).geometry.reach_bytes[1] // array.itemsize
@@ -220,6 +229,11 @@ class _CuPy(Framework):
                 return cupy.empty(shape, dtype)
 
         return allocate
+
+    def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
+        with sys.modules["cupy"].cuda.Device(device):
+            memory = sys.modules["cupy"].cuda.alloc(size_bytes)
+        return memory, memory.ptr
 
 
 class _Jax(Framework):

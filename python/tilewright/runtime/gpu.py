@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import driver, tensor_maps
+from tilewright.runtime import driver, tensor_maps, workspaces
 from tilewright.runtime.binding import Bound
 from tilewright.runtime.driver import Device
-from tilewright.runtime.launches import Launch, Map, Pointer, Scalar
+from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, Workspace
 from tilewright.runtime.tensor_maps import MAP_BYTES
 from tilewright_ir.targets import PORTABLE_CLUSTER_BLOCKS
 from tilewright_passes.launch import KernelInfo
@@ -93,8 +93,11 @@ class Packer:
         slots = list(zip(self._offsets, values, strict=True))
         self._maps, self._pointers, self._scalars = (
             [(offset, value.name) for offset, value in slots if isinstance(value, kind)]
-            for kind in (Map, Pointer, Scalar)
+            for kind in (Map, Pointer | Workspace, Scalar)
         )
+        self._needs = [value for value in values if isinstance(value, Workspace)]
+        self._place = bound.framework, device
+        self.pack = self._pack_later if self._needs else self._pack
         self._memory_type = ctypes.c_char * (self._table + _SLOT_BYTES * len(values) + MAP_BYTES)
         self._format = struct.Struct(f"{self._table}s{len(values)}Q")
         memory, base, skip = self._allocate()
@@ -107,7 +110,15 @@ class Packer:
         self._template = memory.raw[skip : skip + self._table]
         self._encoded_at = {name: words[name] for _, name in self._maps}
 
-    def pack(self, words: Words, stream: int) -> Packed:
+    def _pack_later(self, words: Words, stream: int) -> Packed:
+        """Only when it starts is it known whether the stream is being captured."""
+
+        def pack(addresses: Words) -> Packed:
+            return self._pack({**words, **addresses}, stream)
+
+        return workspaces.starter(self._needs, pack, *self._place, stream), None
+
+    def _pack(self, words: Words, stream: int) -> Packed:
         memory, base, skip = self._allocate()
         self._format.pack_into(memory, skip, self._template, *[base + at for at in self._offsets])
         for offset, name in self._maps:

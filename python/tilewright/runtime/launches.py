@@ -31,7 +31,14 @@ class Scalar:
     name: str
 
 
-Value = Pointer | Map | Scalar | bytes
+@dataclass(frozen=True)
+class Workspace:
+    name: str
+    size_bytes: int
+    is_zeroed: bool
+
+
+Value = Pointer | Map | Scalar | Workspace | bytes
 """What fills one parameter of a PTX entry. Bytes are the same in every call of a geometry."""
 
 
@@ -46,6 +53,8 @@ class Launch:
         if not self.info.persistent:
             return self.logical_grid
         (x, y, z), cluster = self.logical_grid, self.info.cluster
+        if self.info.workers:
+            return min(self.info.workers, x * y * z * self.info.workers_per_block) * cluster, 1, 1
         return max(min(resident_clusters, -(-x // cluster) * y * z), 1) * cluster, 1, 1
 
 
@@ -67,6 +76,8 @@ def launches(bound: Bound, variant: Variant) -> Iterator[Launch]:
 def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid: Grid) -> Value:
     if param.kind == "grid":
         return grid[param.dim].to_bytes(4, "little")
+    if not param.is_from_call:
+        return Workspace(f"workspace {param.argument}", param.size_bytes, param.kind == "zeroed")
     name = call.arguments[param.argument]
     if param.kind == "pointer":
         return Pointer(name)

@@ -30,6 +30,8 @@ class PassConfigKey(str, Enum, metaclass=_KeysMeta):
     TW_DISABLE_PERSISTENT = "tw.disable_persistent"
     TW_DISABLE_MULTICAST = "tw.disable_multicast"
     TW_DISABLE_OVERLAP = "tw.disable_overlap"
+    TW_DISABLE_STREAM_K = "tw.disable_stream_k"
+    TW_GRID_POLICY = "tw.grid_policy"
 
     # These ask for what Tilewright always does, or always shows in `kernel.explain()`.
     TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
@@ -78,7 +80,9 @@ _DISABLES = {
     PassConfigKey.TW_DISABLE_PERSISTENT: "persistent",
     PassConfigKey.TW_DISABLE_MULTICAST: "multicast",
     PassConfigKey.TW_DISABLE_OVERLAP: "overlap",
+    PassConfigKey.TW_DISABLE_STREAM_K: "stream_k",
 }
+_GRID_POLICIES = ("static", "dynamic", "stream_k")
 _REGISTER_USAGE_LEVELS = range(11)
 _OTHER_KEYS = (
     "`tw.PassConfigKey` lists the keys, and `kernel.explain()`, `kernel.mlir(stage)` and "
@@ -92,6 +96,7 @@ class Options:
     disabled: tuple[str, ...] = ()
     """The entries of the module's `tile.disable`."""
     ptxas_flags: tuple[str, ...] = ()
+    grid_policy: str | None = None
 
     @staticmethod
     def parse(pass_configs: Mapping[Any, Any] | None) -> Options:
@@ -108,11 +113,16 @@ class Options:
         level = configs.get(PassConfigKey.TL_PTXAS_REGISTER_USAGE_LEVEL)
         if level is not None and level not in _REGISTER_USAGE_LEVELS:
             raise CompileError(f"pass_configs: the register usage level is 0 to 10, not {level!r}")
+        policy = configs.get(PassConfigKey.TW_GRID_POLICY)
+        if policy is not None and policy not in _GRID_POLICIES:
+            choices = ", ".join(map(repr, _GRID_POLICIES))
+            raise CompileError(f"pass_configs: the grid policy is one of {choices}, not {policy!r}")
         allowed = not switch(PassConfigKey.TL_DISABLE_FAST_MATH, default=True)
         return Options(
             switch(PassConfigKey.TL_ENABLE_FAST_MATH, default=allowed),
             tuple(feature for key, feature in _DISABLES.items() if switch(key)),
             () if level is None else (f"--register-usage-level={int(level)}",),
+            policy,
         )
 
 

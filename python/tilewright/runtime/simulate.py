@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright import sim
 from tilewright.runtime.binding import Arguments
-from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, launches
+from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, Workspace, launches
 from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import View, host_bytes
@@ -106,6 +106,10 @@ def _args(
                 return sim.TensorMap(arrays[name], box, swizzle_bytes)
             case Scalar(name):
                 return scalars[name]
+            case Workspace(_, size_bytes, is_zeroed):
+                return (
+                    np.zeros(size_bytes, np.uint8) if is_zeroed else np.empty(size_bytes, np.uint8)
+                )
         return value
 
     return list(map(convert, launch.values))
@@ -113,7 +117,7 @@ def _args(
 
 def _labels(launch: Launch, variant: Variant) -> Iterable[sim.Label]:
     for index, value in enumerate(launch.values):
-        if isinstance(value, Pointer | Map):
+        if isinstance(value, Pointer | Map | Workspace):
             yield sim.Label(value.name, "global", index)
     for buffer in launch.info.buffers:
         element = functools.partial(_element, buffer.layout)

@@ -8,7 +8,7 @@
 // CHECK-SAME: persistent = true
 // CHECK-SAME: written = [1]
 // CHECK: llvm.func @walker(%{{.*}}: !llvm.ptr<1> {llvm.align = 4 : i64}, %{{.*}}: i32)
-tile.kernel @walker(%unused: !tile.global<8xi32>, %y: !tile.global<8xi32>) threads(32) grid(4, ?) attributes {tile.persistent, tile.blocks_per_sm = 2} {
+tile.kernel @walker(%unused: !tile.global<8xi32>, %y: !tile.global<8xi32>) threads(32) grid(4, ?) attributes {tile.blocks_per_sm = 2} {
   %worker = tile.worker_id
   %rows = tile.grid_size 1
   tile.store %rows, %y[%worker] : !tile.global<8xi32>

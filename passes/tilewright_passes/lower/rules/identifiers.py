@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...analysis.affine import most_blocks
-from ...analysis.structure import attribute, grid_of
+from ...analysis.structure import attribute, grid_of, is_persistent
 from ...launch import Param
 from ...limits import USUAL_BLOCKS
 from ..engine import Lowering, pointwise
@@ -46,7 +46,7 @@ def _grid_size(cx: Lowering, node: Node) -> Int:
     if (size := grid_of(cx.kernel)[axis]) is not None:
         return Int(size)
     most = most_blocks(cx.kernel, axis)
-    if "tile.persistent" in cx.kernel.attributes:
+    if is_persistent(cx.kernel):
         return cx.ints.counter(cx.signature.get(Param("grid", dim=axis), "i32"), most=most)
     return cx.ints.counter(cx.ids.special(f"nctaid.{'xyz'[axis]}"), least=1, most=most)
 

@@ -28,6 +28,7 @@ from ...analysis.structure import (
     origin,
     users,
     walk,
+    walk_of,
 )
 from ...analysis.tcgen05 import PAIR, is_tcgen05
 from ...analysis.tensor_memory import Claim, pack_columns, tensor_allocs, tensor_layout
@@ -35,7 +36,6 @@ from ...analysis.tma import plan_boxes
 from ...base import KernelPass
 from ...edit import before, set_attribute
 from ...windows import part_of
-from .multicast import PAIR_AXIS
 
 _HALF_GRAIN = 32
 """Each block's half of N is a multiple of this, which every type and layout of B allows."""
@@ -45,7 +45,7 @@ _HALF_GRAIN = 32
 class PairProducts(KernelPass):
     """Replaces the multicast of B by `pair` products, for which each block keeps half of it.
 
-    It needs the clusters of `tile-multicast`. A pair's instruction covers 256 rows and reads each
+    It needs the pairs of `tile-plan-walk`. A pair's instruction covers 256 rows and reads each
     half of B once, which halves that operand's shared memory and traffic. A kernel has one kind
     of tcgen05 instruction, so every product must qualify.
     """
@@ -53,11 +53,14 @@ class PairProducts(KernelPass):
     name = "tile-pair-products"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        gemms = [op for op in walk(kernel, tile.GemmOp) if is_tcgen05(op)]
-        if not gemms or PAIR_AXIS not in kernel.attributes:
+        if (grid := walk_of(kernel)) is None or grid.pair_axis is None:
+            return
+        if not (gemms := [op for op in walk(kernel, tile.GemmOp) if is_tcgen05(op)]):
             return
         if reason := _why_not(kernel, gemms):
-            remark(gemms[0], "gemm", f"each block multiplies alone, because {reason}", taken=False)
+            text = f"each block multiplies alone, because {reason}"
+            help = "multiply whole loaded tiles of 128 rows, in a loop that only accumulates"
+            remark(gemms[0], "gemm", text, taken=False, help=help, cost=0.1)
             return
         for gemm in gemms:
             set_attribute(gemm, "pair")
@@ -81,7 +84,7 @@ def _column_dim(gemm: Op) -> int:
 def _why_not(kernel: tile.KernelOp, gemms: list[Op]) -> str | None:
     if reason := why_no_mma_warp(kernel, gemms):
         return reason
-    if attribute(kernel, PAIR_AXIS) in steering(gemms).block_axes:
+    if attribute(walk_of(kernel), "pair_axis") in steering(gemms).block_axes:
         return "the two blocks may not run the same products"
     columns = pack_columns(Claim(None, tensor_layout(gemm.result).columns) for gemm in gemms)[1]
     if tensor_allocs(kernel) or columns > COLUMNS:

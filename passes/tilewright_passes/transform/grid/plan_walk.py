@@ -1,0 +1,259 @@
+"""Decides how the blocks that are launched walk the logical grid."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilewright_ir import tile
+from tilewright_ir.attributes import CLUSTER, PANEL, PANEL_AXIS, POLICY, ROLE
+from tilewright_ir.diagnostics import place, remark
+from tilewright_ir.targets import WARP_THREADS
+
+from ...analysis.affine import Bounds
+from ...analysis.buffers import is_ring
+from ...analysis.by_hand import ByHand
+from ...analysis.fetches import inputs_of, size_bytes
+from ...analysis.instructions import Effect
+from ...analysis.neighbours import Differences
+from ...analysis.pool import blocks_per_sm, plan_pool
+from ...analysis.signals import Signals
+from ...analysis.slices import backward_slice
+from ...analysis.structure import (
+    Op,
+    ancestors,
+    attribute,
+    body,
+    grid_of,
+    identity,
+    in_authors_loop,
+    is_disabled,
+    ops,
+    parent,
+    sm_count,
+    statement_in,
+    trip_count,
+    walk,
+)
+from ...analysis.sums import why_not_shared
+from ...analysis.tcgen05 import PAIR
+from ...base import KernelPass
+from ...edit import move_to_end
+from ...limits import LARGE, USUAL_BLOCKS, USUAL_PLANE_BLOCKS
+from .counts import Count
+from .multicast import pair_blocks, units_of
+from .stream_k import MAX_TRIPS, Tail, handover_trips, share_trips
+
+_STAGING_BYTES_PER_WARP = 1024
+"""The least that `tile-stage-writes` does well with."""
+_MAX_PANEL_BLOCKS = USUAL_PLANE_BLOCKS // USUAL_BLOCKS
+"""So that a panel's area fits 32 bits."""
+
+
+@dataclass(frozen=True)
+class PlanWalk(KernelPass):
+    """Puts the kernel's statements in a `tile.walk`, and chooses its policy, panels and pairs.
+
+        %x = tile.block_id 0            tile.walk "static" attributes {panel = 16, pair_axis = 0} {
+        scf.for ... {             =>      %x = tile.block_id 0
+          %b = tile.fetch %ring           scf.for ... {
+          ...                               %b = tile.fetch %ring {multicast}
+
+    A block with a producer and an SM to itself persists, so that it loads the next tile during an
+    epilogue. The policy follows from what decides how often its fetches run:
+
+    | That depends on | Policy |
+    |---|---|
+    | No block index | `stream_k` if that shortens a partial wave, else `static` |
+    | Trip counts that grow or shrink along one axis | `longest_first` |
+    | Anything else | `dynamic` |
+
+    The module's `tile.policy` asks for one of them, wherever that is valid.
+    """
+
+    name = "tile-plan-walk"
+
+    def apply(self, kernel: tile.KernelOp) -> None:
+        fetches = [op for op in walk(kernel, tile.FetchOp) if ROLE in op.attributes]
+        if CLUSTER in kernel.attributes or not (fetches or PANEL in kernel.attributes):
+            return
+        by_hand = ByHand(kernel)
+        if reason := _why_in_order(kernel, by_hand):
+            text = f"each block keeps its place in the grid, because {reason}"
+            help = "let a second kernel do what waits, and use `T.Kernel`'s own indices"
+            remark(kernel, "grid", text, taken=False, help=help, cost=0.05)
+            return
+        needed = backward_slice(inputs_of(*fetches), fetches)
+        feeding = [op for op in walk(kernel) if op in needed]
+        work = _work(kernel, fetches, feeding)
+        policy = _policy(kernel, work, by_hand) if fetches else "hardware"
+        paired = None
+        if policy in ("static", "longest_first"):
+            paired = pair_blocks(kernel, fetches, feeding)
+        shared = _shared_loop(kernel, fetches, paired) if policy == "static" else None
+        panel, panel_axis = _panel(kernel, fetches) if work.axis is None else (None, None)
+        if policy == "hardware" and panel is None and not work.grows:
+            return
+        uneven = None if policy == "static" else work.axis
+        if uneven is not None:
+            then = ", then the shortest" * (policy == "longest_first")
+            remark(kernel, "grid", f"along axis {uneven}, blocks take the longest tile left{then}")
+        statements = [op for op in ops(body(kernel)) if not (op.results and is_ring(op.results[0]))]
+        with ir.InsertionPoint(body(kernel)):
+            grid = tile.WalkOp(
+                ir.StringAttr.get(policy if shared is None else "stream_k"),
+                panel=panel,
+                panel_axis=panel_axis,
+                pair_axis=paired,
+                uneven_axis=uneven,
+                backwards=uneven is not None and work.grows,
+            )
+        with ir.InsertionPoint(grid.region.blocks.append()):
+            tile.next_block()
+        move_to_end(statements, body(grid))
+        if shared is not None:
+            share_trips(grid, *shared)
+
+
+def _why_in_order(kernel: tile.KernelOp, by_hand: ByHand) -> str | None:
+    if waits := Signals(kernel).waits:
+        return f"it may wait for another at {place(waits[0])}"
+    return by_hand.why_no_other_grid()
+
+
+@dataclass(frozen=True)
+class _Work:
+    """How the number of fetches differs between blocks."""
+
+    axis: int | None = None
+    """The one along which trip counts only grow or only shrink."""
+    grows: bool = False
+    irregular: Op | None = None
+    """A loop or branch that makes it differ in any other way."""
+
+
+def _work(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> _Work:
+    control = {identity(op): op for fetch in fetches for op in ancestors(fetch)}.values()
+    indices = {op.axis.value: op.result for op in feeding if isinstance(op, tile.BlockIdOp)}
+    bounds, trends, irregular = Bounds(), {}, None
+    for axis in sorted(backward_slice([], fetches).block_axes):
+        for op in filter(Differences(feeding, axis).splits, control):
+            trend = None
+            if isinstance(op, scf.ForOp) and axis not in backward_slice([op.step]).block_axes:
+                trips = bounds.form(op.upperBound) - bounds.form(op.lowerBound)
+                trend = bounds.trend(trips, indices[axis])
+            if trend is None:
+                irregular = op
+            elif trend:
+                trends[axis, trend > 0] = op
+    if len(trends) != 1:
+        return _Work(irregular=next(iter(trends.values()), irregular))
+    return _Work(*next(iter(trends)), irregular)
+
+
+def _policy(kernel: tile.KernelOp, work: _Work, by_hand: ByHand) -> str:
+    asked, blocks = attribute(parent(kernel), POLICY), units_of(kernel, None)
+    if why := _why_not_persistent(kernel, by_hand, asked):
+        reason, help, cost = why
+        text = f"blocks do not persist, because {reason}"
+        remark(kernel, "grid", text, taken=False, help=help, cost=cost)
+        return "hardware"
+    is_one_wave = blocks is not None and blocks <= sm_count(kernel)
+    if asked == "dynamic" or not (work.irregular is None or is_one_wave or asked == "static"):
+        wait = by_hand.first_with(Effect.LAUNCH)
+        if wait is not None and parent(wait) != kernel:
+            # The kernel before may still be using the counter.
+            text = f"blocks do not persist, as only some may run the wait at {place(wait)}"
+            help = "wait for the kernel before outside all loops and branches"
+            remark(kernel, "grid", text, taken=False, help=help, cost=0.05)
+            return "hardware"
+        remark(kernel, "grid", "blocks persist, and each draws its next tile from a counter")
+        return "dynamic"
+    remark(kernel, "grid", "blocks persist, and load the next tile during an epilogue")
+    return "static" if work.axis is None or is_one_wave or asked == "static" else "longest_first"
+
+
+def _why_not_persistent(
+    kernel: tile.KernelOp, by_hand: ByHand, asked: str | None
+) -> tuple[str, str, float] | None:
+    """With a way out, and the share of speed that it may cost."""
+    if is_disabled(kernel, "persistent"):
+        return "that is turned off", "leave out `tw.disable_persistent`", 0.05
+    if reason := by_hand.why_runs_once():
+        return reason, "loop over the tiles with `T.Persistent`", 0.05
+    pool = plan_pool(kernel)
+    if asked is None and (sharers := blocks_per_sm(kernel, pool)) > 1:
+        return f"{sharers} blocks fit an SM and hide each other's start and end", "", 0.0
+    staging = kernel.threads.value // WARP_THREADS * _STAGING_BYTES_PER_WARP
+    lasting = plan_pool(kernel, persistent=True, staging=staging)
+    if not lasting.fits or lasting.stalls > pool.stalls:
+        help = "use a stage less, or store results straight from their fragment"
+        return "the epilogue needs the shared memory of the pipeline", help, 0.05
+    return None
+
+
+def _shared_loop(
+    kernel: tile.KernelOp, fetches: list[Op], paired: int | None
+) -> tuple[scf.ForOp, int] | None:
+    """The loop whose trips workers should share in the last wave, and what a handover costs."""
+    asked, units = attribute(parent(kernel), POLICY), units_of(kernel, paired)
+    workers = max(sm_count(kernel) // (1 if paired is None else PAIR), 1)
+    outermost = (statement_in(body(kernel), op) for op in fetches if in_authors_loop(op))
+    loop = next(outermost, None)
+    if loop is None or asked == "static" or (units is not None and units % workers == 0):
+        return None
+    cost, trips = 1, trip_count(loop) if isinstance(loop, scf.ForOp) else None
+    if is_disabled(kernel, "stream_k"):
+        reason: str | None = "that is turned off"
+    elif not isinstance(loop, scf.ForOp):
+        reason = f"the number of trips at {place(loop)} is not known beforehand"
+    elif (reason := why_not_shared(loop)) is None:
+        bounds = Bounds()
+        if (
+            bounds.maximum(bounds.exact(loop.upperBound) - bounds.exact(loop.lowerBound))
+            > MAX_TRIPS
+        ):
+            reason = "its loop may be too long"
+        cost = 1 if asked else handover_trips(loop)
+
+    gain = 0.0
+    if trips is not None:
+        # Of all tails, that of a single tile is the first to be worth cutting.
+        tail = Tail.plan(Count(units or 1), workers, Count(trips), cost)
+        if not (saved := trips - (tail.duration.known or 0)) or tail.parts.known == 1:
+            return None
+        gain = 0.0 if units is None else saved / (trips * -(-units // workers))
+    if reason:
+        text = f"SMs may idle in the last wave, as blocks cannot share a tile's trips: {reason}"
+        help = "choose tiles whose number is near a multiple of the SMs"
+        remark(loop, "grid", text, taken=False, help=help, cost=gain)
+        return None
+    text = "in a partial last wave, blocks share each tile's trips and add them in order (stream-K)"
+    remark(loop, "grid", text + f", to save about {gain:.0%}" * bool(gain))
+    return loop, cost
+
+
+def _panel(kernel: tile.KernelOp, fetches: list[Op]) -> tuple[int | None, int | None]:
+    """The width and axis of the author's panels, or those that make a wave square in bytes."""
+    grid = grid_of(kernel)
+    if 1 in grid[:2] or LARGE in kernel.attributes:  # The steps of a large one may not fit 32 bits.
+        return None, None
+    if (width := attribute(kernel, PANEL)) is not None:
+        axis = attribute(kernel, PANEL_AXIS, 0)
+        return min(width, _MAX_PANEL_BLOCKS), axis
+    traffic = [0, 0]
+    for fetch in filter(in_authors_loop, fetches):
+        axes = backward_slice(inputs_of(fetch)).block_axes - {2}
+        if len(axes) == 1:
+            traffic[min(axes)] += size_bytes(fetch)
+    if not all(traffic):
+        return None, None
+    width = 2 ** max(round(math.log2(sm_count(kernel) * traffic[1] / traffic[0]) / 2), 1)
+    if grid[0] is not None and grid[0] <= width:
+        return None, None
+    text = f"the grid is walked in panels {width} blocks wide, to share tiles in L2"
+    remark(kernel, "grid", text)
+    return width, 0

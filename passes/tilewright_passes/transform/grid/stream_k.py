@@ -1,0 +1,281 @@
+"""Stream-K: all workers share the trips of the logical blocks in a last, partial wave."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, scf
+
+from tilewright_ir import tile
+from tilewright_ir.builders import atomic, constant, empty_parallel
+from tilewright_ir.types import (
+    buffer_type,
+    element_bytes,
+    element_of,
+    integer,
+    layout_of,
+    shape_of,
+)
+
+from ...analysis.fetches import size_bytes
+from ...analysis.slices import backward_slice
+from ...analysis.structure import (
+    attribute,
+    body,
+    constant_of,
+    definer,
+    kernel_of,
+    ops,
+    trip_count,
+    walk,
+)
+from ...analysis.sums import leading_to_fetches
+from ...edit import before, following, in_role, move_to_end, replace, scratch, when
+from ...workspaces import new_workspace
+from .counts import Count
+
+MAX_PARTS = 8
+"""One worker adds up all parts of a tile, so more of them gain next to nothing."""
+MAX_TRIPS = 2**31 // (2 * MAX_PARTS)
+"""So that the arithmetic of a `Tail` fits 32 bits."""
+
+# What one SM does in a cycle.
+_MMA_OPERAND_BYTES = {"wgmma": 4096, "mma": 2048}
+"""Multiply-adds times the bytes of an element, on which the rate depends."""
+_FETCHED_BYTES = 64
+_STORED_BYTES = 32
+_FMAS = 128
+_HANDOVER_CYCLES = 1000
+"""A fence and an atomic, each of which is a round trip to L2."""
+_SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Tail:
+    """How the trips of the `tiles` in the last wave are cut into parts.
+
+    Each tile has `equal` parts with a worker each. Its last `rest` trips, if any, are one more
+    part, and the workers that are left take those parts in turn. So all tiles are at the same trip
+    at the same time, and still share their operands in L2. The first part is longer by `cost`
+    trips, so that its worker usually finds the others done and need not store its own sums.
+    """
+
+    workers: int
+    trips: Count
+    cost: int
+    tiles: Count
+    equal: Count
+    rest: Count
+
+    @staticmethod
+    def plan(units: Count, workers: int, trips: Count, cost: int) -> Tail:
+        tiles = units % workers
+
+        def cut() -> tuple[Count, Count]:
+            # One more part shortens the others, and is one more for the last worker to add.
+            equal = Count(1)
+            for parts in range(2, MAX_PARTS):
+                equal = (trips < (parts * (parts - 1) + 1) * cost).choose(equal, parts)
+            equal = equal.at_most(Count(workers) // tiles)
+            spare = Count(workers) - equal * tiles
+            turns = tiles.ceildiv(spare.at_least(1))
+            rest = (trips + equal * cost) // (equal * turns + 1) - cost
+            return equal, ((spare > 0) & (rest > equal * cost)).choose(rest, 0)
+
+        equal, rest = ((tiles > 0) & (trips > 2 * cost)).branch(cut, lambda: (1, 0))
+        return Tail(workers, trips, cost, tiles, equal, rest)
+
+    @property
+    def parts(self) -> Count:
+        return self.equal + self.rest.at_most(1)
+
+    @property
+    def duration(self) -> Count:
+        """In trips."""
+        return self.start(Count(1)) + (self.parts - 1) * self.cost
+
+    def start(self, part: Count) -> Count:
+        """The first trip of a part, or the end after the last."""
+        shared = self.trips - self.rest - self.cost
+        inner = (part > self.equal).choose(self.trips, part * shared // self.equal + self.cost)
+        return (part > 0).choose(inner, 0)
+
+    def turns(self, worker: Count) -> Count:
+        """How many parts fall to a worker."""
+        left = (self.parts * self.tiles - worker).at_least(0)
+        return (worker < self.equal * self.tiles).choose(1, left.ceildiv(self._spare))
+
+    def item(self, worker: Count, turn: Count) -> tuple[Count, Count]:
+        """The tile and the part that it takes at that turn."""
+        number, tiles = worker + turn * self._spare, self.tiles.at_least(1)
+        return number % tiles, number // tiles
+
+    @property
+    def _spare(self) -> Count:
+        return (Count(self.workers) - self.equal * self.tiles).at_least(1)
+
+
+def handover_trips(loop: scf.ForOp) -> int:
+    """How many trips of the loop take as long as storing its sums, or as adding them up."""
+    stored = sum(math.prod(shape_of(sums)) * element_bytes(sums) for sums in loop.results)
+    fetching = sum(map(size_bytes, walk(loop, tile.FetchOp))) / _FETCHED_BYTES
+    trip = max(fetching, sum(map(_cycles, walk(loop, tile.GemmOp))), 1)
+    return math.ceil((stored / _STORED_BYTES + _HANDOVER_CYCLES) / trip)
+
+
+def _cycles(gemm: tile.GemmOp) -> float:
+    products = math.prod(shape_of(gemm.result)) * shape_of(gemm.a)[0 if gemm.transpose_a else 1]
+    rate = _MMA_OPERAND_BYTES.get(attribute(gemm, "via"))
+    return products / _FMAS if rate is None else products * element_bytes(gemm.a) / rate
+
+
+def share_trips(grid: tile.WalkOp, loop: scf.ForOp, cost: int) -> None:
+    """Lets the loop run a worker's share, and what follows it run once the sums are whole."""
+    bounds = backward_slice([loop.lowerBound, loop.upperBound])
+    for op in ops(body(grid)):
+        if op in bounds:
+            op.move_before(grid)
+    with before(grid):
+        start, known = Count(loop.lowerBound), trip_count(loop)
+        trips = (Count(loop.upperBound) - start).at_least(0) if known is None else Count(known)
+        total = trips.value
+    with before(loop):
+        first, last = map(Count, tile.share(total, cost))
+        first = first.below(trips)
+        loop.operands[0] = (start + first).value
+        loop.operands[1] = (start + last.at_least(first + 1).at_most(trips)).value
+        leads = first.equals(0)
+        for number, initial in enumerate(loop.initArgs, 3):
+            if not _is_zero(initial):
+                loop.operands[number] = _each(initial, lambda _, own: _or_nothing(own, leads))
+        cell = scratch(buffer_type("shared", [1], integer(32)), "stream-K count", 0)
+
+    *epilogue, end = following(loop)
+    uses = [list(result.uses) for result in loop.results]
+    with before(end), loop.location:
+        sums = list(loop.results)
+        combine = tile.CombineOp(integer(1), [each.type for each in sums], sums, cell)
+        for result, own in zip(combine.sums, uses, strict=True):
+            for op, number in [(use.owner, use.operand_number) for use in own]:
+                op.operands[number] = result
+        releases = [op for op in epilogue if isinstance(op, tile.ReleaseOp)]
+        always = {*leading_to_fetches(epilogue), *releases}
+        with when(combine.is_whole) as block:
+            move_to_end([op for op in epilogue if op not in always], block)
+    move_to_end(releases, body(grid))
+
+
+def _is_zero(value: ir.Value) -> bool:
+    op = definer(value)
+    return isinstance(op, tile.SplatOp) and constant_of(op.value) == 0
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What a worker has of a logical block. Whole ones are part 0 of 1."""
+
+    part: Count
+    parts: Count
+    tile: Count
+    """Its number in the tail, counting both blocks of a pair."""
+
+
+def expand_combine(op: tile.CombineOp, piece: Piece, most_tiles: int, most_slots: int) -> None:
+    """Workers store their sums and count themselves. Whoever counts last adds them all up.
+
+    The sum is ((part 0 + part 1) + part 2) + ... whoever that is.
+    """
+    kernel, zero = kernel_of(op), Count(0)
+    counters = new_workspace(kernel, "stream-K counters", [most_tiles], integer(32), zeroed=True)
+    spaces = [_Slots(kernel, sums, most_slots) for sums in op.parts]
+
+    def agreed(kind: str, order: str, *values: int) -> Count:
+        """Whether one thread's atomic finds that all other parts have been stored."""
+        tile.sync()
+        with in_role(0, 1):
+            at, operands = [piece.tile.below(most_tiles).value], list(map(constant, values))
+            found = atomic(kind, counters, at, operands, order)
+            tile.store(found, op.cell, [zero.value])
+            with when(Count(found).equals(piece.parts - 1).value):
+                atomic("store", counters, at, [zero.value])
+        tile.sync()
+        return Count(tile.load(op.cell, [zero.value])).equals(piece.parts - 1)
+
+    with before(op):
+        is_shared, leads = piece.parts > 1, piece.part.equals(0)
+        (is_late,) = (is_shared & leads).branch(
+            lambda: [agreed("load", "acquire")], lambda: [False]
+        )
+        stores = is_shared & is_late.equals(False)
+        branch = scf.IfOp(stores.value, list(op.results.types), has_else=True)
+        with ir.InsertionPoint(branch.then_block):
+            slot = piece.tile * piece.parts + piece.part
+            kept = [
+                space.store(own, slot, leads) for space, own in zip(spaces, op.parts, strict=True)
+            ]
+            scf.YieldOp([agreed("add", "acq_rel", 1).value, *kept])
+        with ir.InsertionPoint(branch.else_block):
+            scf.YieldOp([Count(True).value, *op.parts])
+        is_whole, *sums = branch.results
+        first, last = leads.choose(1, 0), Count(is_whole).choose(piece.parts, 0)
+        loop = scf.ForOp(first.value, last.value, constant(1), sums)
+        with ir.InsertionPoint(loop.body):
+            slot = piece.tile * piece.parts + Count(loop.induction_variable)
+            pairs = zip(spaces, loop.inner_iter_args, strict=True)
+            scf.YieldOp([space.add(own, slot) for space, own in pairs])
+    replace(op, [is_whole, *loop.results])
+
+
+class _Slots:
+    """Room for partial sums. A slot holds strips of one sector's width, one after another.
+
+    The rows of which a warp holds pieces of an accumulator then lie together.
+    """
+
+    def __init__(self, kernel: tile.KernelOp, sums: ir.Value, slots: int) -> None:
+        *rows, columns = shape_of(sums)
+        self._slots, self._width = slots, math.gcd(columns, _SECTOR_BYTES // element_bytes(sums))
+        shape = [slots, columns // self._width, *rows, self._width]
+        self._memory = new_workspace(kernel, "stream-K sums", shape, element_of(sums))
+
+    def store(self, sums: ir.Value, slot: Count, leads: Count) -> ir.Value:
+        """Gives what to add the stored parts to: the first part, or else nothing."""
+
+        def put(point: list[ir.Value], own: ir.Value) -> ir.Value:
+            tile.store(own, self._memory, self._index(slot, point))
+            return _or_nothing(own, leads)
+
+        slot = slot.below(self._slots)
+        return _each(sums, put)
+
+    def add(self, sums: ir.Value, slot: Count) -> ir.Value:
+        def added(point: list[ir.Value], own: ir.Value) -> ir.Value:
+            add = arith.addf if isinstance(own.type, ir.FloatType) else arith.addi
+            return add(own, tile.load(self._memory, self._index(slot, point)))
+
+        slot = slot.below(self._slots)
+        return _each(sums, added)
+
+    def _index(self, slot: Count, point: list[ir.Value]) -> list[ir.Value]:
+        *row, column = point
+        strip, within = Count(column) // self._width, Count(column) % self._width
+        return [slot.value, strip.value, *row, within.value]
+
+
+def _or_nothing(own: ir.Value, is_kept: Count) -> ir.Value:
+    """Of the two zeros, only the negative one changes no sum."""
+    return arith.select(is_kept.value, own, constant(-0.0, own.type))
+
+
+def _each(sums: ir.Value, visit: Callable[[list[ir.Value], ir.Value], ir.Value]) -> ir.Value:
+    """A parallel loop in which each element stays with its thread."""
+    shape = shape_of(sums)
+    dims = range(len(shape))
+    loop = empty_parallel(shape, [(sums, dims)], [(sums.type, dims)], layout_of(sums))
+    *point, own = body(loop).arguments
+    with ir.InsertionPoint(body(loop)):
+        tile.yield_([visit(point, own)])
+    return loop.results[0]
