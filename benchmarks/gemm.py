@@ -1,9 +1,13 @@
 """Times a plain bf16 GEMM, C = A @ B.T, beside cuBLAS and a Triton TMA kernel.
 
-It also times a cold compile of both kernels. Run it on a Hopper GPU, with PyTorch and Triton.
+Five large shapes come first, then random ones, with their sizes known when compiling and known only
+at launch. It also times a cold compile of both kernels. Run it on a Hopper GPU, with PyTorch and Triton.
 """
 
+import argparse
+import math
 import os
+import random
 import statistics
 import tempfile
 import time
@@ -27,6 +31,18 @@ SHAPES = [
 ]
 TILE_M, TILE_N, TILE_K = 128, 256, 64
 BF16_ERROR = 3e-3
+
+
+def random_shapes(seed: int, count: int = 16) -> list[tuple[int, int, int]]:
+    """Any M, and N in eights, from 2k to 12k, and K from 512 to 16k, each even in its logarithm."""
+    draws = random.Random(seed)
+
+    def size(least: int, most: int, grain: int) -> int:
+        return round(math.exp(draws.uniform(math.log(least), math.log(most))) / grain) * grain
+
+    return [
+        (size(2048, 12288, 1), size(2048, 12288, 8), size(512, 16384, 64)) for _ in range(count)
+    ]
 
 
 def plain_gemm(M: int, N: int, K: int) -> T.PrimFunc:
@@ -90,13 +106,15 @@ def time_first_calls() -> None:
         print(f"{name}: first call in {time.perf_counter() - start:.2f} s")
 
 
-def measure(m: int, n: int, k: int) -> dict[str, float]:
+def measure(m: int, n: int, k: int, dynamic: tw.Kernel) -> dict[str, float]:
     """TFLOP/s of each rival, after checking its result."""
     a, b, c = operands(m, n, k)
     kernel = tw.compile(plain_gemm(m, n, k))
-    assert not kernel.resources.spill_bytes and not kernel.resources.notes, kernel.resources
+    for used in (kernel.resources, dynamic.resources):
+        assert not used.spill_bytes and not used.notes, used
     rivals = {
         "Tilewright": lambda: kernel(a, b, c),
+        "Dynamic sizes": lambda: dynamic(a, b, c),
         "cuBLAS": lambda: torch.mm(a, b.T, out=c),
         "Triton": triton_gemm(a, b, c),
     }
@@ -108,17 +126,35 @@ def measure(m: int, n: int, k: int) -> dict[str, float]:
     return {name: 2e-9 * m * n * k / ms for name, ms in time_rounds(rivals, rounds=12).items()}
 
 
+def report(shapes: list[tuple[int, int, int]], dynamic: tw.Kernel) -> None:
+    print(
+        "\n| M x N x K | Waves | Tilewright | Dynamic sizes | cuBLAS | Triton | Of cuBLAS | Dynamic |"
+    )
+    print("| --- " + "| --: " * 7 + "|")
+    sms, ratios = torch.cuda.get_device_properties().multi_processor_count, []
+    for m, n, k in shapes:
+        speeds = measure(m, n, k, dynamic)
+        ratios.append([speeds[name] / speeds["cuBLAS"] for name in ("Tilewright", "Dynamic sizes")])
+        cells = [
+            f"{m} x {n} x {k}",
+            f"{tw.cdiv(m, TILE_M) * tw.cdiv(n, TILE_N) / sms:.2f}",
+            *(f"{speed:.0f}" for speed in speeds.values()),
+            *(f"{ratio:.3f}" for ratio in ratios[-1]),
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print("\nGeometric mean: {:.3f} of cuBLAS, and {:.3f} with dynamic sizes".format(*means))
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
+    seed = parser.parse_args().seed
     print(torch.cuda.get_device_name())
     time_first_calls()
-    print("| M x N x K | Tilewright | cuBLAS | Triton | of cuBLAS |\n|---|---|---|---|---|")
-    ratios = []
-    for shape in SHAPES:
-        speeds = measure(*shape)
-        ratios.append(speeds["Tilewright"] / speeds["cuBLAS"])
-        cells = [" x ".join(map(str, shape)), *(f"{speed:.0f}" for speed in speeds.values())]
-        print(f"| {' | '.join(cells)} | {ratios[-1]:.3f} |")
-    print(f"Geometric mean: {statistics.geometric_mean(ratios):.3f} of cuBLAS")
+    dynamic = tw.compile(plain_gemm(*T.dynamic("M, N, K")))
+    report(SHAPES, dynamic)
+    report(random_shapes(seed), dynamic)
 
 
 if __name__ == "__main__":

@@ -79,23 +79,23 @@ def sms(monkeypatch):
     return lambda count: monkeypatch.setenv("TILEWRIGHT_SIM_SMS", str(count))
 
 
-@pytest.mark.parametrize("workers", [1, 2, 5, 66, 132])
-def test_the_parts_of_a_tail_cover_each_trip_once_and_fit_their_room(workers):
-    for tiles in {*range(min(workers, 6)), workers // 3, workers // 2, workers * 3 // 4}:
-        for trips, cost in [(0, 1), (2, 1), (3, 1), (9, 1), (64, 5), (200, 3), (5000, 2)]:
-            tail = Tail.plan(Count(workers + tiles), workers, Count(trips), cost)
-            launched = range(min(workers, tiles * tail.parts.known))
-            items = [
-                tuple(number.known for number in tail.item(Count(worker), Count(turn)))
-                for worker in launched
-                for turn in range(tail.turns(Count(worker)).known)
-            ]
-            parts = range(tail.parts.known)
-            assert sorted(items) == [(tile, part) for tile in range(tiles) for part in parts]
-            assert len(items) <= workers + tiles and len(parts) <= MAX_PARTS
-            starts = [tail.start(Count(part)).known for part in range(len(parts) + 1)]
-            assert starts[0] == 0 and starts[-1] == trips
-            assert trips == 0 or starts == sorted(set(starts))
+@pytest.mark.parametrize("workers", [1, 2, 7, 66])
+@pytest.mark.parametrize("waves", [0, 2])
+def test_the_pieces_of_all_workers_cover_each_trip_once_and_fit_their_room(workers, waves):
+    for left in {1, 2, 3, workers // 3, workers // 2, workers * 3 // 4}:
+        for trips, cost in [(0, 1), (4, 1), (5, 1), (18, 1), (64, 4), (200, 3), (5000, 2)]:
+            units = waves * workers + left
+            tail = Tail.plan(Count(units), workers, Count(trips), cost)
+            tours = [tail.tour(Count(n)) for n in range(min(workers, units * tail.parts.known))]
+            pieces = [tour.piece(Count(turn)) for tour in tours for turn in range(tour.turns.known)]
+            ends = {}
+            for piece in sorted(pieces, key=lambda piece: piece.part.known):
+                assert ends.get(piece.unit.known, 0) == piece.first.known
+                assert piece.first.known < piece.last.known or trips == 0
+                ends[piece.unit.known] = piece.last.known
+            assert ends == dict.fromkeys(range(units), trips)
+            assert tail.parts.known <= MAX_PARTS
+            assert (tail.parts * tail.tiles).known <= workers + tail.tiles.known
 
 
 @pytest.mark.parametrize(

@@ -42,14 +42,17 @@ def _update(
         for v in values
     ]
 
-    def fence(*orders: str) -> None:
-        if order in orders:
-            updates.fence(cx, "seq_cst" if order == "seq_cst" else "acq_rel")
+    def fence(side: str, applies: bool) -> None:
+        # One that only acquires need not wait for the thread's stores.
+        if order == "seq_cst" and (applies or side == "release"):
+            updates.fence(cx, order)
+        elif applies and order in (side, "acq_rel"):
+            updates.fence(cx, side)
 
     def access() -> ir.Value:
-        fence("seq_cst", *(() if kind == "load" else ("release", "acq_rel")))
+        fence("release", kind != "load")
         result = updates.update(cx, kind, moved, memory.pointer(cx, place.offset), *values)
-        fence(*(() if kind == "store" else ("acquire", "acq_rel", "seq_cst")))
+        fence("acquire", kind != "store")
         return result
 
     old = emit.guarded(place.guard, moved, access)

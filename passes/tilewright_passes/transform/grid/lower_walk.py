@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from mlir import ir
@@ -30,7 +31,7 @@ from ...base import KernelPass
 from ...edit import before, replace, scratch, set_attribute
 from ...workspaces import new_workspace
 from .counts import Count
-from .stream_k import MAX_PARTS, Piece, Tail, expand_combine
+from .stream_k import MAX_PARTS, Tail, expand_combine
 
 _TICKETS_AHEAD = 2
 
@@ -167,29 +168,24 @@ def _dynamic(order: _Order) -> _Lowered:
 
 
 def _stream_k(order: _Order) -> _Lowered:
-    """A worker takes a unit of each full wave, and then its parts of the tail."""
+    """A worker takes a unit of each full wave, and its parts of the tail."""
     share, combine = walk(order.grid, tile.ShareOp | tile.CombineOp)
     blocks = 1 if order.paired is None else PAIR
     workers, known = max(sm_count(order.kernel) // blocks, 1), int_of(share.trips)
     trips = Count(share.trips if known is None else known)
-    tail, waves = Tail.plan(order.total, workers, trips, share.cost.value), order.total // workers
-    worker = Count(tile.worker_id(workers=workers, per_block=tail.parts.known or MAX_PARTS))
-    loop = _work_loop(constant(0), waves + tail.turns(worker), constant(1))
-
-    def in_tail() -> list[Count]:
-        number, part = tail.item(worker, turn - waves)
-        return [number, part, tail.parts, tail.start(part), tail.start(part + 1)]
-
+    tail = Tail.plan(order.total, workers, trips, share.cost.value)
+    tour = tail.tour(
+        Count(tile.worker_id(workers=workers, per_block=tail.parts.known or MAX_PARTS))
+    )
+    loop = _work_loop(constant(0), tour.turns, constant(1))
     with before(terminator(loop.body)):
-        turn = Count(loop.induction_variable)
-        is_tail = Count(True) if waves.known == 0 else turn > waves - 1
-        number, part, parts, first, last = is_tail.branch(in_tail, lambda: [worker, 0, 1, 0, trips])
-        position = [index.value for index in order.at(turn.at_most(waves) * workers + number)]
-        own = number * blocks + Count(tile.cluster_rank())
-        replace(share, [first.value, last.value])
+        piece = tour.piece(Count(loop.induction_variable))
+        position = [index.value for index in order.at(piece.unit)]
+        own = dataclasses.replace(piece, tile=piece.tile * blocks + Count(tile.cluster_rank()))
+        replace(share, [piece.first.value, piece.last.value])
     most = workers if tail.tiles.known is None else max(tail.tiles.known, 1)
     slots = min(most * (tail.parts.known or MAX_PARTS), workers + most)
-    expand_combine(combine, Piece(part, parts, own), most * blocks, slots * blocks)
+    expand_combine(combine, own, most * blocks, slots * blocks)
     return terminator(loop.body), position
 
 

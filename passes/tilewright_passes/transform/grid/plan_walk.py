@@ -223,8 +223,9 @@ def _shared_loop(
     if trips is not None:
         # Of all tails, that of a single tile is the first to be worth cutting.
         tail = Tail.plan(Count(units or 1), workers, Count(trips), cost)
-        if not (saved := trips - (tail.duration.known or 0)) or tail.parts.known == 1:
+        if tail.tiles.known == 0:
             return None
+        saved = trips - ((tail.lead + (tail.parts - 1) * cost).known or 0)
         gain = 0.0 if units is None else saved / (trips * -(-units // workers))
     if reason:
         text = f"SMs may idle in the last wave, as blocks cannot share a tile's trips: {reason}"

@@ -37,7 +37,7 @@ from ...edit import before, following, in_role, move_to_end, replace, scratch, w
 from ...workspaces import new_workspace
 from .counts import Count
 
-MAX_PARTS = 8
+MAX_PARTS = 7
 """One worker adds up all parts of a tile, so more of them gain next to nothing."""
 MAX_TRIPS = 2**31 // (2 * MAX_PARTS)
 """So that the arithmetic of a `Tail` fits 32 bits."""
@@ -46,84 +46,131 @@ MAX_TRIPS = 2**31 // (2 * MAX_PARTS)
 _MMA_OPERAND_BYTES = {"wgmma": 4096, "mma": 2048}
 """Multiply-adds times the bytes of an element, on which the rate depends."""
 _FETCHED_BYTES = 64
-_STORED_BYTES = 32
+_LOADED_BYTES = 48
 _FMAS = 128
-_HANDOVER_CYCLES = 1000
-"""A fence and an atomic, each of which is a round trip to L2."""
+_LATENCY_CYCLES = 1000
+"""Of two round trips to L2."""
 _SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
 class Tail:
-    """How the trips of the `tiles` in the last wave are cut into parts.
+    """How the trips of the last `tiles` units are cut into parts. With none, no tile is cut.
 
     Each tile has `equal` parts with a worker each. Its last `rest` trips, if any, are one more
     part, and the workers that are left take those parts in turn. So all tiles are at the same trip
-    at the same time, and still share their operands in L2. The first part is longer by `cost`
-    trips, so that its worker usually finds the others done and need not store its own sums.
+    at the same time, and still share their operands in L2.
+
+    Adding a stored part takes as long as `cost` trips, and storing one twice that. The worker of
+    the first part, the leader, has `lead` trips: so many that it usually finds the others done,
+    and need not store its own. The others take their parts before their last whole unit. If there
+    is one, the leader therefore has fewer trips, and adds while they still multiply.
     """
 
     workers: int
+    units: Count
     trips: Count
-    cost: int
     tiles: Count
     equal: Count
     rest: Count
+    lead: Count
 
     @staticmethod
     def plan(units: Count, workers: int, trips: Count, cost: int) -> Tail:
-        tiles = units % workers
+        tiles, store = units % workers, 2 * cost
+        follows_waves = units > workers
 
-        def cut() -> tuple[Count, Count]:
-            # One more part shortens the others, and is one more for the last worker to add.
-            equal = Count(1)
+        def cut() -> list[Count]:
+            # One more part must shorten the others by more than it adds to the leader's work.
+            equal, price = Count(1), follows_waves.choose(cost, 2 * cost)
             for parts in range(2, MAX_PARTS):
-                equal = (trips < (parts * (parts - 1) + 1) * cost).choose(equal, parts)
+                pays = trips - (store + cost) > price * (parts * (parts - 1) // 2) - 1
+                equal = pays.choose(parts, equal)
             equal = equal.at_most(Count(workers) // tiles)
-            spare = Count(workers) - equal * tiles
+            spare, hidden = Count(workers) - equal * tiles, follows_waves.choose(cost, 0)
             turns = tiles.ceildiv(spare.at_least(1))
-            rest = (trips + equal * cost) // (equal * turns + 1) - cost
-            return equal, ((spare > 0) & (rest > equal * cost)).choose(rest, 0)
+            rest = (trips + equal * (hidden + store)) // (equal * turns + 1) - store
+            rest = ((spare > 0) & (rest > equal * cost)).choose(rest, 0)
+            adding = (equal + rest.at_most(1) - 1) * hidden
+            lead = (trips - rest + (equal - 1) * store + adding) // equal - adding
+            return [(equal + rest > 1).choose(tiles, 0), equal, rest, lead.at_least(1)]
 
-        equal, rest = ((tiles > 0) & (trips > 2 * cost)).branch(cut, lambda: (1, 0))
-        return Tail(workers, trips, cost, tiles, equal, rest)
+        # This spares most launches the divisions: could the idle workers gain anything at all?
+        idle = (Count(workers) - tiles) * trips.at_most(MAX_TRIPS // workers)
+        may_pay = (tiles > 0) & (trips > store + cost) & (idle > tiles * (store + cost))
+        return Tail(workers, units, trips, *may_pay.branch(cut, lambda: (0, 1, 0, trips)))
 
     @property
     def parts(self) -> Count:
         return self.equal + self.rest.at_most(1)
 
-    @property
-    def duration(self) -> Count:
-        """In trips."""
-        return self.start(Count(1)) + (self.parts - 1) * self.cost
-
     def start(self, part: Count) -> Count:
         """The first trip of a part, or the end after the last."""
-        shared = self.trips - self.rest - self.cost
-        inner = (part > self.equal).choose(self.trips, part * shared // self.equal + self.cost)
-        return (part > 0).choose(inner, 0)
+        others = (part - 1) * (self.trips - self.rest - self.lead) // (self.equal - 1).at_least(1)
+        return (part > 0).choose((part > self.equal).choose(self.trips, self.lead + others), 0)
 
-    def turns(self, worker: Count) -> Count:
-        """How many parts fall to a worker."""
-        left = (self.parts * self.tiles - worker).at_least(0)
-        return (worker < self.equal * self.tiles).choose(1, left.ceildiv(self._spare))
+    def tour(self, worker: Count) -> Tour:
+        wholes = (self.units - self.tiles - worker).at_least(0).ceildiv(self.workers)
 
-    def item(self, worker: Count, turn: Count) -> tuple[Count, Count]:
-        """The tile and the part that it takes at that turn."""
-        number, tiles = worker + turn * self._spare, self.tiles.at_least(1)
-        return number % tiles, number // tiles
+        def count_parts() -> list[Count]:
+            left = (self.parts * self.tiles - worker).at_least(0)
+            return [(worker < self.equal * self.tiles).choose(1, left.ceildiv(self.spare))]
+
+        (parts,) = (self.tiles > 0).branch(count_parts, lambda: [0])
+        first = (worker < self.tiles).choose(wholes, (wholes - 1).at_least(0))
+        return Tour(self, worker, wholes + parts, first, parts)
 
     @property
-    def _spare(self) -> Count:
+    def spare(self) -> Count:
         return (Count(self.workers) - self.equal * self.tiles).at_least(1)
 
 
+@dataclass(frozen=True)
+class Piece:
+    """What a worker has of a unit. A whole one is part 0 of 1."""
+
+    unit: Count
+    tile: Count
+    """Its number in the tail."""
+    part: Count
+    parts: Count
+    first: Count
+    last: Count
+
+
+@dataclass(frozen=True)
+class Tour:
+    """The turns of one worker: whole units, and among them `parts` parts from `first_part` on."""
+
+    tail: Tail
+    worker: Count
+    turns: Count
+    first_part: Count
+    parts: Count
+
+    def piece(self, turn: Count) -> Piece:
+        tail, since = self.tail, turn - self.first_part
+
+        def part() -> list[Count]:
+            number = self.worker + since * tail.spare
+            tile, part = number % tail.tiles, number // tail.tiles
+            unit = tail.units - tail.tiles + tile
+            return [unit, tile, part, tail.parts, tail.start(part), tail.start(part + 1)]
+
+        def whole() -> list[Count | int]:
+            wave = (since < 0).choose(turn, turn - self.parts)
+            return [wave * tail.workers + self.worker, 0, 0, 1, 0, tail.trips]
+
+        is_part = (since > -1) & (since < self.parts) if tail.tiles.known != 0 else Count(False)
+        return Piece(*is_part.branch(part, whole))
+
+
 def handover_trips(loop: scf.ForOp) -> int:
-    """How many trips of the loop take as long as storing its sums, or as adding them up."""
+    """How many trips of the loop take as long as adding stored sums to its own."""
     stored = sum(math.prod(shape_of(sums)) * element_bytes(sums) for sums in loop.results)
     fetching = sum(map(size_bytes, walk(loop, tile.FetchOp))) / _FETCHED_BYTES
     trip = max(fetching, sum(map(_cycles, walk(loop, tile.GemmOp))), 1)
-    return math.ceil((stored / _STORED_BYTES + _HANDOVER_CYCLES) / trip)
+    return math.ceil((stored / _LOADED_BYTES + _LATENCY_CYCLES) / trip)
 
 
 def _cycles(gemm: tile.GemmOp) -> float:
@@ -171,16 +218,6 @@ def share_trips(grid: tile.WalkOp, loop: scf.ForOp, cost: int) -> None:
 def _is_zero(value: ir.Value) -> bool:
     op = definer(value)
     return isinstance(op, tile.SplatOp) and constant_of(op.value) == 0
-
-
-@dataclass(frozen=True)
-class Piece:
-    """What a worker has of a logical block. Whole ones are part 0 of 1."""
-
-    part: Count
-    parts: Count
-    tile: Count
-    """Its number in the tail, counting both blocks of a pair."""
 
 
 def expand_combine(op: tile.CombineOp, piece: Piece, most_tiles: int, most_slots: int) -> None:
