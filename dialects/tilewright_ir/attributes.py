@@ -144,12 +144,9 @@ ROLE = _declare("role", _one_of("producer", "mma"), _STATEMENT,
     "The specialised warps that run it. The author's threads if absent.")
 STAGE = _declare("stage", _NATURAL, _STATEMENT, "Its stage in the software pipeline of its loop.")
 ORDER = _declare("order", _NATURAL, _STATEMENT, "Its place in the steady state of its loop.")
-TURN = _declare("turn", _NATURAL, _STATEMENT,
-    "The turn in which a warpgroup runs it, where warpgroups take turns.")
-PINNED_STAGE = _declare("pinned_stage", _INTEGER, _STATEMENT,
-    "The stage that the author gave it in `T.Pipelined`.")
-PINNED_ORDER = _declare("pinned_order", _INTEGER, _STATEMENT,
-    "The order that the author gave it in `T.Pipelined`.")
+TURN = _declare("turn", _UNIT, _STATEMENT, "The warpgroups of its loop run it one at a time.")
+AHEAD = _declare("ahead", _NATURAL, "tile.fetch",
+    "How many iterations early the author's threads start it, where there is no producer.")
 
 SCRATCH = _declare("scratch", _UNIT, "tile.alloc, tile.alloc_barriers, tile.tensor_view",
     "The compiler made it, so the author cannot order its accesses.")

@@ -94,6 +94,17 @@ def is_unused(value: ir.Value) -> bool:
     return next(iter(value.uses), None) is None
 
 
+def drop(op: Op) -> None:
+    """Erases it and the windows on its results. Other uses of those become undefined."""
+    for result in op.results:
+        while space_of(result) and not is_unused(result):
+            drop(users(result)[0])
+        if not is_unused(result):
+            with before(op):
+                result.replace_all_uses_with(tile.undef(result.type))
+    op.erase()
+
+
 def erase_dead(root: Op) -> None:
     """Erases the ops inside `root` that have no effect and no use."""
     for block in blocks(root):

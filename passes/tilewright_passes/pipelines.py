@@ -12,6 +12,7 @@ from .transform.check.check_shares import CheckShares
 from .transform.check.check_sizes import CheckSizes
 from .transform.check.check_uniformity import CheckUniformity
 from .transform.check.check_unset import CheckUnset
+from .transform.control.count_ahead import CountAhead
 from .transform.control.count_trips import CountTrips
 from .transform.control.even_trips import EvenTrips
 from .transform.control.form_roles import FormRoles
@@ -46,17 +47,15 @@ from .transform.memory.insert_barriers import InsertBarriers
 from .transform.memory.place_memory import PlaceBarriers, PlaceMemory
 from .transform.memory.share_rings import ShareRings
 from .transform.memory.spill_barriers import SpillBarriers
+from .transform.schedule.expand_loops import ExpandLoops
 from .transform.schedule.lower_channels import LowerChannels
-from .transform.schedule.mark_roles import MarkRoles
-from .transform.schedule.overlap_mma import OverlapMma
-from .transform.schedule.prefetch_copies import PrefetchCopies
-from .transform.schedule.rotate_loops import RotateLoops
+from .transform.schedule.schedule_loops import ScheduleLoops
 from .transform.schedule.split_masks import SplitMasks
 from .transform.schedule.split_roles import SplitRoles
-from .transform.schedule.take_turns import TakeTurns
 from .transform.select.expand_exchanges import ExpandExchanges
 from .transform.select.expand_thread_copies import ExpandThreadCopies
 from .transform.select.expand_tma_copies import ExpandTmaCopies
+from .transform.select.fuse_sums import FuseSums
 from .transform.select.infer_layouts import InferLayouts
 from .transform.select.select_copies import SelectCopies
 from .transform.select.select_gemms import SelectGemms
@@ -73,20 +72,17 @@ _TIDY = "canonicalize,cse"
 _FROM_RINGS_ON: tuple[Step, ...] = (
     FormFetches(),
     ShareRings(),
-    PrefetchCopies(),
-    MarkRoles(),
     ExpandThreadCopies(),
+    ScheduleLoops(),
     # The grid is planned on the loops as written, whose trip counts are still plain.
     PlanWalk(),
     PairProducts(),
     # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
-    RotateLoops(),
+    ExpandLoops(),
     SplitMasks(),
     _TIDY,
     Simplify(),
     _TIDY,
-    Simplify(),
-    OverlapMma(),
     Simplify(),
     StageWrites(),
     SliceEpilogues(),
@@ -94,7 +90,6 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     _TIDY,
     # The next canonicalisation would join the branches that this cuts apart.
     Reconverge(),
-    TakeTurns(),
     # Program order tells when a buffer is live only until the roles are split.
     PlaceMemory(),
     # Until here a tcgen05 product is one blocking op on values, which every pass understands.
@@ -147,6 +142,8 @@ STAGES: dict[str, tuple[Step, ...]] = {
         Promote(),
         _TIDY,
         Simplify(),
+        CountAhead(),
+        FuseSums(),
         _TIDY,
         Simplify(),
         CheckUnset(),

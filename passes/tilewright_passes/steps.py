@@ -20,11 +20,11 @@ def stepped(loop: scf.ForOp, index: ir.Value, trips: int) -> tuple[ir.Value, ir.
     return later, arith.cmpi(arith.CmpIPredicate.ult, distance, arith.subi(loop.upperBound, index))
 
 
-def later_bounds(loop: scf.ForOp) -> tuple[ir.Value, ir.Value]:
-    """The bounds of all trips but the first, of a loop that has one."""
-    if int_of(loop.step) == 1 or _fits(loop, loop.lowerBound, 1):
-        return arith.addi(loop.lowerBound, loop.step), loop.upperBound
-    second, exists = stepped(loop, loop.lowerBound, 1)
+def later_bounds(loop: scf.ForOp, index: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The bounds of the trips after one that the loop takes."""
+    if int_of(loop.step) == 1 or _fits(loop, index, 1):
+        return arith.addi(index, loop.step), loop.upperBound
+    second, exists = stepped(loop, index, 1)
     return second, arith.select(exists, loop.upperBound, second)
 
 

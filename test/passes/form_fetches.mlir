@@ -1,5 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-form-fetches \
-// RUN:   --tile-prefetch-copies | FileCheck %s
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-form-fetches | FileCheck %s
 
 // The slot is given back after its last use. A load outside the loop gets a ring of one slot.
 // CHECK-LABEL: @streams
@@ -61,19 +60,6 @@ tile.kernel @stays_in_order(%x: !tile.global<8x64xf32>, %y: !tile.global<8x64xf3
     %chosen = tile.slice %x[%n, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
     // expected-remark @+1 {{where or whether it loads depends on the value computed at}}
     tile.copy %chosen to %picked via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
-  } {tile.stages = 2}
-}
-
-// -----
-
-// CHECK-LABEL: @no_room_for_a_producer
-// CHECK-NOT: tile.fetch
-tile.kernel @no_room_for_a_producer(%x: !tile.global<64xf32>, %n: i32) threads(1024) grid(1) {
-  %c1 = arith.constant 1 : i32
-  %row = tile.alloc "row" : !tile.shared<64xf32>
-  scf.for %k = %c1 to %n step %c1 : i32 {
-    // expected-remark @+1 {{there is no producer, because no producer warps can follow 1024 threads}}
-    tile.copy %x to %row via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
   } {tile.stages = 2}
 }
 

@@ -45,7 +45,7 @@ class Dependences:
     """Judges the statements of one kernel. Each is summarised once, and must then not change."""
 
     def __init__(self, kernel: tile.KernelOp) -> None:
-        self._changing = changing_arguments(kernel)
+        self.changing = changing_arguments(kernel)
         tensors = {value for value in body(kernel).arguments if space_of(value)}
         self._aliases = tensors if "tile.may_alias" in kernel.attributes else set()
         self._summaries: dict[int, Summary] = {}
@@ -57,13 +57,11 @@ class Dependences:
 
     def must_order(self, first: Op, second: Op) -> bool:
         """Whether `second` must stay after `first` for another reason than the values it takes."""
-        early, late = self.of(first), self.of(second)
-        if early.writes & (late.reads | late.writes) or early.reads & late.writes:
-            return True
-        from_outside = Effect.ACQUIRE | Effect.DEVICE in early.effects
-        if (from_outside or Effect.LAUNCH in early.effects) and late.reads_tensors:
-            return True
-        return _holds_back(early, late) or _holds_back(late, early)
+        return conflicts(self.of(first), self.of(second))
+
+    def forget(self) -> None:
+        """For when statements have changed, but not what the kernel writes."""
+        self._summaries.clear()
 
     def _summarise(self, statement: Op) -> Summary:
         inside, effects = walk(statement), Effect.NONE
@@ -82,9 +80,18 @@ class Dependences:
             frozenset(writes),
             effects,
             any(map(is_collective, inside)),
-            any(space_of(root) in ("shared", "tmem") or root in self._changing for root in touched),
+            any(space_of(root) in ("shared", "tmem") or root in self.changing for root in touched),
             any(space_of(root) == "global" for root in touched),
         )
+
+
+def conflicts(early: Summary, late: Summary) -> bool:
+    if early.writes & (late.reads | late.writes) or early.reads & late.writes:
+        return True
+    from_outside = Effect.ACQUIRE | Effect.DEVICE in early.effects
+    if (from_outside or Effect.LAUNCH in early.effects) and late.reads_tensors:
+        return True
+    return _holds_back(early, late) or _holds_back(late, early)
 
 
 def _holds_back(one: Summary, other: Summary) -> bool:

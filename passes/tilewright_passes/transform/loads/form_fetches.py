@@ -7,28 +7,27 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import place, remark
-from tilewright_ir.targets import MAX_BLOCK_THREADS, WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.diagnostics import remark
+from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import buffer_type, element_of, shape_of, space_of
 
 from ...analysis.buffers import RING, label_of, shared_layout, swizzle_of
-from ...analysis.effects import accesses, scheduled_by_hand
+from ...analysis.effects import accesses
 from ...analysis.fetches import STAGES, by_threads, pipelined_loop, stages_of
 from ...analysis.loads import Fill, Loads, Obstacle, filled_by, loaders_in, movers_in
-from ...analysis.registers import launch_registers, least_at_launch, peak_registers, plan_budget
 from ...analysis.structure import (
     Op,
     enclosing,
     identity,
-    is_disabled,
     origin,
     target_of,
+    threads_of,
+    users,
     walk,
 )
 from ...base import KernelPass
 from ...edit import after, at_start, before, erase_dead, same_view, set_attribute
 
-_TOLERATED_SPILL = 16
 _KEPT_FREE_BYTES = 1024
 _COST_IN_ORDER = 0.5
 """A loop that waits for each load keeps about this share of its speed."""
@@ -63,19 +62,15 @@ class FormFetches(KernelPass):
         shared = [op.result for op in walk(kernel, tile.AllocOp) if space_of(op.result) == "shared"]
         for fill in (fill for b in shared for fill in loads.fills_of(b) if fill.reads_memory):
             judged.update(map(identity, fill.movers))
-            if obstacle := loads.why_in_order(fill):
+            if obstacle := loads.why_in_order(fill) or _why_no_ring(fill):
                 _decline(fill.movers[0], fill.buffer, obstacle)
-            elif not enclosing(fill.statements[0], tile.RoleOp):
+            elif fill.stages or not enclosing(fill.statements[0], tile.RoleOp):
                 free.append(fill)
         for loop in (loop for loop in loops if pipelined_loop(loop) is None):
             for op in (op for op in loaders_in(loop) if identity(op) not in judged):
                 _explain_stray(op)
         chosen = [fill for fill in free if fill.stages]
         if not chosen:
-            return
-        if reason := _why_no_producer(kernel, any(map(_needs_threads, chosen))):
-            text = f"there is no producer, because {reason}"
-            remark(chosen[0].movers[0], "roles", text, taken=False)
             return
         # A ring holds its bytes from the start, so the others get one only if there is room.
         slots = _slots(chosen)
@@ -119,19 +114,15 @@ def _decline(op: Op, buffer: ir.Value, obstacle: Obstacle) -> None:
         obstacle.report(op, label_of(buffer), _COST_IN_ORDER)
 
 
-def _why_no_producer(kernel: tile.KernelOp, by_threads: bool) -> str | None:
-    threads = kernel.threads.value
-    if is_disabled(kernel, "specialize"):
-        return "warp specialisation is turned off"
-    if (manual := scheduled_by_hand(kernel)) is not None:
-        return f"the kernel is scheduled by hand, as at {place(manual)}"
-    if threads % WARP_THREADS or threads + WARPGROUP_THREADS > MAX_BLOCK_THREADS:
-        return f"no producer warps can follow {threads} threads"
-    needed = peak_registers(kernel)
-    left = plan_budget(kernel, needed, 1, by_threads).consumer
-    spills = left + _TOLERATED_SPILL < min(needed, launch_registers(threads, 1))
-    if spills or left < least_at_launch(kernel):
-        return f"a producer would leave {left} registers a thread, and about {needed} are needed"
+def _why_no_ring(fill: Fill) -> Obstacle | None:
+    """The two ends of a ring are fixed ranges of threads."""
+    own = threads_of(fill.statements[0])
+    if enclosing(fill.statements[0], tile.RoleOp) is None:
+        return None
+    if not own.in_units_of(WARP_THREADS):
+        return Obstacle(f"{own} are not whole warps", "let whole warps load it")
+    if any(threads_of(op) != own for op in users(fill.buffer)):
+        return Obstacle("other threads use it too", "give each range of threads its own buffer")
     return None
 
 

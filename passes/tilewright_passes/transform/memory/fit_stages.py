@@ -20,7 +20,6 @@ from ...analysis.structure import attribute, identity, ops, parent, target_of
 from ...base import KernelPass, Step, run_steps
 from ...edit import set_attribute
 from ..loads.form_fetches import FormFetches
-from ..schedule.prefetch_copies import PrefetchCopies
 from .place_memory import OutOfSharedMemory, PlaceMemory
 
 _BLOCKS = "tile.blocks_per_sm"
@@ -52,9 +51,7 @@ class FitStages(KernelPass):
 
     name = "tile-fit-stages"
 
-    trial: tuple[Step, ...] = field(
-        default=(FormFetches(), PrefetchCopies(), PlaceMemory()), repr=False
-    )
+    trial: tuple[Step, ...] = field(default=(FormFetches(), PlaceMemory()), repr=False)
 
     def apply(self, kernel: tile.KernelOp) -> None:
         asked, room = _pipelines(kernel), target_of(kernel).shared_bytes

@@ -32,7 +32,6 @@ from ...analysis.structure import (
     identity,
     ops,
     origin,
-    users,
     walk,
 )
 from ...base import KernelPass
@@ -40,8 +39,8 @@ from ...edit import (
     at_end,
     at_start,
     before,
+    drop,
     in_role,
-    is_unused,
     move_to_end,
     set_attribute,
     when,
@@ -174,18 +173,7 @@ def _prune(outer: Op, needed: Slice, own: set[int], launches: set[int]) -> None:
             if identity(op) in launches:
                 with before(op):
                     nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
-            _drop(op)
-
-
-def _drop(op: Op) -> None:
-    """The windows on a buffer go with it. Only what this role ignores can use its other results."""
-    for result in op.results:
-        while space_of(result) and not is_unused(result):
-            _drop(users(result)[0])
-        if not is_unused(result):
-            with before(op):
-                result.replace_all_uses_with(tile.undef(result.type))
-    op.erase()
+            drop(op)
 
 
 def _produce(role: Op, rings: Rings) -> None:
@@ -193,7 +181,7 @@ def _produce(role: Op, rings: Rings) -> None:
         if isinstance(op, tile.FetchOp):
             with before(op):
                 rings[op.ring].start(op)
-            _drop(op)
+            drop(op)
     with at_end(role):
         for ring in rings.values():
             # The block must outlive its partner's last arrival on the barriers here.
@@ -210,7 +198,7 @@ def _await(fetch: tile.FetchOp, rings: Rings) -> None:
 def _consume(role: Op, own: Rings, rings: Rings) -> None:
     for op in reversed([op for op in walk(role) if ROLE in op.attributes or _uses(op, rings)]):
         if not _uses(op, own):
-            _drop(op)
+            drop(op)
         elif isinstance(op, tile.FetchOp):
             _await(op, own)
 

@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-form-fetches \
-// RUN:   --tile-rotate-loops | FileCheck %s
+// RUN:   --tile-schedule --tile-expand-loops | FileCheck %s
 
 // A fused two-layer perceptron. The second product and its fetch move into the next iteration.
 // CHECK-LABEL: @perceptron
@@ -12,7 +12,8 @@
 // CHECK: %[[HIDDEN:.*]] = tile.gemm %x
 // CHECK: tile.fetch %down
 // CHECK: tile.gemm %arg
-// CHECK: tile.parallel {{.*}} = %[[HIDDEN]]
+// CHECK: %[[DONE:.*]] = tile.settle %[[HIDDEN]]
+// CHECK: tile.parallel {{.*}} = %[[DONE]]
 // CHECK: scf.yield
 // CHECK: tile.fetch %down
 // CHECK: tile.gemm
@@ -54,7 +55,7 @@ tile.kernel @would_spill(%w: !tile.global<?x64xf16> {tile.aligned}, %u: !tile.gl
   %up = tile.alloc "up" : !tile.shared<128x64xf16>
   %down = tile.alloc "down" : !tile.shared<128x256xf16>
   %start = tile.read %y : !tile.global<128x256xf32> -> tensor<128x256xf32>
-  // expected-remark @+1 {{not rotated, because it would need about 256 registers a thread, and has 240}}
+  // expected-remark @+1 {{registers a thread, and it has 240}}
   %end = scf.for %k = %c0 to %n step %c1 iter_args(%acc = %start) -> tensor<128x256xf32> : i32 {
     %from_w = tile.slice %w[%k, %c0] along [0, 1] : !tile.global<?x64xf16> -> !tile.global<128x64xf16>
     tile.copy %from_w to %up : !tile.global<128x64xf16>, !tile.shared<128x64xf16>
@@ -74,9 +75,14 @@ tile.kernel @would_spill(%w: !tile.global<?x64xf16> {tile.aligned}, %u: !tile.gl
 
 // -----
 
-// The delayed product would see the next iteration's store.
+// The store to the operand is delayed with its MMA, and waits for it.
 // CHECK-LABEL: @operand_changes
-// CHECK-NOT: scf.if
+// CHECK: scf.for
+// CHECK: %[[DOWN:.*]] = tile.fetch %down
+// CHECK: tile.gemm %arg{{[0-9]+}}, %[[DOWN]]
+// CHECK: tile.mma_wait 0
+// CHECK: tile.store {{.*}}%[[DOWN]]
+// CHECK-NEXT: tile.release %down
 tile.kernel @operand_changes(%w: !tile.global<?x64xf16> {tile.aligned}, %u: !tile.global<?x64xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
@@ -84,7 +90,7 @@ tile.kernel @operand_changes(%w: !tile.global<?x64xf16> {tile.aligned}, %u: !til
   %up = tile.alloc "up" : !tile.shared<64x64xf16>
   %down = tile.alloc "down" : !tile.shared<64x64xf16>
   %start = tile.read %y : !tile.global<64x64xf32> -> tensor<64x64xf32>
-  // expected-remark @+1 {{the rest of the loop also needs or changes `down`}}
+  // expected-remark @+1 {{overlaps the next iteration's other work}}
   %end = scf.for %k = %c0 to %n step %c1 iter_args(%acc = %start) -> tensor<64x64xf32> : i32 {
     %from_w = tile.slice %w[%k, %c0] along [0, 1] : !tile.global<?x64xf16> -> !tile.global<64x64xf16>
     tile.copy %from_w to %up : !tile.global<64x64xf16>, !tile.shared<64x64xf16>

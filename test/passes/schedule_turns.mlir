@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-form-fetches \
-// RUN:   --tile-rotate-loops --tile-overlap-mma --tile-take-turns --tile-lower-channels | FileCheck %s
+// RUN:   --tile-schedule --tile-expand-loops --tile-lower-channels | FileCheck %s
 
 // The last warpgroup hands the first its opening turn, and the first collects the closing one.
 // CHECK-LABEL: @three_share_the_tensor_cores

@@ -1,5 +1,5 @@
 // RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-select-gemms --tile-infer-layouts --tile-select-swizzles --tile-select-copies --tile-form-fetches \
-// RUN:   --tile-overlap-mma --tile-simplify | FileCheck %s
+// RUN:   --tile-schedule --tile-expand-loops --tile-simplify | FileCheck %s
 
 // The peeled product needs no cleared accumulator. Each slot is released one iteration late.
 // CHECK-LABEL: @over_the_back_edge
@@ -10,8 +10,8 @@
 // CHECK-NEXT: tile.mma_wait 1
 // CHECK-NEXT: tile.release
 // CHECK: tile.mma_wait 0
-// CHECK-NEXT: tile.release
 // CHECK-NEXT: tile.settle %[[END]]
+// CHECK-NEXT: tile.release
 tile.kernel @over_the_back_edge(%x: !tile.global<64x?xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
