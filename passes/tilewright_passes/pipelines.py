@@ -46,6 +46,7 @@ from .transform.memory.fit_stages import FitStages
 from .transform.memory.insert_barriers import InsertBarriers
 from .transform.memory.place_memory import PlaceBarriers, PlaceMemory
 from .transform.memory.share_rings import ShareRings
+from .transform.memory.sink_buffers import SinkBuffers
 from .transform.memory.spill_barriers import SpillBarriers
 from .transform.schedule.expand_loops import ExpandLoops
 from .transform.schedule.lower_channels import LowerChannels
@@ -71,6 +72,7 @@ _TIDY = "canonicalize,cse"
 
 _FROM_RINGS_ON: tuple[Step, ...] = (
     FormFetches(),
+    SinkBuffers(),
     ShareRings(),
     ExpandThreadCopies(),
     ScheduleLoops(),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import scf
@@ -16,7 +17,7 @@ from tilewright_ir.types import space_of
 
 from .buffers import views_of
 from .dependences import precedes
-from .effects import accesses, is_collective, own_effects
+from .effects import is_collective, own_effects
 from .fetches import pipelined_loop
 from .hazards import polls, waits_for_others
 from .instructions import Effect
@@ -119,12 +120,13 @@ class Lifetimes:
         uses = uses_of(buffer)
         if any(isinstance(op, tile.WriteOp) and is_same(op.staging, buffer) for op in uses):
             return self.of_staging(uses)
-        alloc, starts, ends = _birth(buffer, uses), set[Mark](), set[frozenset[Mark]]()
+        alloc, starts, ends = origin(buffer), set[Mark](), set[frozenset[Mark]]()
         for use in uses:
             by_hand = self._side_by_side or _is_started_by_hand(use)
             if isinstance(use, tile.AddressOp | tile.TicketOp) or (by_hand and self._cycle):
                 return self.forever
-            first, last = self._marks(self._whole(use, None if by_hand else alloc), use)
+            outlasts = by_hand or self._flies_round(use)
+            first, last = self._marks(self._whole(use, None if outlasts else alloc), use)
             is_remote = any(name in use.attributes for name in ("multicast", "pair"))
             starts.add(replace(first, position=-math.inf) if by_hand and is_remote else first)
             ends.update(map(frozenset, self._ends(use, last)))
@@ -193,14 +195,24 @@ class Lifetimes:
             return [[self._end_of(wait), *self._relayed(wait, kinds)] for wait in waits]
         if isinstance(use, PRODUCT_OPS) and _is_started_by_hand(use):
             return [self._relayed(use, tile.TensorCommitOp)]
-        if (kind := _group_wait_of(use)) is not None:
-            drains = (op for op in self._followers(use, kind) if not op.pending.value)
-            if (drain := next(drains, None)) is None:
+        if _group_wait_of(use) is not None:
+            if (drain := self._drain_of(use)) is None:
                 return [[]]
             use, own = drain, replace(own, position=max(own.position, self.position(drain)))
         return [[own, *(self._relayed(use, tile.ArriveOp) if self._side_by_side else ())]]
 
-    def _followers(self, op: Op, kinds: type) -> Iterable[Op]:
+    def _drain_of(self, start: Op) -> Op | None:
+        """The first wait for all groups of its kind that is certain to follow it."""
+        waits = self._followers(start, _group_wait_of(start))
+        return next((op for op in waits if not op.pending.value), None)
+
+    def _flies_round(self, use: Op) -> bool:
+        """Whether it may still be in flight in the next iteration of its loop."""
+        if _group_wait_of(use) is None or (loop := enclosing(use, LOOPS)) is None:
+            return False
+        return (drain := self._drain_of(use)) is None or not is_within(drain, loop)
+
+    def _followers(self, op: Op, kinds: Any) -> Iterable[Op]:
         """The later ops of these kinds that the threads of `op` are certain to reach."""
         for later in self.ops[self.position(op) + 1 :]:
             if isinstance(later, kinds) and threads_of(later).holds(threads_of(op)):
@@ -208,32 +220,10 @@ class Lifetimes:
                 if isinstance(block, tile.KernelOp) or is_within(op, block):
                     yield later
 
-    def _relayed(self, op: Op, kinds: type) -> list[Mark]:
+    def _relayed(self, op: Op, kinds: Any) -> list[Mark]:
         """The waits that cannot pass before the threads of `op` have signalled after it."""
         signals = (s for s in self._followers(op, kinds) if threads_of(s) == threads_of(op))
         return [self._end_of(wait, False) for signal in signals for wait in _waits_for(signal)]
-
-
-def _birth(buffer: ir.Value, uses: list[Op]) -> Op:
-    """Its allocation, or a statement that replaces it before all other uses in a round of a loop.
-
-    Innermost loops do not count, since later passes copy and overlap their iterations.
-    """
-    if uses and enclosing(uses[0], LOOPS) is not None:
-        first = stretch(uses)[0]
-        loop = enclosing(first, LOOPS)
-        if loop is not None and len(walk(loop, LOOPS)) > 1 and _replaces(first, buffer):
-            return first
-    return origin(buffer)
-
-
-def _replaces(statement: Op, buffer: ir.Value) -> bool:
-    own = [access for access in accesses(statement, "shared") if access.root == buffer]
-    if not all(access.writes for access in own):
-        return False
-    if isinstance(statement, tile.WriteOp | tile.CopyOp):
-        return bool(statement.target == buffer) and "accumulate" not in statement.attributes
-    return False
 
 
 def _is_started_by_hand(op: Op) -> bool:
