@@ -60,6 +60,8 @@ class Lifetime:
     """For each use, the marks at any of which it is known to be over."""
     cycle: int | None = None
     """The outermost loop, or the persistent kernel, that runs all of it again."""
+    loop: int | None = None
+    """The innermost loop of the author's that does."""
 
     def holds(self, position: int) -> bool:
         first = min(mark.position for mark in self.starts)
@@ -105,9 +107,10 @@ class Lifetimes:
 
     def of_statements(self, statements: Sequence[Op]) -> Lifetime:
         first, last = self._marks(statements[0])[0], self._marks(statements[-1])[1]
-        loops = [identity(op) for op in ancestors(statements[0]) if isinstance(op, LOOPS)]
-        cycle = self._cycle or next(reversed(loops), None)
-        return Lifetime(frozenset([first]), frozenset([frozenset([last])]), cycle)
+        loops = [op for op in ancestors(statements[0]) if isinstance(op, LOOPS)]
+        cycle = self._cycle or next(map(identity, reversed(loops)), None)
+        loop = next((identity(op) for op in loops if WORK_LOOP not in op.attributes), None)
+        return Lifetime(frozenset([first]), frozenset([frozenset([last])]), cycle, loop)
 
     def of_staging(self, writes: Sequence[Op]) -> Lifetime:
         """Nothing waits for the stores of staged writes before the kernel ends."""
@@ -131,7 +134,7 @@ class Lifetimes:
             starts.add(replace(first, position=-math.inf) if by_hand and is_remote else first)
             ends.update(map(frozenset, self._ends(use, last)))
         own = self.of_statements([alloc])
-        return Lifetime(frozenset(starts), frozenset(ends), own.cycle) if uses else own
+        return replace(own, starts=frozenset(starts), ends=frozenset(ends)) if uses else own
 
     def precedes(self, first: Lifetime, second: Lifetime) -> bool:
         """Whether, within one round of their cycle, the first is over before the second starts."""

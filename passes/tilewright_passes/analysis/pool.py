@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
 
@@ -62,6 +63,8 @@ class Pool:
     room_bytes: int
     takeovers: Sequence[tuple[Claim, Claim]] = ()
     """Each ring with a buffer whose bytes it takes over, which its fetches must wait for."""
+    shares_in_loops: bool = False
+    """Whether two buffers of one loop share bytes, which takes barriers in each iteration."""
 
     @property
     def size_bytes(self) -> int:
@@ -113,6 +116,8 @@ class Demand:
     def plan(self, claims: Sequence[Claim] | None = None) -> Pool:
         """Buffers share bytes only if that makes room, since it costs barriers.
 
+        Those of one loop do so only if it makes more room than the others can.
+
         A ring takes over bytes only if the blocks that are asked for do not fit otherwise, since
         its fetches can then not run ahead of the statements before.
         """
@@ -122,7 +127,11 @@ class Demand:
             return pool
         most = self._target.sm_threads // self._kernel.threads.value
         asked = attribute(self._kernel, "tile.blocks_per_sm", 1)
-        for may_share, wanted in ((self._share_freely, most), (self._take_turns, min(asked, most))):
+        for may_share, wanted in (
+            (self._share_cheaply, most),
+            (self._share_freely, most),
+            (self._take_turns, min(asked, most)),
+        ):
             if (blocks := blocks_by_memory(self._kernel, pool)) < wanted:
                 other = self._packed(claims, may_share)
                 if blocks_by_memory(self._kernel, other) > blocks:
@@ -137,6 +146,9 @@ class Demand:
         waits = self._follows(first, second) or self._follows(second, first)
         return not waits and self._take_turns(first, second)
 
+    def _share_cheaply(self, first: Claim, second: Claim) -> bool:
+        return not _in_one_loop(first, second) and self._share_freely(first, second)
+
     def _follows(self, ring: Claim, other: Claim) -> bool:
         """Whether it is a ring, and the other may have been in use before it."""
         ours, theirs = ring.lifetime, other.lifetime
@@ -146,7 +158,7 @@ class Demand:
     def _packed(self, claims: Sequence[Claim], may_share: Callable[[Claim, Claim], bool]) -> Pool:
         """First fit, most aligned and largest first."""
         placed: list[tuple[int, Claim]] = []
-        takeovers = []
+        sharers: list[tuple[Claim, Claim]] = []
         for claim in sorted(claims, key=lambda c: (-c.alignment_bytes, -c.size_bytes)):
             offset = 0
             for start, other in placed:
@@ -157,11 +169,11 @@ class Demand:
                 offset = _rounded(max(offset, start + other.size_bytes), claim.alignment_bytes)
             for start, other in placed:
                 if start < offset + claim.size_bytes and offset < start + other.size_bytes:
-                    pairs = (claim, other), (other, claim)
-                    takeovers += [pair for pair in pairs if self._follows(*pair)]
+                    sharers += (claim, other), (other, claim)
             placed.append((offset, claim))
             placed.sort(key=lambda entry: entry[0])
         end = max((start + claim.size_bytes for start, claim in placed), default=0)
+        takeovers = [pair for pair in sharers if self._follows(*pair)]
         holds = len({ring for ring, _ in takeovers}) * _BARRIERS_PER_SLOT * MBARRIER_BYTES
         return Pool(
             {claim: start for start, claim in placed},
@@ -169,6 +181,7 @@ class Demand:
             self.barrier_bytes(claims) + holds,
             self._target.shared_bytes,
             takeovers,
+            any(_in_one_loop(*pair) for pair in sharers),
         )
 
 
@@ -187,14 +200,13 @@ def placed_pool(kernel: tile.KernelOp) -> Pool:
     return Pool({}, placed, demand.barrier_bytes(demand.claims), target_of(kernel).shared_bytes)
 
 
-def has_room(
-    kernel: tile.KernelOp, size_bytes: int, alignment_bytes: int, writes: Sequence[Op]
-) -> bool:
-    """Whether a buffer to stage these writes costs no block its SM, and no producer a wait."""
+def has_room(kernel: tile.KernelOp, staging: SharedLayout, writes: Sequence[Op]) -> bool:
+    """Whether a buffer to stage these writes costs no block its SM, and no loop a wait."""
     demand = Demand(kernel)
-    extra = Claim(None, size_bytes, alignment_bytes, demand.lifetimes.of_staging(writes))
+    lifetime = demand.lifetimes.of_staging(writes)
+    extra = Claim(None, staging.size_bytes, staging.alignment_bytes, lifetime)
     old, new = demand.plan(), demand.plan([*demand.claims, extra])
-    if not new.fits or new.stalls > old.stalls:
+    if not new.fits or new.stalls > old.stalls or new.shares_in_loops > old.shares_in_loops:
         return False
     blocks = blocks_by_memory(kernel, new)
     return blocks >= blocks_by_memory(kernel, old) or blocks >= blocks_per_sm(kernel, old)
@@ -232,6 +244,10 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
 def blocks_by_memory(kernel: tile.KernelOp, pool: Pool) -> int:
     fitting = (pool.room_bytes + RESERVED_SHARED_BYTES) // (pool.size_bytes + RESERVED_SHARED_BYTES)
     return int(min(fitting, target_of(kernel).sm_threads // kernel.threads.value))
+
+
+def _in_one_loop(first: Claim, second: Claim) -> bool:
+    return first.lifetime.loop is not None and first.lifetime.loop == second.lifetime.loop
 
 
 def _barriers_of(op: Op) -> int:

@@ -10,7 +10,7 @@ from mlir.dialects import scf
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.layout import Digit
-from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES
+from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES, SharedLayout
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import (
     buffer_type,
@@ -24,7 +24,7 @@ from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of, window_of
 from ...analysis.effects import accesses, talks_to_other_blocks
 from ...analysis.mma import WARP_ROWS
-from ...analysis.pool import blocks_per_sm, plan_pool
+from ...analysis.pool import has_room
 from ...analysis.structure import (
     Op,
     Threads,
@@ -151,19 +151,17 @@ def _why_direct(write: Op, bounds: Bounds) -> str | None:
 
 def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, bool]]) -> None:
     """Each write comes with whether another statement writes the same tensor."""
-    first, wanted = writes[0][0], max(blocks_per_sm(kernel, plan_pool(kernel)), 1)
+    first = writes[0][0]
     size = element_bytes(first.value)
     spans = [span for span in SWIZZLE_SPANS_BYTES if kind.warp_columns * size % span == 0]
     for span, slots in ((span, slots) for span in spans for slots in _SLOTS):
         shape = (kind.threads.count // WARP_THREADS, slots, WARP_ROWS, span // size)
+        if not has_room(kernel, SharedLayout(shape, size, span), [op for op, _ in writes]):
+            continue
         with at_start(kernel), first.location:
             label = f"{label_of(first.target)} staging"
             staging = scratch(buffer_type("shared", shape, kind.element), label, span)
         staged = [rebuilt(op, [op.value, op.target, staging], []) for op, _ in writes]
-        if blocks_per_sm(kernel, plan_pool(kernel)) < wanted:
-            for op in (*staged, staging.owner):
-                op.erase()
-            continue
         for new, (old, has_rival) in zip(staged, writes, strict=True):
             old.erase()
             remark(new, "copy", f"each warp stages {WARP_ROWS} x {span // size} pieces for TMA")
