@@ -104,3 +104,23 @@ def test_with_barriers_off_a_persistent_block_finishes_a_tile_before_the_next(la
     kernel = tw.compile(main, out_idx=1, pass_configs=NO_BARRIERS)
     assert "tile.worker_id" in kernel.mlir() or kernel.target == "sm_80"
     np.testing.assert_array_equal(launch(kernel, x), x[:, ::-1])
+
+
+def test_what_a_waiting_role_wrote_is_ordered_after_the_role_that_frees_it(launch):
+    @T.prim_func
+    def main(x: T.Tensor((256,), "int32"), out: T.Tensor((256,), "int32")):
+        with T.Kernel(1, threads=256):
+            table = T.alloc_shared((256,), "int32")
+            asked, answered = T.alloc_barrier(128), T.alloc_barrier(128)
+            with T.ws(0):
+                for i in T.Parallel(256):
+                    table[i] = x[i]
+                T.mbarrier_arrive(asked)
+                T.mbarrier_wait_parity(answered, 0)
+            with T.ws(1):
+                T.mbarrier_wait_parity(asked, 0)
+                T.mbarrier_arrive(answered)
+            for i in T.Parallel(256):
+                out[i] = table[255 - i]
+
+    np.testing.assert_array_equal(launch(main, X, out_idx=1), X[::-1])

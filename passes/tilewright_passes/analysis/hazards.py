@@ -453,6 +453,14 @@ def waits_for_others(op: Op) -> bool:
     return not isinstance(op, CHANNEL_OPS) and Effect.WAITS in own_effects(op)
 
 
+def may_signal(op: Op) -> bool:
+    """Whether the author may make other threads wait for it."""
+    if isinstance(op, tile.AtomicOp):
+        return space_of(op.buffer) == "shared" and op.order is not None
+    signals = Effect.MBARRIER | Effect.ARRIVES | Effect.WAITS
+    return bool(own_effects(op) & signals) and not isinstance(op, (tile.WaitOp, *CHANNEL_OPS))
+
+
 def polls(op: Op) -> bool:
     """Whether it is a loop that may spin on a flag which other threads of the block set."""
     atomics = walk(op, tile.AtomicOp) if isinstance(op, scf.WhileOp) else ()

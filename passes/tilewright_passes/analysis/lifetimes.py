@@ -13,14 +13,12 @@ from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.targets import WARP_THREADS
-from tilewright_ir.types import space_of
 
 from .buffers import views_of
 from .dependences import precedes
-from .effects import is_collective, own_effects
+from .effects import is_collective
 from .fetches import pipelined_loop
-from .hazards import polls, waits_for_others
-from .instructions import Effect
+from .hazards import may_signal, polls, waits_for_others
 from .structure import (
     LOOPS,
     WORK_LOOP,
@@ -98,7 +96,8 @@ class Lifetimes:
         self._position = {identity(op): number for number, op in enumerate(self.ops)}
         self._has_collectives: dict[int, bool] = {}
         has_roles = any(isinstance(op, tile.RoleOp) for op in self.ops)
-        self._side_by_side = has_roles and any(waits_for_others(op) or polls(op) for op in self.ops)
+        self._waits = [op for op in self.ops if has_roles and (waits_for_others(op) or polls(op))]
+        self._side_by_side = bool(self._waits)
         start = Mark(-math.inf, self._everyone)
         self.forever = Lifetime(frozenset([start]), frozenset([frozenset()]))
 
@@ -145,22 +144,23 @@ class Lifetimes:
         )
 
     def _is_before(self, end: Mark, start: Mark) -> bool:
-        if end.position >= start.position or end.threads.holds(start.threads):
+        if end.position >= start.position or end.threads == start.threads:
             return end.position < start.position
+        if not end.is_access:
+            return end.threads.holds(start.threads)
         # A barrier would keep threads from any later signal that a role before it may wait for.
-        signals = (m for m in self._signals if m.threads.overlaps(start.threads))
-        is_safe = all(mark.position < start.position for mark in signals)
-        return end.is_access and start.threads.holds(end.threads) and is_safe
+        if start.threads.holds(end.threads):
+            return self._last_signal(start.threads) < start.position
+        is_first = all(end.position < self.position(op) for op in self._waits)
+        is_safe = is_first or self._last_signal(end.threads) < end.position
+        return end.threads.holds(start.threads) and is_safe
 
     @cached_property
     def _signals(self) -> list[Mark]:
-        may_signal = Effect.MBARRIER | Effect.ARRIVES | Effect.WAITS
-        return [
-            Mark(self.position(op), threads_of(op))
-            for op in self.ops
-            if (own_effects(op) & may_signal and not isinstance(op, tile.WaitOp))
-            or (isinstance(op, tile.AtomicOp) and space_of(op.buffer) == "shared")
-        ]
+        return [Mark(self.position(op), threads_of(op)) for op in self.ops if may_signal(op)]
+
+    def _last_signal(self, threads: Threads) -> float:
+        return max((m.position for m in self._signals if m.threads.overlaps(threads)), default=-1)
 
     def _whole(self, use: Op, alloc: Op | None) -> Op:
         """The outermost op around a use within which buffers cannot take turns, or the use."""

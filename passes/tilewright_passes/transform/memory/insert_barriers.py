@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -114,6 +114,10 @@ class _Step:
         return [replace(use, statement=self.op) for step in self.inner for use in step.own]
 
     @cached_property
+    def signals(self) -> bool:
+        return any(map(hazards.may_signal, walk(self.op)))
+
+    @cached_property
     def holds_waiting_role(self) -> bool:
         return any(step.waits and step.threads != self.threads for step in self.inner)
 
@@ -158,19 +162,34 @@ class _Orderer:
             if step.prelude:
                 state = self._block(step.prelude, state)
             if self._roles_order_themselves and step.holds_waiting_role:
-                # Once a role waits, a barrier for its threads could hold up those that it needs.
-                later = [use for following in steps[number:] for use in following.uses]
-                state = self._order(step, state, later, crossing=True)
+                state = self._before_waiting(steps[number:], state)
             if _is_on_turns(step.op):
                 self._in_turn = False
                 if isinstance(step.op, tile.AwaitOp):
                     turn = takewhile(lambda s: not _is_on_turns(s.op), steps[number + 1 :])
                     later = [use for following in turn for use in following.uses]
-                    state = self._order(step, state, later, wide_only=True)
+                    state = self._order(step, state, later, self._hazards.stays_in_warpgroups)
                     self._in_turn = True
                 continue
             state = self._hazards.summarised(self._statement(step, state))
         return state
+
+    def _before_waiting(self, steps: list[_Step], state: Pending) -> Pending:
+        """Once a role waits, a barrier for its threads could hold up those that it needs.
+
+        So it stands first, unless one inside a role will do. What an earlier role left is ordered
+        only after the last signal if it can be, since that role may be waiting too.
+        """
+        threads = steps[0].threads
+        quiet = takewhile(lambda step: not step.signals, reversed(steps))
+        last = {use for step in quiet for use in step.uses}
+
+        def can_wait(hazard: Hazard, use: Use) -> bool:
+            theirs = hazard.use.threads
+            inside = use.threads != threads and use.threads.holds(theirs)
+            return inside or (theirs != threads and use in last)
+
+        return self._order(steps[0], state, [use for step in steps for use in step.uses], can_wait)
 
     def _statement(self, step: _Step, state: Pending) -> Pending:
         op, threads = step.op, step.threads
@@ -206,52 +225,47 @@ class _Orderer:
         step: _Step,
         state: Pending,
         later: list[Use],
-        crossing: bool = False,
-        wide_only: bool = False,
+        can_wait: Callable[[Hazard, Use], bool] = lambda hazard, use: False,
     ) -> Pending:
-        """Puts barriers before `step` until none of the `later` uses needs one.
-
-        If `crossing`, it leaves out the pairs that a barrier inside a role can order, and if
-        `wide_only` those that one within each warpgroup can.
-        """
+        """Puts barriers before `step` until each of the `later` uses needs none, or `can_wait`."""
         while later:
             first = None
-            for hazard, use in self._conflicts(step, state, later, crossing):
-                if not self._is_narrow(step, hazard, use, wide_only):
+            for hazard, use in self._conflicts(step, state, later):
+                if can_wait(hazard, use):
+                    continue
+                if not self._is_narrow(step, hazard, use):
                     both = hazards.hull(hazard.use.threads, use.threads)
                     threads = both if self._roles_order_themselves and can_sync(both) else None
                     state = self._barrier(step, state, threads or step.threads, str(hazard.use))
                     break
                 first = first or hazard.use
             else:
-                if first is not None and not wide_only:
+                if first is not None:
                     state = self._warpgroup_barriers(step, state, str(first))
                 break
         return state
 
     def _conflicts(
-        self, step: _Step, state: Pending, later: list[Use], crossing: bool
+        self, step: _Step, state: Pending, later: list[Use]
     ) -> Iterator[tuple[Hazard, Use]]:
         for hazard, status in state.items():
             theirs = hazard.use.threads
             if not step.threads.holds(theirs):
                 continue
             for use in later:
-                if (
-                    self._hazards.needs_barrier(hazard, status, use)
-                    and (not self._roles_order_themselves or theirs.overlaps(use.threads))
-                    and not (crossing and use.threads != step.threads and use.threads.holds(theirs))
+                if self._hazards.needs_barrier(hazard, status, use) and (
+                    not self._roles_order_themselves or theirs.overlaps(use.threads)
                 ):
                     yield hazard, use
 
-    def _is_narrow(self, step: _Step, hazard: Hazard, use: Use, for_turn: bool) -> bool:
+    def _is_narrow(self, step: _Step, hazard: Hazard, use: Use) -> bool:
         """Where all must meet anyway, one barrier for all may stand in for several narrow ones."""
         loop = enclosing(step.op, LOOPS) if step.loop is None else step.op
-        if use.threads != step.threads or not (for_turn or self._in_turn or loop is not None):
+        if use.threads != step.threads or not (self._in_turn or loop is not None):
             return False
         if not self._hazards.stays_in_warpgroups(hazard, use):
             return False
-        if for_turn or self._in_turn or loop is None:
+        if self._in_turn or loop is None:
             return True
         if identity(loop) not in self._meets_in:
             self._meets_in[identity(loop)] = self._hazards.meeting_in(loop) is not None
