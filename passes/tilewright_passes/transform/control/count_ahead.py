@@ -98,7 +98,7 @@ def _split(loop: scf.WhileOp, control: Slice, number: int, result: int) -> None:
         unknown = tile.undef(first.type)
         results = tested([*state[:number], unknown, *state[number:]])
     for old, new in zip(loop.results, results, strict=True):
-        old.reatall_uses_with(new)
+        old.replace_all_uses_with(new)
     counted.operands[1] = end = loop.results[result]
     replace(unknown.owner, [end])
     del loop.attributes[STAGES]

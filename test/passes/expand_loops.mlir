@@ -1,0 +1,91 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-expand-loops | FileCheck %s
+
+// Any schedule can be written by hand. This one loads two iterations before it prints.
+// CHECK-LABEL: @three_stages
+// CHECK: scf.if
+// CHECK: %[[FIRST:.*]] = tile.load
+// CHECK: %[[SECOND:.*]] = tile.load
+// CHECK: %[[LAST:.*]]:2 = scf.for {{.*}} iter_args(%[[OLDER:.*]] = %[[FIRST]], %[[NEWER:.*]] = %[[SECOND]])
+// CHECK-NEXT: %[[NEW:.*]] = tile.load
+// CHECK-NEXT: tile.print "%f", %[[OLDER]]
+// CHECK-NEXT: scf.yield %[[NEWER]], %[[NEW]]
+// CHECK: tile.print "%f", %[[LAST]]#0
+// CHECK-NEXT: tile.print "%f", %[[LAST]]#1
+// CHECK: } else {
+// CHECK-NEXT: scf.for
+// CHECK-NOT: tile.stage
+tile.kernel @three_stages(%n: i32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %x = tile.alloc "x" : !tile.shared<64xf64>
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    %v = tile.load %x[%k] {tile.stage = 0, tile.order = 0} : !tile.shared<64xf64>
+    tile.print "%f", %v : f64 {tile.stage = 2, tile.order = 1}
+  }
+}
+
+// -----
+
+// The prologue is the first iteration that the condition lets through, and the others skip a trip.
+// CHECK-LABEL: @under_a_condition
+// CHECK: %[[START:.*]] = scf.while
+// CHECK: tile.load %arg0
+// CHECK: scf.if
+// CHECK-NEXT: %[[FIRST:.*]] = tile.load %x[%[[START]]]
+// CHECK: scf.for {{.*}} iter_args(%[[HELD:.*]] = %[[FIRST]])
+// CHECK: scf.if
+// CHECK-NEXT: %[[NEW:.*]] = tile.load %x
+// CHECK-NEXT: tile.print "%f", %[[HELD]]
+// CHECK-NEXT: scf.yield %[[NEW]]
+// CHECK-NEXT: } else {
+// CHECK-NEXT: scf.yield %[[HELD]]
+// CHECK: tile.print
+tile.kernel @under_a_condition(%live: !tile.global<?xi32>, %n: i32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %x = tile.alloc "x" : !tile.shared<64xf64>
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    %flag = tile.load %live[%k] : !tile.global<?xi32>
+    %wanted = arith.cmpi ne, %flag, %c0 : i32
+    scf.if %wanted {
+      %v = tile.load %x[%k] {tile.stage = 0, tile.order = 0} : !tile.shared<64xf64>
+      tile.print "%f", %v : f64 {tile.stage = 1, tile.order = 1}
+    }
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @no_schedule
+// CHECK-NOT: scf.if
+tile.kernel @no_schedule(%n: i32) threads(32) grid(1) {
+  %c1 = arith.constant 1 : i32
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    tile.print "%d", %k : i32
+  }
+}
+
+// -----
+
+// The next iteration's load would pass this one's store.
+tile.kernel @breaks_a_dependence(%n: i32) threads(32) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %x = tile.alloc "x" : !tile.shared<64xf64>
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    // expected-error @+1 {{the schedule does not keep this after the statement at}}
+    %v = tile.load %x[%k] {tile.stage = 0, tile.order = 0} : !tile.shared<64xf64>
+    tile.store %v, %x[%n] {tile.stage = 1, tile.order = 1} : !tile.shared<64xf64>
+  }
+}
+
+// -----
+
+tile.kernel @too_deep_for_a_condition(%n: i32, %wanted: i1) threads(32) grid(1) {
+  %c1 = arith.constant 1 : i32
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    // expected-error @+1 {{iterations under a condition have at most two stages}}
+    scf.if %wanted {
+      tile.print "%d", %k : i32 {tile.stage = 2, tile.order = 0}
+    }
+  }
+}
