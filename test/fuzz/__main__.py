@@ -136,6 +136,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="tilewright-cache-") as cache:
         os.environ.update(TILEWRIGHT_CACHE_DIR=cache, TILEWRIGHT_BACKEND=options.backend)
+        os.environ.setdefault("TILEWRIGHT_VERIFY", "1")
         if (path := Path(options.seeds)).suffix != ".py":
             return _campaign(options)
         named = path.name.partition("-")[0]
