@@ -3,7 +3,6 @@
 import argparse
 import collections
 import gc
-import importlib
 import multiprocessing
 import os
 import signal
@@ -29,9 +28,8 @@ def _serve(connection, assembles):
         connection.send(find_fault(generate(seed, target), target, assembles(seed)))
 
 
-def _warm_up():
-    """Workers inherit the passes, and the collector need not go through them again."""
-    importlib.import_module("tilewright_passes.pipelines")
+def _freeze():
+    """The workers' collectors need not go through the modules that they inherit."""
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -78,7 +76,7 @@ def _campaign(options):
     seeds = range(int(first), int(last or int(first) + 1))
     seeds = (seed for seed in seeds if time.monotonic() < deadline)
     passed, kinds = collections.Counter(), collections.defaultdict(list)
-    _warm_up()
+    _freeze()
     for (seed, target), fault in _outcomes(
         seeds, options.target, options.processes, lambda seed: seed % options.assemble_every == 0
     ):

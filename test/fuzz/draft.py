@@ -42,6 +42,7 @@ _GRIDS = ((1, 1),) * 5 + ((2, 1), (2, 1), (1, 2), (3, 1), (2, 2), (2, 2), (1, 3)
 _GRIDS += ((1, 5),)
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tw.disable_overlap", "tw.disable_multicast")
+_POLICIES = (None,) * 12 + ("stream_k",) * 4 + ("dynamic", "dynamic", "static")
 _ELEMENTS_PER_THREAD = 32
 _SHARED_BYTES = 72 * 1024
 """What the author's buffers may take. The compiler's own need room too."""
@@ -106,6 +107,7 @@ class Draft(random.Random):
         self.syncs_by_hand = self.chance(0.02 if self.is_tuned else 0.06)
         self.tastes = defaultdict(lambda: self.expovariate(1) ** 2)
         """Each kernel favours some kinds of statement, so that they meet their like."""
+        self.policy = self.choice(_POLICIES) if self.is_tuned else None
         self.oddity = self.choice((0.25, 0.6, 1.2)) if self.is_tuned else 1
         self.palette = self.choices(sizes, k=3)
         self.blocks = math.prod(self.grid)
@@ -173,6 +175,10 @@ class Draft(random.Random):
     def uniform(self):
         if self.scope.uniforms and self.chance(0.85):
             return self.choice(self.scope.uniforms + self.scope.uniforms[-1:])
+        return self.scalar()
+
+    def scalar(self):
+        """A new scalar parameter."""
         name = self.name("p")
         self.parameters.append(f"{name}: T.int32")
         self.sizes[name] = self.randrange(3)
@@ -349,7 +355,7 @@ class Draft(random.Random):
     def _walk(self, work):
         """The grid, the names of its indices, and the work, perhaps in a loop over tiles."""
         waits = any("mbarrier" in line or "atomic_load" in line for line in work)
-        if waits or not self.chance(0.15 if self.is_tuned else 0.03):
+        if waits or self.policy or not self.chance(0.2 if self.is_tuned else 0.03):
             return self.grid, "bx, by", work
         workers, (columns, rows) = self.randint(1, 3), self.grid
         if self.chance(0.6):
@@ -362,6 +368,9 @@ class Draft(random.Random):
     def text(self):
         switches = {name: True for name in _SWITCHES if self.chance(0.04)}
         switches |= {"tl.disable_thread_storage_sync": True} if self.syncs_by_hand else {}
+        switches |= {"tl.disable_warp_specialized": True} if self.chance(0.08) else {}
+        switches |= {"tw.grid_policy": self.policy} if self.policy else {}
+        sms = self.choice((2, 4, 5, 7, 132) if self.policy == "stream_k" else (2, 2, 2, 3, 4, 132))
         hints = ["T.annotate_min_blocks_per_sm(1)"] * self.chance(0.7 if self.is_tuned else 0.3)
         hints += [f"T.use_swizzle({self.choice((2, 3))})"] * self.chance(0.15)
         setup = self.setup + ["T.sync_threads()"] * self.syncs_by_hand
@@ -371,7 +380,8 @@ class Draft(random.Random):
             (
                 "import tilewright as tw",
                 "import tilewright.language as T",
-                f"SMS = {self.choice((2, 2, 2, 3, 4, 132))}",
+                f"SMS = {sms}",
+                f"SCHEDULE = {self.randrange(1, 1000) * self.chance(0.3)}",
                 f"OPTIONS = {switches}",
                 f"SIZES = {self.sizes}",
                 f"OFFSETS = {self.offsets}",

@@ -39,7 +39,8 @@ def _tuned(draft):
     if draft.chance(0.05):
         draft.choice(list(signals.STATEMENTS))(draft)
     statements(draft, draft.chance(0.1))
-    draft.choice((gemm_loop,) * 3 + (attention_loop,) * 2)(draft)
+    attends = draft.chance(0.1 if draft.policy == "stream_k" else 0.5)
+    (attention_loop if attends else gemm_loop)(draft)
     if len(draft.lines) < _MAX_LINES // 2 and draft.chance(0.15):
         if draft.chance(0.7):
             tiles.publish_all(draft, [])

@@ -5,12 +5,15 @@ import linecache
 import os
 import re
 import traceback
+from contextlib import ExitStack
 from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
 
 import tilewright as tw
+from tilewright.runtime import cache
+from tilewright_passes.pipelines import STAGES
 
 from .reference import interpret, numpy_type
 
@@ -51,13 +54,26 @@ def _function(source):
     return namespace["main"]
 
 
+def _compiling(settings):
+    """With a `SCHEDULE`, loops get the random valid schedule of that seed."""
+    stack = ExitStack()
+    stack.enter_context(mock.patch.dict(os.environ, TILEWRIGHT_SIM_SMS=str(settings["SMS"])))
+    if seed := settings.get("SCHEDULE"):
+        (step,) = (s for s in STAGES["scheduled"] if getattr(s, "name", "") == "tile-schedule")
+        stack.enter_context(mock.patch.dict(vars(step), seed=seed))
+        stack.enter_context(mock.patch.object(cache, "_enabled", False))
+    return stack
+
+
 def find_fault(source, target, assembles=True):
     """None if all is well. It runs on the GPU if there is one for the target.
 
     Unless it `assembles`, a run in the simulator spares the time of `ptxas`, and misses its notes.
+    A random schedule may well be slow, so its notes do not count.
     """
     outcome = interpret(source)
     settings, arguments, backings = outcome.settings, dict(outcome.before), {}
+    assembles = assembles and not settings.get("SCHEDULE")
 
     def place(name, values):
         return _placed(values, outcome.parameters[name], settings["OFFSETS"].get(name, 0))
@@ -65,7 +81,7 @@ def find_fault(source, target, assembles=True):
     for name in outcome.after:
         arguments[name], backings[name] = place(name, outcome.before[name])
     try:
-        with mock.patch.dict(os.environ, TILEWRIGHT_SIM_SMS=str(settings["SMS"])):
+        with _compiling(settings):
             kernel = tw.compile(_function(source), target=target, pass_configs=settings["OPTIONS"])
             with tw.sim.recording() as reports:
                 kernel(*arguments.values())
