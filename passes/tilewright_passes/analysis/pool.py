@@ -19,7 +19,8 @@ from tilewright_ir.types import shape_of, space_of
 from .buffers import is_ring, shared_layout
 from .fetches import is_filling
 from .lifetimes import Lifetime, Lifetimes, scope_of, uses_of
-from .registers import consumer_registers, least_at_launch, peak_registers
+from .registers import least_at_launch, peak_registers
+from .resources import consumer_registers
 from .structure import (
     Op,
     attribute,

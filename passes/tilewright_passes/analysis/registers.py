@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -12,20 +10,15 @@ from tilewright_ir.targets import (
     REGISTER_FILES,
     REGISTERS_PER_SM,
     WARP_THREADS,
-    WARPGROUP_THREADS,
     in_register_grains,
 )
 from tilewright_ir.types import element_bytes, is_tile, layout_of
 
-from .fetches import by_threads as fills_by_threads
 from .mma import AROUND_WGMMA, plan_mma
-from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, ops, target_of, walk
+from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, ops, walk
 
 OVERHEAD = 32
 """Addresses, counters and temporaries, on top of the live tiles."""
-_TMA_PRODUCER, _LEAN_PRODUCER, _COPYING_PRODUCER = 40, 24, 64
-_FOR_SCHEDULING = 24
-"""Spare registers that let `ptxas` overlap independent work."""
 
 
 def tile_registers(value: ir.Value) -> int:
@@ -90,46 +83,3 @@ def least_at_launch(kernel: tile.KernelOp) -> int:
     """`ptxas` fits each single wgmma into the registers at launch, whatever `setmaxnreg` adds."""
     gemms = (op for op in walk(kernel, tile.GemmOp) if attribute(op, "via") == "wgmma")
     return max((plan_mma(op).instruction_n // 2 + AROUND_WGMMA for op in gemms), default=0)
-
-
-@dataclass(frozen=True)
-class Budget:
-    producer_threads: int
-    consumer: int
-    producer: int | None = None
-    """If set, `setmaxnreg` moves registers from the producer to the consumers."""
-
-
-def plan_budget(kernel: tile.KernelOp, needed: int, blocks_per_sm: int, by_threads: bool) -> Budget:
-    """Shares an SM's registers between the author's threads and a producer.
-
-    `by_threads` says that the producer's threads copy, rather than one of them starting TMA.
-    """
-    threads = kernel.threads.value
-    helpers = WARPGROUP_THREADS if by_threads else WARP_THREADS
-    plain = Budget(helpers, launch_registers(threads + helpers, blocks_per_sm))
-    can_move = target_of(kernel).has_tma and threads % WARPGROUP_THREADS == 0
-    if plain.consumer >= needed + _FOR_SCHEDULING or not can_move:
-        return plain
-    total = threads + WARPGROUP_THREADS
-    if launch_registers(total, blocks_per_sm) < least_at_launch(kernel):
-        return plain
-    pool = in_register_grains(launch_registers(total, blocks_per_sm)) * total
-
-    def leaving(producer: int) -> Budget:
-        share = (pool - producer * WARPGROUP_THREADS) // threads
-        consumer = in_register_grains(min(share, MAX_THREAD_REGISTERS))
-        return Budget(WARPGROUP_THREADS, consumer, producer)
-
-    moved = leaving(_COPYING_PRODUCER if by_threads else _TMA_PRODUCER)
-    if not by_threads and moved.consumer < needed + _FOR_SCHEDULING:
-        moved = max(moved, leaving(_LEAN_PRODUCER), key=lambda budget: budget.consumer)
-    return moved if moved.consumer > plain.consumer else plain
-
-
-def consumer_registers(kernel: tile.KernelOp, needed: int, blocks_per_sm: int = 1) -> int:
-    """What the author's threads can have, given the producer that the kernel's fetches need."""
-    fetches = walk(kernel, tile.FetchOp)
-    if not fetches:
-        return launch_registers(kernel.threads.value, blocks_per_sm)
-    return plan_budget(kernel, needed, blocks_per_sm, any(map(fills_by_threads, fetches))).consumer

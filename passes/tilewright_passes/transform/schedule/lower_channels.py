@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 from mlir import ir
 from mlir.dialects import arith
@@ -14,17 +13,15 @@ from tilewright_ir.builders import constant
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import integer
 
+from ...analysis.channels import ROLE, authors_role
 from ...analysis.named_barriers import free_ids
 from ...analysis.structure import (
-    LOOPS,
     Op,
     Threads,
     ancestors,
     attribute,
     block_of,
-    enclosing,
     is_same,
-    is_within,
     kernel_of,
     ops,
     parent,
@@ -79,15 +76,14 @@ class _Ring:
         self._uses, self._depth, self._paired = uses, channel.depth.value, paired
         self._scope, label = attribute(channel, "scope"), channel.label.value
         self._blocks = attribute(kernel_of(channel), "tile.cluster", 1)
-        commits, releases = (_of_kind(uses, kind) for kind in (tile.CommitOp, tile.ReleaseOp))
+        self._counts = _Counts(self._depth)
+        commits = [op for op in uses if isinstance(op, tile.CommitOp)]
+        releases = [op for op in uses if isinstance(op, tile.ReleaseOp)]
         self._alone = all(attribute(op, "by") in _BY_ONE_THREAD for op in commits)
         with before(channel):
             self._full = new_barriers(f"{label} full", self._depth, self._arrivals(commits) or 1)
             count = self._arrivals(releases)
             self._empty = new_barriers(f"{label} empty", self._depth, count) if count else None
-        self._acquired = _counters(_of_kind(uses, tile.AcquireOp | tile.DrainOp))
-        self._awaited = _counters(_of_kind(uses, tile.AwaitOp))
-        self._released = _counters(releases)
 
     def _arrivals(self, signals: list[Op]) -> int:
         """How many one slot's barrier gets from these commits, or releases, in one lap."""
@@ -106,7 +102,7 @@ class _Ring:
         return self._scope == "cluster" and isinstance(signal, tile.ReleaseOp)
 
     def lower(self) -> None:
-        for load in _of_kind(self._uses, tile.TmaLoadOp):
+        for load in (op for op in self._uses if isinstance(op, tile.TmaLoadOp)):
             load.operation.replace_uses_of_with(load.barriers, self._full)
             if self._scope == "pair":
                 set_attribute(load, "pair")
@@ -117,18 +113,18 @@ class _Ring:
 
     def _emit(self, op: Op, threads: Threads) -> list[ir.Value]:
         if isinstance(op, tile.AcquireOp):
-            return [self._wait_until_free(_counted(self._acquired[threads], self._depth), threads)]
+            return [self._wait_until_free(self._counts.advance(op), threads)]
         if isinstance(op, tile.AwaitOp):
-            slot, lap = _position(_counted(self._awaited[threads], self._depth), self._depth)
+            slot, lap = _position(self._counts.advance(op), self._depth)
             tile.wait(self._full, slot, lap)
             return [slot]
         if isinstance(op, tile.CommitOp):
             self._arrive(op, self._full, op.index)
         elif isinstance(op, tile.ReleaseOp):
-            slot, _ = _position(_counted(self._released[threads], self._depth), self._depth)
+            slot, _ = _position(self._counts.advance(op), self._depth)
             self._arrive(op, self._empty, slot)
         else:
-            self._drain(threads)
+            self._drain(op, threads)
         return []
 
     def _wait_until_free(self, count: ir.Value, threads: Threads) -> ir.Value:
@@ -144,9 +140,9 @@ class _Ring:
         """A warp that waits but never commits could fall a lap behind."""
         return self._alone and threads.count > WARP_THREADS and threads.in_units_of(WARP_THREADS)
 
-    def _drain(self, threads: Threads) -> None:
+    def _drain(self, op: Op, threads: Threads) -> None:
         """The last release implies the others, unless they come from another block."""
-        count = tile.load(self._acquired[threads], [])
+        count = tile.load(self._counts.counter(op, tile.AcquireOp), [])
         for ahead in range(0 if self._scope == "cluster" else self._depth - 1, self._depth):
             later = arith.remui(arith.addi(count, constant(ahead)), constant(2 * self._depth))
             self._wait_until_free(later, threads)
@@ -174,35 +170,29 @@ def _load_just_before(commit: Op, barriers: ir.Value) -> Op | None:
     return load if isinstance(load, tile.TmaLoadOp) and is_same(load.barriers, barriers) else None
 
 
-def _of_kind(uses: list[Op], kinds: Any) -> list[Op]:
-    return [op for op in uses if isinstance(op, kinds)]
+class _Counts:
+    """How many slots of a channel each range of threads has acquired, awaited and released."""
 
+    def __init__(self, depth: int) -> None:
+        self._depth, self._counters = depth, dict[tuple[Threads, type], ir.Value]()
 
-def _counters(uses: list[Op]) -> dict[Threads, ir.Value]:
-    """One for each range of threads, in the innermost role that runs once and holds its uses."""
-    counters = {}
-    for threads in dict.fromkeys(map(threads_of, uses)):
-        first, *others = (op for op in uses if threads_of(op) == threads)
-        roles = (op for op in ancestors(first) if isinstance(op, tile.RoleOp))
-        holders = (
-            role
-            for role in roles
-            if enclosing(role, LOOPS) is None and all(is_within(op, role) for op in others)
-        )
-        with at_start(next(holders, kernel_of(first))):
-            counters[threads] = variable("slot", integer(32))
-    return counters
+    def counter(self, op: Op, kind: type) -> ir.Value:
+        key = threads_of(op), kind
+        if key not in self._counters:
+            helper = next((outer for outer in ancestors(op) if ROLE in outer.attributes), None)
+            with at_start(authors_role(kernel_of(op)) if helper is None else helper):
+                self._counters[key] = variable("slot", integer(32))
+        return self._counters[key]
 
-
-def _counted(counter: ir.Value, depth: int) -> ir.Value:
-    """What a counter holds before it goes up by one. It need only count two laps."""
-    count = tile.load(counter, [])
-    following = arith.addi(count, constant(1))
-    if depth & (depth - 1):
-        wraps = arith.cmpi(arith.CmpIPredicate.eq, following, constant(2 * depth))
-        following = arith.select(wraps, constant(0), following)
-    tile.store(following, counter, [])
-    return count
+    def advance(self, op: Op) -> ir.Value:
+        """Emits the count before `op`, and counts it. Two laps are all that need telling apart."""
+        count = tile.load(counter := self.counter(op, type(op)), [])
+        following = arith.addi(count, constant(1))
+        if self._depth & (self._depth - 1):
+            wraps = arith.cmpi(arith.CmpIPredicate.eq, following, constant(2 * self._depth))
+            following = arith.select(wraps, constant(0), following)
+        tile.store(following, counter, [])
+        return count
 
 
 def _position(count: ir.Value, depth: int) -> tuple[ir.Value, ir.Value]:
@@ -221,8 +211,7 @@ def _lower_turns(channel: tile.ChannelOp, uses: list[Op]) -> None:
     The last gives the first its first turn, and the first takes the turn that is left at the end.
     """
     threads, groups = threads_of(uses[0]), channel.depth.value
-    ids = free_ids(kernel_of(channel), groups)
-    counters = _counters(_of_kind(uses, tile.AwaitOp)) if ids is None else {}
+    ids, counts = free_ids(kernel_of(channel), groups), _Counts(1)
     with before(channel):
         thread = arith.subi(tile.thread_id(), constant(threads.first))
         group = arith.floordivsi(thread, constant(WARPGROUP_THREADS))
@@ -230,22 +219,22 @@ def _lower_turns(channel: tile.ChannelOp, uses: list[Op]) -> None:
         if ids is None:
             barriers = new_barriers(channel.label.value, groups, WARPGROUP_THREADS)
 
-    def signal(number: ir.Value, waits: bool) -> None:
+    def signal(number: ir.Value, waiter: Op | None = None) -> None:
         if ids is not None:
             name = arith.addi(number, constant(ids.start))
-            tile.sync(id=name, count=2 * WARPGROUP_THREADS, no_wait=not waits)
-        elif waits:
-            tile.wait(barriers, number, _position(_counted(counters[threads], 1), 1)[1])
-        else:
+            tile.sync(id=name, count=2 * WARPGROUP_THREADS, no_wait=waiter is None)
+        elif waiter is None:
             tile.arrive(barriers, number)
+        else:
+            tile.wait(barriers, number, arith.andi(counts.advance(waiter), constant(1)))
 
     with before(channel), in_role(threads.last - WARPGROUP_THREADS, threads.last):
-        signal(constant(0), waits=False)
+        signal(constant(0))
     for op in uses:
         waits = isinstance(op, tile.AwaitOp)
         with before(op):
-            signal(group if waits else successor, waits)
+            signal(group if waits else successor, op if waits else None)
         replace(op, [group] if waits else [])
     if ids is not None:
         with at_end(parent(channel)), in_role(threads.first, threads.first + WARPGROUP_THREADS):
-            signal(constant(0), waits=True)
+            signal(constant(0), channel)

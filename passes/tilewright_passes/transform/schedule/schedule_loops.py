@@ -17,18 +17,17 @@ from ...analysis.buffers import label_of
 from ...analysis.by_hand import ByHand
 from ...analysis.channels import MMA, PRODUCER, ROLE
 from ...analysis.dependences import Dependences
-from ...analysis.fetches import by_threads, inputs_of, stages_of
+from ...analysis.fetches import inputs_of, stages_of
 from ...analysis.hazards import meeting_in
 from ...analysis.in_flight import Step, Wait
 from ...analysis.loop_graph import Graph, Statement
 from ...analysis.mma_warp import decline_mma_warp, why_no_mma_warp
 from ...analysis.registers import (
-    consumer_registers,
     launch_registers,
     least_at_launch,
     peak_registers,
-    plan_budget,
 )
+from ...analysis.resources import consumer_registers, plan_resources
 from ...analysis.structure import (
     Op,
     attribute,
@@ -158,7 +157,7 @@ def _why_no_producer(kernel: Op, fetches: list[Op], by_hand: ByHand) -> tuple[st
         way_out = f"use whole warps, and at most {most} threads"
         return f"no producer warps can follow {threads} threads", way_out
     needed = peak_registers(kernel)
-    left = plan_budget(kernel, needed, 1, any(map(by_threads, fetches))).consumer
+    left = plan_resources(kernel, fetches, needed).registers
     spills = left + _TOLERATED_SPILL < min(needed, launch_registers(threads, 1))
     if spills or left < least_at_launch(kernel):
         text = f"a producer would leave {left} registers a thread, and about {needed} are needed"

@@ -19,7 +19,7 @@ from ...analysis.instructions import Effect
 from ...analysis.mma_warp import fetched_operands, thread_uses
 from ...analysis.pool import blocks_per_sm, placed_pool
 from ...analysis.registers import peak_registers
-from ...analysis.resources import Resources, plan_resources
+from ...analysis.resources import Resources, moved_ops, plan_resources
 from ...analysis.slices import Slice, backward_slice
 from ...analysis.structure import (
     Op,
@@ -83,17 +83,18 @@ class SplitRoles(KernelPass):
 
 
 def _split(kernel: tile.KernelOp, produced: list[ir.Value]) -> None:
-    mmas = [op for op in walk(kernel, tile.TensorMmaOp) if ROLE in op.attributes]
+    moved, sharers = moved_ops(kernel), max(blocks_per_sm(kernel, placed_pool(kernel)), 1)
+    plan = plan_resources(kernel, moved, peak_registers(kernel), sharers)
+    _explain(kernel, plan, sharers)
+    mmas = [op for op in moved if isinstance(op, tile.TensorMmaOp)]
     multiplied = {ring for op in mmas for ring in fetched_operands(op)}
     unused = multiplied - thread_uses(kernel).keys() if mmas else set()
-    paired, sharers = any(op.pair for op in mmas), blocks_per_sm(kernel, placed_pool(kernel))
-    plan = plan_resources(kernel, peak_registers(kernel), max(sharers, 1), bool(mmas))
-    _explain(kernel, plan)
+    paired = any(op.pair for op in mmas)
     rings = {ring: open_ring(ring, paired and ring in multiplied) for ring in produced}
 
     authors = _enclose(kernel)
     set_attribute(kernel, "threads", plan.helpers.last)
-    set_attribute(kernel, "tile.blocks_per_sm", plan.blocks_per_sm)
+    set_attribute(kernel, "tile.blocks_per_sm", sharers)
     with at_end(kernel), in_role(plan.helpers.first, plan.helpers.last) as helpers:
         if plan.helper_registers is not None:
             tile.set_registers(plan.helper_registers)
@@ -108,14 +109,14 @@ def _split(kernel: tile.KernelOp, produced: list[ir.Value]) -> None:
             tile.set_registers(plan.registers, increase=True)
 
 
-def _explain(kernel: tile.KernelOp, plan: Resources) -> None:
+def _explain(kernel: tile.KernelOp, plan: Resources, sharers: int) -> None:
     remark(kernel, "roles", f"{plan.producer} only copy")
     if plan.mma is not None:
         remark(kernel, "roles", f"{plan.mma} issue the products")
     kept = plan.helper_registers
     moved = "" if kept is None else f", as the producer keeps {kept}"
-    sharers = f"{plan.blocks_per_sm} blocks" if plan.blocks_per_sm > 1 else "one block"
-    text = f"with {sharers} on an SM, each thread can have {plan.registers} registers{moved}"
+    count = f"{sharers} blocks" if sharers > 1 else "one block"
+    text = f"with {count} on an SM, each thread can have {plan.registers} registers{moved}"
     remark(kernel, "registers", text)
 
 

@@ -25,7 +25,8 @@ from tilewright_ir.types import (
 
 from ...analysis.buffers import SCRATCH, label_of, root_of
 from ...analysis.effects import accesses, changing_arguments, is_effect_free, orders_memory
-from ...analysis.registers import consumer_registers, tile_registers
+from ...analysis.registers import tile_registers
+from ...analysis.resources import consumer_registers
 from ...analysis.structure import (
     Op,
     ancestors,
