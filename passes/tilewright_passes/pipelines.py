@@ -45,6 +45,7 @@ from .transform.loads.stage_loads import StageLoads
 from .transform.memory.fit_stages import FitStages
 from .transform.memory.insert_barriers import InsertBarriers
 from .transform.memory.place_memory import PlaceBarriers, PlaceMemory
+from .transform.memory.restart_blocks import RestartBlocks
 from .transform.memory.share_rings import ShareRings
 from .transform.memory.sink_buffers import SinkBuffers
 from .transform.memory.spill_barriers import SpillBarriers
@@ -78,6 +79,7 @@ _FROM_RINGS_ON: tuple[Step, ...] = (
     ScheduleLoops(),
     # The grid is planned on the loops as written, whose trip counts are still plain.
     PlanWalk(),
+    RestartBlocks(),
     PairProducts(),
     # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
     ExpandLoops(),

@@ -32,12 +32,10 @@ class ByHand:
 
     def manager_of(self, buffer: ir.Value) -> Op | None:
         """An op showing that the author decides when the contents of this buffer are valid."""
-        uses = [op for view in views_of(root_of(buffer)) for op in users(view)]
-        uses = [op for op in uses if not isinstance(op, _VIEWS)]
-        if (found := next(filter(_outlasts_itself, uses), None)) is not None:
+        if (found := asynchronous_use(buffer)) is not None:
             return found
         wait = self.first_with(Effect.WAITS)
-        ranges = set() if wait is None else set(map(threads_of, uses))
+        ranges = set() if wait is None else set(map(threads_of, _uses(buffer)))
         return wait if any(not a.overlaps(b) for a in ranges for b in ranges) else None
 
     def mma_in_flight(self, statement: Op) -> Op | None:
@@ -71,19 +69,35 @@ class ByHand:
         """Why a block cannot go on to another block's work when it has done its own."""
         if (op := self.first_with(Effect.ONCE | Effect.ARRIVES)) is not None:
             return f"what the instruction at {place(op)} does may last until the block ends"
-        if (op := self.first_with(Effect.MBARRIER)) is not None:
-            return f"the phase of the mbarrier at {place(op)} counts from the block's start"
-        for op in self._ops:
-            if isinstance(op, tile.AddressOp) and space_of(op.buffer) != "global":
-                return f"the buffer whose address is taken at {place(op)} is ordered by hand"
-        op = self.first_with(Effect.WAITS)
-        if op is not None and any(isinstance(each, tile.RoleOp) for each in self._ops):
-            return f"roles are ordered by hand, as at {place(op)}"
+        if addresses := self._addresses("tmem"):
+            return f"the tensor memory at {place(addresses[0])} is ordered by hand"
         return self.why_no_other_grid()
+
+    def unseen_ordering(self) -> Op | None:
+        """An op showing that the author orders accesses to shared memory that no pass orders."""
+        if (op := self.first_with(Effect.MBARRIER)) is not None:
+            return op
+        has_roles = any(isinstance(op, tile.RoleOp) for op in self._ops)
+        if has_roles and (op := self.first_with(Effect.WAITS)) is not None:
+            return op
+        return next(iter(self._addresses("shared")), None)
+
+    def _addresses(self, space: str) -> list[Op]:
+        taken = (op for op in self._ops if isinstance(op, tile.AddressOp))
+        return [op for op in taken if space_of(op.buffer) == space]
+
+
+def asynchronous_use(buffer: ir.Value) -> Op | None:
+    """An op through which the buffer may be accessed after that op has ended."""
+    return next(filter(_outlasts_itself, _uses(buffer)), None)
+
+
+def _uses(buffer: ir.Value) -> list[Op]:
+    uses = (op for view in views_of(root_of(buffer)) for op in users(view))
+    return [op for op in uses if not isinstance(op, _VIEWS)]
 
 
 def _outlasts_itself(use: Op) -> bool:
-    """Whether the buffer may be accessed through this op after it has ended."""
     if isinstance(use, tile.TensorMmaOp | tile.TensorCopyOp):
         return "blocking" not in use.attributes
     return isinstance(use, _BY_ADDRESS | _STARTS) or Effect.MMA_GROUP in own_effects(use)

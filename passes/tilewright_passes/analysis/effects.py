@@ -22,7 +22,6 @@ from .structure import (
     is_defined_in,
     kernel_of,
     origin,
-    parent,
     walk,
 )
 
@@ -42,7 +41,7 @@ _EFFECTS: dict[type, Effect] = {
     tile.SetRegistersOp: Effect.VOLATILE | Effect.REGISTERS | Effect.ONCE,
     tile.ArriveOp: Effect.RELEASE | Effect.MBARRIER,
     tile.WaitOp: Effect.ACQUIRE | Effect.WAITS | Effect.MBARRIER,
-    tile.TensorCommitOp: Effect.RELEASE | Effect.MBARRIER,
+    tile.TensorCommitOp: Effect.RELEASE | Effect.MBARRIER | Effect.ONCE,
     tile.TmaLoadOp: Effect.MBARRIER,
     tile.TmaStoreOp: Effect.BULK_GROUP,
     tile.StoreWaitOp: Effect.BULK_GROUP,
@@ -241,42 +240,3 @@ def is_collective(op: Op) -> bool:
     return (computes and any(map(is_tile, op.operands))) or isinstance(
         op, tile.ReadOp | tile.GemmOp
     )
-
-
-_BY_HAND = (
-    tile.PtxOp,
-    tile.AllocBarriersOp,
-    tile.SetRegistersOp,
-    tile.AddressOp,
-    tile.ClusterSyncOp,
-    tile.TmaStoreOp,
-    tile.AsyncCopyOp,
-    tile.MmaWaitOp,
-)
-
-
-def scheduled_by_hand(kernel: tile.KernelOp) -> Op | None:
-    """An op showing that the author manages asynchronous work or warp roles, if there is one."""
-    for op in walk(kernel):
-        named_barrier = isinstance(op, tile.SyncOp) and op.id is not None
-        assembly = isinstance(op, llvm.InlineAsmOp) and op.has_side_effects
-        # A producer can repeat a wait for the kernel before only if every thread runs it.
-        launch = isinstance(op, nvvm.GriddepcontrolOp) and parent(op) != kernel
-        if isinstance(op, _BY_HAND) or named_barrier or assembly or launch:
-            return op
-    return None
-
-
-def talks_to_other_blocks(kernel: tile.KernelOp) -> Op | None:
-    """An op with which a block may signal or wait for others, if there is one."""
-    for op in walk(kernel)[1:]:
-        if isinstance(op, tile.AtomicOp) and space_of(op.buffer) == "global":
-            used = next(iter(op.result.uses), None) is not None
-            if used or op.order is not None or op.kind.value in ("store", "exchange", "cas"):
-                return op
-        assembly = isinstance(op, llvm.InlineAsmOp) and op.has_side_effects
-        if assembly or isinstance(
-            op, tile.PtxOp | nvvm.MembarOp | llvm.FenceOp | tile.ClusterSyncOp
-        ):
-            return op
-    return None

@@ -175,6 +175,7 @@ def _ends_all(statement: Statement) -> bool:
     if statement.summary.effects & _ENDS_MMAS or statement.via == "mma":
         return True
     if isinstance(op, scf.IfOp):
-        return bool(walk(op, tile.GemmOp | tile.RoleOp))
-    is_loop = isinstance(op, scf.ForOp | scf.WhileOp)
-    return isinstance(op, tile.RoleOp) or (is_loop and statement.summary.is_tile_statement)
+        roles = walk(op, tile.RoleOp)
+        return bool(walk(op, tile.GemmOp) or (roles and statement.summary.is_tile_statement))
+    is_compound = isinstance(op, scf.ForOp | scf.WhileOp | tile.RoleOp)
+    return is_compound and statement.summary.is_tile_statement

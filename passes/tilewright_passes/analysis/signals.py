@@ -15,7 +15,7 @@ from .dependences import may_precede, precedes
 from .effects import changing_arguments, own_accesses, own_effects, pointer_accesses, ptx_of
 from .instructions import Effect, summarise
 from .slices import backward_slice
-from .structure import Op, controls, enclosing, users, walk
+from .structure import WORK_LOOP, Op, controls, threads_of, users, walk
 
 
 class Signals:
@@ -35,7 +35,8 @@ class Signals:
         found = [
             op for op, effects in self._effects if Effect.LOOPS in effects and _is_ptx_poll(op)
         ]
-        for loop in (op for op in self._ops if isinstance(op, scf.WhileOp)):
+        loops = (op for op in self._ops if isinstance(op, scf.WhileOp))
+        for loop in (op for op in loops if WORK_LOOP not in op.attributes):
             steering = backward_slice(controls(loop)).ops.values()
             if any(self._is_poll(op) or _may_relay(op) for op in steering):
                 found += filter(self._is_poll, walk(loop))
@@ -59,8 +60,7 @@ class Signals:
         """A release or fence by which another block may learn that `store` is complete."""
         for op in self._with(Effect.RELEASE | Effect.DEVICE):
             # A role may release for another that stands below it.
-            in_roles = all(enclosing(each, tile.RoleOp) is not None for each in (op, store))
-            if in_roles or may_precede(store, op):
+            if may_precede(store, op) or not threads_of(op).overlaps(threads_of(store)):
                 return op
         return None
 

@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 from mlir import ir
-from mlir.dialects import nvvm
+from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import enum_attr
@@ -18,6 +18,7 @@ from tilewright_ir.types import is_tile, space_of
 from ..analysis.buffers import shared_layout
 from ..analysis.effects import accesses, changing_arguments, written_arguments
 from ..analysis.registers import launch_registers
+from ..analysis.signals import Signals
 from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk, worker_of
 from ..analysis.tensor_memory import tensor_layout
 from ..base import Pass
@@ -94,8 +95,11 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     )
     cx = Lowering(kernel, function.regions[0].blocks.append(), symbols)
     cx.before_each = IndexNotes()
-    # A kernel that starts early can see the one before it write any argument.
-    bind_arguments(cx, set(body(kernel).arguments) if waits else changing_arguments(kernel))
+    # A kernel that starts early, or polls, can see another write any argument.
+    polls = any(isinstance(op, scf.WhileOp | tile.PtxOp) for op in inner) and Signals(kernel).waits
+    bind_arguments(
+        cx, set(body(kernel).arguments) if waits or polls else changing_arguments(kernel)
+    )
     initialise_barriers(cx, [op for op in inner if isinstance(op, tile.AllocBarriersOp)])
     cx.run(Body.of(body(kernel), terminated=False))
     cx.emit.finish()

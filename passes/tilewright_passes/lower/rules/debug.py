@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from mlir import ir
 
-from tilewright_ir.diagnostics import spans
+from tilewright_ir import tile
+from tilewright_ir.diagnostics import remark, spans
 
+from ...analysis.structure import attribute, walk
 from ..engine import Lowering, alone
 from ..nodes import Node
 from ..upstream import i32s, pointer_to, segments, struct_of, type_attr, type_of
@@ -17,7 +19,13 @@ def _text(cx: Lowering, text: bytes) -> ir.Value:
     return cx.emit.pure("llvm.addrspacecast", pointer_to(), address)
 
 
-def _call(cx: Lowering, name: str, results: list[str], operands: list[ir.Value]) -> None:
+def _call(
+    cx: Lowering, node: Node, name: str, results: list[str], operands: list[ir.Value]
+) -> None:
+    if any(attribute(op, "via") == "wgmma" for op in walk(cx.kernel, tile.GemmOp)):
+        text = "`ptxas` waits for each wgmma of the kernel in turn, because this calls a function"
+        help = 'once the kernel is right, remove it, or stop under an `if` by T.ptx.asm("trap;")'
+        remark(node.op, "schedule", text, taken=False, help=help, cost=0.2)
     types = [type_of(value) for value in operands]
     cx.emit.op(
         "llvm.call",
@@ -48,7 +56,7 @@ def _print(cx: Lowering, node: Node) -> None:
                 elem_type=type_attr(type),
             )
             emit.op("llvm.store", [cx.value(value), field])
-    _call(cx, "vprintf", ["i32"], [_text(cx, node.op.format.value_bytes), packed])
+    _call(cx, node, "vprintf", ["i32"], [_text(cx, node.op.format.value_bytes), packed])
 
 
 @alone("tile.assert")
@@ -61,4 +69,4 @@ def _assert(cx: Lowering, node: Node) -> None:
     with emit.when(failed):
         message, function = node.op.message.value_bytes, cx.kernel.sym_name.value_bytes
         place = [_text(cx, file.encode()), emit.constant(line), _text(cx, function)]
-        _call(cx, "__assertfail", [], [_text(cx, message), *place, emit.constant(1, "i64")])
+        _call(cx, node, "__assertfail", [], [_text(cx, message), *place, emit.constant(1, "i64")])

@@ -14,8 +14,10 @@ from tilewright_ir.builders import constant
 from tilewright_ir.types import integer, space_of
 
 from ...analysis.buffers import overlap, placement, root_of
+from ...analysis.by_hand import asynchronous_use
 from ...analysis.channels import authors_role
-from ...analysis.effects import accesses, is_effect_free, talks_to_other_blocks
+from ...analysis.effects import accesses, is_effect_free
+from ...analysis.signals import Signals
 from ...analysis.structure import (
     Op,
     attribute,
@@ -44,14 +46,13 @@ class ExpandTmaCopies(KernelPass):
         holders = dict.fromkeys(map(block_of, copies))
         loads = [pair for block in holders for pair in _with_ends_of_neighbours(block)]
         stores = [op for op in copies if space_of(op.target) == "global"]
-        seen = _seen_arguments(kernel) if stores else set()
+        awaited = _seen(stores, kernel) if stores else []
         for copy, last in loads:
             _load(copy, last, kernel)
         for copy in stores:
-            is_seen = root_of(copy.target) in seen or in_authors_loop(copy)
             with before(copy):
                 inherit_choices(tile.TmaStoreOp(copy.source, copy.target), copy)
-                tile.store_wait(0, source_only=not is_seen)
+                tile.store_wait(0, source_only=copy not in awaited)
         for copy in copies:
             copy.erase()
         if any(op.staging is not None for op in walk(kernel, tile.WriteOp)):
@@ -94,9 +95,15 @@ def _load(copy: tile.CopyOp, last: Op, kernel: tile.KernelOp) -> None:
         tile.store(arith.xori(parity, constant(1)), phase, [])
 
 
-def _seen_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
-    """Those that the kernel may read or rewrite after a store, or tell another block of."""
-    counts = Counter(access.root for access in accesses(kernel, "global"))
-    if "tile.may_alias" in kernel.attributes or talks_to_other_blocks(kernel):
-        return set(counts)
-    return {root for root, count in counts.items() if count > 1}
+def _seen(stores: list[Op], kernel: tile.KernelOp) -> list[Op]:
+    """Those whose tensor the kernel may read or rewrite afterwards, or tell another block of."""
+    counts, signals = Counter(a.root for a in accesses(kernel, "global")), Signals(kernel)
+    return [
+        store
+        for store in stores
+        if "tile.may_alias" in kernel.attributes
+        or counts[root_of(store.target)] > 1
+        or in_authors_loop(store)
+        or asynchronous_use(store.target) is not None
+        or signals.release_after(store) is not None
+    ]

@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import remark
+from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.layout import Digit
 from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES, SharedLayout
 from tilewright_ir.targets import WARP_THREADS
@@ -22,9 +22,11 @@ from tilewright_ir.types import (
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of, window_of
-from ...analysis.effects import accesses, talks_to_other_blocks
+from ...analysis.by_hand import asynchronous_use
+from ...analysis.effects import accesses
 from ...analysis.mma import WARP_ROWS
 from ...analysis.pool import has_room
+from ...analysis.signals import Signals
 from ...analysis.structure import (
     Op,
     Threads,
@@ -37,11 +39,10 @@ from ...analysis.structure import (
     statement_in,
     target_of,
     threads_of,
-    walk,
 )
 from ...analysis.tma import broken_global_rules, starts_inside
 from ...base import KernelPass
-from ...edit import at_start, before, rebuilt, scratch
+from ...edit import after, at_start, before, rebuilt, scratch
 
 _SLOTS = (2, 1)
 _ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
@@ -62,7 +63,8 @@ class StageWrites(KernelPass):
 
     In that layout a thread has only two neighbouring elements, which makes poor stores. Staged, a
     warp works alone and does not wait for its stores. It takes the largest buffer that costs no
-    block its place on an SM. A write whose result the kernel could read stays as it is.
+    block its place on an SM. A write whose result the kernel could read stays as it is, and one
+    that a release may publish is awaited at once.
     """
 
     name = "tile-stage-writes"
@@ -73,14 +75,15 @@ class StageWrites(KernelPass):
         by_root: dict[ir.Value, list[Op]] = {}
         for access in accesses(kernel, "global"):
             by_root.setdefault(access.root, []).append(access.op)
-        bounds, obstacle = Bounds(), _why_none_can(kernel)
+        bounds = Bounds()
         kinds: dict[_Kind, list[tuple[Op, bool]]] = {}
-        for uses in by_root.values():
+        for tensor, uses in by_root.items():
             suited = [(op, kind) for op in uses if (kind := _kind_of(op)) is not None]
             if not suited:
                 continue
             uses = [op for op in uses if not all(_excludes(op, write) for write, _ in suited)]
             reasons = (_why_direct(write, bounds) for write, _ in suited)
+            obstacle = _why_none_can(kernel, tensor)
             reason = obstacle or _why_not_together(uses) or next(filter(None, reasons), None)
             for write, kind in suited:
                 if reason:
@@ -111,12 +114,10 @@ def _kind_of(write: Op) -> _Kind | None:
     return _Kind(threads_of(write), element_of(write.value), columns)
 
 
-def _why_none_can(kernel: tile.KernelOp) -> str | None:
-    if walk(kernel, tile.TmaStoreOp | tile.StoreWaitOp):
-        return "the author counts the kernel's TMA stores"
-    if "tile.may_alias" in kernel.attributes:
-        return "the arguments may overlap"
-    return "the kernel may signal other blocks" if talks_to_other_blocks(kernel) else None
+def _why_none_can(kernel: tile.KernelOp, tensor: ir.Value) -> str | None:
+    if (op := asynchronous_use(tensor)) is not None:
+        return f"the tensor is also accessed by hand at {place(op)}"
+    return "the arguments may overlap" if "tile.may_alias" in kernel.attributes else None
 
 
 def _excludes(first: Op, second: Op) -> bool:
@@ -162,12 +163,16 @@ def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, bool]]) ->
             label = f"{label_of(first.target)} staging"
             staging = scratch(buffer_type("shared", shape, kind.element), label, span)
         staged = [rebuilt(op, [op.value, op.target, staging], []) for op, _ in writes]
+        signals = Signals(kernel)
         for new, (old, has_rival) in zip(staged, writes, strict=True):
             old.erase()
             remark(new, "copy", f"each warp stages {WARP_ROWS} x {span // size} pieces for TMA")
             if not new.accumulate and (has_rival or in_authors_loop(new)):
                 # TMA stores are unordered, and an earlier one may have the same elements.
                 with before(new):
+                    tile.store_wait(0)
+            if signals.release_after(new) is not None:
+                with after(new):
                     tile.store_wait(0)
         return
     for write, _ in writes:
