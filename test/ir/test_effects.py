@@ -25,6 +25,8 @@ BARRIER = FENCE | Effect.WAITS
         ("bar.red.popc.u32 $0, 2, $1;", BARRIER | Effect.ALL_THREADS),
         ("bar.red.popc.u32 $0, 2, 64, $1;", BARRIER),
         ("bar.arrive 1, 64;", Effect.RELEASE | Effect.ARRIVES),
+        ("ld.volatile.shared.u32 $0, [$1];", Effect.WAITS),
+        ("atom.global.add.u32 $0, [$1], 1;", Effect.NONE),
         ("membar.cta;", FENCE),
         ("fence.acq_rel.gpu;", FENCE | Effect.DEVICE),
         ("st.release.cta.shared.u32 [$0], 1;", Effect.RELEASE),
@@ -42,7 +44,7 @@ def test_effects_of_text(text, effects):
 
 @pytest.fixture
 def parse():
-    """Gives the kernel, and its ops that carry the attribute `n` in the order of those numbers."""
+    """Gives the kernel, and its ops that carry `test.n`, in the order of those numbers."""
     modules = []
 
     def parse(text, attributes=""):
@@ -59,8 +61,8 @@ def parse():
               {text}
             }}"""))  # fmt: skip
         kernel = modules[-1].body.operations[0]
-        marked = [op for op in walk(kernel) if "n" in op.attributes]
-        return kernel, *sorted(marked, key=lambda op: op.attributes["n"].value)
+        marked = [op for op in walk(kernel) if "test.n" in op.attributes]
+        return kernel, *sorted(marked, key=lambda op: op.attributes["test.n"].value)
 
     with new_context():
         yield parse
@@ -83,7 +85,7 @@ def test_ptx_touches_what_its_operands_point_at(parse, text, operand, touched):
         %pb = tile.address %b[%0] : !g -> i64
         %next = arith.addi %pa, %raw : i64
         %either = arith.select %c, %next, %pb : i64
-        tile.ptx "{text}"({operand}) {{n = 0}} : (i64) -> ()""")
+        tile.ptx "{text}"({operand}) {{test.n = 0}} : (i64) -> ()""")
     assert {(label_of(access.root), access.writes) for access in pointer_accesses(op)} == touched
     assert set(map(label_of, changing_arguments(kernel))) == {n for n, w in touched if w}
 
@@ -111,44 +113,46 @@ TICKET = 'tile.atomic "add" %flag[%0], %1 N : !g, i32'
     ],
 )
 def test_which_statements_keep_their_order(parse, first, second, is_ordered):
-    kernel, *both = parse(first.replace("N", "{n = 0}") + "\n" + second.replace("N", "{n = 1}"))
+    kernel, *both = parse(
+        first.replace("N", "{test.n = 0}") + "\n" + second.replace("N", "{test.n = 1}")
+    )
     assert Dependences(kernel).must_order(*both) == is_ordered
 
 
 def test_tensors_that_may_overlap_keep_their_order(parse):
-    text = STORE_B.replace("N", "{n = 0}") + "\n" + LOAD_A.replace("N", "{n = 1}")
+    text = STORE_B.replace("N", "{test.n = 0}") + "\n" + LOAD_A.replace("N", "{test.n = 1}")
     kernel, *both = parse(text, "attributes {tile.may_alias}")
     assert Dependences(kernel).must_order(*both)
 
 
 def test_only_the_buffer_that_the_author_starts_a_copy_to_is_theirs(parse):
     kernel, start, copy = parse("""
-        tile.async_copy %a to %s {n = 0} : !g, !s
-        tile.copy %a to %t {n = 1} : !g, !s""")
+        tile.async_copy %a to %s {test.n = 0} : !g, !s
+        tile.copy %a to %t {test.n = 1} : !g, !s""")
     assert ByHand(kernel).manager_of(start.target) == start
     assert ByHand(kernel).manager_of(copy.target) is None
 
 
 def test_the_authors_mmas_are_in_flight_until_they_drain(parse):
     kernel, *statements = parse("""
-        tile.sync {n = 0}
+        tile.sync {test.n = 0}
         tile.ptx "wgmma.commit_group.sync.aligned;"() : () -> ()
-        tile.sync {n = 1}
+        tile.sync {test.n = 1}
         tile.mma_wait 0
-        tile.sync {n = 2}""")
+        tile.sync {test.n = 2}""")
     in_flight = [ByHand(kernel).mma_in_flight(op) is not None for op in statements]
     assert in_flight == [False, True, False]
 
 
 def test_a_wait_guards_only_the_loads_after_it(parse):
     kernel, early, poll, late = parse("""
-        tile.copy %a to %s {n = 0} : !g, !s
+        tile.copy %a to %s {test.n = 0} : !g, !s
         scf.while : () -> () {
-          %seen = tile.atomic "load" %flag[%0] {n = 1, order = "acquire"} : !g
+          %seen = tile.atomic "load" %flag[%0] {test.n = 1, order = "acquire"} : !g
           %unset = arith.cmpi eq, %seen, %0 : i32
           scf.condition(%unset)
         } do { scf.yield }
-        tile.copy %a to %t {n = 2} : !g, !s""")
+        tile.copy %a to %t {test.n = 2} : !g, !s""")
     signals = Signals(kernel)
     assert signals.waits == [poll]
     assert signals.acquire_before(early, early.source) is None
@@ -157,10 +161,10 @@ def test_a_wait_guards_only_the_loads_after_it(parse):
 
 def test_a_ticket_is_no_wait_and_releases_only_the_stores_before_it(parse):
     kernel, early, ticket, late, load = parse("""
-        tile.store %0, %b[%0] {n = 0} : !g
-        %drawn = tile.atomic "add" %flag[%0], %1 {n = 1, order = "acq_rel"} : !g, i32
-        tile.store %drawn, %b[%1] {n = 2} : !g
-        tile.copy %a to %t {n = 3} : !g, !s""")
+        tile.store %0, %b[%0] {test.n = 0} : !g
+        %drawn = tile.atomic "add" %flag[%0], %1 {test.n = 1, order = "acq_rel"} : !g, i32
+        tile.store %drawn, %b[%1] {test.n = 2} : !g
+        tile.copy %a to %t {test.n = 3} : !g, !s""")
     signals = Signals(kernel)
     assert not signals.waits
     assert signals.release_after(early) == ticket

@@ -77,9 +77,11 @@ class ByHand:
         """An op showing that the author orders accesses to shared memory that no pass orders."""
         if (op := self.first_with(Effect.MBARRIER)) is not None:
             return op
-        has_roles = any(isinstance(op, tile.RoleOp) for op in self._ops)
-        if has_roles and (op := self.first_with(Effect.WAITS)) is not None:
-            return op
+        if any(isinstance(op, tile.RoleOp) for op in self._ops):
+            for op, effects in self._effects:
+                is_flag = isinstance(op, tile.AtomicOp) and space_of(op.buffer) == "shared"
+                if is_flag or Effect.WAITS in effects:
+                    return op
         return next(iter(self._addresses("shared")), None)
 
     def _addresses(self, space: str) -> list[Op]:

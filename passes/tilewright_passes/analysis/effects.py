@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlir import ir
@@ -33,6 +34,7 @@ ELEMENT_OPS = (tile.LoadOp, tile.StoreOp, tile.AtomicOp)
 _ORDERING = (tile.SyncOp, tile.MmaWaitOp, tile.ClusterSyncOp, tile.SetRegistersOp)
 _ON_WHOLE_BUFFERS = (tile.ParallelOp, tile.CopyOp, tile.FetchOp, tile.ReleaseOp, tile.AsyncCopyOp)
 _ISSUED_BY_ONE = (tile.TensorMmaOp, tile.TensorCopyOp, tile.TensorCommitOp)
+_MAX_TRACED = 256
 _BARRIER = FENCE | Effect.WAITS
 _EFFECTS: dict[type, Effect] = {
     tile.SyncOp: FENCE,
@@ -157,8 +159,8 @@ def pointer_accesses(op: Op) -> list[Access]:
     found, operands = [], dict(enumerate(op.operands, len(op.results)))
     for pointer in summarise(text).pointers:
         sources = [operands[pointer.register]] if pointer.register in operands else op.operands
-        traced = (root for value in sources for root in _pointees(value, set()) or ())
-        roots = [root for root in traced if _space(root) in pointer.spaces]
+        # Barriers have no space, and lie in shared memory.
+        roots = [r for r in _pointees(sources) if (space_of(r) or "shared") in pointer.spaces]
         if not roots:
             taken = walk(kernel_of(op), tile.AddressOp | tile.TensorMapOp)
             roots = [root_of(each.buffer) for each in taken]
@@ -167,27 +169,26 @@ def pointer_accesses(op: Op) -> list[Access]:
     return found
 
 
-def _space(root: ir.Value) -> str:
-    """Barriers lie in shared memory."""
-    return space_of(root) or "shared"
-
-
-def _pointees(value: ir.Value, seen: set[ir.Value]) -> list[ir.Value] | None:
-    """The buffers from whose addresses `value` is computed. None if it may be any number."""
-    if value in seen:
-        return []
-    seen.add(value)
-    op = origin(value)
-    if isinstance(op, tile.AddressOp | tile.TensorMapOp):
-        return [root_of(op.buffer)]
-    if sources := [v for flow in channels(op) if value in flow.targets for v in flow.source_values]:
-        each = [_pointees(source, seen) for source in sources]
-        return None if None in each else [root for roots in each for root in roots or ()]
-    text = ptx_of(op)
-    if definer(value) is None or own_accesses(op) or (text and summarise(text).pointers):
-        return None
-    known = [roots for v in op.operands if (roots := _pointees(v, seen)) is not None]
-    return [root for roots in known for root in roots] if known else None
+def _pointees(values: Iterable[ir.Value]) -> list[ir.Value]:
+    """The buffers from whose addresses the values are computed. Empty if that may miss some."""
+    roots, pending = [], list(values)
+    seen, chooses, reads = set(pending), False, False
+    for value in pending:
+        op = origin(value)
+        sources = [v for flow in channels(op) if value in flow.targets for v in flow.source_values]
+        chooses |= bool(sources)
+        if isinstance(op, tile.AddressOp | tile.TensorMapOp):
+            roots.append(root_of(op.buffer))
+        elif own_accesses(op) or summarise(ptx_of(op) or "").pointers:
+            reads = True
+        elif not sources and definer(value) is not None:
+            sources = list(op.operands)
+        pending += [source for source in sources if source not in seen]
+        seen.update(sources)
+        # What is read from memory may be an address too, and be chosen in place of a known one.
+        if (chooses and reads) or len(pending) > _MAX_TRACED:
+            return []
+    return roots
 
 
 def is_seen_outside(op: Op) -> bool:

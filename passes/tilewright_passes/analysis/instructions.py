@@ -76,6 +76,8 @@ _OPCODES = [
         # The first row that matches counts. Its letters say, for each address in turn, whether it
         # is read, written, updated or (`-`) only named. A capital is a matrix descriptor.
         (r"prefetch|applypriority|createpolicy|cp\.async\.bulk\.prefetch", Effect.NONE, "-"),
+        (r"ld\S*\.(acquire|relaxed|volatile)", Effect.WAITS, "r"),
+        (r"atom(?!\S*\.global)", Effect.WAITS, "u"),
         (r"ld|tex|tld4|suld|multimem\.ld|wmma\.load|tcgen05\.ld", Effect.NONE, "r"),
         (r"st\.async|red\.async", Effect.MBARRIER, "wu"),
         (r"st|sust|discard|multimem\.st|wmma\.store|tcgen05\.st", Effect.NONE, "w"),
