@@ -71,51 +71,6 @@ from .transform.tensor_memory.use_tensor_memory import UseTensorMemory
 
 _TIDY = "canonicalize,cse"
 
-_FROM_RINGS_ON: tuple[Step, ...] = (
-    FormFetches(),
-    SinkBuffers(),
-    ShareRings(),
-    ExpandThreadCopies(),
-    ScheduleLoops(),
-    # The grid is planned on the loops as written, whose trip counts are still plain.
-    PlanWalk(),
-    RestartBlocks(),
-    PairProducts(),
-    # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
-    ExpandLoops(),
-    SplitMasks(),
-    _TIDY,
-    Simplify(),
-    _TIDY,
-    Simplify(),
-    StageWrites(),
-    SliceEpilogues(),
-    LowerWalk(),
-    _TIDY,
-    # The next canonicalisation would join the branches that this cuts apart.
-    Reconverge(),
-    # Program order tells when a buffer is live only until the roles are split.
-    PlaceMemory(),
-    # Until here a tcgen05 product is one blocking op on values, which every pass understands.
-    UseTensorMemory(),
-    SliceEpilogues(),
-    ConnectMma(),
-    PlaceTensorMemory(),
-    SplitRoles(),
-    PassTickets(),
-    AcquireTensorMemory(),
-    # Barriers are derived on bytes and columns, so that they also order buffers that share them.
-    InsertBarriers(),
-    ExpandTmaCopies(),
-    LowerChannels(),
-    HoistIndices(),
-    # Only now are all barriers known, and with them the ranges that get no id.
-    SpillBarriers(),
-    PlaceBarriers(),
-    Promote(),
-    _TIDY,
-)
-
 STAGES: dict[str, tuple[Step, ...]] = {
     "values": (
         # Scalar variables come first, since roles and constant indices are found through them.
@@ -165,8 +120,49 @@ STAGES: dict[str, tuple[Step, ...]] = {
         ExpandExchanges(),
         SelectSwizzles(),
         SelectCopies(),
-        FitStages(trial=_FROM_RINGS_ON),
-        *_FROM_RINGS_ON,
+        FormFetches(),
+        SinkBuffers(),
+        FitStages(),
+        ShareRings(),
+        ExpandThreadCopies(),
+        ScheduleLoops(),
+        # The grid is planned on the loops as written, whose trip counts are still plain.
+        PlanWalk(),
+        RestartBlocks(),
+        PairProducts(),
+        # Loop rewrites come before the ring protocol, where peeling an iteration costs nothing.
+        ExpandLoops(),
+        SplitMasks(),
+        _TIDY,
+        Simplify(),
+        _TIDY,
+        Simplify(),
+        StageWrites(),
+        SliceEpilogues(),
+        LowerWalk(),
+        _TIDY,
+        # The next canonicalisation would join the branches that this cuts apart.
+        Reconverge(),
+        # Program order tells when a buffer is live only until the roles are split.
+        PlaceMemory(),
+        # Until here a tcgen05 product is one blocking op on values, which every pass understands.
+        UseTensorMemory(),
+        SliceEpilogues(),
+        ConnectMma(),
+        PlaceTensorMemory(),
+        SplitRoles(),
+        PassTickets(),
+        AcquireTensorMemory(),
+        # Barriers are derived on bytes and columns, so that they order buffers that share them.
+        InsertBarriers(),
+        ExpandTmaCopies(),
+        LowerChannels(),
+        HoistIndices(),
+        # Only now are all barriers known, and with them the ranges that get no id.
+        SpillBarriers(),
+        PlaceBarriers(),
+        Promote(),
+        _TIDY,
     ),
     "threads": (Lower(),),
 }

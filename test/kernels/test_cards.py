@@ -92,8 +92,7 @@ def test_a_loop_gets_the_stages_that_fit(launch, target, loops, stages, configs)
     main, x, expected = row_sums(*loops)
     kernel = tw.compile(main, -1, target, configs)
     assert (launch(kernel, x) == expected).all()
-    # Copies by threads need no barrier unless there is a producer.
-    assert shortened(kernel) == ([] if loops == [(33, 3)] and configs else stages)
+    assert shortened(kernel) == stages
 
 
 @pytest.mark.parametrize("kib, stages", [(96, ["1"]), (99, ["none", "none"])], ids=str)

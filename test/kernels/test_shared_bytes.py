@@ -199,11 +199,11 @@ def test_warpgroups_meet_alone_if_each_multiplies_the_rows_that_it_wrote(launch,
                 T.copy(b[64 * k, 0], right)
                 T.gemm(left, right, scores, transpose_B=True, clear_accum=True)
                 for i, j in T.Parallel(128, 64):
-                    weights[i if order == "rows" else 127 - i, j] = scores[i, j]
+                    weights[i if order == "rows" else 127 - i, (j + 2) % 64] = scores[i, j]
                 T.gemm(weights, right, acc)
             T.copy(acc, c)
 
     kernel, a, b = tw.compile(main, -1, "sm_90a"), integers(128, 64), integers(256, 64)
-    expected = np.float32(a) @ b.T @ b
+    expected = sum(np.roll(np.float32(a) @ part.T, 2, 1) @ part for part in np.split(b, 4))
     assert (launch(kernel, a, b) == (expected if order == "rows" else expected[::-1])).all()
     assert ("a barrier within each warpgroup" in remarks(kernel)) == (order == "rows")

@@ -19,7 +19,6 @@ tile.kernel @streams(%x: !tile.global<8x64xf32>, %b: !tile.global<64xf32>, %y: !
   tile.copy %b to %bias via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
   scf.for %k = %c0 to %c8 step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
-    // expected-remark @+1 {{`row` is fetched ahead, into a ring of 3 slots}}
     tile.copy %from to %row via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
     %v = tile.load %row[%k] : !tile.shared<64xf32>
     %w = tile.load %bias[%k] : !tile.shared<64xf32>
@@ -103,7 +102,6 @@ tile.kernel @parts(%x: !tile.global<8x64xf32>, %order: !tile.global<8xi32>, %y: 
   scf.for %k = %c1 to %n step %c1 : i32 {
     %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
     %top = tile.slice %a[%c0, %c0] along [1] : !tile.shared<4x64xf32> -> !tile.shared<64xf32>
-    // expected-remark @+1 {{`a` is fetched ahead}}
     tile.copy %from to %top via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
     tile.parallel (%i, %j) in [3, 64] {
       %r = tile.load %order[%i] : !tile.global<8xi32>

@@ -91,7 +91,6 @@ class Demand:
         allocs = (op.result for op in self.lifetimes.ops if isinstance(op, tile.AllocOp))
         self.claims = [self._claim(buffer) for buffer in allocs if space_of(buffer) == "shared"]
         self._barriers = sum(map(_barriers_of, self.lifetimes.ops))
-        self._has_ring_barriers = self._target.has_tma or not is_disabled(kernel, "specialize")
 
     def _claim(self, buffer: ir.Value) -> Claim:
         layout, uses = shared_layout(buffer), uses_of(buffer) if is_ring(buffer) else ()
@@ -111,7 +110,7 @@ class Demand:
         return replace(ring, size_bytes=size, lifetime=lifetime, slots=0)
 
     def barrier_bytes(self, claims: Iterable[Claim]) -> int:
-        slots = sum(claim.slots for claim in claims) if self._has_ring_barriers else 0
+        slots = sum(claim.slots for claim in claims)
         return (self._barriers + slots * _BARRIERS_PER_SLOT) * MBARRIER_BYTES
 
     def plan(self, claims: Sequence[Claim] | None = None) -> Pool:

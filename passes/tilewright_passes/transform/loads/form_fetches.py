@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import remark
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import buffer_type, element_of, shape_of, space_of
 
-from ...analysis.buffers import RING, label_of, shared_layout, swizzle_of
+from ...analysis.buffers import RING, label_of, swizzle_of
 from ...analysis.effects import accesses
 from ...analysis.fetches import STAGES, by_threads, pipelined_loop, stages_of
 from ...analysis.loads import Fill, Loads, Obstacle, filled_by, loaders_in, movers_in
@@ -20,7 +19,6 @@ from ...analysis.structure import (
     enclosing,
     identity,
     origin,
-    target_of,
     threads_of,
     users,
     walk,
@@ -28,7 +26,6 @@ from ...analysis.structure import (
 from ...base import KernelPass
 from ...edit import after, at_start, before, erase_dead, same_view, set_attribute
 
-_KEPT_FREE_BYTES = 1024
 _COST_IN_ORDER = 0.5
 """A loop that waits for each load keeps about this share of its speed."""
 
@@ -72,11 +69,8 @@ class FormFetches(KernelPass):
         chosen = [fill for fill in free if fill.stages]
         if not chosen:
             return
-        # A ring holds its bytes from the start, so the others get one only if there is room.
         slots = _slots(chosen)
-        total = sum(shared_layout(buffer).size_bytes * slots.get(buffer, 1) for buffer in shared)
-        if total + _KEPT_FREE_BYTES <= target_of(kernel).shared_bytes:
-            chosen += [f for f in free if f.buffer not in slots and not _needs_threads(f)]
+        chosen += [f for f in free if f.buffer not in slots and not _needs_threads(f)]
         rings = {b: new_ring(kernel, b, count) for b, count in _slots(chosen).items()}
         for fill in chosen:
             _form(fill, rings[fill.buffer])
@@ -128,9 +122,7 @@ def _why_no_ring(fill: Fill) -> Obstacle | None:
 
 def _form(fill: Fill, ring: ir.Value) -> None:
     """Leaves the fill's own movers, since other fills may still count on their places."""
-    buffer, slots, first = fill.buffer, shape_of(ring)[0], fill.movers[0]
-    count = f"{slots} slots" if slots > 1 else "one slot"
-    remark(first, "pipeline", f"`{label_of(buffer)}` is fetched ahead, into a ring of {count}")
+    buffer, first = fill.buffer, fill.movers[0]
     with before(fill.statements[-1]), first.location:
         fetch = tile.FetchOp(buffer.type, ring)
         block = fetch.region.blocks.append(buffer.type)

@@ -2,141 +2,164 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import collect_remarks, remark
-from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
+from tilewright_ir.diagnostics import remark
+from tilewright_ir.targets import RESERVED_SHARED_BYTES
+from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
+from tilewright_ir.types import buffer_type, element_of, shape_of
 
-from ...analysis.buffers import shared_layout
+from ...analysis.buffers import label_of, swizzle_of
 from ...analysis.fetches import STAGES, pipelined_loop
-from ...analysis.loads import filled_by, loaders_in
-from ...analysis.pool import SHARED_BYTES, plan_pool
+from ...analysis.lifetimes import scope_of
+from ...analysis.pool import Claim, Demand, Pool, blocks_per_sm
 from ...analysis.registers import launch_registers, peak_registers
-from ...analysis.structure import attribute, identity, ops, parent, target_of
-from ...base import KernelPass, Step, run_steps
-from ...edit import set_attribute
-from ..loads.form_fetches import FormFetches
-from .place_memory import OutOfSharedMemory, PlaceMemory
+from ...analysis.structure import (
+    Op,
+    attribute,
+    body,
+    identity,
+    ops,
+    origin,
+    target_of,
+    users,
+    walk,
+)
+from ...analysis.tcgen05 import is_tcgen05
+from ...analysis.tensor_memory import tensor_layout
+from ...base import KernelPass
+from ...edit import replace, set_attribute
 
-_BLOCKS = "tile.blocks_per_sm"
 _MOST_STAGES = 64
 """More hide no more latency, and each may cost a copy of the loop's loads."""
 _DOUBLE = 2
 """The fewest stages with which loads and work overlap."""
+_SPARE_BYTES = 256
+"""For the barriers of turns, and of the copies of a statement that peeling a loop makes."""
 
-
-@dataclass
-class _Pipeline:
-    loop: scf.ForOp
-    asked: int
-    stages: int
-    stage_bytes: int = 0
-    """The most that one stage can take."""
-    buffers: set[ir.Value] = field(default_factory=set)
+Stages = dict[int | None, int]
+"""For each pipelined loop, in program order. None stands for the fetches outside all of them."""
 
 
 @dataclass(frozen=True)
 class FitStages(KernelPass):
-    """Lowers `tile.stages`, if need be to zero, until the kernel fits in shared memory.
+    """Shortens rings, and lowers `tile.stages`, until the kernel's plan of shared memory fits.
 
-    It runs before copies get their rings. What a stage costs depends on the passes that follow, so
-    a kernel that might not fit is put through them on trial. The deepest loop loses a stage first.
-    Once none has more than two, later loops give way to earlier ones. A kernel that asks for
-    several blocks on an SM gets their share of the memory, if that is enough to fit them.
+        %ring = tile.alloc : 9x8192xf64               %ring = tile.alloc : 3x8192xf64
+        scf.for { tile.fetch %ring } {stages = 9} ->  scf.for { tile.fetch %ring } {stages = 3}
+
+    Fetches outside pipelined loops give way first, and then the deepest loop loses a stage. Once
+    none has more than two, later loops give way to earlier ones. With no stage left, a loop loads
+    in order, into plain buffers. A kernel that asks for several blocks on an SM gets their share of
+    the memory, if that is enough to fit them.
     """
 
     name = "tile-fit-stages"
 
-    trial: tuple[Step, ...] = field(default=(FormFetches(), PlaceMemory()), repr=False)
-
     def apply(self, kernel: tile.KernelOp) -> None:
-        asked, room = _pipelines(kernel), target_of(kernel).shared_bytes
-        pipelines, needed = self._fit(kernel, asked, room)
+        if not (fetches := walk(kernel, tile.FetchOp)):
+            return
+        fit, room = _Fit(kernel, fetches), target_of(kernel).shared_bytes
+        start = {key: min(asked, _MOST_STAGES) for key, asked in fit.asked.items()}
+        stages, needed = fit.within(start, room), fit.plan(start).size_bytes
         limit = f"and can have {room}"
-        if (blocks := attribute(kernel, _BLOCKS, 1)) > 1:
+        if (blocks := attribute(kernel, "tile.blocks_per_sm", 1)) > 1:
             share = (room + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
-            fewer, unshared = self._fit(kernel, pipelines, share)
-            if unshared and self._is_enough(kernel, blocks, share):
-                pipelines, needed = fewer, needed or unshared
-                limit = f"and each of {blocks} blocks on an SM can have {share}"
-        for each in pipelines:
-            set_attribute(each.loop, STAGES, each.stages)
-        for each in (each for each in pipelines if each.stages < each.asked):
-            reason = f"the kernel would need {needed} bytes of shared memory, {limit}"
-            if each.stages == _MOST_STAGES:
-                reason = "more would hide no more latency"
-            text = f"the loop gets {each.stages or 'none'} of its {each.asked} stages"
-            remark(each.loop, "pipeline", f"{text}, because {reason}", taken=False)
-
-    def _fit(
-        self, kernel: tile.KernelOp, start: list[_Pipeline], room: int
-    ) -> tuple[list[_Pipeline], int]:
-        """Sets the stages that fit. Also gives the bytes needed at the start, if too many."""
-        pipelines, needed = [replace(each) for each in start], 0
-        while True:
-            for each in pipelines:
-                set_attribute(each.loop, STAGES, each.stages)
-            rings = sum(each.stages * each.stage_bytes for each in pipelines)
-            if not rings or _most_bytes(kernel) + rings <= room:
-                return pipelines, needed
-            if (used := self._try(kernel)[0]) <= room:
-                return pipelines, needed
-            needed = needed or used
-            _shorten(pipelines, used - room)
-
-    def _is_enough(self, kernel: tile.KernelOp, blocks: int, share: int) -> bool:
-        """Threads, registers or tensor memory may still keep the blocks from sharing an SM."""
-        used, planned = self._try(kernel)
-        threads = kernel.threads.value
-        has_threads = blocks * threads <= target_of(kernel).sm_threads
-        has_registers = peak_registers(kernel) <= launch_registers(threads, blocks)
-        return used <= share and planned >= blocks and has_threads and has_registers
-
-    def _try(self, kernel: tile.KernelOp) -> tuple[int, int]:
-        """The bytes that it would take, and the blocks on an SM that it would be planned for."""
-        module = ir.Module.create()
-        for name, value in dict(parent(kernel).attributes).items():
-            module.operation.attributes[name] = value
-        kernel.clone(ir.InsertionPoint(module.body))
-        try:
-            with collect_remarks():
-                run_steps(module, self.trial)
-        except OutOfSharedMemory as error:
-            return target_of(kernel).shared_bytes + error.excess_bytes, 0
-        (placed,) = ops(module.body)
-        return attribute(placed, SHARED_BYTES), attribute(placed, _BLOCKS, 1)
+            fewer = fit.within(stages, share)
+            if fewer != stages and _is_enough(kernel, blocks, fit.plan(fewer)):
+                stages, limit = fewer, f"and each of {blocks} blocks on an SM can have {share}"
+        for key, loop in fit.loops.items():
+            if stages[key] < fit.asked[key]:
+                reason = f"the kernel would need {needed} bytes of shared memory, {limit}"
+                if stages[key] == _MOST_STAGES:
+                    reason = "more would hide no more latency"
+                text = f"the loop gets {stages[key] or 'none'} of its {fit.asked[key]} stages"
+                cost = _share_lost(stages[key]) - _share_lost(fit.asked[key])
+                text, help = f"{text}, because {reason}", "use smaller tiles, or ask for fewer"
+                remark(loop, "pipeline", text, taken=False, help=help, cost=cost)
+                set_attribute(loop, STAGES, stages[key])
+        for ring, slots in fit.slots(stages).items():
+            if slots:
+                _resize(ring, slots)
+            else:
+                _load_in_order(ring)
 
 
-def _most_bytes(kernel: tile.KernelOp) -> int:
-    pool = plan_pool(kernel)
-    return pool.barrier_bytes + sum(c.size_bytes + c.alignment_bytes for c in pool.offsets)
+class _Fit:
+    def __init__(self, kernel: tile.KernelOp, fetches: list[Op]) -> None:
+        self._demand = Demand(kernel)
+        self.loops: dict[int | None, Op] = {}
+        self.asked: Stages = {None: 1}
+        self._fillers: dict[ir.Value, set[int | None]] = {}
+        for fetch in fetches:
+            key, loop = None, pipelined_loop(fetch)
+            if loop is not None and (asked := attribute(loop, STAGES)):
+                key = identity(loop)
+                self.loops[key], self.asked[key] = loop, asked
+            self._fillers.setdefault(fetch.ring, set()).add(key)
+
+    def slots(self, stages: Stages) -> dict[ir.Value, int]:
+        return {
+            ring: min(max(stages[key] for key in keys), shape_of(ring)[0])
+            for ring, keys in self._fillers.items()
+        }
+
+    def plan(self, stages: Stages) -> Pool:
+        slots = self.slots(stages)
+
+        def resized(claim: Claim) -> Claim:
+            return self._demand.resized(claim, slots[claim.buffer]) if claim.slots else claim
+
+        return self._demand.plan(list(map(resized, self._demand.claims)))
+
+    def within(self, stages: Stages, room: int) -> Stages:
+        """As many of these stages as fit."""
+        stages = dict(stages)
+        while left := [key for key in reversed(stages) if stages[key]]:
+            pool = self.plan(stages)
+            fits = pool.size_bytes + (_SPARE_BYTES if pool.barrier_bytes else 0) <= room
+            waits = any(self._fillers[ring.buffer] == {None} for ring, _ in pool.takeovers)
+            if stages[None] and (waits or not fits):
+                stages[None] = 0
+            elif fits:
+                break
+            else:
+                stages[max(left, key=lambda key: max(stages[key], _DOUBLE))] -= 1
+        return stages
 
 
-def _pipelines(kernel: tile.KernelOp) -> list[_Pipeline]:
-    """The pipelined loops that load whole buffers, in program order."""
-    found: dict[int, _Pipeline] = {}
-    for op in loaders_in(kernel):
-        if (loop := pipelined_loop(op)) is not None and (buffer := filled_by(op)) is not None:
-            asked = attribute(loop, STAGES)
-            own = found.setdefault(identity(loop), _Pipeline(loop, asked, min(asked, _MOST_STAGES)))
-            if buffer in own.buffers:
-                continue
-            own.buffers.add(buffer)
-            layout = shared_layout(buffer)
-            own.stage_bytes += layout.size_bytes + layout.alignment_bytes + 2 * MBARRIER_BYTES
-    return list(found.values())
+def _is_enough(kernel: tile.KernelOp, blocks: int, pool: Pool) -> bool:
+    """Threads, registers or tensor memory may still keep the blocks from sharing an SM."""
+    gemms = filter(is_tcgen05, walk(kernel, tile.GemmOp))
+    columns = max((allocation_columns(tensor_layout(op.result).columns) for op in gemms), default=0)
+    has_registers = peak_registers(kernel) <= launch_registers(kernel.threads.value, blocks)
+    return blocks_per_sm(kernel, pool) >= blocks and blocks * columns <= COLUMNS and has_registers
 
 
-def _shorten(pipelines: list[_Pipeline], excess_bytes: int) -> None:
-    """Drops no more stages than are certain to be too many."""
-    while excess_bytes > 0:
-        left = (each for each in reversed(pipelines) if each.stages)
-        deepest = max(left, key=lambda each: max(each.stages, _DOUBLE))
-        deepest.stages -= 1
-        if deepest.stages < _DOUBLE:
-            return  # Its buffers may now share bytes with others, which only a trial can tell.
-        excess_bytes -= deepest.stage_bytes
+def _share_lost(stages: int) -> float:
+    """A rough share of a loop's speed: each further stage halves what waiting for loads costs."""
+    return 0.5 ** max(stages, 1)
+
+
+def _resize(ring: ir.Value, slots: int) -> None:
+    ring.set_type(buffer_type("shared", (slots, *shape_of(ring)[1:]), element_of(ring)))
+    count = f"{slots} slots" if slots > 1 else "one slot"
+    for fetch in (op for op in reversed(users(ring)) if isinstance(op, tile.FetchOp)):
+        remark(fetch, "pipeline", f"`{label_of(ring)}` is fetched ahead, into a ring of {count}")
+
+
+def _load_in_order(ring: ir.Value) -> None:
+    """Each fetch's statements take its place, and fill a plain buffer."""
+    kind = buffer_type("shared", shape_of(ring)[1:], element_of(ring))
+    with ir.InsertionPoint(scope_of([ring], ahead=False)[0]), origin(ring).location:
+        buffer = tile.alloc(kind, label_of(ring), swizzle=swizzle_of(ring) or 0)
+    for op in users(ring):
+        if isinstance(op, tile.FetchOp):
+            body(op).arguments[0].replace_all_uses_with(buffer)
+            for statement in ops(body(op))[:-1]:
+                statement.move_before(op)
+        replace(op, [buffer] if op.results else [])
+    origin(ring).erase()

@@ -109,10 +109,6 @@ def _names(buffers: list[ir.Value]) -> str:
     return " and ".join(dict.fromkeys(f"`{label_of(buffer)}`" for buffer in buffers))
 
 
-class OutOfSharedMemory(KernelError):
-    excess_bytes: int
-
-
 def check_room(kernel: tile.KernelOp, needed_bytes: int) -> None:
     target = target_of(kernel)
     if needed_bytes <= target.shared_bytes:
@@ -131,11 +127,9 @@ def check_room(kernel: tile.KernelOp, needed_bytes: int) -> None:
     limit = f"{target.name} has {target.shared_bytes} for a block"
     if target.shared_bytes < TARGETS[target.name].shared_bytes:
         limit = f"a block on this card can have {target.shared_bytes}"
-    error = OutOfSharedMemory(
+    raise KernelError(
         origin(buffers[0]).location if buffers else kernel.location,
         f"this kernel needs {needed_bytes} bytes of shared memory, but {limit}",
         notes,
         "use smaller tiles",
     )
-    error.excess_bytes = needed_bytes - target.shared_bytes
-    raise error
