@@ -207,3 +207,25 @@ def test_warpgroups_meet_alone_if_each_multiplies_the_rows_that_it_wrote(launch,
     expected = sum(np.roll(np.float32(a) @ part.T, 2, 1) @ part for part in np.split(b, 4))
     assert (launch(kernel, a, b) == (expected if order == "rows" else expected[::-1])).all()
     assert ("a barrier within each warpgroup" in remarks(kernel)) == (order == "rows")
+
+
+def test_an_mma_ends_before_the_next_operand_takes_its_bytes(launch):
+    @T.prim_func
+    def main(
+        a: T.Tensor((64, 256), HALF),
+        b: T.Tensor((512, 256), HALF),
+        c: T.Tensor((64, 256), "float32"),
+    ):
+        with T.Kernel(1):
+            left, acc = T.alloc_shared((64, 256), HALF), T.alloc_fragment((64, 256), "float32")
+            T.copy(a, left)
+            T.clear(acc)
+            for row in (0, 256):
+                right = T.alloc_shared((256, 256), HALF)
+                T.copy(b[row, 0], right)
+                T.gemm(left, right, acc)
+            T.copy(acc, c)
+
+    kernel, a, b = tw.compile(main, -1, "sm_90a"), integers(64, 256), integers(512, 256)
+    assert (launch(kernel, a, b) == np.float32(a) @ (b[:256] + b[256:])).all()
+    assert "the threads wait for this MMA at once" in remarks(kernel)

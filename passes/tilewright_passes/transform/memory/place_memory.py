@@ -13,16 +13,18 @@ from tilewright_ir.types import element_of, shape_of, space_of
 
 from ...analysis.buffers import is_ring, label_of, shared_layout
 from ...analysis.channels import PRODUCER, ROLE
+from ...analysis.effects import accesses
 from ...analysis.fetches import by_threads
 from ...analysis.lifetimes import scope_of
 from ...analysis.pool import SHARED_BYTES, Pool, plan_pool
 from ...analysis.structure import Op, attribute, identity, origin, target_of, users, walk
 from ...base import KernelPass
-from ...edit import before, set_attribute
+from ...edit import after, before, set_attribute
 from ..schedule.channels import hold_producer, in_role_of
 
 _COST_OF_REFILLING = 0.05
 """About the share of a loop's time in which its first loads arrive."""
+_COST_OF_WAITING = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class PlaceMemory(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         pool = plan_pool(kernel)
+        if not pool.fits and _await_operands(kernel):
+            pool = plan_pool(kernel)
         check_room(kernel, pool.size_bytes)
         for claim, offset in pool.offsets.items():
             set_attribute(origin(claim.buffer), "offset", offset)
@@ -67,6 +71,18 @@ class PlaceBarriers(KernelPass):
             end += len(op.arrivals) * MBARRIER_BYTES
         check_room(kernel, end)
         set_attribute(kernel, SHARED_BYTES, end)
+
+
+def _await_operands(kernel: tile.KernelOp) -> bool:
+    """Ends each MMA on a plain buffer at once, so that the next can have its bytes. Says if any."""
+    gemms = [op for op in walk(kernel, tile.GemmOp) if op.in_flight]
+    holders = [op for op in gemms if not all(is_ring(a.root) for a in accesses(op, "shared"))]
+    for op in holders:
+        text = "the threads wait for this MMA at once, as its operands take turns in shared memory"
+        remark(op, "schedule", text, taken=False, help="use smaller tiles", cost=_COST_OF_WAITING)
+        with after(op):
+            tile.mma_wait(0)
+    return bool(holders)
 
 
 def _producers_fetches(buffer: ir.Value) -> list[Op]:
