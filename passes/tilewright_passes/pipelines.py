@@ -24,6 +24,7 @@ from .transform.control.simplify import Simplify
 from .transform.control.split_conditions import SplitConditions
 from .transform.control.unroll import Unroll
 from .transform.control.widen_indices import WidenIndices
+from .transform.fragments.absorb_loops import AbsorbLoops
 from .transform.fragments.combine_updates import CombineUpdates
 from .transform.fragments.forward_stores import ForwardStores
 from .transform.fragments.forward_tiles import ForwardTiles
@@ -90,6 +91,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         CheckUniformity(),
         CheckShares(),
         CheckInstructions(),
+        AbsorbLoops(),
         CombineUpdates(),
         # Early, to refuse quickly, and again once layouts say what each thread holds.
         CheckSizes(),

@@ -15,22 +15,25 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tilewright_ir.layout import Digit, Layout, Shape, blocked
-from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.targets import VECTOR_BYTES, WARP_THREADS
 
 from .conversions import (
     BARRIER_COST,
     GLOBAL_WORD_COST,
+    MAX_GATHERED,
     SHARED_WORD_COST,
     Conversion,
     access_cost,
     exchange_cost,
     gathered,
+    widened,
 )
 from .reductions import split_digits
 from .structure import Threads
 
 _MIXED_RUN = 8
 """Longer runs of the narrowest type would scatter the accesses of wider ones."""
+_EXTENDED_RUN = 4
 _MAX_SWEEPS = 3
 _MAX_SPREAD = 48
 """The nodes that one attempt may change, which keeps the time linear."""
@@ -71,8 +74,10 @@ class Node:
     def working_layout(self) -> Layout:
         """The layout in which its op runs."""
         assert self.layout is not None
-        if self.gathered_dim is not None:
-            return gathered(self.layout, self.gathered_dim, self.shape[self.gathered_dim])
+        if (dim := self.gathered_dim) is not None:
+            layout = gathered(self.layout, dim, self.shape[dim])
+            fits = layout.registers <= max(MAX_GATHERED, self.layout.registers)
+            return layout if fits else _along_others(self.shape, self.threads, dim)
         return self.layout.without_copies(self.shape) if self.runs_once else self.layout
 
     @property
@@ -121,7 +126,7 @@ class Edge:
         return all(math.prod(end.shape) == math.prod(self.tile.shape) for end in self.ends)
 
     def offer(self, node: Node) -> Preference | None:
-        """What suits the other end, for this one. A tile says nothing of a larger op's layout."""
+        """What suits the other end, for this one."""
         if isinstance(self.op, Preference):
             return self.op
         other = self.op if node is self.tile else self.tile
@@ -130,10 +135,12 @@ class Edge:
             return None
         if self.dims is None:
             layout = _reshaped(layout, other.shape, node.shape)
+        elif self.is_one_to_one:
+            layout = layout.project(self.dims_of(node))
         elif node is self.tile:
-            layout = layout.project(self.dims)
+            layout = (layout if other.runs_once else other.working_layout).project(self.dims)
         else:
-            layout = layout.project(self.dims_of(node)) if self.is_one_to_one else None
+            layout = _extended(layout, self.dims_of(node), node.shape)
         return None if layout is None else Preference(node, layout, other.reason)
 
     def dims_of(self, node: Node) -> Shape:
@@ -174,10 +181,34 @@ def solve(nodes: list[Node], edges: list[Edge], rounds: list[list[Preference]]) 
     for node in sorted(nodes, key=lambda n: (-math.prod(n.shape), n.gathered_dim is None)):
         if node.layout is None:
             _spread([_default(node)])
+    for node in nodes:
+        if node.runs_once and (wider := _with_wider_accesses(node)):
+            _improves(wider)
     for _ in range(_MAX_SWEEPS):
         costly = sorted((edge for edge in edges if edge.cost), key=lambda edge: -edge.cost)
-        if not sum(any(_improves(edge, end) for end in edge.ends) for edge in costly):
+        if not sum(map(_is_improved, costly)):
             break
+
+
+def _extended(layout: Layout, dims: Shape, shape: Shape) -> Layout | None:
+    """One of `shape` that projects to `layout`, whose copies share the dimension that it lacks."""
+    lacking = [dim for dim, size in enumerate(shape) if dims[dim] < 0 and size > 1]
+    if len(lacking) != 1:
+        return None
+    (dim,), layout = lacking, layout.project(dims)
+    run = math.gcd(_EXTENDED_RUN, max(shape[dim] // layout.replication, 1), shape[dim])
+    threads, place = [], run
+    for digit in layout.thread_digits:
+        used = 1 if digit.stride else math.gcd(digit.size, shape[dim] // place)
+        threads += [digit] if digit.stride else [Digit(used, dim, place), Digit(digit.size // used)]
+        place *= used
+    registers = [
+        Digit(run, dim, 1),
+        *layout.register_digits,
+        Digit(shape[dim] // place, dim, place),
+    ]
+    extended = Layout.of(registers, threads)
+    return extended if extended.registers <= MAX_GATHERED else None
 
 
 def _neighbours(node: Node) -> Iterator[tuple[Edge, Node]]:
@@ -185,7 +216,7 @@ def _neighbours(node: Node) -> Iterator[tuple[Edge, Node]]:
 
 
 def _spread(preferences: list[Preference]) -> None:
-    """Large tiles come first, and the first layout to reach a node stays."""
+    """Layouts pass from large tiles to small ones, and the first to reach a node stays."""
     queue: list[tuple[int, int, int, Preference]] = []
     order = itertools.count()
 
@@ -195,7 +226,8 @@ def _spread(preferences: list[Preference]) -> None:
             return
         node.layout, node.reason = preference.layout, preference.reason
         for edge, other in _neighbours(node):
-            if other.layout is None and (offer := edge.offer(other)):
+            is_larger = math.prod(other.shape) > math.prod(node.shape)
+            if other.layout is None and not is_larger and (offer := edge.offer(other)):
                 rank = -math.prod(other.shape), offer.layout.replication, next(order)
                 heapq.heappush(queue, (*rank, offer))
 
@@ -205,27 +237,45 @@ def _spread(preferences: list[Preference]) -> None:
         grant(heapq.heappop(queue)[-1])
 
 
-def _improves(edge: Edge, node: Node) -> bool:
-    """Spreads over `node` what suits the edge, then on across the dearest conversion that it makes.
+def _with_wider_accesses(node: Node) -> Preference | None:
+    """For a loop that uses only part of each sector of global memory."""
+    assert node.layout is not None
+    access = max(node.traffic, key=lambda each: each.is_global * each.frequency, default=None)
+    if access is None or not access.is_global:
+        return None
+    layout = widened(node.layout, access.dim, VECTOR_BYTES // access.element_bytes)
+    reason = "that makes its accesses to global memory wider"
+    return None if layout == node.layout else Preference(node, layout, reason)
+
+
+def _is_improved(edge: Edge) -> bool:
+    offers = (edge.offer(end) for end in edge.ends if edge.cost)
+    return any(map(_improves, filter(None, offers)))
+
+
+def _improves(start: Preference) -> bool:
+    """Grants it, then spreads its layout on across the dearest conversion that this makes.
 
     A step may cost more than it saves, so it keeps the steps up to the lowest total.
     """
     earlier: dict[Node, tuple[Layout | None, str]] = {}
-    frontier = [(edge.cost, edge, node)]
-    total = lowest = kept = 0.0
+    frontier = [(0.0, start)]
+    total, lowest, kept = 0.0, 0.0, 0
     while frontier and len(earlier) < _MAX_SPREAD:
         frontier.sort(key=lambda entry: entry[0])
-        cost, edge, node = frontier.pop()
-        if not cost or node.is_constrained or node in earlier or not (offer := edge.offer(node)):
+        offer = frontier.pop()[1]
+        if (node := offer.node).is_constrained or node in earlier:
             continue
-        total -= node.cost + sum(each.cost for each in node.edges)
+        total -= node.cost + sum(edge.cost for edge in node.edges)
         earlier[node] = node.layout, node.reason
         node.layout, node.reason = offer.layout, offer.reason
-        total += node.cost + sum(each.cost for each in node.edges)
+        total += node.cost + sum(edge.cost for edge in node.edges)
         if total < lowest - 1:
             lowest, kept = total, len(earlier)
-        frontier += [(each.cost, each, other) for each, other in _neighbours(node)]
-    for node in list(earlier)[int(kept) :]:
+        for edge, other in _neighbours(node):
+            if (cost := edge.cost) and (further := edge.offer(other)):
+                frontier.append((cost, further))
+    for node in list(earlier)[kept:]:
         node.layout, node.reason = earlier[node]
     return kept > 0
 
@@ -257,15 +307,24 @@ def _default(node: Node) -> Preference:
     order = sorted(range(rank), key=lambda dim: (shape[dim] == 1, -votes[dim], -dim))
     run = VECTOR_BYTES // min(sizes, default=4)
     run = min(run, _MIXED_RUN) if len(sizes) > 1 else run
-    if (dim := node.gathered_dim) is not None and math.prod(shape) >= shape[dim] * node.threads:
-        rest = (*shape[:dim], 1, *shape[dim + 1 :])
-        is_inner, whole = order[0] == dim, Digit(shape[dim], dim, 1)
-        order.sort(key=lambda other: other == dim)
-        run = max(run // shape[dim], 1) if is_inner else run
-        layout = blocked(rest, node.threads, 1 << run.bit_length() - 1, tuple(order))
-        own = layout.register_digits
-        layout = Layout.of((whole, *own) if is_inner else (*own, whole), layout.thread_digits)
-        return Preference(node, layout, "each thread runs through its own part of it in order")
     within_warp = bool(order) and order[0] in reduced
     layout = blocked(shape, node.threads, run, tuple(order), within_warp)
+    if (dim := node.gathered_dim) is not None:
+        crosses_warps = split_digits(layout, dim, Threads(0, node.threads)).groups > 1
+        if crosses_warps or math.prod(shape) >= shape[dim] * WARP_THREADS:
+            layout = _along_others(shape, node.threads, dim, run, tuple(order))
+            return Preference(node, layout, "each thread runs through its own part of it")
     return Preference(node, layout, "it spreads evenly, with the widest memory accesses")
+
+
+def _along_others(
+    shape: Shape, threads: int, dim: int, run: int = 1, order: Shape | None = None
+) -> Layout:
+    """Like `blocked`, but no thread digit runs along `dim`."""
+    order = order or tuple(reversed(range(len(shape))))
+    is_inner, whole = order[0] == dim, Digit(shape[dim], dim, 1)
+    run = run // math.gcd(run, shape[dim]) if is_inner else run
+    rest, others = (*shape[:dim], 1, *shape[dim + 1 :]), [d for d in order if d != dim]
+    layout = blocked(rest, threads, run, (*others, dim))
+    own = layout.register_digits
+    return Layout.of((whole, *own) if is_inner else (*own, whole), layout.thread_digits)

@@ -30,6 +30,7 @@ WARP_ROWS = 16
 WGMMA_ROWS = 64
 WGMMA_MAX_COLUMNS = 256
 COLUMN_GRAIN = 8
+ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
 AROUND_WGMMA = 30
 """The registers that one wgmma needs besides its sums."""
 

@@ -13,8 +13,8 @@ from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import element_bytes, layout_of, shape_of, space_of
 
 from .code_size import points_held
-from .conversions import GLOBAL_WORD_COST, SHARED_WORD_COST, WORD_BYTES, Conversion
-from .structure import LOOPS, Op, ancestors, blocks, threads_of, trip_count
+from .conversions import BARRIER_COST, GLOBAL_WORD_COST, SHARED_WORD_COST, WORD_BYTES, Conversion
+from .structure import LOOPS, Op, ancestors, blocks, kernel_of, threads_of, trip_count
 
 _UNKNOWN_TRIPS = 16
 _SPECIAL_FUNCTION_COST = 8
@@ -68,10 +68,17 @@ def _share(value: ir.Value, op: Op) -> float:
     return math.prod(shape_of(value)) / threads_of(op).count
 
 
-def share_of_time(cost: float, op: Op, total: float) -> float:
-    """What it means to add `cost` at `op`, to a kernel whose `body_cost` is `total`."""
+def share_of_time(cost: float, op: Op, total: float | None = None) -> float:
+    """What it means to add `cost` at `op`. `total` is the kernel's `body_cost`, if known."""
+    total = body_cost(kernel_of(op)) if total is None else total
     added = cost * frequency(op)
     return added / max(added + total, 1)
+
+
+def round_trip_cost(value: ir.Value, op: Op) -> float:
+    """Of sending an evenly spread tile or fragment through shared memory at `op`."""
+    words = _share(value, op) * element_bytes(value) / WORD_BYTES
+    return 2 * words * SHARED_WORD_COST + BARRIER_COST
 
 
 def conversion_of(value: ir.Value, target: Layout, op: Op) -> Conversion:

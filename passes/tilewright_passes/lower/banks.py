@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.targets import WARP_THREADS
 
+from ..analysis.code_size import points_held
+from ..analysis.structure import enclosing
+from ..analysis.work import body_cost, cost_of, share_of_time
 from .engine import Lowering
 from .forms import Int
 from .nodes import Node
@@ -23,12 +27,17 @@ def remark_conflicts(cx: Lowering, node: Node, memory: Memory, offset: Int, size
     cx.remarked.add(node)
     offsets = offset.sample
     if isinstance(offsets, np.ndarray) and (ways := conflict_ways(offsets.tolist(), size)) > 1:
+        loop = enclosing(node.op, tile.ParallelOp)
+        cost = (ways - 1) * cost_of(node.op) * (1 if loop is None else points_held(loop))
+        total = cx.emit.memo("cost of the kernel", lambda: body_cost(cx.kernel))
         remark(
             node.op,
             "banks",
             f"this access to `{memory.label}` has {ways}-way bank conflicts, "
             f"at {size} bytes for each thread",
             taken=False,
+            help="let neighbouring threads take neighbouring elements, or pad the buffer's rows",
+            cost=share_of_time(cost, node.op, total),
         )
 
 

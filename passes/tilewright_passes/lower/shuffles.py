@@ -9,7 +9,7 @@ from mlir import ir
 from tilewright_ir.layout import Digit
 from tilewright_ir.targets import WARP_THREADS
 
-from ..analysis.conversions import Conversion
+from ..analysis.conversions import Conversion, Swap
 from .engine import Lowering
 from .forms import Int
 from .points import offsets_of
@@ -37,8 +37,10 @@ def convert_in_warps(cx: Lowering, conversion: Conversion, scalars: Tile, type: 
     """For each word, a lane reads all that any lane needs of its holder, and selects its own."""
     plan, emit, ints = conversion.warp_plan, cx.emit, cx.ints
     assert plan is not None
-    source, target, rank = conversion.source, conversion.target, len(conversion.shape)
+    source, target, rank = plan.swapped, conversion.target, len(conversion.shape)
     held = [to_words(cx, group, type) for group in batches(scalars, plan.per_word)]
+    for swap in plan.swaps:
+        _swap(cx, held, swap)
     origin, result = cx.range.coordinates(target, rank), []
     for move, offset in zip(plan.moves, offsets_of(target, rank)[:: plan.per_word], strict=True):
         position = [start + step for start, step in zip(origin, offset, strict=True)]
@@ -58,6 +60,18 @@ def convert_in_warps(cx: Lowering, conversion: Conversion, scalars: Tile, type: 
             chosen = [cx.registers.select(is_it, *pair, "i32") for pair in pairs]
         result += from_words(cx, chosen, type)[: plan.per_word]
     return result
+
+
+def _swap(cx: Lowering, held: list[list[ir.Value]], swap: Swap) -> None:
+    emit, ints = cx.emit, cx.ints
+    is_upper = ints.equal(ints.remainder(ints.quotient(cx.ids.lane, swap.lane), 2), Int(1))
+    for number in (number for number in range(len(held)) if not number & swap.word):
+        lower, upper = held[number], held[number + swap.word]
+        for half, (low, high) in enumerate(zip(lower, upper, strict=True)):
+            sent = emit.select(is_upper, "i32", low, high)
+            received = shuffle(emit, "bfly", emit.constant(-1), sent, swap.lane)
+            lower[half] = emit.select(is_upper, "i32", received, low)
+            upper[half] = emit.select(is_upper, "i32", high, received)
 
 
 def _number(cx: Lowering, digits: Sequence[Digit], position: Sequence[Int]) -> Int:

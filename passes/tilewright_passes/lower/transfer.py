@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from tilewright_ir.layout import Layout, Shape
 from tilewright_ir.shared_layout import CHUNK_BYTES
 from tilewright_ir.targets import WARP_THREADS
 
+from ..analysis.mma import ACCUMULATOR_LANES
 from . import accesses
-from .banks import remark_conflicts
+from .banks import BANK_BYTES, BANKS, remark_conflicts
 from .emitter import Condition
 from .engine import Lowering
 from .forms import Int
@@ -52,7 +53,8 @@ def read(cx: Lowering, node: Node, view: View, elements: Elements) -> list[Scala
     """Padding is zero, unless the memory has a fill value."""
     plan = _plan_matrices(cx, view, elements)
     if plan is None:
-        return accesses.load(cx, node, view.memory, _places(cx, view, elements))
+        places, reorder = _staggered(cx, view, elements)
+        return reorder(accesses.load(cx, node, view.memory, places))
     words: list[Scalar] = []
     for matrices in plan:
         remark_conflicts(cx, node, view.memory, matrices.offset, CHUNK_BYTES)
@@ -72,7 +74,8 @@ def write(
     by_warps = cx.target.has_tma and _copies_are_whole_warps(elements.layout)
     plan = _plan_matrices(cx, view, elements) if by_warps else None
     if plan is None:
-        accesses.store(cx, node, view.memory, _places(cx, view, elements, guard), scalars)
+        places, reorder = _staggered(cx, view, elements, guard)
+        accesses.store(cx, node, view.memory, places, reorder(scalars))
         return
     groups = batches(scalars, 4 // view.memory.element_bytes)
     with cx.emit.when(guard):
@@ -94,6 +97,44 @@ def _places(cx: Lowering, view: View, elements: Elements, guard: Condition = Tru
     layout, offsets, shape, thread = elements
     origin = cx.range.coordinates(layout, len(shape), thread)
     return [view.locate(cx, *point) for point in points_at(cx, origin, offsets, shape, guard)]
+
+
+def _staggered(
+    cx: Lowering, view: View, elements: Elements, guard: Condition = True
+) -> tuple[list[Place], Callable[[Sequence[Scalar]], list[Scalar]]]:
+    """The places in an order without bank conflicts, and what maps registers to it or back.
+
+    Of an accumulator of 32-bit elements, four rows of two chunks each are served together. A
+    swizzle gives two of them the same chunks, so one of those starts in its other half.
+    """
+    (layout, offsets, shape, thread), memory = elements, view.memory
+    span = memory.layout.swizzle_bytes if isinstance(memory, SharedMemory) else 0
+    half, numbers = span // 8, {offset: number for number, offset in enumerate(offsets)}
+    if not (
+        span > 2 * CHUNK_BYTES
+        and memory.element_bytes == 4
+        and view.is_innermost
+        and len(shape) == 2
+        and layout.thread_digits[:2] == ACCUMULATOR_LANES
+        and layout.extent(1) <= shape[1]
+        and all((row, column ^ half) in numbers for row, column in offsets)
+    ):
+        return _places(cx, view, elements, guard), list
+    ints, (top, left) = cx.ints, cx.range.coordinates(layout, 2, thread)
+    turn = ints.remainder(ints.quotient(thread, _LANES_PER_ROW * BANKS * BANK_BYTES // span), 2)
+    places = []
+    for row, column in offsets:
+        position = [top + row, left + column + turn * ((column ^ half) - column)]
+        inside = cx.emit.both(guard, ints.less(position[0], Int(shape[0])))
+        places.append(view.locate(cx, position, inside))
+
+    def reorder(scalars: Sequence[Scalar]) -> list[Scalar]:
+        is_turned = ints.equal(turn, Int(1))
+        others = (scalars[numbers[row, column ^ half]] for row, column in offsets)
+        pairs = zip(others, scalars, strict=True)
+        return [cx.registers.select(is_turned, *pair, memory.element) for pair in pairs]
+
+    return places, reorder
 
 
 def _attributes(matrices: _Matrices) -> dict[str, ir.Attribute]:

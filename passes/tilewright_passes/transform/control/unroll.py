@@ -104,7 +104,7 @@ class Unroll(KernelPass):
                 continue
             allowance -= cost - cost // trips
             if is_ours:
-                _unroll(loop, trips)
+                unroll(loop, trips)
 
 
 def _keep(loop: scf.ForOp, trips: int) -> None:
@@ -124,7 +124,7 @@ def _keep(loop: scf.ForOp, trips: int) -> None:
             del loop.attributes[mark]
 
 
-def _unroll(loop: scf.ForOp, trips: int) -> None:
+def unroll(loop: scf.ForOp, trips: int) -> None:
     first, step = int_of(loop.lowerBound), int_of(loop.step)
     assert first is not None and step is not None
     carried = list(loop.initArgs)

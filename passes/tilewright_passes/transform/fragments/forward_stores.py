@@ -9,10 +9,19 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.attributes import MAY_ALIAS
+from tilewright_ir.builders import empty_parallel
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import MAX_THREAD_REGISTERS
-from tilewright_ir.types import buffer_type, element_of, integer, shape_of, space_of, tile_type
+from tilewright_ir.types import (
+    buffer_type,
+    element_bytes,
+    element_of,
+    integer,
+    shape_of,
+    space_of,
+    tile_type,
+)
 
 from ...analysis.affine import Bounds, build
 from ...analysis.buffers import label_of, root_of
@@ -33,7 +42,17 @@ from ...analysis.structure import (
 )
 from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
-from ...edit import after, before, following, is_unused, rebuilt, replace, set_yield
+from ...edit import (
+    after,
+    before,
+    clone,
+    erase_dead,
+    following,
+    is_unused,
+    rebuilt,
+    replace,
+    set_yield,
+)
 
 
 class _Store(NamedTuple):
@@ -57,6 +76,8 @@ class ForwardStores(KernelPass):
           tile.store %x, %buffer[i, j]      ->    tile.write %t to %buffer
         }
 
+    If the rows of a product are scattered, the stores get a loop of their own, for a wider layout.
+
     A product goes straight to global memory if a shared buffer only passes it on.
     `tile-stage-writes` then stages it in small pieces for each warp, which needs a fraction of the
     memory and no barrier. A copy whose instructions the author chose stays.
@@ -73,6 +94,8 @@ class ForwardStores(KernelPass):
         for loop, stores in plans:
             if stores:
                 _lift(loop, stores)
+            elif (store := _narrowing_scatter(loop, products)) is not None:
+                _store_apart(loop, store)
         products = product_tiles(kernel)
         for alloc in walk(kernel, tile.AllocOp):
             uses = users(alloc.result) if space_of(alloc.result) == "shared" else []
@@ -152,6 +175,42 @@ def _window_stores(
         if not any(uniformity.varies(v, threads_of(loop)) for form in start for v in form.terms):
             found.append(_Store(op, start, list(moving), order))
     return found
+
+
+def _narrowing_scatter(loop: tile.ParallelOp, products: set[ir.Value]) -> Op | None:
+    """The loop's only effect, if that is to store a product in a narrower type to global memory."""
+    written = [access.op for access in accesses(loop) if access.writes]
+    if loop.results or loop.layout is not None or len(written) != 1:
+        return None
+    (store,), widest = written, max(map(element_bytes, loop.inputs), default=0)
+    if not isinstance(store, tile.StoreOp) or space_of(store.buffer) != "global":
+        return None
+    return store if element_bytes(store.buffer) < widest and _candidates(loop, products) else None
+
+
+def _store_apart(loop: tile.ParallelOp, store: Op) -> None:
+    """A second loop can have a layout with wider stores, for a conversion of the narrow tile."""
+    count = len(loop.inputs)
+    with before(loop):
+        inputs = list(zip(loop.inputs, loop.maps, strict=True))
+        result = tile_type(list(loop.shape), store.value.type), [0, 1]
+        first = empty_parallel(list(loop.shape), inputs, [result])
+        with ir.InsertionPoint(body(first)):
+            values = dict(zip(body(loop).arguments, body(first).arguments, strict=True))
+            for op in ops(body(loop))[: ops(body(loop)).index(store)]:
+                clone(op, values)
+            tile.yield_([values.get(store.value, store.value)])
+        store.operands[0] = body(loop).add_argument(store.value.type, store.location)
+    erase_dead(loop)
+    inputs.append((first.results[0], [0, 1]))
+    for number in reversed(range(count)):
+        if is_unused(body(loop).arguments[2 + number]):
+            body(loop).erase_argument(2 + number)
+            del inputs[number]
+    second = rebuilt(loop, [value for value, _ in inputs], [])
+    maps = [ir.DenseI64ArrayAttr.get(list(dims)) for _, dims in inputs]
+    second.attributes["maps"] = ir.ArrayAttr.get(maps)
+    loop.erase()
 
 
 def _lift(loop: tile.ParallelOp, found: list[_Store]) -> None:

@@ -35,6 +35,7 @@ from ...analysis.structure import (
 from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
 from ...edit import after, before, is_unused, move_to_end, read, show_index, when
+from .split_fragments import split_fragments
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,16 @@ class FragmentViews(KernelPass):
     """Rewrites accesses to reshaped views and windows of a fragment as accesses to all of it.
 
     A statement that uses a reshaped view gets a fragment of that shape, through `tile.reshape`. An
-    op on a window becomes a `tile.parallel`. A loop that indexes its largest fragment at a uniform
-    offset runs over all of that fragment instead, under a guard, so that each element stays with
-    its thread. `tile-stage-fragments` takes what is left.
+    op on a window becomes a `tile.parallel`. A loop whose indices add constants to multiples of its
+    variables gets the fragment in parts, after serial loops are unrolled to give those constants:
+
+        tile.parallel (%i, %j) in [64, 16] {         %pairs = tile.reshape %f -> 64x16x2
+          tile.load %f[%i, 2 * %j + 1]         ->    %even, %odd = tile.unstack %pairs axis 2
+                                                     tile.parallel ... tile.load %odd[%i, %j]
+
+    A loop that indexes its largest fragment at a uniform offset runs over all of that fragment
+    instead, under a guard, so that each element stays with its thread. `tile-stage-fragments` takes
+    what is left.
     """
 
     name = "tile-fragment-views"
@@ -55,6 +63,7 @@ class FragmentViews(KernelPass):
         for op in walk(kernel, tile.CopyOp | tile.ReadOp | tile.WriteOp):
             if any(map(_is_window, op.operands)) and "accumulate" not in op.attributes:
                 _as_loop(op)
+        split_fragments(kernel)
         bounds, uniformity = Bounds(), Uniformity(kernel)
         shifts = [_shift_of(loop, bounds, uniformity) for loop in walk(kernel, tile.ParallelOp)]
         for shift in filter(None, shifts):

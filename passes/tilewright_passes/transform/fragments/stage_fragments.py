@@ -34,6 +34,7 @@ from ...analysis.structure import (
     walk,
 )
 from ...analysis.uniformity import Uniformity
+from ...analysis.work import round_trip_cost, share_of_time
 from ...base import KernelPass
 from ...edit import after, before, same_view, scratch_like, set_attribute
 from ...rewrites import move_to_space
@@ -205,17 +206,23 @@ def _plan(
     return reasons[0][1], outermost
 
 
+def say_staged(op: Op, fragment: ir.Value, text: str) -> None:
+    way_out = "index it by sums of loop variables and constants, from one range of threads"
+    cost = share_of_time(round_trip_cost(fragment, op), op)
+    remark(op, "conversion", f"`{label_of(fragment)}` {text}", taken=False, help=way_out, cost=cost)
+
+
 def _stage(
     fragment: ir.Value, found: list[Access], reason: str, statements: list[Op] | None
 ) -> None:
     label = label_of(fragment)
     if statements is None:
-        remark(found[0].op, "conversion", f"`{label}` lives in shared memory, because {reason}")
+        say_staged(found[0].op, fragment, f"lives in shared memory, because {reason}")
         move_to_space(fragment, "shared")
         set_attribute(origin(fragment), SCRATCH)
         return
     for statement in statements:
-        remark(statement, "conversion", f"`{label}` goes through shared memory, because {reason}")
+        say_staged(statement, fragment, f"goes through shared memory, because {reason}")
         inside = [access for access in accesses(statement, "fragment") if access.root == fragment]
         with before(statement):
             staged = scratch_like(fragment, label)

@@ -10,7 +10,6 @@ from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import empty_parallel
-from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import buffer_type, element_of, shape_of
 
 from ...analysis.buffers import SCRATCH, label_of
@@ -30,6 +29,7 @@ from ...analysis.structure import (
 )
 from ...base import KernelPass
 from ...edit import after, before, erase_dead, replace, set_attribute, show_index, when
+from .stage_fragments import say_staged
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class StagePieces(KernelPass):
             for fragment, found in accesses_by_root(loop, "fragment").items():
                 pieces = pieces_of(fragment, room_at(loop, room))
                 if len(pieces) > 1 and _can_take_apart(loop, fragment, found):
-                    text = f"`{label_of(fragment)}` goes through shared memory"
-                    remark(loop, "conversion", f"{text}, in {len(pieces)} pieces")
+                    text = f"goes through shared memory, in {len(pieces)} pieces"
+                    say_staged(loop, fragment, text)
                     _take_apart(loop, fragment, [access.op for access in found], pieces)
 
 

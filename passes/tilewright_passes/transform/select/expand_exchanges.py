@@ -102,9 +102,9 @@ class _Exchanges:
     def _total(self) -> float:
         return body_cost(self._kernel)
 
-    def decline(self, op: Op, text: str, cost: float, way_out: str) -> None:
+    def report(self, op: Op, text: str, cost: float, way_out: str, taken: bool = False) -> None:
         share = share_of_time(cost, op, self._total)
-        remark(op, "conversion", text, taken=False, help=way_out, cost=share)
+        remark(op, "conversion", text, taken=taken, help=way_out, cost=share)
 
     def written(self, value: ir.Value, label: str, op: Op) -> ir.Value:
         """Emits a write of the tile to a new buffer, for `op`.
@@ -152,7 +152,7 @@ def _reshape_in_registers(op: tile.ReshapeOp, exchanges: _Exchanges) -> None:
     else:
         text = f"a {_size(op.value)} tile changes shape through shared memory"
         cost = exchange_cost(source, target, element_bytes(op.value))
-        exchanges.decline(op, text, cost, "split dimensions at powers of two")
+        exchanges.report(op, text, cost, "split dimensions at powers of two")
         with before(op):
             buffer = exchanges.written(op.value, "reshaped tile", op)
             view = tile.reinterpret(buffer_type("shared", new, element_of(buffer)), buffer, [])
@@ -186,11 +186,11 @@ def _convert(op: tile.ConvertOp, exchanges: _Exchanges) -> None:
     if (plan := conversion.warp_plan) and conversion.cost_in_warps <= conversion.cost_in_memory:
         if plan.shuffles:
             text += f" within each warp, by {plan.shuffles} shuffles"
-            exchanges.decline(op, text, conversion.cost, way_out)
+            exchanges.report(op, text, conversion.cost, way_out, taken=True)
         return
     pieces = pieces_of(op.value, room_at(op, exchanges.room))
     text += " through shared memory" + f", in {len(pieces)} pieces" * (len(pieces) > 1)
-    exchanges.decline(op, text, conversion.cost, way_out)
+    exchanges.report(op, text, conversion.cost, way_out)
     with before(op):
         if len(pieces) > 1:
             replace(op, [_exchanged_in_pieces(op.value, layout, pieces)])
@@ -253,7 +253,7 @@ def _reduce_in_two_steps(op: tile.ReduceOp, split: Split, exchanges: _Exchanges)
     layout = _gathering_layout(layout_of(op.operands[0]), axis, split)
     cost = exchange_cost(split.partial_layout, layout, element_bytes(op.operands[0]))
     way_out = "give each warp whole rows: take more rows or fewer threads, or the `FullRow` policy"
-    exchanges.decline(op, f"{split.groups} partial results meet in shared memory", cost, way_out)
+    exchanges.report(op, f"{split.groups} partial results meet in shared memory", cost, way_out)
     with before(op):
         partial = op.clone()
         buffers = []

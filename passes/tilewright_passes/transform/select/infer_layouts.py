@@ -40,7 +40,7 @@ from ...analysis.tensor_memory import transfer_layout
 from ...analysis.work import body_cost, frequency
 from ...base import KernelPass
 from ...edit import after, erase_dead, is_unused, replace
-from .place_conversions import FREE, Conversions
+from .place_conversions import FREE, Conversions, place_of_conversion
 
 _PINNED, _WHOLE, _RESULT, _OPERAND = range(4)
 
@@ -162,6 +162,7 @@ class _Graph:
             size, is_result = element_bytes(value), port.is_result
             edge = Edge(self.tiles[value], end, port.dims, is_result, size, in_warps, times)
             if not is_result:
+                edge.frequency = frequency(place_of_conversion(value, edge.tile.threads, op))
                 edge.recompute_cost = self._conversions.cost_from_nothing(value)
             self.edges.append(edge)
 
@@ -170,7 +171,8 @@ class _Graph:
         if (layout := given.repeated_for(node.threads)) is None:
             counts = f"it is for {given.threads} threads, and {node.threads} run this"
             text = f"the layout of {what} is not used, because {counts}"
-            remark(op, "layout", text, taken=False, help=f"write it for {node.threads} threads")
+            way_out = f"write it for {node.threads} threads"
+            remark(op, "layout", text, taken=False, help=way_out, cost=0)
         else:
             self._prefer(_PINNED, node, layout, f"the layout of {what} is annotated")
         return layout

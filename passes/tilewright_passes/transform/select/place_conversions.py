@@ -41,7 +41,7 @@ FREE = (tile.SplatOp, tile.UndefOp)
 """Ops that make a tile in any layout, for any range of threads."""
 _MAX_DEPTH = 8
 _HOISTED_WORDS = 32
-"""A larger tile is converted where it is used, so that only one copy lives through a loop."""
+"""A larger tile with several uses is converted at each, so that one copy lives through a loop."""
 
 
 def unnamed(value: ir.Value) -> ir.Value:
@@ -108,7 +108,7 @@ class Conversions:
         moving = conversion_of(value, layout, user).cost
         if moving and op is not None and self._cost_again(op, layout, depth) < moving:
             return self._again(op, layout, depth)
-        place = _place(value, layout, user)
+        place = place_of_conversion(value, layout.threads, user)
         for other in users(value):
             is_like = isinstance(other, tile.ConvertOp) and other.result.type == needed
             later = statement_in(block_of(other), place) if is_like else None
@@ -167,13 +167,14 @@ def _own_layout(op: Op, layout: Layout) -> Layout:
     return layout.project([dims.index(d) if d in dims else -1 for d in range(len(op.shape))])
 
 
-def _place(value: ir.Value, layout: Layout, user: Op) -> Op:
-    """A statement that all holders of `value` reach. Any one of them may read an element."""
+def place_of_conversion(value: ir.Value, threads: int, user: Op) -> Op:
+    """A statement that all holders of `value` reach, outside the loops in which it is the same."""
     outward = takewhile(lambda outer: not is_defined_in(value, outer), ancestors(user))
     if isinstance(user, tile.ExtractOp):
-        shared = [outer for outer in outward if threads_of(outer).count == layout.threads]
-        return shared[-1] if shared else user
-    if layout.registers * element_bytes(value) > _HOISTED_WORDS * WORD_BYTES:
+        # Any one of the holders may read an element.
+        return [user, *(outer for outer in outward if threads_of(outer).count == threads)][-1]
+    words = math.prod(shape_of(value)) * element_bytes(value) / WORD_BYTES / threads
+    if words > _HOISTED_WORDS and len(users(value)) > 1:
         return user
     in_role = takewhile(lambda outer: not isinstance(outer, tile.RoleOp), outward)
     return [user, *(outer for outer in in_role if isinstance(outer, LOOPS))][-1]

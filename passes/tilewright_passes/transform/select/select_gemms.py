@@ -16,7 +16,7 @@ from tilewright_ir.types import element_bytes, element_of, integer, is_tile, sha
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of
-from ...analysis.mma import plan_mma, plan_wgmma
+from ...analysis.mma import WGMMA_ROWS, plan_mma, plan_wgmma
 from ...analysis.operands import descriptor_spans
 from ...analysis.structure import (
     attribute,
@@ -32,8 +32,12 @@ from ...analysis.structure import (
 )
 from ...analysis.tcgen05 import TensorPlan, plan_tcgen05, tensor_plan
 from ...analysis.tensor_memory import allocates_by_hand, tensor_allocs, tensor_layout
+from ...analysis.work import cost_of, share_of_time
 from ...base import KernelPass
 from ...edit import after, before, read, replace, scratch_like, set_attribute
+
+_FMA_SLOWDOWN, _MMA_SYNC_SLOWDOWN = 16, 1.5
+"""How many times longer a product takes than with the best instruction."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class SelectGemms(KernelPass):
         for gemm in walk(kernel, tile.GemmOp):
             was_in_flight = bool(gemm.in_flight)
             if reason := _why_no_tensor_cores(gemm):
-                remark(gemm, "gemm", f"fused multiply-adds, because {reason}", taken=False)
+                way_out = "use whole warps, and operands of one type that tensor cores take"
+                text, cost = f"fused multiply-adds, because {reason}", _loss(gemm, _FMA_SLOWDOWN)
+                remark(gemm, "gemm", text, taken=False, help=way_out, cost=cost)
                 _expand(gemm)
                 lost_group |= was_in_flight
             else:
@@ -63,6 +69,10 @@ class SelectGemms(KernelPass):
                 wait.erase()
             elif lost_group:
                 set_attribute(wait, "pending", 0)
+
+
+def _loss(gemm: tile.GemmOp, slowdown: float) -> float:
+    return share_of_time(cost_of(gemm) * (slowdown - 1), gemm)
 
 
 def _why_no_tensor_cores(gemm: tile.GemmOp) -> str | None:
@@ -95,7 +105,13 @@ def _select(gemm: tile.GemmOp, bounds: Bounds) -> None:
             set_attribute(gemm, "policy", "rows")
         plan = plan_mma(gemm)
         text = f"mma.sync m16n8k{plan.instruction_k} on {plan.warps_m} x {plan.warps_n} warps"
-        remark(gemm, "gemm", f"{text}, because {reason}", taken=not target_of(gemm).has_tma)
+        if target_of(gemm).has_tma:
+            way_out = f"give each {WARPGROUP_THREADS} threads a multiple of {WGMMA_ROWS} rows"
+            text, cost = f"{text}, because {reason}", _loss(gemm, _MMA_SYNC_SLOWDOWN)
+            way_out += ", and whole shared buffers with K as their last dimension"
+            remark(gemm, "gemm", text, taken=False, help=way_out, cost=cost)
+        else:
+            remark(gemm, "gemm", f"{text}, because {reason}")
     if gemm.in_flight and (gemm.via.value != "wgmma" or element_of(gemm.result).width < 32):
         del gemm.attributes["in_flight"]
     if element_of(gemm.result).width < 32:

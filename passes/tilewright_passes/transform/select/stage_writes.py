@@ -9,7 +9,6 @@ from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import place, remark
-from tilewright_ir.layout import Digit
 from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES, SharedLayout
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import (
@@ -24,7 +23,7 @@ from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of, window_of
 from ...analysis.by_hand import asynchronous_use
 from ...analysis.effects import accesses
-from ...analysis.mma import WARP_ROWS
+from ...analysis.mma import ACCUMULATOR_LANES, WARP_ROWS
 from ...analysis.pool import has_room
 from ...analysis.signals import Signals
 from ...analysis.structure import (
@@ -41,11 +40,11 @@ from ...analysis.structure import (
     threads_of,
 )
 from ...analysis.tma import broken_global_rules, starts_inside
+from ...analysis.work import cost_of, share_of_time
 from ...base import KernelPass
 from ...edit import after, at_start, before, rebuilt, scratch
 
 _SLOTS = (2, 1)
-_ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,9 @@ class StageWrites(KernelPass):
 
 
 def _decline(write: Op, reason: str) -> None:
-    remark(write, "copy", f"threads store this tile, because {reason}", taken=False)
+    way_out = "write each aligned output from one place, and leave some shared memory free"
+    text, cost = f"threads store this tile, because {reason}", share_of_time(cost_of(write), write)
+    remark(write, "copy", text, taken=False, help=way_out, cost=cost)
 
 
 def _kind_of(write: Op) -> _Kind | None:
@@ -105,7 +106,7 @@ def _kind_of(write: Op) -> _Kind | None:
     layout, shape = layout_of(write.value), shape_of(write.value)
     if len(shape) != 2 or layout.threads * layout.registers != shape[0] * shape[1]:
         return None
-    if layout.thread_digits[:2] != _ACCUMULATOR_LANES or attribute(write, "via") == "threads":
+    if layout.thread_digits[:2] != ACCUMULATOR_LANES or attribute(write, "via") == "threads":
         return None
     warp = layout.thread_offsets(2)[:WARP_THREADS, None] + layout.register_offsets(2)
     rows, columns = set(warp[..., 0].flat), int(warp[..., 1].max()) + 1
