@@ -141,8 +141,26 @@ class Layout:
         return Layout.of(map(moved, self.register_digits), map(moved, self.thread_digits))
 
     def reshaped(self, shape: Shape, new_shape: Shape) -> Layout | None:
-        """The layout of `new_shape` in which each register holds the same row-major element."""
-        return fit(self.elements(shape), new_shape) if shape != new_shape else self
+        """The layout of `new_shape` in which each register holds the same row-major element.
+
+        There may be padding in the dimensions that stay, and in the first of those that change.
+        """
+        if shape == new_shape:
+            return self
+        old, new, rank = list(shape), list(new_shape), min(len(shape), len(new_shape))
+        first = next((n for n in range(rank) if shape[n] != new_shape[n]), rank)
+        for dim in range(first):
+            old[dim] = new[dim] = self.extent(dim)
+        for back in range(1, rank - first):
+            if shape[-back] != new_shape[-back]:
+                break
+            old[-back] = new[-back] = self.extent(len(shape) - back)
+        if first < rank:
+            old[first], new[first] = self.extent(first), 1
+            new[first], rest = divmod(math.prod(old), math.prod(new))
+            if rest:
+                return None
+        return fit(self.elements(tuple(old)), tuple(new))
 
     def repeated_for(self, threads: int) -> Layout | None:
         """For a multiple of its threads, each further group holding a copy."""

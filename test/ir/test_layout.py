@@ -148,6 +148,13 @@ def test_a_reshape_cannot_cut_through_a_digit():
     assert layout.reshaped((6,), (2, 3)) is None
 
 
+def test_a_reshape_keeps_padding_that_no_index_carries_into():
+    layout = blocked((5, 24), threads=32, run=8)
+    reshaped = layout.reshaped((5, 24), (5, 3, 8))
+    assert np.array_equal(reshaped.elements((5, 3, 8)), layout.elements((5, 24)))
+    assert layout.reshaped((5, 24), (120,)) is None
+
+
 @seeded
 @given(shapes, thread_counts, st.sampled_from((1, 2, 4, 8, 16)), st.booleans())
 def test_every_shape_has_a_blocked_layout_for_every_thread_count(shape, threads, run, within_warp):

@@ -90,3 +90,18 @@ tile.kernel @across_warps(%x: !tile.global<1x128xf32>, %y: !tile.global<1xf32>, 
   }
   tile.write %sum to %y : !sum, !tile.global<1xf32>
 }
+
+// -----
+
+!pairs = tensor<64xf32, #tile.layout<registers = [2: d0*1], threads = [32: d0*2]>>
+!halves = tensor<64xf32, #tile.layout<registers = [2: d0*32], threads = [32: d0*1]>>
+
+// CHECK-LABEL: @within_a_warp
+// CHECK-NOT: tile.alloc
+// CHECK: tile.convert
+tile.kernel @within_a_warp(%x: !tile.global<64xf32>) threads(32) grid(1) {
+  %v = tile.read %x : !tile.global<64xf32> -> !pairs
+  // expected-remark @+1 {{a 64 tile changes threads within each warp, by 3 shuffles}}
+  %moved = tile.convert %v : !pairs -> !halves
+  tile.write %moved to %x : !halves, !tile.global<64xf32>
+}

@@ -42,3 +42,18 @@ tile.kernel @element_stores(%y: !tile.global<?x64xf32>, %z: !tile.global<64x64xf
     tile.store %e, %z[%j, %i] : !tile.global<64x64xf32>
   }
 }
+
+// -----
+
+// `stmatrix` can transpose.
+// CHECK-LABEL: @to_shared_memory
+// CHECK: %[[TILE:.*]] = tile.parallel (%[[I:.*]], %[[J:.*]]) in {{.*}} outs([%[[J]], %[[I]]]
+// CHECK: tile.write %[[TILE]] to %s
+tile.kernel @to_shared_memory() threads(128) grid(1) {
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %s = tile.alloc "s" : !tile.shared<64x64xf16>
+  %d = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf16>
+  tile.parallel (%i, %j) in [64, 64] ins(%e = %d[%i, %j] : tensor<64x64xf16>) {
+    tile.store %e, %s[%j, %i] : !tile.shared<64x64xf16>
+  }
+}

@@ -53,3 +53,24 @@ tile.kernel @left_for_staging(%x: !tile.global<64xi32>, %at: i32) threads(32) gr
   %bits = tile.reinterpret %f : !tile.fragment<64xf32> -> !tile.fragment<64xi32>
   tile.copy %bits to %x : !tile.fragment<64xi32>, !tile.global<64xi32>
 }
+
+// -----
+
+// CHECK-LABEL: @neighbours
+// CHECK: %[[PAIRS:.*]] = tile.reshape {{.*}} -> tensor<32x2xf32>
+// CHECK-NEXT: tile.unstack %[[PAIRS]] axis 1
+// CHECK: tile.parallel (%[[I:.*]]) in [32]
+// CHECK-NEXT: %[[EVEN:.*]] = tile.load %{{.*}}[%[[I]]]
+// CHECK-NEXT: tile.store %[[EVEN]], %{{.*}}[%[[I]]]
+// CHECK: %[[JOINED:.*]] = tile.stack
+// CHECK-NEXT: tile.reshape %[[JOINED]]
+tile.kernel @neighbours() threads(32) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %f = tile.alloc "f" : !tile.fragment<64xf32>
+  tile.parallel (%i) in [32] {
+    %even = arith.addi %i, %i : i32
+    %odd = arith.addi %even, %c1 : i32
+    %x = tile.load %f[%even] : !tile.fragment<64xf32>
+    tile.store %x, %f[%odd] : !tile.fragment<64xf32>
+  }
+}

@@ -87,3 +87,20 @@ tile.kernel @crosses_into_a_role(%x: !tile.global<64xi32>, %y: !tile.global<64xi
     tile.write %v to %y : tensor<64xi32>, !tile.global<64xi32>
   }
 }
+
+// -----
+
+// A second read is cheaper than an exchange.
+// CHECK-LABEL: @reads_again
+// CHECK-COUNT-2: tile.read
+// CHECK-NOT: tile.convert
+tile.kernel @reads_again(%y: !tile.global<64x64xf32>) threads(128) grid(1) {
+  %s = tile.alloc "s" : !tile.shared<64x64xf32>
+  // expected-remark @+1 {{this tile is read again in a second layout}}
+  %v = tile.read %s : !tile.shared<64x64xf32> -> tensor<64x64xf32>
+  %sum = tile.parallel (%i, %j) in [64, 64] ins(%a = %v[%i, %j] : tensor<64x64xf32>, %b = %v[%j, %i] : tensor<64x64xf32>) outs([%i, %j] : tensor<64x64xf32>) {
+    %c = arith.addf %a, %b : f32
+    tile.yield %c : f32
+  }
+  tile.write %sum to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+}
