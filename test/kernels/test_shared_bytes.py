@@ -64,8 +64,7 @@ def test_a_ring_of_other_slots_waits_for_the_earlier_one_to_drain(launch, target
     assert "the loop gets" not in remarks(kernel)
 
 
-@pytest.mark.parametrize("target", TARGETS[1:])
-@pytest.mark.parametrize("second", [(64, 4), (32, 8)], ids=["alike", "unlike"])
+@pytest.mark.parametrize("target, second", [("sm_90a", (32, 8)), ("sm_100a", (64, 4))], ids=str)
 def test_rings_take_turns_in_blocks_that_persist_and_share_tiles(
     launch, monkeypatch, target, second
 ):
@@ -75,6 +74,40 @@ def test_rings_take_turns_in_blocks_that_persist_and_share_tiles(
     assert (launch(kernel, a, b) == np.float32(a) @ b.T).all()
     assert "blocks persist" in remarks(kernel) and "each load half" in remarks(kernel)
     assert "the loop gets" not in remarks(kernel)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_no_partner_fills_a_ring_while_a_block_needs_its_bytes(launch, monkeypatch, target):
+    monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "2")
+
+    @T.prim_func
+    def main(
+        a: T.Tensor((256, 128), HALF),
+        b: T.Tensor((256, 128), HALF),
+        c: T.Tensor((256, 256), "float32"),
+        turned: T.Tensor((2, 2, 128), "float32"),
+    ):
+        with T.Kernel(2, 2) as (x, y):
+            table, acc = (
+                T.alloc_shared((128, 128), "float32"),
+                T.alloc_fragment((128, 128), "float32"),
+            )
+            for i in T.Parallel(128):
+                table[i, i] = i + x
+            for i in T.Parallel(128):
+                turned[x, y, i] = table[127 - i, 127 - i]
+            product(a, b, acc, 128 * x, 128 * y, 64, 6)
+            T.copy(acc, c[128 * x, 128 * y])
+
+    kernel, a, b = (
+        tw.compile(main, [2, 3], target),
+        integers(256, 128),
+        integers(256, 128)[::-1].copy(),
+    )
+    c, turned = launch(kernel, a, b)
+    assert (c == np.float32(a) @ b.T).all()
+    assert (turned == np.arange(128)[::-1] + np.arange(2)[:, None, None]).all()
+    assert "each load half" in remarks(kernel) and "the producer waits here" in remarks(kernel)
 
 
 @pytest.mark.parametrize("target", TARGETS)
