@@ -141,6 +141,14 @@ def test_cp_async(steps, expected):
     assert kinds(run(body, small_integers(64, np.float32))) == expected
 
 
+@pytest.mark.parametrize(("fence", "expected"), [("", ["missing-fence?"]), (FENCE, [])])
+def test_an_mbarrier_does_not_take_cp_async_to_the_async_proxy(fence, expected):
+    store = STORE.replace("arg0", "arg1")
+    steps = [COPY, TRACK, wait(BARRIER, 0), fence, store, COMMIT, "cp.async.bulk.wait_group 0;"]
+    body = "\n".join([INIT.replace("], 1", "], 64"), *steps])
+    assert kinds(run(body, small_integers(64, np.float32), tensor())) == expected
+
+
 FILL = "mad.lo.u32 r9, tid, 16, smem; st.shared.v4.b32 [r9], {0, 0, 0, 0};"
 REFILL = FILL.replace("{0,", "{1,")
 OPERANDS = f"""{FILL} shr.u32 r9, smem, 4; cvt.u64.u32 d0, r9; or.b64 d0, d0, 0x1000080000;

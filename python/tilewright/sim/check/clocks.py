@@ -42,6 +42,8 @@ class Plane(enum.IntEnum):
     # The thread's cp.async copies, or its tcgen05 operations, issued up to this time are over.
     CP_ASYNC_DONE = 7
     TENSOR_DONE = 8
+    # Those cp.async copies are over, and a proxy fence for shared memory has followed.
+    CP_ASYNC_FENCED = 9
 
 
 class Scope(enum.IntEnum):
@@ -84,6 +86,8 @@ class Clock:
         times = {block: rows.copy() for block, rows in self.times.items()}
         for rows in times.values():
             rows[planes] = rows[Plane.ORDERED]
+            if Plane.ASYNC_SHARED in planes:
+                rows[Plane.CP_ASYNC_FENCED] = rows[Plane.CP_ASYNC_DONE]
         return Clock(times, self.phases)
 
     def without_writes(self) -> Clock:

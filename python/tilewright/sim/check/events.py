@@ -104,7 +104,9 @@ class Actor:
         times = clock.times.get(self.block.serial)
         if times is not None and completion.waits is not None:
             known = self._spread(to_bits(times[plane] >= completion.waits))
-        if completion.plane is not None:
+        if completion.plane is Plane.CP_ASYNC_DONE and plane is Plane.ASYNC_SHARED:
+            known |= self.issued(clock, Plane.CP_ASYNC_FENCED)
+        elif completion.plane is not None:
             known |= self.issued(clock, completion.plane)
         for bits, barrier, time in completion.signals:
             if clock.knows_phase(barrier, time):
