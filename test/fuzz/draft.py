@@ -382,6 +382,7 @@ class Draft(random.Random):
                 "import tilewright.language as T",
                 f"SMS = {sms}",
                 f"SCHEDULE = {self.randrange(1, 1000) * self.chance(0.3)}",
+                f"BACKWARDS = {self.chance(0.4) and 'atomic_load' not in str(work)}",
                 f"OPTIONS = {switches}",
                 f"SIZES = {self.sizes}",
                 f"OFFSETS = {self.offsets}",

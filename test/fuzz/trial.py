@@ -13,6 +13,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.runtime import cache
+from tilewright.sim.machine.scheduler import Machine
 from tilewright_passes.pipelines import STAGES
 
 from .reference import interpret, numpy_type
@@ -54,14 +55,23 @@ def _function(source):
     return namespace["main"]
 
 
-def _compiling(settings):
-    """With a `SCHEDULE`, loops get the random valid schedule of that seed."""
+def _backwards(machine, clusters, on_progress, run=Machine.run):
+    run(machine, list(clusters)[::-1], on_progress)
+
+
+def _applying(settings):
+    """With a `SCHEDULE`, loops get the random valid schedule of that seed.
+
+    `BACKWARDS` starts the last block first, so that another is the last to finish a shared tile.
+    """
     stack = ExitStack()
     stack.enter_context(mock.patch.dict(os.environ, TILEWRIGHT_SIM_SMS=str(settings["SMS"])))
     if seed := settings.get("SCHEDULE"):
         (step,) = (s for s in STAGES["scheduled"] if getattr(s, "name", "") == "tile-schedule")
         stack.enter_context(mock.patch.dict(vars(step), seed=seed))
         stack.enter_context(mock.patch.object(cache, "_enabled", False))
+    if settings.get("BACKWARDS"):
+        stack.enter_context(mock.patch.object(Machine, "run", _backwards))
     return stack
 
 
@@ -81,7 +91,7 @@ def find_fault(source, target, assembles=True):
     for name in outcome.after:
         arguments[name], backings[name] = place(name, outcome.before[name])
     try:
-        with _compiling(settings):
+        with _applying(settings):
             kernel = tw.compile(_function(source), target=target, pass_configs=settings["OPTIONS"])
             with tw.sim.recording() as reports:
                 kernel(*arguments.values())

@@ -17,8 +17,6 @@ from tilewright import sim
 from .kernels import small_integers
 from .mutants import mutants
 
-FAST_MATH = {tw.PassConfigKey.TL_ENABLE_FAST_MATH: True}
-
 
 def gemm(m, n, k):
     @T.prim_func
@@ -41,7 +39,7 @@ def gemm(m, n, k):
     return main
 
 
-def gathering_gemm(m, k):
+def small_gemm(m, k, gathers):
     @T.prim_func
     def main(
         a: T.Tensor((m, k), "float16"),
@@ -55,8 +53,11 @@ def gathering_gemm(m, k):
             acc = T.alloc_fragment((64, 16), "float32")
             T.clear(acc)
             for step in T.Pipelined(T.ceildiv(k, 32), num_stages=2):
-                for i, j in T.Parallel(64, 32):
-                    left[i, j] = a[rows[y * 64 + i], step * 32 + j]
+                if gathers:
+                    for i, j in T.Parallel(64, 32):
+                        left[i, j] = a[rows[y * 64 + i], step * 32 + j]
+                else:
+                    T.copy(a[y * 64, step * 32], left)
                 T.copy(b[0, step * 32], right)
                 T.gemm(left, right, acc, transpose_B=True)
             T.copy(acc, c[y * 64, 0])
@@ -105,6 +106,9 @@ def why_harmless(mutant):
     is_drain = not re.search(r"cp\.async\.bulk\.tensor|wgmma|tcgen05\.(mma|ld)|\.arrive", after)
     if opcode.startswith("mbarrier.try_wait") and is_drain and "mbarrier.try_wait" in after:
         return "of the waits that drain a ring before exit, the last implies the others"
+    count = re.search(r"add\.s32 mutated, (\d+), 32", mutant.replacement)
+    if count and re.search(rf"\.(max|req)ntid {int(count[1]) + 32}\b", before):
+        return "a barrier for the whole block does not wait for the producer once that has exited"
     if mutant.change != "removed":
         return None
     accesses = re.findall(r"\b(?:(?:ld|st)(?:\.shared|matrix)|wgmma|tcgen05\.(?:ld|st))\S*", before)
@@ -119,6 +123,10 @@ def why_harmless(mutant):
         return "tcgen05.dealloc is synchronous, so the barrier alone orders it"
     if opcode == "bar.sync" and "bar.arrive" in before and not re.search(r"bar\.(arr|sync)", after):
         return "the last wait for a turn only uses up an arrival that nobody else needs"
+    if opcode == "bar.sync" and re.findall(r"ld\.relaxed|fence|st\.|atom", after)[:1] == [
+        "ld.relaxed"
+    ]:
+        return "a block that only looks whether the others have stored has nothing to publish"
     if opcode.startswith("setmaxnreg.inc"):
         return "taking fewer registers cannot overdraw the budget"
     if opcode == "cp.async.commit_group" and "cp.async.wait_group" not in before + after:
@@ -132,21 +140,32 @@ def two_simulated_sms(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
 
 
-def found_mutants(function, target, inputs, out, expected, features, opcodes=""):
+def found_mutants(function, target, inputs, out, expected, features, opcodes="", policy=None):
     """Each mutant of those opcodes that gets a finding, with its kind. The others are harmless."""
     with mock.patch.object(sim, "run", wraps=sim.run) as spy, sim.recording() as reports:
-        tw.compile(function, target=target, pass_configs=FAST_MATH)(*inputs, out)
+        options = {"tl.enable_fast_math": True, "tw.grid_policy": policy}
+        tw.compile(function, target=target, pass_configs=options)(*inputs, out)
     (ptx, args), options = spy.call_args
     assert [feature for feature in features if not re.search(feature, ptx)] == []
     assert not reports[0].findings
     np.testing.assert_array_equal(out, expected)
 
     found, unexplained = [], []
-    for mutant in mutants(ptx):
-        if not re.match(opcodes, mutant.opcode):
-            continue
-        out[...] = 0
-        if findings := sim.run(mutant.ptx, args, **options).findings:
+    arrays = [(arg, arg.copy()) for arg in args if isinstance(arg, np.ndarray)]
+
+    def findings_of(text):
+        """Blocks that share a tile take other paths when they come in another order."""
+        for blocks in (None, range(options["grid"][0])[::-1])[: 1 + (policy == "stream_k")]:
+            for array, values in arrays:
+                array[...] = values  # A mutant may leave a counter of the compiler's in any state.
+            out[...] = 0
+            if findings := sim.run(text, args, **options, blocks=blocks).findings:
+                return findings
+        return []
+
+    assert not findings_of(ptx)
+    for mutant in (each for each in mutants(ptx) if re.match(opcodes, each.opcode)):
+        if findings := findings_of(mutant.ptx):
             found.append((mutant, findings[0].kind))
         elif not why_harmless(mutant) or (out != expected).any():
             unexplained.append(str(mutant))
@@ -196,3 +215,30 @@ def test_a_lost_turn_stops_the_warpgroups(warpgroups):
     kinds = [kind for mutant, kind in found if "arrive" in mutant.opcode]
     assert len(kinds) >= 6
     assert set(kinds) <= {"deadlock", "protocol"}
+
+
+def found_in_small_gemm(tiles, steps, gathers, target, features, opcodes="", policy=None):
+    m, k = 64 * tiles, 32 * steps
+    a, b = small_integers((m, k), np.float16), small_integers((16, k), np.float16, 1)
+    rows = np.random.default_rng(0).permutation(m).astype(np.int32)
+    expected = (a[rows] if gathers else a).astype(np.float32) @ b.T
+    function, out = (
+        small_gemm(m, T.dynamic("k") if gathers else k, gathers),
+        np.zeros_like(expected),
+    )
+    return found_mutants(function, target, (a, b, rows), out, expected, features, opcodes, policy)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_a_gather_needs_its_waits_arrivals_and_fences(monkeypatch, target):
+    monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "1")
+    opcodes = r"cp\.async\.[mwc]|mbarrier\.(arrive|try|init)|fence\.proxy"
+    found = found_in_small_gemm(2, 5, True, target, [r"cp\.async\.c[ag]"], opcodes)
+    assert any(mutant.opcode.startswith("cp.async") for mutant, _ in found)
+
+
+def test_blocks_that_share_a_tile_need_their_barriers_and_fences(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "3")
+    opcodes = r"bar\.sync|fence\.(acq|rel|sc)"
+    found = found_in_small_gemm(1, 9, False, "sm_90a", [r"atom\."], opcodes, "stream_k")
+    assert sum(mutant.opcode.startswith("fence") for mutant, _ in found) >= 2
