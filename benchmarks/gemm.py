@@ -1,7 +1,8 @@
 """Times a plain bf16 GEMM, C = A @ B.T, beside cuBLAS and a Triton TMA kernel.
 
 Five large shapes come first, then random ones, with their sizes known when compiling and known only
-at launch. It also times a cold compile of both kernels. Run it on a Hopper GPU, with PyTorch and Triton.
+at launch. It also times a cold compile of both kernels. Run it on a Hopper GPU, with PyTorch and
+Triton.
 """
 
 import argparse
@@ -127,9 +128,7 @@ def measure(m: int, n: int, k: int, dynamic: tw.Kernel) -> dict[str, float]:
 
 
 def report(shapes: list[tuple[int, int, int]], dynamic: tw.Kernel) -> None:
-    print(
-        "\n| M x N x K | Waves | Tilewright | Dynamic sizes | cuBLAS | Triton | Of cuBLAS | Dynamic |"
-    )
+    print("\n| M x N x K | Waves | Static | Dynamic | cuBLAS | Triton | Of cuBLAS | Dynamic |")
     print("| --- " + "| --: " * 7 + "|")
     sms, ratios = torch.cuda.get_device_properties().multi_processor_count, []
     for m, n, k in shapes:

@@ -48,13 +48,15 @@ def Tile_ShareOp : Tile_Op<"share", [Pure, HasParent<"WalkOp">]> {
   let summary = "In a stream-K walk, the trips of the logical block that fall to this worker";
   let description = [{
     They are `first` up to, not including, `last`, of `trips` in all, which is defined
-    outside the walk. Passing one partial sum on takes as long as `cost` trips.
+    outside the walk. Adding one worker's sums to another's takes as long as `cost` trips.
+    If `bound_by_loads`, a trip waits for memory, which a part of the SMs can keep busy.
 
     ```mlir
     %first, %last = tile.share %trips cost 6
     ```
   }];
-  let arguments = (ins I32:$trips, ConfinedAttr<I64Attr, [IntNonNegative]>:$cost);
+  let arguments = (ins I32:$trips, ConfinedAttr<I64Attr, [IntPositive]>:$cost,
+                       UnitAttr:$bound_by_loads);
   let results = (outs I32:$first, I32:$last);
   let assemblyFormat = "$trips `cost` $cost attr-dict";
   let hasVerifier = 1;

@@ -6,7 +6,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as T
 from tilewright_passes.transform.grid.counts import Count
-from tilewright_passes.transform.grid.stream_k import MAX_PARTS, Tail
+from tilewright_passes.transform.grid.stream_k import MAX_PARTS, Pace, Tail
 
 SIDE, DEPTH = 64, 32
 STREAM_K = {"tw.grid_policy": "stream_k"}
@@ -85,7 +85,7 @@ def test_the_pieces_of_all_workers_cover_each_trip_once_and_fit_their_room(worke
     for left in {1, 2, 3, workers // 3, workers // 2, workers * 3 // 4}:
         for trips, cost in [(0, 1), (4, 1), (5, 1), (18, 1), (64, 4), (200, 3), (5000, 2)]:
             units = waves * workers + left
-            tail = Tail.plan(Count(units), workers, Count(trips), cost)
+            tail = Tail.plan(Count(units), workers, Count(trips), Pace(cost))
             tours = [tail.tour(Count(n)) for n in range(min(workers, units * tail.parts.known))]
             pieces = [tour.piece(Count(turn)) for tour in tours for turn in range(tour.turns.known)]
             ends = {}

@@ -76,11 +76,11 @@ tile.kernel @dynamic(%y: !tile.global<?xi32>) threads(32) grid(500) {
   }
 }
 
-// Eight blocks are left after a wave, and each is cut in four.
+// Eight blocks are left after a wave, and each is cut in five.
 // CHECK-LABEL: @stream_k
 // CHECK-SAME: !tile.global<8xi32> {{.*}}tile.workspace = "zeroed"
-// CHECK-SAME: !tile.global<32x4x8xi32> {{.*}}tile.workspace = "unset"
-// CHECK: tile.worker_id {per_block = 4 : i64, workers = 132 : i64}
+// CHECK-SAME: !tile.global<40x4x8xi32> {{.*}}tile.workspace = "unset"
+// CHECK: tile.worker_id {per_block = 5 : i64, workers = 132 : i64}
 // CHECK: tile.atomic "load" {{.*}}"acquire"
 // CHECK: tile.store
 // CHECK: tile.sync

@@ -21,7 +21,6 @@ from ...analysis.structure import (
     grid_of,
     int_of,
     ops,
-    sm_count,
     terminator,
     walk,
     walk_of,
@@ -31,7 +30,8 @@ from ...base import KernelPass
 from ...edit import before, replace, scratch, set_attribute
 from ...workspaces import new_workspace
 from .counts import Count
-from .stream_k import MAX_PARTS, Tail, expand_combine
+from .multicast import workers_of
+from .stream_k import MAX_PARTS, Pace, Tail, expand_combine
 
 _TICKETS_AHEAD = 2
 
@@ -171,9 +171,9 @@ def _stream_k(order: _Order) -> _Lowered:
     """A worker takes a unit of each full wave, and its parts of the tail."""
     share, combine = walk(order.grid, tile.ShareOp | tile.CombineOp)
     blocks = 1 if order.paired is None else PAIR
-    workers, known = max(sm_count(order.kernel) // blocks, 1), int_of(share.trips)
+    workers, known = workers_of(order.kernel, order.paired), int_of(share.trips)
     trips = Count(share.trips if known is None else known)
-    tail = Tail.plan(order.total, workers, trips, share.cost.value)
+    tail = Tail.plan(order.total, workers, trips, Pace(share.cost.value, share.bound_by_loads))
     tour = tail.tour(
         Count(tile.worker_id(workers=workers, per_block=tail.parts.known or MAX_PARTS))
     )

@@ -37,6 +37,11 @@ def units_of(kernel: tile.KernelOp, paired: int | None) -> int | None:
     return math.prod(-(-n // PAIR) if a == paired else n for a, n in enumerate(sizes)) or None
 
 
+def workers_of(kernel: tile.KernelOp, paired: int | None) -> int:
+    """How many blocks, or pairs, make a wave."""
+    return max(sm_count(kernel) // (1 if paired is None else PAIR), 1)
+
+
 def pair_blocks(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> int | None:
     """Makes clusters of neighbours that fetch the same tiles, and gives their axis.
 

@@ -12,6 +12,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import CLUSTER, PANEL, PANEL_AXIS, POLICY, ROLE
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import WARP_THREADS
+from tilewright_ir.types import is_tile
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import is_ring
@@ -39,13 +40,12 @@ from ...analysis.structure import (
     walk,
 )
 from ...analysis.sums import why_not_shared
-from ...analysis.tcgen05 import PAIR
 from ...base import KernelPass
 from ...edit import move_to_end
 from ...limits import LARGE, USUAL_BLOCKS, USUAL_PLANE_BLOCKS
 from .counts import Count
-from .multicast import pair_blocks, units_of
-from .stream_k import MAX_TRIPS, Tail, handover_trips, share_trips
+from .multicast import pair_blocks, units_of, workers_of
+from .stream_k import Pace, Tail, share_trips, why_too_long
 
 _STAGING_BYTES_PER_WARP = 1024
 """The least that `tile-stage-writes` does well with."""
@@ -197,44 +197,31 @@ def _why_not_persistent(
 
 def _shared_loop(
     kernel: tile.KernelOp, fetches: list[Op], paired: int | None
-) -> tuple[scf.ForOp, int] | None:
-    """The loop whose trips workers should share in the last wave, and what a handover costs."""
+) -> tuple[scf.ForOp, Pace] | None:
+    """The loop whose trips workers should share in the last wave."""
     asked, units = attribute(parent(kernel), POLICY), units_of(kernel, paired)
-    workers = max(sm_count(kernel) // (1 if paired is None else PAIR), 1)
-    outermost = (statement_in(body(kernel), op) for op in fetches if in_authors_loop(op))
-    loop = next(outermost, None)
-    if loop is None or asked == "static" or (units is not None and units % workers == 0):
+    workers = workers_of(kernel, paired)
+    loop = next((statement_in(body(kernel), op) for op in fetches if in_authors_loop(op)), None)
+    if not isinstance(loop, scf.ForOp) or asked == "static" or (units or -1) % workers == 0:
         return None
-    cost, trips = 1, trip_count(loop) if isinstance(loop, scf.ForOp) else None
-    if is_disabled(kernel, "stream_k"):
-        reason: str | None = "that is turned off"
-    elif not isinstance(loop, scf.ForOp):
-        reason = f"the number of trips at {place(loop)} is not known beforehand"
-    elif (reason := why_not_shared(loop)) is None:
-        bounds = Bounds()
-        if (
-            bounds.maximum(bounds.exact(loop.upperBound) - bounds.exact(loop.lowerBound))
-            > MAX_TRIPS
-        ):
-            reason = "its loop may be too long"
-        cost = 1 if asked else handover_trips(loop)
-
-    gain = 0.0
-    if trips is not None:
-        # Of all tails, that of a single tile is the first to be worth cutting.
-        tail = Tail.plan(Count(units or 1), workers, Count(trips), cost)
+    sums = loop.results and all(map(is_tile, loop.results))
+    pace, gain = Pace.of(loop) if sums and not asked else Pace(), 0.0
+    if (trips := trip_count(loop)) is not None:
+        # Of all tails, that of one tile after a full wave is the first to be worth cutting.
+        tail = Tail.plan(Count(units or workers + 1), workers, Count(trips), pace)
         if tail.tiles.known == 0:
             return None
-        saved = trips - ((tail.lead + (tail.parts - 1) * cost).known or 0)
+        saved = trips - ((tail.lead + (tail.parts - 1) * pace.cost).known or 0)
         gain = 0.0 if units is None else saved / (trips * -(-units // workers))
-    if reason:
+    reason = "that is turned off" if is_disabled(kernel, "stream_k") else why_not_shared(loop)
+    if reason := reason or why_too_long(loop):
         text = f"SMs may idle in the last wave, as blocks cannot share a tile's trips: {reason}"
         help = "choose tiles whose number is near a multiple of the SMs"
         remark(loop, "grid", text, taken=False, help=help, cost=gain)
         return None
     text = "in a partial last wave, blocks share each tile's trips and add them in order (stream-K)"
     remark(loop, "grid", text + f", to save about {gain:.0%}" * bool(gain))
-    return loop, cost
+    return loop, pace
 
 
 def _panel(kernel: tile.KernelOp, fetches: list[Op]) -> tuple[int | None, int | None]:

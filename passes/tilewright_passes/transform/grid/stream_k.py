@@ -20,6 +20,7 @@ from tilewright_ir.types import (
     shape_of,
 )
 
+from ...analysis.affine import Bounds
 from ...analysis.fetches import size_bytes
 from ...analysis.slices import backward_slice
 from ...analysis.structure import (
@@ -39,7 +40,7 @@ from .counts import Count
 
 MAX_PARTS = 7
 """One worker adds up all parts of a tile, so more of them gain next to nothing."""
-MAX_TRIPS = 2**31 // (2 * MAX_PARTS)
+_MAX_TRIPS = 2**31 // (2 * MAX_PARTS)
 """So that the arithmetic of a `Tail` fits 32 bits."""
 
 # What one SM does in a cycle.
@@ -51,6 +52,24 @@ _FMAS = 128
 _LATENCY_CYCLES = 1000
 """Of two round trips to L2."""
 _SECTOR_BYTES = 32
+_OVERDRAW = 3
+"""An SM can load three times its share of what device memory delivers."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Of a loop's trips, as `tile.share` has it."""
+
+    cost: int = 1
+    is_bound_by_loads: bool = False
+
+    @staticmethod
+    def of(loop: scf.ForOp) -> Pace:
+        loads = sum(map(size_bytes, walk(loop, tile.FetchOp))) / _FETCHED_BYTES
+        products = sum(map(_cycles, walk(loop, tile.GemmOp)))
+        sums = sum(math.prod(shape_of(each)) * element_bytes(each) for each in loop.results)
+        cost = (sums / _LOADED_BYTES + _LATENCY_CYCLES) / max(loads, products)
+        return Pace(math.ceil(cost), loads > products)
 
 
 @dataclass(frozen=True)
@@ -61,8 +80,8 @@ class Tail:
     part, and the workers that are left take those parts in turn. So all tiles are at the same trip
     at the same time, and still share their operands in L2.
 
-    Adding a stored part takes as long as `cost` trips, and storing one twice that. The worker of
-    the first part, the leader, has `lead` trips: so many that it usually finds the others done,
+    Adding a stored part takes as long as `Pace.cost` trips, and storing one twice that. The worker
+    of the first part, the leader, has `lead` trips: so many that it usually finds the others done,
     and need not store its own. The others take their parts before their last whole unit. If there
     is one, the leader therefore has fewer trips, and adds while they still multiply.
     """
@@ -76,8 +95,8 @@ class Tail:
     lead: Count
 
     @staticmethod
-    def plan(units: Count, workers: int, trips: Count, cost: int) -> Tail:
-        tiles, store = units % workers, 2 * cost
+    def plan(units: Count, workers: int, trips: Count, pace: Pace) -> Tail:
+        tiles, cost, store = units % workers, pace.cost, 2 * pace.cost
         follows_waves = units > workers
 
         def cut() -> list[Count]:
@@ -96,8 +115,10 @@ class Tail:
             return [(equal + rest > 1).choose(tiles, 0), equal, rest, lead.at_least(1)]
 
         # This spares most launches the divisions: could the idle workers gain anything at all?
-        idle = (Count(workers) - tiles) * trips.at_most(MAX_TRIPS // workers)
+        idle = (Count(workers) - tiles) * trips.at_most(_MAX_TRIPS // workers)
         may_pay = (tiles > 0) & (trips > store + cost) & (idle > tiles * (store + cost))
+        if pace.is_bound_by_loads:
+            may_pay &= tiles < workers // _OVERDRAW + 1
         return Tail(workers, units, trips, *may_pay.branch(cut, lambda: (0, 1, 0, trips)))
 
     @property
@@ -165,21 +186,19 @@ class Tour:
         return Piece(*is_part.branch(part, whole))
 
 
-def handover_trips(loop: scf.ForOp) -> int:
-    """How many trips of the loop take as long as adding stored sums to its own."""
-    stored = sum(math.prod(shape_of(sums)) * element_bytes(sums) for sums in loop.results)
-    fetching = sum(map(size_bytes, walk(loop, tile.FetchOp))) / _FETCHED_BYTES
-    trip = max(fetching, sum(map(_cycles, walk(loop, tile.GemmOp))), 1)
-    return math.ceil((stored / _LOADED_BYTES + _LATENCY_CYCLES) / trip)
-
-
 def _cycles(gemm: tile.GemmOp) -> float:
     products = math.prod(shape_of(gemm.result)) * shape_of(gemm.a)[0 if gemm.transpose_a else 1]
     rate = _MMA_OPERAND_BYTES.get(attribute(gemm, "via"))
     return products / _FMAS if rate is None else products * element_bytes(gemm.a) / rate
 
 
-def share_trips(grid: tile.WalkOp, loop: scf.ForOp, cost: int) -> None:
+def why_too_long(loop: scf.ForOp) -> str | None:
+    bounds = Bounds()
+    most = bounds.maximum(bounds.exact(loop.upperBound) - bounds.exact(loop.lowerBound))
+    return f"its loop may have more than {_MAX_TRIPS}" if most > _MAX_TRIPS else None
+
+
+def share_trips(grid: tile.WalkOp, loop: scf.ForOp, pace: Pace) -> None:
     """Lets the loop run a worker's share, and what follows it run once the sums are whole."""
     bounds = backward_slice([loop.lowerBound, loop.upperBound])
     for op in ops(body(grid)):
@@ -190,7 +209,8 @@ def share_trips(grid: tile.WalkOp, loop: scf.ForOp, cost: int) -> None:
         trips = (Count(loop.upperBound) - start).at_least(0) if known is None else Count(known)
         total = trips.value
     with before(loop):
-        first, last = map(Count, tile.share(total, cost))
+        share = tile.share(total, pace.cost, bound_by_loads=pace.is_bound_by_loads)
+        first, last = map(Count, share)
         first = first.below(trips)
         loop.operands[0] = (start + first).value
         loop.operands[1] = (start + last.at_least(first + 1).at_most(trips)).value

@@ -17,7 +17,8 @@ def inside(start, last, is_aligned):
     return T.min(start // grain, T.max(T.ceildiv(last, grain), 0)) * grain
 
 
-@tw.jit(pass_configs=FAST_MATH)
+# Its tiles and splits are chosen for each shape, to fill the SMs as they are.
+@tw.jit(pass_configs={**FAST_MATH, tw.PassConfigKey.TW_DISABLE_STREAM_K: True})
 def matmul(
     a, b, bias, scale_a, scale_b, *,
     tiles, out_dtype, transpose_a=False, transpose_b=False, activation=None, scaling=None,
