@@ -19,8 +19,8 @@ WORD_BYTES = 4
 SHARED_WORD_COST = 4
 """Shared memory and shuffles serve one word of one warp in each cycle, for all four quarters."""
 GLOBAL_WORD_COST = 16
-BARRIER_COST = 256
-"""The two barriers of an exchange, at which the warps lose what they were ahead of each other."""
+BARRIER_COST = 128
+"""At a barrier, the warps lose what they were ahead of each other."""
 MAX_GATHERED = 128
 """The most elements that a thread holds for the sake of having a whole axis."""
 _SECTOR_BYTES = 32
@@ -110,9 +110,9 @@ def _words(size_bytes: int) -> int:
 
 
 def exchange_cost(source: Layout, target: Layout, element_bytes: int) -> float:
-    """Of a write to shared memory and a read, whose swizzle avoids bank conflicts."""
+    """Of a write to shared memory and a read, with a barrier before each."""
     words = _words((source.registers + target.registers) * element_bytes)
-    return words * SHARED_WORD_COST + BARRIER_COST
+    return words * SHARED_WORD_COST + 2 * BARRIER_COST
 
 
 def access_cost(layout: Layout, dim: int, element_bytes: int, is_global: bool) -> float:

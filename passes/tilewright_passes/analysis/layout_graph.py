@@ -88,6 +88,7 @@ class Node:
             split = split_digits(self.layout, self.reduced_dim, Threads(0, self.threads))
             steps = len(split.lane_masks) + (split.groups > 1) * split.groups
             cost += steps * split.partial_layout.registers * SHARED_WORD_COST
+            # Partial results have a buffer of their own, so any other barrier frees it.
             cost += (split.groups > 1) * BARRIER_COST
         return cost * self.frequency + sum(
             each.frequency * access_cost(self.layout, each.dim, each.element_bytes, each.is_global)

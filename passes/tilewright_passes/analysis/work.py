@@ -78,7 +78,7 @@ def share_of_time(cost: float, op: Op, total: float | None = None) -> float:
 def round_trip_cost(value: ir.Value, op: Op) -> float:
     """Of sending an evenly spread tile or fragment through shared memory at `op`."""
     words = _share(value, op) * element_bytes(value) / WORD_BYTES
-    return 2 * words * SHARED_WORD_COST + BARRIER_COST
+    return 2 * (words * SHARED_WORD_COST + BARRIER_COST)
 
 
 def conversion_of(value: ir.Value, target: Layout, op: Op) -> Conversion:

@@ -39,6 +39,7 @@ from ...analysis.structure import (
     attribute,
     block_of,
     body,
+    definer,
     identity,
     operands_within,
     threads_of,
@@ -109,8 +110,8 @@ class _Exchanges:
     def written(self, value: ir.Value, label: str, op: Op) -> ir.Value:
         """Emits a write of the tile to a new buffer, for `op`.
 
-        Small ones stand outside the loops and keep their bytes throughout. The barrier of one
-        exchange then also lets the others be written again.
+        Small ones stand outside the loops and keep their bytes throughout. They are written as early
+        as can be, and the barrier of one exchange also lets the others be written again.
         """
         size = math.prod(shape_of(value)) * element_bytes(value)
         loops = [outer for outer in ancestors(op) if isinstance(outer, LOOPS)]
@@ -118,7 +119,10 @@ class _Exchanges:
         self._spare_bytes -= size if is_kept else 0
         with ir.InsertionPoint(loops[-1]) if is_kept else nullcontext():
             buffer = scratch_like(value, label)
-        self.writes.add(identity(tile.WriteOp(value, buffer)))
+        write, source = tile.WriteOp(value, buffer), definer(value)
+        if is_kept and source is not None and block_of(source) == block_of(op):
+            write.move_after(source)
+        self.writes.add(identity(write))
         return buffer
 
 
