@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mlir import ir
-from mlir.dialects import arith, nvvm  # noqa: F401  The import registers the builders.
+from mlir.dialects import _nvvm_enum_gen, arith  # noqa: F401  The first registers builders.
 
 from .dialects import tile
 from .layout import Layout
