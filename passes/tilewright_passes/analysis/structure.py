@@ -11,8 +11,9 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import _native, tile
+from tilewright_ir.attributes import MAX_OF
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.targets import CARD_LIMITS, DEFAULT_TARGET, TARGETS, Target
+from tilewright_ir.targets import DEFAULT_TARGET, TARGETS, Target
 
 Op: TypeAlias = ir.OpView
 
@@ -160,7 +161,7 @@ def target_of(op: Op) -> Target:
     name = attribute(module, "tile.target", DEFAULT_TARGET)
     if name not in TARGETS:
         raise KernelError(op.location, f"the target is {name!r}, not one of {', '.join(TARGETS)}")
-    stated = {limit: attribute(module, f"tile.max_{limit}") for limit in CARD_LIMITS}
+    stated = {limit: attribute(module, name) for limit, name in MAX_OF.items()}
     return TARGETS[name].within({limit: most for limit, most in stated.items() if most is not None})
 
 
@@ -170,9 +171,7 @@ def set_target(module: ir.Module, target: Target) -> None:
     attributes["tile.target"] = ir.StringAttr.get(target.name)
     for limit, most in target.limits.items():
         if most < usual[limit]:
-            attributes[f"tile.max_{limit}"] = ir.IntegerAttr.get(
-                ir.IntegerType.get_signless(64), most
-            )
+            attributes[MAX_OF[limit]] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), most)
 
 
 def sm_count(op: Op) -> int:

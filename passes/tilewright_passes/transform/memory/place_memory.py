@@ -59,7 +59,15 @@ class PlaceMemory(KernelPass):
 class PlaceBarriers(KernelPass):
     """Sets `offset` on mbarriers, which follow the buffers, once all of them are known.
 
-    tile.alloc_barriers "full" arrivals [1, 1]   ->   ... {offset = 4096}
+    Before:
+
+        tile.kernel @k() threads(32) grid(1) attributes {tile.shared_bytes = 4096} {
+          %full = tile.alloc_barriers "full" arrivals [1, 1] : !tile.barriers<2>
+        }
+
+    After:
+
+        %full = tile.alloc_barriers "full" arrivals [1, 1] {offset = 4096 : i64}
     """
 
     name = "tile-place-barriers"

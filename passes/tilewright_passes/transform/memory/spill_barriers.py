@@ -24,6 +24,20 @@ class SpillBarriers(KernelPass):
 
     A block has 16 named barriers, and an id that nothing bounds may be any of them. It runs once
     all barriers are in place, and leaves mbarriers to be placed and variables to be promoted.
+
+    Before:
+
+        tile.kernel @k(%id: i32) threads(128) grid(1) {
+          tile.sync id %id {count = 64}
+          tile.sync
+        }
+
+    After:
+
+        %meeting = tile.alloc_barriers "meeting" arrivals [128]
+        tile.sync id %id
+        tile.arrive %meeting[...]
+        tile.wait %meeting[...]
     """
 
     name = "tile-spill-barriers"
