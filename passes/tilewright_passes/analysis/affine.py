@@ -28,8 +28,6 @@ _ANY_DIVISOR = 1 << 62
 _MAX_WRAPPING_FACTOR = 1 << 16
 """With larger factors, as in a hash, the indices of one tile could wrap onto each other."""
 
-Affine = Int
-
 
 class Bounds:
     """Answers stay valid while the values asked about, and those they come from, are unchanged."""

@@ -76,7 +76,7 @@ def _surely_stored(store: tile.StoreOp, statement: Op) -> set[tuple[int, ...]]:
         dict(zip(used, row, strict=True)) for row in itertools.product(*(steps[v] for v in used))
     )
     return {
-        tuple(int(f.const + sum(n * trip[v] for v, n in f.terms.items())) for f in forms)
+        tuple(f.const + sum(n * trip[v] for v, n in f.terms.items()) for f in forms)
         for trip in trips
     }
 

@@ -10,10 +10,11 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.layout import Layout, Table
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import layout_from, layout_of, shape_of
 
-from .affine import Affine, Bounds
+from .affine import Bounds
 from .buffers import window_of
 from .effects import ELEMENT_OPS, Access
 from .mma import plan_mma
@@ -26,7 +27,7 @@ class Spread:
 
     base: ir.Value
     groups: Table
-    coordinates: dict[int, tuple[Affine, Table]]
+    coordinates: dict[int, tuple[Int, Table]]
     """For the dimensions that can be followed, what all entries share and what each adds."""
 
     def keeps_apart_with(self, other: Spread) -> bool:

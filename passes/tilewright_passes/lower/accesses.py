@@ -8,10 +8,11 @@ from typing import NamedTuple
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.linear import Int, Sum
+
 from .banks import remark_conflicts
 from .emitter import Condition, constraint_of
 from .engine import Lowering
-from .forms import Int, Sum
 from .integers import compare
 from .nodes import Node
 from .registers import HALF_TYPES, Scalar, batches, bits_of

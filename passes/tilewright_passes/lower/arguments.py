@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import space_of
 
@@ -16,7 +17,6 @@ from ..analysis.buffers import global_facts
 from ..analysis.structure import argument_attribute, body
 from ..launch import Param
 from .engine import Lowering
-from .forms import Int
 from .integers import compare
 from .literals import literal
 from .registers import Scalar, bits_of, held_as

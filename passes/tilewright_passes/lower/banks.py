@@ -6,13 +6,13 @@ import numpy as np
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS
 
 from ..analysis.code_size import points_held
 from ..analysis.structure import enclosing
 from ..analysis.work import body_cost, cost_of, share_of_time
 from .engine import Lowering
-from .forms import Int
 from .nodes import Node
 from .views import Memory, SharedMemory
 

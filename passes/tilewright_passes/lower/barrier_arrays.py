@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import MBARRIER_BYTES
 
 from .engine import Lowering
-from .forms import Int
 from .upstream import mbarrier_group, memref_of
 from .views import as_index, shared_memref, shared_pointer
 

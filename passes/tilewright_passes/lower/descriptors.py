@@ -5,10 +5,10 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir.descriptors import ADDRESS_SPAN, LEADING_SHIFT, UNIT_BYTES, upper_word
+from tilewright_ir.linear import Int
 from tilewright_ir.shared_layout import PATTERN_ROWS
 
 from .engine import Lowering
-from .forms import Int
 from .views import SharedMemory, View, shared_address
 
 

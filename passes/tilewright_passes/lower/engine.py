@@ -15,13 +15,13 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.linear import Int
 from tilewright_ir.types import is_handle, is_tile, layout_of
 
 from ..analysis.named_barriers import barrier_ids
 from ..analysis.structure import Threads, parent, target_of
 from ..analysis.uniformity import Uniformity
 from .emitter import Condition, Emitter
-from .forms import Int
 from .integers import Integers
 from .nodes import Body, Node
 from .registers import Registers, Scalar, held_as, same

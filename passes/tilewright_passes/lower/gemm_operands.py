@@ -5,12 +5,12 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_of
 
 from ..analysis.mma import MmaPlan
 from .emitter import Condition
 from .engine import Lowering
-from .forms import Int
 from .points import offsets_of
 from .registers import Tile, held_as
 from .upstream import element_name

@@ -6,8 +6,9 @@ import ml_dtypes
 import numpy as np
 from mlir import ir
 
+from tilewright_ir.linear import Int
+
 from .engine import Lowering
-from .forms import Int
 from .registers import FORM_TYPES, Scalar, is_fp8
 from .upstream import type_of
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from tilewright_ir import tile
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.linear import Int
 
 from ..analysis.tma import plan_tma
 from .engine import Lowering
-from .forms import Int
 from .tma import TensorMap, cache_policy, in_cluster
 from .upstream import pointer_to
 from .views import SharedMemory, View

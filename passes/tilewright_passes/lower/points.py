@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilewright_ir.layout import Digit, Layout, Shape
+from tilewright_ir.linear import Int
 
 from ..analysis.code_size import unrolled_points
 from .emitter import Condition
 from .engine import Lowering
-from .forms import Int
 
 Offset = tuple[int, ...]
 """A register's share of the coordinates of its element."""

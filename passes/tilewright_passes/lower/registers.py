@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from mlir import ir
 
+from tilewright_ir.linear import Int
+
 from .emitter import Condition, Emitter, constraint_of
-from .forms import Int
 from .integers import Integers
 from .upstream import FLOAT_BITS, INTEGER_BITS, Type, i64s, struct_of, vector_of
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright_ir.layout import Digit
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS
 
 from ..analysis.conversions import Conversion, Swap
 from .engine import Lowering
-from .forms import Int
 from .points import offsets_of
 from .registers import WORD_BITS, Scalar, Tile, batches, bits_of
 from .thread_range import shuffle

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Digit, Layout
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS
 
 from ..analysis.structure import users
 from . import transfer
 from .engine import Lowering
-from .forms import Int
 from .nodes import Node
 from .points import Offset, points_at
 from .registers import Tile

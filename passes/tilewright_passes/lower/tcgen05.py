@@ -10,6 +10,7 @@ from mlir import ir
 from tilewright_ir import descriptors, tile
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.descriptors import Instruction
+from tilewright_ir.linear import Int
 from tilewright_ir.shared_layout import PATTERN_ROWS
 from tilewright_ir.tensor_layout import CELL_BYTES, QUARTER_LANES
 from tilewright_ir.types import shape_of
@@ -17,7 +18,6 @@ from tilewright_ir.types import shape_of
 from ..analysis.tcgen05 import NVFP4_BLOCK, TensorPlan, is_fp4, scale_columns
 from .descriptors import Descriptors
 from .engine import Lowering
-from .forms import Int
 from .gemm_operands import operand_types
 from .registers import batches
 from .tensor_memory import tensor_pointer

@@ -11,12 +11,12 @@ from mlir import ir
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.tensor_layout import LANES, QUARTER_LANES, STRIP_ROWS, TensorLayout
 
 from ..analysis.tensor_memory import transfer_layout
 from .engine import Lowering
-from .forms import Int
 from .nodes import Node
 from .registers import Scalar, Tile
 from .transfer import Elements

@@ -10,11 +10,11 @@ from mlir import ir
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Layout
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS, Target
 
 from ..analysis.structure import Threads
 from .emitter import Condition, Emitter
-from .forms import Int
 from .integers import Integers
 
 

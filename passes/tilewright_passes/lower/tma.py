@@ -10,6 +10,7 @@ from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Shape
+from tilewright_ir.linear import Int
 
 from ..analysis.structure import Op, attribute
 from ..launch import Param
@@ -17,7 +18,6 @@ from .accesses import stored_as
 from .barrier_arrays import Barriers
 from .emitter import Condition
 from .engine import Lowering
-from .forms import Int
 from .upstream import (
     NVGPU_SWIZZLES,
     array_of,

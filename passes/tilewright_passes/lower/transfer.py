@@ -11,6 +11,7 @@ from mlir import ir
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Layout, Shape
+from tilewright_ir.linear import Int
 from tilewright_ir.shared_layout import CHUNK_BYTES
 from tilewright_ir.targets import WARP_THREADS
 
@@ -19,7 +20,6 @@ from . import accesses
 from .banks import BANK_BYTES, BANKS, remark_conflicts
 from .emitter import Condition
 from .engine import Lowering
-from .forms import Int
 from .nodes import Node
 from .points import Offset, points_at
 from .registers import Scalar, batches

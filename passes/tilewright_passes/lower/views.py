@@ -9,12 +9,12 @@ from typing import ClassVar, NamedTuple
 
 from mlir import ir
 
+from tilewright_ir.linear import Int, Sum, lowest_bit
 from tilewright_ir.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_ir.targets import VECTOR_BYTES
 
 from .emitter import Condition
 from .engine import Lowering
-from .forms import Int, Sum, lowest_bit
 from .registers import bits_of
 from .upstream import (
     SHARED_SPACE,

@@ -10,6 +10,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.builders import enum_attr
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import is_tile, space_of
 
@@ -27,7 +28,6 @@ from ..analysis.structure import (
 from .descriptors import Descriptors
 from .emitter import Condition, constraint_of
 from .engine import Lowering
-from .forms import Int
 from .gemm_operands import keeps_accumulator, operand_types, without_padding
 from .nodes import Node
 from .registers import Scalar, Tile, batches, held_as

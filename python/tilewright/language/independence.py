@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
+from tilewright_ir.linear import Atom
+
 from .buffers import Cell, Size, Storage
 from .scalars import Scalar, scalar
 from .trace import Scope
@@ -32,7 +34,7 @@ def are_independent(loop: Scope, variable: Scalar, accesses: Sequence[tuple[Cell
     for cell, _ in accesses:
         if not _is_same(cell, written.get(cell.storage.root, cell)):
             return False
-    return all(any(_slope(i, variable) for i in cell.indices) for cell in written.values())
+    return all(any(_moves(i, variable) for i in cell.indices) for cell in written.values())
 
 
 def _op_names(block: ir.Block) -> Iterator[str]:
@@ -53,27 +55,20 @@ def _is_same(a: Cell, b: Cell) -> bool:
     return a.storage is b.storage and next(forms) == next(forms)
 
 
-def _slope(index: Size, variable: Scalar) -> int | None:
-    """How far an index moves for each step of the variable, if that is one number."""
-    slopes: dict[tuple[int, int], int | None] = {}
+def _moves(index: Size, variable: Scalar) -> bool:
+    """Whether an index is a multiple of the variable, plus what is the same in every trip."""
+    verdicts: dict[int, bool] = {id(variable): False}
+    steady: set[Atom] = set()
 
-    def slope(value: Scalar, depth: int) -> int | None:
-        if (key := (id(value), depth)) not in slopes:
-            slopes[key] = derived(value, depth)
-        return slopes[key]
+    def is_steady(value: Scalar, depth: int) -> bool:
+        if id(value) not in verdicts:
+            operands = () if value.is_visible or depth == _MAX_DEPTH else value.operands
+            found = [is_steady(operand, depth + 1) for operand in operands]
+            verdicts[id(value)] = value.is_visible or (bool(found) and all(found))
+            if verdicts[id(value)]:
+                steady.update(atom for atom, _ in value.linear.sum.terms)
+        return verdicts[id(value)]
 
-    def derived(value: Scalar, depth: int) -> int | None:
-        if value is variable or value.is_visible:
-            return int(value is variable)
-        if not value.operands or depth == _MAX_DEPTH:
-            return None
-        found = [slope(operand, depth + 1) for operand in value.operands]
-        parts = [part for part in found if part is not None]
-        if len(parts) < len(found) or not any(parts):
-            return 0 if len(parts) == len(found) else None
-        if value.operator in ("+", "-"):
-            return parts[0] + (parts[1] if value.operator == "+" else -parts[1])
-        factors = [x.number for x in value.operands if type(x.number) is int]
-        return sum(parts) * factors[0] if value.operator == "*" and factors else None
-
-    return slope(scalar(index), 0)
+    is_steady(whole := scalar(index), 0)
+    moving = [atom for atom, _ in whole.linear.sum.terms if atom not in steady]
+    return moving == [atom for atom, _ in variable.linear.sum.terms]

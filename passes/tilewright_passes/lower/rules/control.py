@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.linear import Int
 from tilewright_ir.types import is_tile
 
 from ...analysis.code_size import VECTORIZED, is_marked
 from ...analysis.structure import Threads, threads_inside, trip_count, walk
 from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep
-from ..forms import Int
 from ..integers import compare
 from ..nodes import Body, Node
 from ..registers import FORM_TYPES, bits_of, held_as, same

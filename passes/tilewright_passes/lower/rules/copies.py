@@ -8,6 +8,7 @@ from mlir import ir
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Shape, blocked
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import shape_of
 
@@ -15,7 +16,6 @@ from ...analysis.tma import plan_tma
 from .. import accesses
 from ..emitter import Condition
 from ..engine import Lowering, alone, lockstep
-from ..forms import Int
 from ..nodes import Node
 from ..pairs import load_for_pair
 from ..points import Point, for_all_points

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from tilewright_ir.linear import Int
+
 from ...analysis.affine import most_blocks
 from ...analysis.structure import attribute, grid_of, is_persistent
 from ...launch import Param
 from ...limits import USUAL_BLOCKS
 from ..engine import Lowering, pointwise
-from ..forms import Int
 from ..nodes import Node
 
 

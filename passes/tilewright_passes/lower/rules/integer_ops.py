@@ -8,9 +8,10 @@ from typing import Any
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.linear import Int
+
 from ..emitter import Condition, Emitter
 from ..engine import Lowering, lockstep, pointwise
-from ..forms import Int
 from ..integers import compare, floor_divide
 from ..literals import literal
 from ..nodes import Node

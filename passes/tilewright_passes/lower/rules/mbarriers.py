@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.linear import Int
 
 from ...analysis.structure import attribute
 from ..barrier_arrays import Barriers
 from ..emitter import Condition
 from ..engine import Lowering, alone, pointwise
-from ..forms import Int
 from ..nodes import Node, line_of
 from ..upstream import mbarrier_token, pointer_to
 from ..views import as_index

@@ -7,6 +7,7 @@ import math
 from mlir import ir
 
 from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import MAX_THREAD_REGISTERS, VECTOR_BYTES
 from tilewright_ir.types import layout_of, shape_of, sizes_of, space_of
 
@@ -17,7 +18,6 @@ from ..arguments import row_major_strides
 from ..barrier_arrays import Barriers
 from ..emitter import Condition
 from ..engine import Lowering, alone, lockstep, pointwise
-from ..forms import Int
 from ..nodes import Node
 from ..points import offsets_of
 from ..registers import Scalar, Tile, bits_of, held_as

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_of, shape_of
 
 from ...analysis.reductions import split_digits
 from ..engine import Frame, Lowering, alone
-from ..forms import Int
 from ..nodes import Node
 from ..points import offsets_of
 from ..registers import Scalar, batches, held_as

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.linear import Int
 from tilewright_ir.types import shape_of
 
 from ...analysis.tcgen05 import tensor_plan
@@ -10,7 +11,6 @@ from ...analysis.tensor_memory import tensor_layout
 from .. import tcgen05
 from ..emitter import Condition
 from ..engine import Lowering, alone, pointwise
-from ..forms import Int
 from ..nodes import Node
 from ..registers import Scalar, held_as
 from ..tcgen05 import cta_group

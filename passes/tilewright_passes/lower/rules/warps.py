@@ -6,10 +6,10 @@ from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.builders import enum_attr
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS
 
 from ..engine import Lowering, alone
-from ..forms import Int
 from ..integers import compare
 from ..nodes import Node
 from ..updates import arithmetic_of

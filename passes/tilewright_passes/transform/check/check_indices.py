@@ -100,11 +100,11 @@ def _check_reversal(op: Op, window: Window, bounds: Bounds) -> None:
 
 def _ends(index: Int, op: Op) -> tuple[int, int] | None:
     """The least and the greatest value that `op` is certain to see."""
-    low = high = int(index.const)
+    low = high = index.const
     for value, factor in index.terms.items():
         if not (taken := _values_taken(value, op)):
             return None
-        first, last = int(factor) * taken[0], int(factor) * taken[-1]
+        first, last = factor * taken[0], factor * taken[-1]
         low, high = low + min(first, last), high + max(first, last)
     ids = [_id_of(value) for value in index.terms if definer(value) is not None]
     return (low, high) if len(set(ids)) == len(ids) else None

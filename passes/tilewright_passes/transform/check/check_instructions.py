@@ -142,7 +142,7 @@ def _check_columns(op: tile.PtxOp, bounds: Bounds) -> None:
         if window.is_innermost:
             column += bounds.form(address.indices[-1])
         per_cell = tensor_layout(address.buffer).per_cell
-        is_fixed = bounds.divisor(column - int(column.const)) % (2 * per_cell) == 0
+        is_fixed = bounds.divisor(column.variable) % (2 * per_cell) == 0
         if is_fixed and column.const // per_cell % 2:
             raise KernelError(
                 op.location,
