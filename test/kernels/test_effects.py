@@ -203,7 +203,7 @@ EDITS = {
     "a ticket": {"last": after_store(in_one_thread(ticket))},
     "a prefetch": {"each": prefetch},
     "a trap": {"each": trap},
-    "a named barrier": {"first": named_barrier},
+    "a named barrier in the loop": {"each": named_barrier},
     "one thread waits for the kernel before": {"first": in_one_thread(launch_wait)},
     "a fence and a flag": {"last": after_store(flag)},
     "a bias by TMA": {"last": bias_by_tma},

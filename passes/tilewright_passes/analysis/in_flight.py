@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from mlir import ir
@@ -18,7 +18,9 @@ from .loop_graph import Graph, Statement
 from .mma import plan_mma
 from .structure import Op, body, ops, users, walk
 
-_ENDS_MMAS = Effect.RELEASE | Effect.WAITS | Effect.MMA_GROUP | Effect.REGISTERS
+_ENDS_MMAS = Effect.MMA_GROUP | Effect.REGISTERS
+_HANDS_OVER = Effect.RELEASE | Effect.WAITS
+_RING_OPS = tile.FetchOp | tile.ReleaseOp
 
 
 class Step(NamedTuple):
@@ -107,7 +109,15 @@ class InFlight:
         written = statement.summary.writes & mma.summary.reads
         if written and (started == step.iteration or written.difference(self._graph.slots)):
             return True
+        if statement.summary.effects & _HANDS_OVER and mma.summary.reads - self._only_fetched:
+            return True
         return self._ends_all(statement) or self._wants_registers(flight, step)
+
+    @cached_property
+    def _only_fetched(self) -> set[ir.Value]:
+        """The slots that no barrier of the author's can hand over, as no thread writes them."""
+        own = (s for s in self._graph.statements if not isinstance(s.op, _RING_OPS))
+        return set(self._graph.slots).difference(*(each.summary.writes for each in own))
 
     def _takes_over(self, flight: _Flight, step: Step) -> bool:
         return self._accumulates(step.statement, step.iteration) == flight.step
