@@ -115,7 +115,7 @@ _SPECIAL_REGISTERS = (
 _ORDERS = {"acquire": Effect.ACQUIRE, "release": Effect.RELEASE, "acq_rel": FENCE}
 _ANY_SPACE = ("global", "shared")
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENT = re.compile(r"(?://|\.loc\s)[^\n]*|/\*.*?\*/", re.DOTALL)
 _STATEMENT = re.compile(
     r"(?:[\s{}]|[\w$%]+:(?!:)|@!?[\w$%]+)*(?P<opcode>[\w.:]*)(?P<operands>.*)", re.DOTALL
 )

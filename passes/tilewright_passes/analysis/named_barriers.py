@@ -11,10 +11,10 @@ from tilewright_ir import tile
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 
 from .affine import Bounds
+from .instructions import summarise
 from .structure import Op, Threads, threads_of, walk
 
 _ALL = range(NAMED_BARRIERS)
-_INSTRUCTION = re.compile(r"\bbar(?:rier)?(?:\.cta)?\.(sync|arrive|red)[\w.]*\s*([^;]*)")
 
 
 def whole_block(kernel: tile.KernelOp) -> Threads:
@@ -66,9 +66,7 @@ def explicit_ids(kernel: tile.KernelOp) -> Iterator[int]:
             yield from possible(op.id)
     for op in walk(kernel, tile.PtxOp):
         operands = {f"${n}": value for n, value in enumerate(op.operands, len(op.results))}
-        for action, fields in _INSTRUCTION.findall(op.text.value):
-            # A reduction names its result first.
-            text = f"{fields},".split(",")[action == "red"].strip()
+        for text in summarise(op.text.value).barrier_ids:
             if re.fullmatch(r"0|[1-9]\d?", text):
                 yield int(text)
             else:
