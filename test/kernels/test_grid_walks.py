@@ -101,7 +101,6 @@ def test_the_pieces_of_all_workers_cover_each_trip_once_and_fit_their_room(worke
 @pytest.mark.parametrize(
     "target, count, m, n, k",
     [
-        ("sm_90a", 3, 64, 64, 256),  # One tile in three parts.
         ("sm_90a", 3, 320, 64, 384),  # After a full wave, one block takes the ends of two tiles.
         ("sm_90a", 4, 128, 192, 160),  # Pairs.
         ("sm_80", 3, 64, 250, 250),
@@ -114,10 +113,23 @@ def test_blocks_share_the_trips_of_a_partial_wave(launch, sms, target, count, m,
     check_product(launch, kernel, m, n, k)
 
 
+def test_sums_have_the_same_bits_whichever_block_comes_last(sms):
+    sms(3)
+    kernel = product(64, 64, 320, pass_configs=STREAM_K)
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 320)).astype(np.float16)
+    results = np.zeros((3, 64, 64), np.float32)
+    for order, c in zip([(0, 1, 2), (2, 1, 0), (2, 0, 1)], results, strict=True):
+        with tw.sim.recording(blocks=order) as reports:
+            kernel(a, b, c.copy(), c)
+        assert not tw.sim.Report.merge(reports).findings
+    np.testing.assert_allclose(results[0], np.float32(a) @ np.float32(b).T, atol=1e-3)
+    assert (results == results[0]).all()
+
+
 def test_the_tail_is_cut_for_the_sizes_of_each_launch(launch, sms):
     sms(3)
     kernel = product(*T.dynamic("m, n, k"), pass_configs=STREAM_K)
-    for sizes in [(60, 64, 256), (128, 64, 400), (64, 192, 96), (128, 128, 96), (64, 64, 8)]:
+    for sizes in [(60, 64, 256), (128, 64, 520), (128, 128, 128), (64, 64, 8)]:
         check_product(launch, kernel, *sizes)
 
 

@@ -1,11 +1,13 @@
 """Launches that may run at the same time never share the counters and sums of a walk."""
 
+import types
+
+import numpy as np
 import pytest
 
 import tilewright as tw
 import tilewright.language as T
-
-pytestmark = pytest.mark.gpu
+from tilewright.runtime import workspaces
 
 SIDE, DEPTH = 128, 64
 
@@ -36,6 +38,7 @@ def case(request):
     return torch, kernel, inputs, expected
 
 
+@pytest.mark.gpu
 def test_streams_give_the_same_bits_side_by_side(case):
     torch, kernel, inputs, expected = case
     streams, results = [torch.cuda.Stream() for _ in inputs], []
@@ -48,6 +51,7 @@ def test_streams_give_the_same_bits_side_by_side(case):
     assert all(map(torch.equal, results, expected * 20))
 
 
+@pytest.mark.gpu
 def test_graphs_of_one_stream_replay_beside_each_other_and_beside_it(case):
     torch, kernel, inputs, expected = case
     origin, *streams = (torch.cuda.Stream() for _ in inputs)
@@ -65,3 +69,47 @@ def test_graphs_of_one_stream_replay_beside_each_other_and_beside_it(case):
             direct = kernel(inputs[-1])
         torch.cuda.synchronize()
         assert all(map(torch.equal, [*outputs, direct], expected))
+
+
+def test_each_stream_and_each_capture_has_its_own_counters(
+    fake_driver, fake_cupy, ints, monkeypatch
+):
+    state, fake, seen = types.SimpleNamespace(capture=0), type(fake_driver), []
+    answers = {
+        "cuStreamIsCapturing": lambda _, stream: (0, state.capture > 0),
+        "cuStreamGetCaptureInfo": lambda _, stream: (0, True, state.capture),
+        "cuThreadExchangeStreamCaptureMode": lambda _, mode: (0, mode),
+        "cuStreamCreate": lambda _, flags: (0, 99),
+        "cuStreamDestroy": lambda _, stream: (0,),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(fake, name, answer, raising=False)
+    for name in ("_kept", "_zeros"):
+        monkeypatch.setattr(workspaces, name, {})
+    usual = fake._argument
+    monkeypatch.setattr(fake, "_argument", lambda *args: seen.append(usual(*args)) or seen[-1])
+
+    @T.prim_func
+    def main(x: T.Tensor((3, 2, 128), "float32"), y: T.Tensor((3, 2, 128), "float32")):
+        with T.Kernel(3, threads=128) as block:
+            row = T.alloc_shared((128,), "float32")
+            for step in T.Pipelined(2, num_stages=2):
+                T.copy(x[block, step, :], row)
+                for i in T.Parallel(128):
+                    y[block, step, i] = row[i] + 1
+
+    kernel = tw.compile(main, pass_configs={"tw.grid_policy": "dynamic"})
+    x, y = (fake_cupy.asarray(ints(3, 2, 128)) for _ in range(2))
+
+    def counter(stream, capture=0):
+        fake_cupy.state.stream, state.capture, y.host[...] = stream, capture, 0
+        seen.clear()
+        kernel(x, y)
+        np.testing.assert_array_equal(y.host, x.host + 1)
+        (memory,) = (arg for arg in seen if getattr(arg, "size", 0) > x.host.nbytes)
+        assert not memory.any()
+        return memory.ctypes.data
+
+    first = counter(7)
+    assert len({first, counter(8), counter(7, capture=1), counter(7, capture=2)}) == 4
+    assert counter(7) == first and fake_driver.calls.count("cuMemsetD8Async") == 1

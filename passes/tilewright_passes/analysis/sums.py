@@ -50,6 +50,7 @@ def why_not_shared(loop: scf.ForOp) -> str | None:
         _why_trips_differ(loop)
         or _why_not_sums(loop)
         or _why_not_twice(op for statement in statements[:after] for op in walk(statement))
+        or _why_too_early(statements, after)
         or _why_buffers_carry(loop)
         or _why_not_skipped(statements[after:])
     )
@@ -99,7 +100,8 @@ def _only_adds(start: ir.Value, end: _Use) -> bool:
 def _addends(value: ir.Value, loop: Op) -> list[_Use]:
     """The earlier sums of which it is one plus a term. Empty if it is anything else."""
     op = origin(value)
-    if op == loop or not is_within(op, loop):
+    # The results of a role are held by only some of the threads.
+    if op == loop or not is_within(op, loop) or isinstance(op, tile.RoleOp):
         return []
     if isinstance(op, tile.GemmOp):
         return [(op, 2)] if op.acc is not None and op.keep is None else []
@@ -144,6 +146,14 @@ def _why_not_twice(repeated: Iterable[Op]) -> str | None:
     return None
 
 
+def _why_too_early(statements: list[Op], after: int) -> str | None:
+    """The kernel before may be using the memory through which sums pass."""
+    for op in (inner for statement in statements for inner in walk(statement)):
+        if Effect.LAUNCH in own_effects(op) and op not in statements[:after]:
+            return f"not all threads wait for the kernel before ahead of the loop, at {place(op)}"
+    return None
+
+
 def _why_buffers_carry(loop: scf.ForOp) -> str | None:
     """A buffer that the loop writes must be its own, and written whole at the start of a trip."""
     found = accesses(loop)
@@ -160,13 +170,13 @@ def _why_buffers_carry(loop: scf.ForOp) -> str | None:
 
 def _why_not_skipped(epilogue: list[Op]) -> str | None:
     """Those who skip it must still take and give back the slots that the producer fills for it."""
-    released = set()
-    for op in (inner for statement in epilogue for inner in walk(statement)):
-        if Effect.LAUNCH in own_effects(op):
-            return f"it waits for the kernel before only after its loop, at {place(op)}"
-        if isinstance(op, tile.FetchOp | tile.ReleaseOp):
-            if op not in epilogue or op.ring in released:
-                return f"it goes on to load `{label_of(op.ring)}` ahead, at {place(op)}"
-            if isinstance(op, tile.ReleaseOp):
-                released.add(op.ring)
+    released, kinds = set(), tile.FetchOp | tile.ReleaseOp
+    for op in (inner for statement in epilogue for inner in walk(statement, kinds)):
+        if op not in epilogue or op.ring in released:
+            return f"it goes on to load `{label_of(op.ring)}` ahead, at {place(op)}"
+        if isinstance(op, tile.ReleaseOp):
+            released.add(op.ring)
+    for op in leading_to_fetches(epilogue):
+        if op.regions and not isinstance(op, tile.FetchOp):
+            return f"what it loads after its loop depends on the loop or branch at {place(op)}"
     return None

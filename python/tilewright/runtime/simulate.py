@@ -59,7 +59,7 @@ def simulate(
         reports.append(
             sim.run(
                 variant.ptx,
-                _args(launch, arrays, arguments.scalars),
+                _args(launch, arrays, arguments.scalars, is_whole),
                 grid=launch.grid(sm_count * info.blocks_per_sm // info.cluster),
                 block=info.threads,
                 shared_bytes=info.shared_bytes,
@@ -96,7 +96,7 @@ def _clear(memory: np.ndarray) -> None:
 
 
 def _args(
-    launch: Launch, arrays: Mapping[str, np.ndarray], scalars: Mapping[str, bytes]
+    launch: Launch, arrays: Mapping[str, np.ndarray], scalars: Mapping[str, bytes], is_whole: bool
 ) -> Sequence[object]:
     def convert(value: object) -> object:
         match value:
@@ -106,10 +106,12 @@ def _args(
                 return sim.TensorMap(arrays[name], box, swizzle_bytes)
             case Scalar(name):
                 return scalars[name]
-            case Workspace(_, size_bytes, is_zeroed):
-                return (
-                    np.zeros(size_bytes, np.uint8) if is_zeroed else np.empty(size_bytes, np.uint8)
-                )
+            case Workspace(_, size_bytes, is_zeroed=False):
+                return np.empty(size_bytes, np.uint8)
+            case Workspace(_, size_bytes):
+                # Else the first block to run would also draw the tiles of all that are left out.
+                are_drawn = not is_whole and not launch.info.workers
+                return np.full(size_bytes // 4, 2**30 * are_drawn, np.int32)
         return value
 
     return list(map(convert, launch.values))

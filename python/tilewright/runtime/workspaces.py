@@ -67,20 +67,25 @@ def starter(
 
 
 def _memory(device: Device, owner: Hashable, zeroed: bool, size_bytes: int) -> int:
-    with _lock, _despite_captures():
+    with _lock:
         address, held = _kept.get((device, owner, zeroed), (0, 0))
         if held < size_bytes:
             held = max(size_bytes, 2 * held)
-            address = _new_zeros(device, held) if zeroed else int(driver.call("cuMemAlloc", held))
+            with _despite_captures():
+                address = _new_zeros(device, held) if zeroed else _allocate(held)
             _kept[device, owner, zeroed] = address, held
         return address
+
+
+def _allocate(size_bytes: int) -> int:
+    return int(driver.call("cuMemAlloc", size_bytes))
 
 
 def _new_zeros(device: Device, size_bytes: int) -> int:
     address, left = _zeros.get(device, (0, 0))
     if left < size_bytes:
         left = max(size_bytes, _ZEROS_BYTES)
-        address = int(driver.call("cuMemAlloc", left))
+        address = _allocate(left)
         # On the caller's stream, this could become part of a graph.
         stream = driver.call("cuStreamCreate", driver.api().CUstream_flags.CU_STREAM_NON_BLOCKING)
         driver.call("cuMemsetD8Async", address, 0, left, stream)
