@@ -23,6 +23,7 @@ BY_CONSTANT = {
     "arith.addi": (np.add, (-7, 1, 63)),
     "arith.floordivsi": (np.floor_divide, (-2, 2, 3, 64)),
     "tile.floormod": (np.mod, (-4, 2, 3, 6, 64)),
+    "arith.ceildivsi": (lambda a, b: -(-a.astype(np.int64) // b), (2, 3, 64)),
     "arith.divui": (lambda a, b: a.astype(np.uint32) // b, (3, 4)),
     "arith.remui": (lambda a, b: a.astype(np.uint32) % b, (3, 5, 8)),
     "arith.shli": (np.left_shift, (1, 4)),
@@ -48,7 +49,7 @@ def test_bounds_and_divisors_hold_for_every_thread_block_and_iteration(seed):
                 second, by = f"%c{number}", choose(constants)
                 lines.append(f"{second} = arith.constant {by} : i32")
                 result = function(values[first], by)
-            lines.append(f"%v{number} = {name} {first}, {second} {{n = {number}}} : i32")
+            lines.append(f"%v{number} = {name} {first}, {second} {{test.n = {number}}} : i32")
             values[f"%v{number}"] = result.astype(np.int32)
         text = "\n".join(lines)
         with new_context():
@@ -64,7 +65,7 @@ def test_bounds_and_divisors_hold_for_every_thread_block_and_iteration(seed):
                   scf.for %k = %b to %end step %two : i32 {{ {text} }}
                 }}""")
             bounds = Bounds()
-            found = [op for op in walk(module.body.operations[0]) if "n" in op.attributes]
+            found = [op for op in walk(module.body.operations[0]) if "test.n" in op.attributes]
             forms = {f"%v{n}": bounds.exact(op.result) for n, op in enumerate(found)}
             claims = [(form, values[name].astype(np.int64)) for name, form in forms.items()]
             (first, ours), (second, theirs) = choose(claims), choose(claims)
