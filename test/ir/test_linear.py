@@ -6,9 +6,10 @@ import weakref
 import pytest
 from mlir import ir
 
-from tilewright_ir import new_context, tile
+from tilewright_ir import new_context
 from tilewright_ir.linear import Int, Range, Relations
 from tilewright_passes.analysis.affine import Bounds
+from tilewright_passes.analysis.neighbours import Differences
 from tilewright_passes.analysis.structure import walk
 
 
@@ -72,4 +73,4 @@ def test_the_trend_along_an_axis(last, trend):
             }}""")
         kernel, bounds = module.body.operations[0], Bounds()
         form = bounds.form(walk(kernel)[-1].result)
-        assert bounds.trend(form, walk(kernel, tile.BlockIdOp)[0].result) == trend
+        assert Differences(walk(kernel)[1:], 0).trend_of(form) == trend

@@ -242,3 +242,33 @@ def test_an_authors_own_loop_over_tiles_keeps_its_workers_and_gets_pairs(launch,
     remarks = str(kernel.explain())
     assert "each load half of `left`" in remarks and "longest" not in remarks
     check_product(launch, kernel, m, n, k)
+
+
+@pytest.mark.parametrize(
+    "form, policy",
+    [("if", "longest"), ("else", "longest"), ("break", "longest"), ("skip", "counter")],
+)
+def test_a_triangle_is_found_however_it_is_written(sms, form, policy):
+    sms(2)
+
+    @T.prim_func
+    def main(a: T.Tensor((8, 1024), "float32"), c: T.Tensor((8, 1024), "float32")):
+        with T.Kernel(8, threads=128) as x:
+            T.annotate_min_blocks_per_sm(1)
+            row, total = T.alloc_shared((1024,), "float32"), T.alloc_fragment((1024,), "float32")
+            T.clear(total)
+            if form != "skip" or x > 2:
+                for step in T.Pipelined(8, num_stages=2):
+                    if form == "break" and step > x:
+                        break
+                    if form == "else" and step > x:
+                        T.clear(total)
+                    elif form != "if" or step <= x:
+                        T.copy(a[step, :], row)
+                        for i in T.Parallel(1024):
+                            total[i] += row[i]
+            T.copy(total, c[x, :])
+
+    kernel = tw.compile(main)
+    remarks = str(kernel.explain())
+    assert ("then the shortest" if policy == "longest" else "from a counter") in remarks

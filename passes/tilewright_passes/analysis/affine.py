@@ -19,7 +19,6 @@ from tilewright_ir.linear import Int, Range, Relations
 from tilewright_ir.targets import MAX_GRID
 
 from ..limits import LARGE, USUAL_BLOCKS, USUAL_SIZE
-from .slices import backward_slice
 from .structure import Op, argument_attribute, definer, grid_of, int_of, kernel_of, origin
 
 _MAX_DEPTH = 48
@@ -74,17 +73,6 @@ class Bounds:
     def at_least_zero(self, comparison: arith.CmpIOp) -> Int | None:
         """A form that is at least zero exactly when a signed ordering comparison holds."""
         return margin_of(comparison, self.exact)
-
-    def trend(self, form: Int, block_index: ir.Value) -> int | None:
-        """Whether it rises (1), falls (-1) or stays (0) along that axis. None if that varies."""
-        axis = origin(block_index).axis.value
-
-        def of_leaf(value: ir.Value) -> int | None:
-            if isinstance(op := origin(value), tile.BlockIdOp):
-                return int(op.axis.value == axis)
-            return None if axis in backward_slice([value]).block_axes else 0
-
-        return form.trend(of_leaf)
 
     def _unwrapped(self, value: ir.Value, form: Int) -> Int:
         bits = value.type.width

@@ -9,9 +9,10 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.linear import Int
 
 from .affine import Bounds
-from .structure import Op, channels, controls, operands_within
+from .structure import Op, channels, controls, definer, int_of, operands_within, origin
 
 
 class _Gap(Enum):
@@ -47,13 +48,47 @@ class Differences:
             return not (self._is_even(op.upperBound) and self._is_even(op.step))
         return any(map(self.differs, controls(op)))
 
+    def trend(self, op: Op) -> int | None:
+        """Whether later blocks run its loop or first branch more often (1) or less (-1).
+
+        None if that varies.
+        """
+        if not isinstance(op, scf.ForOp):
+            return self._trend_of_truth(controls(op)[0], set())
+        span = self._bounds.form(op.upperBound) - self._bounds.form(op.lowerBound)
+        return None if self.differs(op.step) else self.trend_of(span)
+
+    def trend_of(self, form: Int) -> int | None:
+        """Whether it rises (1), falls (-1) or stays (0) along the axis."""
+
+        def of_unknown(value: ir.Value) -> int | None:
+            if not self.differs(value):
+                return 0
+            return 1 if isinstance(origin(value), tile.BlockIdOp) else None
+
+        return form.trend(of_unknown)
+
+    def _trend_of_truth(self, value: ir.Value, seen: set[ir.Value]) -> int | None:
+        if not self.differs(value) or value in seen:
+            return 0
+        if isinstance(op := origin(value), arith.CmpIOp):
+            margin = self._bounds.at_least_zero(op)
+            return None if margin is None else self.trend_of(margin)
+        seen.add(value)
+        found = [(self._trend_of_truth(each, seen), sign) for each, sign in _monotone_in(value)]
+        seen.remove(value)
+        trends = {trend and trend * sign for trend, sign in found} - {0}
+        return next(iter(trends), 0) if found and len(trends) < 2 else None
+
     def _visit(self, op: Op) -> None:
         if isinstance(op, scf.ForOp):
             self._note(op.induction_variable, self._of_sum(op.lowerBound, op.step))
         if op.regions and (flows := channels(op)):
             for flow in flows:
-                if self.splits(op) or any(map(self.differs, flow.source_values)):
+                if any(map(self.differs, flow.source_values)):
                     self._gaps.update(dict.fromkeys(flow.targets, _Gap.ANY))
+            if self.splits(op):
+                self._gaps.update(dict.fromkeys(op.results, _Gap.ANY))
         elif op.results:
             gap = self._of_result(op)
             for result in op.results:
@@ -99,3 +134,19 @@ class Differences:
         if self.differs(value) or not isinstance(value.type, ir.IntegerType):
             return False
         return self._bounds.divisor(self._bounds.form(value)) % 2 == 0
+
+
+def _monotone_in(truth: ir.Value) -> list[tuple[ir.Value, int]]:
+    """The truth values that decide it, each with -1 if it is negated. Empty if it is not so."""
+    op = origin(truth)
+    if isinstance(op, arith.AndIOp | arith.OrIOp):
+        return [(op.lhs, 1), (op.rhs, 1)]
+    if isinstance(op, arith.XOrIOp) and int_of(op.rhs):
+        return [(op.lhs, -1)]
+    if isinstance(op, arith.SelectOp):
+        condition, yes, no = op.operands
+        if (fixed := int_of(yes)) is not None:
+            return [(condition, 1 if fixed else -1), (no, 1)]
+        return [] if (fixed := int_of(no)) is None else [(condition, -1 if fixed else 1), (yes, 1)]
+    carried = channels(op) if definer(truth) is None else []
+    return [(value, 1) for flow in carried if truth in flow.targets for value in flow.source_values]

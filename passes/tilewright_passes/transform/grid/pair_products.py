@@ -45,6 +45,10 @@ _HALF_GRAIN = 32
 class PairProducts(KernelPass):
     """Replaces the multicast of B by `pair` products, for which each block keeps half of it.
 
+        %b = tile.fetch %ring {multicast}          %b = tile.fetch %ring    // this rank's half
+            -> !tile.shared<256x64xf16>      =>        -> !tile.shared<128x64xf16>
+        tile.gemm %a, %b via "tcgen05"             tile.gemm %a, %b via "tcgen05" {pair}
+
     It needs the pairs of `tile-plan-walk`. A pair's instruction covers 256 rows and reads each
     half of B once, which halves that operand's shared memory and traffic. A kernel has one kind
     of tcgen05 instruction, so every product must qualify.

@@ -14,7 +14,6 @@ from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import is_tile
 
-from ...analysis.affine import Bounds
 from ...analysis.buffers import is_ring
 from ...analysis.by_hand import ByHand
 from ...analysis.fetches import inputs_of, size_bytes
@@ -29,7 +28,6 @@ from ...analysis.structure import (
     attribute,
     body,
     grid_of,
-    identity,
     in_authors_loop,
     is_disabled,
     ops,
@@ -68,7 +66,7 @@ class PlanWalk(KernelPass):
     | That depends on | Policy |
     |---|---|
     | No block index | `stream_k` if that shortens a partial wave, else `static` |
-    | Trip counts that grow or shrink along one axis | `longest_first` |
+    | Trips that only grow or shrink in number along one axis | `longest_first` |
     | Anything else | `dynamic` |
 
     The module's `tile.policy` asks for one of them, wherever that is valid.
@@ -88,7 +86,7 @@ class PlanWalk(KernelPass):
             return
         needed = backward_slice(inputs_of(*fetches), fetches)
         feeding = [op for op in walk(kernel) if op in needed]
-        work = _work(kernel, fetches, feeding)
+        work = _work(fetches, feeding)
         policy = _policy(kernel, work, by_hand) if fetches else "hardware"
         paired = None
         if policy in ("static", "longest_first"):
@@ -131,27 +129,26 @@ class _Work:
     axis: int | None = None
     """The one along which trip counts only grow or only shrink."""
     grows: bool = False
-    irregular: Op | None = None
-    """A loop or branch that makes it differ in any other way."""
+    is_irregular: bool = False
+    """It differs in some other way too."""
 
 
-def _work(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> _Work:
-    control = {identity(op): op for fetch in fetches for op in ancestors(fetch)}.values()
-    indices = {op.axis.value: op.result for op in feeding if isinstance(op, tile.BlockIdOp)}
-    bounds, trends, irregular = Bounds(), {}, None
-    for axis in sorted(backward_slice([], fetches).block_axes):
-        for op in filter(Differences(feeding, axis).splits, control):
-            trend = None
-            if isinstance(op, scf.ForOp) and axis not in backward_slice([op.step]).block_axes:
-                trips = bounds.form(op.upperBound) - bounds.form(op.lowerBound)
-                trend = bounds.trend(trips, indices[axis])
-            if trend is None:
-                irregular = op
-            elif trend:
-                trends[axis, trend > 0] = op
-    if len(trends) != 1:
-        return _Work(irregular=next(iter(trends.values()), irregular))
-    return _Work(*next(iter(trends)), irregular)
+def _work(fetches: list[Op], feeding: list[Op]) -> _Work:
+    trends, is_irregular = set(), False
+    for axis in backward_slice([], fetches).block_axes:
+        blocks = Differences(feeding, axis)
+        for fetch in fetches:
+            for op in filter(blocks.splits, ancestors(fetch)):
+                trend = blocks.trend(op)
+                if trend and isinstance(op, scf.IfOp):
+                    trend *= -1 if statement_in(body(op), fetch) is None else 1
+                    # Outside a loop, it takes all of a block's work or nothing.
+                    trend = trend if in_authors_loop(op) else None
+                is_irregular |= trend is None
+                trends |= {(axis, trend > 0)} if trend else set()
+    if len(trends) == 1:
+        return _Work(*trends.pop(), is_irregular)
+    return _Work(is_irregular=is_irregular or bool(trends))
 
 
 def _policy(kernel: tile.KernelOp, work: _Work, by_hand: ByHand) -> str:
@@ -162,7 +159,7 @@ def _policy(kernel: tile.KernelOp, work: _Work, by_hand: ByHand) -> str:
         remark(kernel, "grid", text, taken=False, help=help, cost=cost)
         return "hardware"
     is_one_wave = blocks is not None and blocks <= sm_count(kernel)
-    if asked == "dynamic" or not (work.irregular is None or is_one_wave or asked == "static"):
+    if asked == "dynamic" or (work.is_irregular and not is_one_wave and asked != "static"):
         wait = by_hand.first_with(Effect.LAUNCH)
         if wait is not None and parent(wait) != kernel:
             # The kernel before may still be using the counter.
