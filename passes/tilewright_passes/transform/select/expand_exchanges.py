@@ -110,8 +110,8 @@ class _Exchanges:
     def written(self, value: ir.Value, label: str, op: Op) -> ir.Value:
         """Emits a write of the tile to a new buffer, for `op`.
 
-        Small ones stand outside the loops and keep their bytes throughout. They are written as early
-        as can be, and the barrier of one exchange also lets the others be written again.
+        Small ones stand outside the loops and keep their bytes throughout. They are written
+        early, and the barrier of one exchange also lets the others be written again.
         """
         size = math.prod(shape_of(value)) * element_bytes(value)
         loops = [outer for outer in ancestors(op) if isinstance(outer, LOOPS)]
