@@ -272,3 +272,29 @@ def test_float32_sums_pass_through_shared_memory_without_bank_conflicts(launch, 
     x, kernel = integers((64, 64), np.float16), tw.compile(main, out_idx=[-1])
     np.testing.assert_array_equal(launch(kernel, x), 2 * x.astype(np.float32) @ x[:columns].T)
     assert not remarks(kernel, "banks")
+
+
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_an_operand_that_a_loop_keeps_waits_in_shared_memory(launch, is_scaled):
+    @T.prim_func
+    def main(x: T.Tensor((192, 64), "float16"), out: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            held, acc = (
+                T.alloc_fragment((64, 64), "float16"),
+                T.alloc_fragment(out.shape, "float32"),
+            )
+            right = T.alloc_shared((64, 64), "float16")
+            T.copy(x[0, 0], held)
+            if is_scaled:
+                for i, j in T.Parallel(64, 64):
+                    held[i, j] *= 2
+            T.clear(acc)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(x[k * 64, 0], right)
+                T.gemm(held, right, acc)
+            T.copy(acc, out)
+
+    x, kernel = integers((192, 64), np.float16), tw.compile(main, out_idx=[-1], target="sm_90a")
+    expected = (1 + is_scaled) * x[:64].astype(np.float32) @ x.reshape(3, 64, 64).sum(0)
+    np.testing.assert_array_equal(launch(kernel, x), expected)
+    assert all("A from shared memory" in remark.text for remark in remarks(kernel, "gemm"))

@@ -11,10 +11,11 @@ from mlir import ir
 from mlir.dialects import arith
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import STAGES
 from tilewright_ir.builders import constant
 from tilewright_ir.types import element_bytes, shape_of, space_of
 
-from .buffers import shared_layout
+from .buffers import root_of, shared_layout
 from .pool import live_bytes
 from .structure import Op, ancestors, attribute, target_of, walk
 
@@ -31,12 +32,19 @@ def room_bytes(kernel: tile.KernelOp) -> int:
     """What the buffers leave of shared memory, if each pipelined one gets all its stages."""
     allocs = (op.result for op in walk(kernel, tile.AllocOp))
     slots = {buffer: 1 for buffer in allocs if space_of(buffer) == "shared"}
-    for copy in walk(kernel, tile.CopyOp):
-        if space_of(copy.source) == "global" and copy.target in slots:
-            stages = (attribute(outer, "tile.stages", 1) for outer in ancestors(copy))
-            slots[copy.target] = max((slots[copy.target], *stages))
+    for op in walk(kernel, tile.CopyOp | tile.StoreOp):
+        is_load = isinstance(op, tile.StoreOp) or space_of(op.source) == "global"
+        if is_load and (target := root_of(op.operands[1])) in slots:
+            stages = (attribute(outer, STAGES, 1) for outer in ancestors(op))
+            slots[target] = max((slots[target], *stages))
     taken = sum(shared_layout(buffer).size_bytes * count for buffer, count in slots.items())
     return max(target_of(kernel).shared_bytes - taken - SLACK_BYTES, _FAIR_PIECE_BYTES)
+
+
+def has_spare_room(kernel: tile.KernelOp, value: ir.Value) -> bool:
+    """Whether a buffer for the tile would leave at least as much again, and room for exchanges."""
+    size = math.prod(shape_of(value)) * element_bytes(value)
+    return 2 * size + _FAIR_PIECE_BYTES < room_bytes(kernel)
 
 
 def room_at(op: Op, room: int) -> int:

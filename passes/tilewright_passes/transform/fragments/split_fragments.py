@@ -14,8 +14,8 @@ from tilewright_ir.layout import blocked
 from tilewright_ir.types import buffer_type, element_of, shape_of, tile_type
 
 from ...analysis.affine import Bounds
-from ...analysis.buffers import label_of
-from ...analysis.code_size import points_held
+from ...analysis.buffers import label_of, views_of
+from ...analysis.code_size import code_size
 from ...analysis.conversions import MAX_GATHERED
 from ...analysis.effects import Access, accesses, accesses_by_root
 from ...analysis.fragments import loop_dims
@@ -74,7 +74,7 @@ def _plans(kernel: tile.KernelOp) -> Iterator[_Plan]:
             if all(a.buffer != fragment or loop_dims(a.op, loop) is not None for a in found):
                 continue
             # Parts are written back together, which would undo the stores of other threads.
-            if len(set(map(threads_of, users(fragment)))) > 1:
+            if len({threads_of(op) for view in views_of(fragment) for op in users(view)}) > 1:
                 continue
             parts = parts_of(found, extents, bounds)
             if parts and _gains(loop, found, parts, by_root) and _fits(loop, fragment, parts):
@@ -108,8 +108,9 @@ def _fits(loop: tile.ParallelOp, fragment: ir.Value, parts: Parts) -> bool:
     if held > max(MAX_GATHERED, math.prod(shape_of(fragment)) // threads):
         return False
     outermost = max((loop, *parts.loops), key=lambda op: len(walk(op)))
-    size = len(walk(outermost)) * math.prod(trip_count(serial) or 1 for serial in parts.loops)
-    is_short = size <= _MAX_OPS and size * points_held(loop) <= _MAX_INSTRUCTIONS
+    trips = math.prod(trip_count(serial) or 1 for serial in parts.loops)
+    is_short = trips * len(walk(outermost)) <= _MAX_OPS and not walk(outermost, tile.GemmOp)
+    is_short &= trips * code_size(outermost).instructions <= _MAX_INSTRUCTIONS
     return parts.count <= MAX_GATHERED and (is_short or not parts.loops)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from mlir import ir
 from mlir.dialects import arith, math, scf
@@ -18,10 +19,15 @@ from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of
 from ...analysis.mma import WGMMA_ROWS, plan_mma, plan_wgmma
 from ...analysis.operands import descriptor_spans
+from ...analysis.pieces import has_spare_room
 from ...analysis.structure import (
+    LOOPS,
+    ancestors,
     attribute,
     body,
     channels,
+    definer,
+    is_defined_in,
     is_disabled,
     kernel_of,
     parent,
@@ -35,6 +41,7 @@ from ...analysis.tensor_memory import allocates_by_hand, tensor_allocs, tensor_l
 from ...analysis.work import cost_of, share_of_time
 from ...base import KernelPass
 from ...edit import after, before, read, replace, scratch_like, set_attribute
+from .place_conversions import unnamed
 
 _FMA_SLOWDOWN, _MMA_SYNC_SLOWDOWN = 16, 1.5
 """How many times longer a product takes than with the best instruction."""
@@ -144,10 +151,31 @@ def _use_wgmma(gemm: tile.GemmOp, bounds: Bounds) -> None:
         gemm.operands[1] = _in_shared(gemm.b)
         if not is_tile(gemm.a) and not descriptor_spans(gemm.a, True, plan, bounds):
             gemm.operands[0] = read(gemm.a)
+    if is_tile(gemm.a) and not (gemm.in_flight or gemm.transpose_a):
+        _park_invariant_a(gemm)
     shape = f"m64n{plan.instruction_n}k{plan.instruction_k}"
     warps = f"{plan.warps_m} x {plan.warps_n} warps"
     source = "registers" if is_tile(gemm.a) else "shared memory"
     remark(gemm, "gemm", f"wgmma {shape} on {warps}, with A from {source}")
+
+
+def _park_invariant_a(gemm: tile.GemmOp) -> None:
+    """Moves to shared memory an A that a loop does not change, if there is room to spare.
+
+    In registers it is held twice, since each wgmma needs a fresh copy of it.
+    """
+    a = unnamed(gemm.a)
+    around = takewhile(lambda op: not is_defined_in(a, op), ancestors(gemm))
+    loops = [op for op in around if isinstance(op, LOOPS) and threads_of(op) == threads_of(gemm)]
+    if not loops or not has_spare_room(kernel_of(gemm), a):
+        return
+    source = definer(a)
+    if isinstance(source, tile.ReadOp) and space_of(source.source) == "global":
+        with before(source):
+            gemm.operands[0] = _in_shared(source.source)
+    else:
+        with before(loops[-1]):
+            gemm.operands[0] = _in_shared(a)
 
 
 def _use_tcgen05(gemm: tile.GemmOp, bounds: Bounds) -> None:
