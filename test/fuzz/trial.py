@@ -3,6 +3,7 @@
 import functools
 import linecache
 import os
+import random
 import re
 import traceback
 from contextlib import ExitStack
@@ -14,7 +15,8 @@ import numpy as np
 import tilewright as tw
 from tilewright.runtime import cache
 from tilewright.sim.machine.scheduler import Machine
-from tilewright_passes.pipelines import STAGES
+from tilewright_passes.transform.schedule import schedule_loops
+from tilewright_passes.transform.schedule.modulo import Schedule
 
 from .reference import interpret, numpy_type
 
@@ -55,6 +57,24 @@ def _function(source):
     return namespace["main"]
 
 
+def _drawing(seed):
+    """Stands in for the scheduler's choice, with any valid schedule of up to three stages."""
+    rng = random.Random(seed)
+
+    def draw(kernel, search):
+        statements = search.graph.statements
+        for _ in range(10):
+            count = rng.randint(1, 2 if search.graph.guard is None else 1)
+            cuts = [search.delayed([rng.choice(statements)]) for _ in range(count)]
+            stages = {each: sum(each in cut for cut in cuts) for each in statements}
+            order = search.ordered(stages, rng.sample(statements, len(statements)))
+            if (schedule := Schedule(stages, order)).broken_edge(search.graph) is None:
+                return search.estimate(schedule)
+        return search.serial
+
+    return draw
+
+
 def _backwards(machine, clusters, on_progress, run=Machine.run):
     run(machine, list(clusters)[::-1], on_progress)
 
@@ -67,8 +87,7 @@ def _applying(settings):
     stack = ExitStack()
     stack.enter_context(mock.patch.dict(os.environ, TILEWRIGHT_SIM_SMS=str(settings["SMS"])))
     if seed := settings.get("SCHEDULE"):
-        (step,) = (s for s in STAGES["scheduled"] if getattr(s, "name", "") == "tile-schedule")
-        stack.enter_context(mock.patch.dict(vars(step), seed=seed))
+        stack.enter_context(mock.patch.object(schedule_loops, "_fastest", _drawing(seed)))
         stack.enter_context(mock.patch.object(cache, "_enabled", False))
     if settings.get("BACKWARDS"):
         stack.enter_context(mock.patch.object(Machine, "run", _backwards))

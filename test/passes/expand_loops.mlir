@@ -83,7 +83,7 @@ tile.kernel @breaks_a_dependence(%n: i32) threads(32) grid(1) {
 tile.kernel @too_deep_for_a_condition(%n: i32, %wanted: i1) threads(32) grid(1) {
   %c1 = arith.constant 1 : i32
   scf.for %k = %c1 to %n step %c1 : i32 {
-    // expected-error @+1 {{iterations under a condition have at most two stages}}
+    // expected-error @+1 {{a loop under a guard has at most two stages}}
     scf.if %wanted {
       tile.print "%d", %k : i32 {tile.stage = 2, tile.order = 0}
     }

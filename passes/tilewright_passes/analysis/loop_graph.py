@@ -59,6 +59,8 @@ class Graph:
         self.block, self.loop = block, cast(scf.ForOp, loop)
         self.index: ir.Value = None if loop is None else loop.induction_variable
         self.guard: Op | None = None
+        self.is_steady = False
+        """Whether the tensors that the kernel only reads are the same throughout the loop."""
         self.free: dict[ir.Value, Op] = {}
         self.yielded: dict[ir.Value, ir.Value] = {}
         """What each carried value is in the next iteration."""
@@ -108,7 +110,9 @@ class Graph:
     def _open(self, loop: scf.ForOp, dependences: Dependences) -> list[Op]:
         carried = list(self.block.arguments)[1:]
         self.yielded = dict(zip(carried, terminator(self.block).operands, strict=True))
-        is_steady = not dependences.of(loop).effects & (Effect.ACQUIRE | Effect.LAUNCH)
+        self.is_steady = is_steady = not dependences.of(loop).effects & (
+            Effect.ACQUIRE | Effect.LAUNCH
+        )
         bound = set(carried)
 
         def statements(block: ir.Block) -> list[Op]:

@@ -9,18 +9,16 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.layout import Layout
-from tilewright_ir.targets import WARP_THREADS
+from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import element_bytes, layout_of, shape_of, space_of
 
 from .code_size import points_held
 from .conversions import BARRIER_COST, GLOBAL_WORD_COST, SHARED_WORD_COST, WORD_BYTES, Conversion
-from .structure import LOOPS, Op, ancestors, blocks, kernel_of, threads_of, trip_count
+from .structure import LOOPS, Op, ancestors, blocks, kernel_of, target_of, threads_of, trip_count
 
 _UNKNOWN_TRIPS = 16
-_SPECIAL_FUNCTION_COST = 8
+SPECIAL_FUNCTION_COST = 8
 """A quarter of an SM has four special-function lanes."""
-_PRODUCT_BYTES_PER_CYCLE = 2048
-"""A tensor core multiplies and adds that many bytes of A, each with an element of B."""
 
 
 def _trips(op: Op) -> int:
@@ -49,7 +47,7 @@ def cost_of(op: Op) -> float:
         return points_held(op) * body_cost(op)
     if isinstance(op, tile.GemmOp):
         depth = shape_of(op.a)[not op.transpose_a] * element_bytes(op.a)
-        return _share(op.result, op) * WARP_THREADS * depth / _PRODUCT_BYTES_PER_CYCLE
+        return _share(op.result, op) * WARPGROUP_THREADS * depth / target_of(op).mma_bytes_per_cycle
     if isinstance(op, tile.ReduceOp):
         return _share(op.operands[0], op) * body_cost(op)
     if isinstance(op, tile.CopyOp | tile.ReadOp | tile.WriteOp):
@@ -60,7 +58,7 @@ def cost_of(op: Op) -> float:
     if isinstance(op, tile.LoadOp | tile.StoreOp | tile.AtomicOp):
         return word_cost(op.buffer) * element_bytes(op.buffer) / WORD_BYTES
     if isinstance(op, arith.DivFOp) or op.operation.name.startswith("math."):
-        return _SPECIAL_FUNCTION_COST
+        return SPECIAL_FUNCTION_COST
     return 0 if isinstance(op, tile.YieldOp | scf.YieldOp | tile.NameOp | arith.ConstantOp) else 1
 
 

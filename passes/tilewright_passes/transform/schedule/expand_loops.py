@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 
 from mlir import ir
@@ -25,10 +26,10 @@ from ...analysis.structure import (
     Op,
     attribute,
     block_of,
+    blocks,
     body,
-    identity,
     is_disabled,
-    parent,
+    ops,
     walk,
 )
 from ...base import KernelPass
@@ -48,6 +49,7 @@ from ...steps import later_bounds, stepped
 from .channels import OpenRing, new_turns, open_ring
 from .modulo import Schedule
 
+_VISITED = tile.GemmOp | tile.FetchOp | scf.ForOp
 Key = tuple[ir.Value, int]
 """A value of the loop's body, in the iteration of that number."""
 
@@ -74,26 +76,32 @@ class ExpandLoops(KernelPass):
     name = "tile-expand-loops"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        found = [op for op in walk(kernel) if ORDER in op.attributes or _is_blocking_wgmma(op)]
-        if not found:
+        if not (found := walk(kernel, _VISITED)):
             return
         by_hand, dependences = ByHand(kernel), Dependences(kernel)
-        loops = {identity(loop): loop for op in found if (loop := _scheduled_loop(op)) is not None}
-        others = [] if is_disabled(kernel, "overlap") else found
-        blocks = dict.fromkeys(block_of(op) for op in others if ORDER not in op.attributes)
-        jobs = [(block, None) for block in blocks] + [(body(loop), loop) for loop in loops.values()]
-        overlaps = [
-            bool(others) and by_hand.mma_in_flight(block.owner) is None for block, _ in jobs
-        ]
-        early = dict.fromkeys(op.ring for op in found if AHEAD in op.attributes)
-        rings = {ring: open_ring(ring) for ring in early}
-        groups = kernel.threads.value // WARPGROUP_THREADS
-        turns = new_turns(kernel, groups) if any(TURN in op.attributes for op in found) else None
-        for (block, loop), is_async in sorted(
-            zip(jobs, overlaps, strict=True), key=lambda job: -_depth(job[0][0].owner)
-        ):
+        rings = {
+            r: open_ring(r)
+            for r in dict.fromkeys(op.ring for op in found if AHEAD in op.attributes)
+        }
+        turns = cache(lambda: new_turns(kernel, kernel.threads.value // WARPGROUP_THREADS))
+
+        def visit(outer: Op, is_async: bool) -> None:
+            """Outer blocks come first, since their schedules count on the inner as they were."""
+            if not is_async and not is_disabled(kernel, "overlap"):
+                is_async = by_hand.mma_in_flight(outer) is None
             dependences.forget()
-            _Expansion(Graph(block, dependences, loop), is_async, rings, turns).build()
+            if isinstance(outer, scf.ForOp) and _is_scheduled(outer):
+                graph = Graph(body(outer), dependences, outer)
+                outer = _Expansion(graph, is_async, rings, turns).build()
+            for block in blocks(outer):
+                if is_async and any(map(_is_blocking_wgmma, ops(block))):
+                    dependences.forget()
+                    _Expansion(Graph(block, dependences), is_async, rings, turns).build()
+                for op in ops(block):
+                    if op.regions and walk(op, _VISITED):
+                        visit(op, is_async)
+
+        visit(kernel, False)
         for fetch in (op for op in walk(kernel, tile.FetchOp) if op.ring in rings):
             with before(fetch):
                 if AHEAD not in fetch.attributes:
@@ -107,14 +115,11 @@ def _is_blocking_wgmma(op: Op) -> bool:
     return isinstance(op, tile.GemmOp) and attribute(op, "via") == "wgmma" and not op.in_flight
 
 
-def _scheduled_loop(op: Op) -> Op | None:
-    if ORDER not in op.attributes:
-        return None
-    return parent(parent(op)) if isinstance(parent(op), scf.IfOp) else parent(op)
-
-
-def _depth(op: Op) -> int:
-    return 0 if isinstance(op, tile.KernelOp) else 1 + _depth(parent(op))
+def _is_scheduled(loop: scf.ForOp) -> bool:
+    guarded = (
+        op for outer in ops(body(loop)) if isinstance(outer, scf.IfOp) for op in ops(body(outer))
+    )
+    return any(ORDER in op.attributes for op in (*ops(body(loop)), *guarded))
 
 
 def _schedule_of(graph: Graph) -> Schedule:
@@ -129,9 +134,7 @@ def _schedule_of(graph: Graph) -> Schedule:
             del each.op.attributes[name]
     schedule = Schedule(stages, order, turn)
     if graph.guard is not None and schedule.last_stage > 1:
-        raise KernelError(
-            graph.guard.location, "iterations under a condition have at most two stages"
-        )
+        raise KernelError(graph.guard.location, "a loop under a guard has at most two stages")
     if (broken := schedule.broken_edge(graph)) is not None:
         late, early = broken
         message = f"the schedule does not keep this after the statement at {place(early.op)}"
@@ -143,7 +146,11 @@ class _Expansion:
     """Builds one block. With one stage its statements only move; with more, trips copy them."""
 
     def __init__(
-        self, graph: Graph, is_async: bool, rings: dict[ir.Value, OpenRing], turns: ir.Value | None
+        self,
+        graph: Graph,
+        is_async: bool,
+        rings: dict[ir.Value, OpenRing],
+        turns: Callable[[], ir.Value],
     ) -> None:
         self._graph, self._loop, self._rings, self._turns = graph, graph.loop, rings, turns
         self._schedule, self._vias = _schedule_of(graph), ("wgmma",) * is_async
@@ -151,15 +158,15 @@ class _Expansion:
         self._last, self._index = self._schedule.last_stage, graph.index
         self._values: dict[Key, ir.Value] = {}
 
-    def build(self) -> None:
+    def build(self) -> Op:
+        """Returns the op that now holds the statements."""
         early = [(s.op, attribute(s.op, AHEAD, 0)) for s in self._graph.fetches()]
         for trips in range(max((ahead for _, ahead in early), default=0)):
             with before(self._loop), when(self._takes(self._loop.lowerBound)):
                 for fetch in (op for op, ahead in early if trips < ahead):
                     self._start(fetch, self._loop.lowerBound, trips)
         if self._last:
-            self._replace_loop()
-            return
+            return self._replace_loop()
         statements = [each.op for each in self._graph.statements]
         for op in (op for op in self._graph.free.values() if block_of(op) == self._graph.block):
             op.move_before(statements[0])
@@ -167,6 +174,7 @@ class _Expansion:
             self._end = constant(0).owner
         with before(self._end):
             self._emit(self._parts[1], self._schedule.turn)
+        return self._loop
 
     def _takes(self, index: ir.Value) -> ir.Value:
         return arith.cmpi(arith.CmpIPredicate.slt, index, self._loop.upperBound)
@@ -180,7 +188,7 @@ class _Expansion:
         copy.erase()
         self._values = values
 
-    def _replace_loop(self) -> None:
+    def _replace_loop(self) -> Op:
         loop, last, releases = self._loop, self._last, self._releases_after()
         with before(loop):
             indices = [loop.lowerBound if self._graph.guard is None else self._first_let_through()]
@@ -199,6 +207,7 @@ class _Expansion:
         for op in releases:
             op.erase()
         replace(loop, list(choice.results))
+        return choice
 
     def _releases_after(self) -> list[Op]:
         """Those that follow the loop and need not wait for its epilogue."""
@@ -302,7 +311,7 @@ class _Expansion:
                 continue
             each, iteration = event
             if turn and each is turn[0]:
-                tile.AwaitOp(self._turns)
+                tile.AwaitOp(self._turns())
                 if not isinstance(each.op, tile.GemmOp):
                     scheduling_fence()
             if (ahead := attribute(each.op, AHEAD)) is not None:
@@ -314,7 +323,7 @@ class _Expansion:
             if each.via in self._vias:
                 set_attribute(op, "in_flight")
             if turn and each is turn[-1]:
-                tile.release(self._turns)
+                tile.release(self._turns())
 
     def _wait(self, wait: Wait) -> None:
         with wait.done[-1].statement.op.location:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import space_of
 
 from ...analysis.in_flight import Event, InFlight, Step, Wait
 from ...analysis.latencies import MMA_LATENCY, Cycles, cycles_of
 from ...analysis.loop_graph import Graph, Statement
 from ...analysis.registers import tile_registers
+from ...analysis.structure import threads_of
 
 ASYNC_MMAS = ("wgmma", "tcgen05")
-_MOST_ORDERS = 10
-"""Of the MMAs, for one choice of stages."""
+_MOVE_CYCLES = 4
+"""For each warpgroup. A tile that is alive twice is copied after its wait, which nothing hides."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Schedule:
 
 class Estimate(NamedTuple):
     schedule: Schedule
-    cycles: int
+    cycles: float
     """Of a trip, for a warpgroup that has the SM to itself."""
     registers: int
     events: list[Event]
@@ -75,6 +75,7 @@ class Search:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.groups = max(threads_of(graph.loop).count // WARPGROUP_THREADS, 1)
         self.mmas = [each for each in graph.statements if each.via in ASYNC_MMAS]
         self.cycles: dict[Statement, Cycles] = {s: cycles_of(s.op) for s in graph.statements}
         self._registers = {value: tile_registers(value) for value in graph.makers}
@@ -88,33 +89,24 @@ class Search:
     def candidates(self) -> Iterator[Estimate]:
         cuts = [frozenset[Statement]()]
         for mma in self.mmas:
-            cuts.append(self._delayed([mma]))
+            cuts.append(self.delayed([mma]))
             # Results in tensor memory run ahead through the slots of their channel.
             if mma.via == "wgmma":
-                cuts.append(self._delayed(s for s in self._followers[mma] if s not in self.mmas))
+                cuts.append(self.delayed(s for s in self._followers[mma] if s not in self.mmas))
         releases = (s for s in self.graph.statements if s.is_release)
-        cuts += [self._delayed(releases)] * all(mma.via == "wgmma" for mma in self.mmas)
+        cuts += [self.delayed(releases)] * all(mma.via == "wgmma" for mma in self.mmas)
         for late in dict.fromkeys(cut for cut in cuts if not cut.issuperset(self.mmas)):
             stages = {each: int(each in late) for each in self.graph.statements}
             rest = sorted(self.graph.statements, key=stages.__getitem__)
-            for mmas in itertools.islice(self._interleavings(late), _MOST_ORDERS):
-                schedule = Schedule(stages, self._order(stages, [*mmas, *rest]))
+            early, others = ([s for s in self.mmas if stages[s] == n] for n in (0, 1))
+            # The next result that the threads need is the first MMA's, so no delayed one leads.
+            for count in range(1 if others else len(early), len(early) + 1):
+                wanted = [*early[:count], *others, *early[count:], *rest]
+                schedule = Schedule(stages, self.ordered(stages, wanted))
                 if schedule.broken_edge(self.graph) is None:
                     yield self.estimate(schedule)
 
-    def drawn(self, rng: random.Random) -> Estimate:
-        """Any valid schedule."""
-        statements = self.graph.statements
-        for _ in range(_MOST_ORDERS):
-            count = rng.randint(1, 2 if self.graph.guard is None else 1)
-            cuts = [self._delayed([rng.choice(statements)]) for _ in range(count)]
-            stages = {each: sum(each in cut for cut in cuts) for each in statements}
-            order = self._order(stages, rng.sample(statements, len(statements)))
-            if (schedule := Schedule(stages, order)).broken_edge(self.graph) is None:
-                return self.estimate(schedule)
-        return self.serial
-
-    def _delayed(self, seeds: Iterable[Statement]) -> frozenset[Statement]:
+    def delayed(self, seeds: Iterable[Statement]) -> frozenset[Statement]:
         """Those, all that depends on them, and what they take that is dearer to hold."""
         late = list(dict.fromkeys(seeds))
         for each in late:
@@ -129,13 +121,7 @@ class Search:
                 late.append(each)
         return frozenset(late)
 
-    def _interleavings(self, late: frozenset[Statement]) -> Iterator[list[Statement]]:
-        early = [mma for mma in self.mmas if mma not in late]
-        for places in itertools.combinations(range(len(self.mmas)), len(early)):
-            ones, others = iter(early), (mma for mma in self.mmas if mma in late)
-            yield [next(ones if place in places else others) for place in range(len(self.mmas))]
-
-    def _order(self, stages: dict[Statement, int], wanted: list[Statement]) -> list[Statement]:
+    def ordered(self, stages: dict[Statement, int], wanted: list[Statement]) -> list[Statement]:
         """Each in turn, after all that it needs of the same trip. Slots go back when they can."""
         position = {each: number for number, each in enumerate(self.graph.statements)}
         needs = {
@@ -166,8 +152,8 @@ class Search:
     def estimate(self, schedule: Schedule) -> Estimate:
         _, events, _ = schedule.events(InFlight(self.graph, ASYNC_MMAS))
         registers, moves = self._pressure(schedule, events)
-        now = free = start = 0
-        ends: dict[Step, int] = {}
+        now = free = start = 0.0
+        ends: dict[Step, float] = {}
         for trip in range(3):
             start = now
             for event in events:
@@ -176,11 +162,11 @@ class Search:
                     now = max(now, ends.get(Step(mma, iteration + trip), 0))
                     continue
                 cycles = self.cycles[event.statement]
-                now += cycles.in_order
+                now += cycles.issue
                 if cycles.tensor:
                     free = max(free, now) + cycles.tensor
                     ends[Step(event.statement, event.iteration + trip)] = free + MMA_LATENCY
-            now += moves * 4
+            now += moves * _MOVE_CYCLES * self.groups
         return Estimate(schedule, now - start, registers, events)
 
     def _pressure(self, schedule: Schedule, events: list[Event]) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from dataclasses import dataclass, replace
 
 from mlir.dialects import scf
@@ -35,7 +34,6 @@ from ...analysis.structure import (
     identity,
     is_defined_in,
     is_disabled,
-    threads_of,
     walk,
 )
 from ...analysis.tcgen05 import is_tcgen05
@@ -62,7 +60,7 @@ class ScheduleLoops(KernelPass):
     For each loop it then takes, of the schedules that dependences and registers allow, the one
     with the shortest trip. Rotation, MMAs in flight over the back edge and a second accumulator
     are all outcomes. `tile.turn` marks what warpgroups run one at a time, and `tile.ahead` says how
-    early the author's own threads start a fetch. With a `seed` it draws any valid schedule.
+    early the author's own threads start a fetch.
 
     ```mlir
     %s = tile.gemm %q, %k             %s = tile.gemm %q, %k           {stage = 0, order = 0}
@@ -72,8 +70,6 @@ class ScheduleLoops(KernelPass):
     """
 
     name = "tile-schedule"
-
-    seed: int = 0
 
     def apply(self, kernel: tile.KernelOp) -> None:
         found = walk(kernel, tile.FetchOp | tile.GemmOp)
@@ -105,18 +101,14 @@ class ScheduleLoops(KernelPass):
             _decline(loop, f"it has over {_MOST_STATEMENTS} statements", "unroll less of it", 0.1)
             return None
         search = Search(graph)
-        groups = max(threads_of(loop).count // WARPGROUP_THREADS, 1)
-        if self.seed:
-            best = search.drawn(random.Random(self.seed + len(graph.statements)))
-        else:
-            best = _fastest(kernel, search, groups)
+        best = _fastest(kernel, search)
         _explain(search, best.schedule)
         for ring in dict.fromkeys(fetch.op.ring for fetch in graph.fetches()):
             taken = sum(fetch.op.ring == ring for fetch in graph.fetches())
             if shape_of(ring)[0] < 2 * taken:
                 reason = f"`{label_of(ring)}` has too few stages"
                 _decline(loop, reason, f"ask for {2 * taken} stages, with tiles that fit", 0.3)
-        return replace(best.schedule, turn=_turn(search, best, groups))
+        return replace(best.schedule, turn=_turn(search, best))
 
 
 _BY_HAND = "use T.gemm for every MMA of the loop"
@@ -165,11 +157,12 @@ def _why_no_producer(kernel: Op, fetches: list[Op], by_hand: ByHand) -> tuple[st
     return None
 
 
-def _fastest(kernel: tile.KernelOp, search: Search, groups: int) -> Estimate:
+def _fastest(kernel: tile.KernelOp, search: Search) -> Estimate:
     """The warpgroups of a block fill each other's gaps, so a gain counts against their sum."""
     serial, busy = search.serial, [sum(unit) for unit in zip(*search.cycles.values(), strict=True)]
-    scale = max(serial.cycles, groups * max(busy))
+    scale = max(serial.cycles, search.groups * max(busy))
     better = [e for e in search.candidates() if serial.cycles - e.cycles >= _LEAST_GAIN * scale]
+    better = [each for each in better if not _starves(search.graph, each.schedule)]
     base = peak_registers(kernel) - serial.registers if better else 0
 
     def fits(each: Estimate) -> bool:
@@ -186,8 +179,20 @@ def _fastest(kernel: tile.KernelOp, search: Search, groups: int) -> Estimate:
         have = consumer_registers(kernel, needed)
         reason = f"that would need about {needed} registers a thread, and it has {have}"
         way_out = "hold smaller tiles in fragments, or share them among more threads"
-        _decline(search.graph.loop, reason, way_out, loss / groups)
+        _decline(search.graph.loop, reason, way_out, loss / search.groups)
     return best
+
+
+def _ahead(graph: Graph, schedule: Schedule, fetch: Statement) -> int:
+    """The slots of its ring that the threads do not hold."""
+    held = schedule.stages[graph.slots[fetch.op.result]] - schedule.stages[fetch] + 1
+    return shape_of(fetch.op.ring)[0] - held
+
+
+def _starves(graph: Graph, schedule: Schedule) -> bool:
+    """Without a producer, a slot is worth more to a load than to an MMA until two are under way."""
+    own = (fetch for fetch in graph.fetches() if ROLE not in fetch.op.attributes)
+    return any(_ahead(graph, schedule, s) < min(shape_of(s.op.ring)[0] - 1, 2) for s in own)
 
 
 def _explain(search: Search, schedule: Schedule) -> None:
@@ -203,19 +208,19 @@ def _explain(search: Search, schedule: Schedule) -> None:
     remark(search.graph.loop, "schedule", text)
 
 
-def _turn(search: Search, chosen: Estimate, groups: int) -> list[Statement]:
+def _turn(search: Search, chosen: Estimate) -> list[Statement]:
     """What the warpgroups had better run one at a time, where they start MMAs in one burst."""
     loop, order, stages = search.graph.loop, chosen.schedule.order, chosen.schedule.stages
     mmas = [each for each in order if each.via == "wgmma"]
     first = next((n for n, e in enumerate(chosen.events) if isinstance(e, Wait)), 0)
     later = [event.statement for event in chosen.events[first:] if isinstance(event, Step)]
     works = any(isinstance(each.op, tile.ParallelOp | tile.ReduceOp) for each in later)
-    if groups < 2 or len(mmas) < 2 or not works or any(each.via for each in later):
+    if search.groups < 2 or len(mmas) < 2 or not works or any(each.via for each in later):
         return []
     if enclosing(loop, tile.RoleOp) or not any(ROLE in s.op.attributes for s in order):
         return []
     special = [search.cycles[each].special for each in later]
-    if groups > 2:
+    if search.groups > 2:
         unit, turn = "tensor cores", order[order.index(mmas[0]) : order.index(mmas[-1]) + 1]
     elif sum(special) >= _CONTENDED * sum(search.cycles[each].tensor for each in mmas):
         unit, turn = (
@@ -251,9 +256,8 @@ def _record(graph: Graph, schedule: Schedule) -> None:
     for fetch in graph.fetches() if graph.guard is None and schedule.last_stage < 2 else ():
         op, index = fetch.op, graph.loop.induction_variable
         taken = (value for value in inputs_of(op) if is_defined_in(value, graph.loop))
-        is_known = all(value in graph.free or value == index for value in taken)
+        is_known = graph.is_steady and all(value in graph.free or value == index for value in taken)
         if ROLE not in op.attributes and is_known and rings.count(op.ring) == 1:
-            held = schedule.stages[graph.slots[op.result]] - schedule.stages[fetch] + 1
-            set_attribute(op, AHEAD, ahead := shape_of(op.ring)[0] - held)
+            set_attribute(op, AHEAD, ahead := _ahead(graph, schedule, fetch))
             text = f"the threads start filling `{label_of(op.ring)}` {ahead} ahead"
             remark(op, "pipeline", text)
