@@ -16,7 +16,8 @@ tile.kernel @ended_by_a_table(%ids: !tile.global<?xi32>, %y: !tile.global<64x64x
   %end:2 = scf.while (%k = %c0, %on = %true, %acc = %start) : (i32, i1, tensor<64x64xf32>) -> (i32, tensor<64x64xf32>) {
     %inside = arith.cmpi slt, %k, %n : i32
     %goes = arith.andi %inside, %on : i1
-    scf.condition(%goes) %k, %acc : i32, tensor<64x64xf32>
+    %marked = tile.pipelined %goes stages 2
+    scf.condition(%marked) %k, %acc : i32, tensor<64x64xf32>
   } do {
   ^bb0(%k: i32, %acc: tensor<64x64xf32>):
     %sum = tile.gemm %a, %a into %acc : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
@@ -24,7 +25,7 @@ tile.kernel @ended_by_a_table(%ids: !tile.global<?xi32>, %y: !tile.global<64x64x
     %on = arith.cmpi sge, %id, %c0 : i32
     %next = arith.addi %k, %c1 : i32
     scf.yield %next, %on, %sum : i32, i1, tensor<64x64xf32>
-  } attributes {tile.stages = 2}
+  }
   tile.write %end#1 to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
 }
 
@@ -42,7 +43,8 @@ tile.kernel @table_changes(%ids: !tile.global<?xi32>, %y: !tile.global<64x64xf32
   %end:2 = scf.while (%k = %c0, %on = %true, %acc = %start) : (i32, i1, tensor<64x64xf32>) -> (i32, tensor<64x64xf32>) {
     %inside = arith.cmpi slt, %k, %n : i32
     %goes = arith.andi %inside, %on : i1
-    scf.condition(%goes) %k, %acc : i32, tensor<64x64xf32>
+    %marked = tile.pipelined %goes stages 2
+    scf.condition(%marked) %k, %acc : i32, tensor<64x64xf32>
   } do {
   ^bb0(%k: i32, %acc: tensor<64x64xf32>):
     %sum = tile.gemm %a, %a into %acc : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
@@ -51,6 +53,6 @@ tile.kernel @table_changes(%ids: !tile.global<?xi32>, %y: !tile.global<64x64xf32
     %on = arith.cmpi sge, %id, %c0 : i32
     %next = arith.addi %k, %c1 : i32
     scf.yield %next, %on, %sum : i32, i1, tensor<64x64xf32>
-  } attributes {tile.stages = 2}
+  }
   tile.write %end#1 to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
 }

@@ -17,7 +17,7 @@ from ...analysis.effects import changing_arguments, effects_within
 from ...analysis.instructions import Effect
 from ...analysis.slices import Slice, backward_slice, is_repeatable
 from ...analysis.structure import (
-    attribute,
+    Op,
     block_of,
     body,
     definer,
@@ -48,8 +48,8 @@ class CountAhead(KernelPass):
     name = "tile-count-ahead"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        for loop in reversed(walk(kernel, scf.WhileOp)):
-            if not attribute(loop, STAGES) or not walk(loop, tile.GemmOp):
+        for mark in reversed(walk(kernel, tile.PipelinedOp)):
+            if not isinstance(loop := parent(mark), scf.WhileOp) or not walk(loop, tile.GemmOp):
                 continue
             counter, changing = _counter(loop), changing_arguments(kernel)
             wanted = [] if counter is None else [loop.results[counter[1]]]
@@ -63,7 +63,7 @@ class CountAhead(KernelPass):
             elif counter is not None and not effects_within(loop) & (
                 Effect.ACQUIRE | Effect.LAUNCH
             ):
-                _split(loop, control, *counter)
+                _split(loop, mark, control, *counter)
 
 
 def _counter(loop: scf.WhileOp) -> tuple[int, int] | None:
@@ -78,7 +78,7 @@ def _counter(loop: scf.WhileOp) -> tuple[int, int] | None:
     return None
 
 
-def _split(loop: scf.WhileOp, control: Slice, number: int, result: int) -> None:
+def _split(loop: scf.WhileOp, mark: Op, control: Slice, number: int, result: int) -> None:
     start = list(loop.operands)
 
     def tested(state: list[ir.Value]) -> list[ir.Value]:
@@ -87,7 +87,7 @@ def _split(loop: scf.WhileOp, control: Slice, number: int, result: int) -> None:
     with after(loop):
         first = start.pop(number)
         counted = scf.ForOp(first, first, constant(1, first.type), start)
-        counted.attributes[STAGES] = loop.attributes[STAGES]
+        counted.attributes[STAGES] = mark.stages
         with ir.InsertionPoint(counted.body):
             index, *state = counted.body.arguments
             passed = tested([*state[:number], index, *state[number:]])
@@ -101,10 +101,10 @@ def _split(loop: scf.WhileOp, control: Slice, number: int, result: int) -> None:
         old.replace_all_uses_with(new)
     counted.operands[1] = end = loop.results[result]
     replace(unknown.owner, [end])
-    del loop.attributes[STAGES]
     for op in reversed(walk(loop)):
         if op not in control and parent(op) in control and op != terminator(block_of(op)):
             drop(op)
+    replace(mark, [mark.condition])
     with before(loop):
         for at, value in enumerate(loop.operands):
             if is_tile(value):

@@ -53,6 +53,13 @@ class SplitMasks(KernelPass):
     loop's index. Along the loop it is constant, then mixed, then the other constant. The constant
     stretch that can be the longer gets a loop of its own, where `tile-simplify` folds the rest.
     That stretch is left empty where values turn out so large that the comparison might wrap.
+
+    ```mlir
+    scf.for %k = 0 to %n {                      scf.for %k = 0 to %edge { tile.gemm, true }
+      tile.gemm                                 scf.for %k = %edge to %n {
+      tile.parallel { %k * 64 + %j <= %i }        tile.gemm
+    }                                             tile.parallel { %k * 64 + %j <= %i } }
+    ```
     """
 
     name = "tile-split-masks"
