@@ -23,6 +23,7 @@ from .transform.control.repeat_in_roles import RepeatInRoles
 from .transform.control.simplify import Simplify
 from .transform.control.split_conditions import SplitConditions
 from .transform.control.unroll import Unroll
+from .transform.control.version_loops import VersionLoops
 from .transform.control.widen_indices import WidenIndices
 from .transform.fragments.absorb_loops import AbsorbLoops
 from .transform.fragments.combine_updates import CombineUpdates
@@ -127,6 +128,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         FitStages(),
         ShareRings(),
         ExpandThreadCopies(),
+        VersionLoops(),
         ScheduleLoops(),
         # The grid is planned on the loops as written, whose trip counts are still plain.
         PlanWalk(),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mlir import ir
 from mlir.dialects import arith, scf
 
@@ -16,8 +18,34 @@ def stepped(loop: scf.ForOp, index: ir.Value, trips: int) -> tuple[ir.Value, ir.
     distance = arith.muli(loop.step, constant(trips, index.type))
     later = arith.addi(index, distance)
     if _fits(loop, index, trips):
-        return later, arith.cmpi(arith.CmpIPredicate.slt, later, loop.upperBound)
+        return later, takes(loop, later)
     return later, arith.cmpi(arith.CmpIPredicate.ult, distance, arith.subi(loop.upperBound, index))
+
+
+def takes(loop: scf.ForOp, index: ir.Value) -> ir.Value:
+    """Whether the loop gets to an index that is not before its first."""
+    return arith.cmpi(arith.CmpIPredicate.slt, index, loop.upperBound)
+
+
+def next_index(loop: scf.ForOp, index: ir.Value) -> ir.Value:
+    """The one after an index that the loop takes, or its upper bound."""
+    later, exists = stepped(loop, index, 1)
+    return arith.select(exists, later, loop.upperBound)
+
+
+def first_index(
+    loop: scf.ForOp, start: ir.Value, is_wanted: Callable[[ir.Value], ir.Value]
+) -> ir.Value:
+    """Searches from `start` on. If no index is wanted, it gives one that the loop does not take."""
+    search = scf.WhileOp([start.type], [start])
+    test, advance = (region.blocks.append(start.type) for region in search.regions)
+    with ir.InsertionPoint(test):
+        found = is_wanted(index := test.arguments[0])
+        goes_on = arith.andi(takes(loop, index), arith.xori(found, constant(True, found.type)))
+        scf.ConditionOp(goes_on, [index])
+    with ir.InsertionPoint(advance):
+        scf.YieldOp([next_index(loop, advance.arguments[0])])
+    return search.result
 
 
 def later_bounds(loop: scf.ForOp, index: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -45,7 +45,7 @@ from ...edit import (
     set_attribute,
     when,
 )
-from ...steps import later_bounds, stepped
+from ...steps import first_index, later_bounds, stepped, takes
 from .channels import OpenRing, new_turns, open_ring
 from .modulo import Schedule
 
@@ -162,7 +162,7 @@ class _Expansion:
         """Returns the op that now holds the statements."""
         early = [(s.op, attribute(s.op, AHEAD, 0)) for s in self._graph.fetches()]
         for trips in range(max((ahead for _, ahead in early), default=0)):
-            with before(self._loop), when(self._takes(self._loop.lowerBound)):
+            with before(self._loop), when(takes(self._loop, self._loop.lowerBound)):
                 for fetch in (op for op, ahead in early if trips < ahead):
                     self._start(fetch, self._loop.lowerBound, trips)
         if self._last:
@@ -176,9 +176,6 @@ class _Expansion:
             self._emit(self._parts[1], self._schedule.turn)
         return self._loop
 
-    def _takes(self, index: ir.Value) -> ir.Value:
-        return arith.cmpi(arith.CmpIPredicate.slt, index, self._loop.upperBound)
-
     def _start(self, fetch: Op, index: ir.Value, trips: int) -> None:
         """Starts the fill that is due so many trips after that index, if the loop gets there."""
         later, exists = stepped(self._loop, index, trips)
@@ -191,8 +188,10 @@ class _Expansion:
     def _replace_loop(self) -> Op:
         loop, last, releases = self._loop, self._last, self._releases_after()
         with before(loop):
-            indices = [loop.lowerBound if self._graph.guard is None else self._first_let_through()]
-            runs = self._takes(indices[0])
+            indices = [loop.lowerBound]
+            if self._graph.guard is not None:
+                indices = [first_index(loop, loop.lowerBound, self._lets_through)]
+            runs = takes(loop, indices[0])
             for trips in range(1, last):
                 index, exists = stepped(loop, indices[0], trips)
                 indices, runs = [*indices, index], arith.andi(runs, exists)
@@ -250,20 +249,9 @@ class _Expansion:
             scf.YieldOp(state)
         return list(guard.results)
 
-    def _first_let_through(self) -> ir.Value:
-        """The index of that iteration, or else one that the loop does not take."""
-        loop, kind = self._loop, self._index.type
-        search = scf.WhileOp([kind], [loop.lowerBound])
-        test, advance = (region.blocks.append(kind) for region in search.regions)
-        with ir.InsertionPoint(test):
-            self._values = {(self._index, 0): (index := test.arguments[0])}
-            condition = self._value((self._graph.condition, 0))
-            skips = arith.xori(condition, constant(True, condition.type))
-            scf.ConditionOp(arith.andi(self._takes(index), skips), [index])
-        with ir.InsertionPoint(advance):
-            later, exists = stepped(loop, advance.arguments[0], 1)
-            scf.YieldOp([arith.select(exists, later, loop.upperBound)])
-        return search.result
+    def _lets_through(self, index: ir.Value) -> ir.Value:
+        self._values = {(self._index, 0): index}
+        return self._value((self._graph.condition, 0))
 
     def _state(self) -> list[Key]:
         """What one trip of the steady state takes from earlier ones."""

@@ -192,4 +192,5 @@ class Search:
                 moves += count * (death - birth > length)
                 for time in range(birth, death):
                     load[time % length] += count
-        return max(load, default=0), moves
+        # A copy finds no op whose operand's registers it could take over.
+        return max(load, default=0) + moves, moves
