@@ -51,14 +51,14 @@ class VersionLoops(KernelPass):
             if not any(attribute(op, "via") == "wgmma" for op in statements):
                 continue
             heavy = [op for op in statements if isinstance(op, scf.IfOp) and _is_heavy(op, loop)]
-            free = Graph(body(loop), Dependences(kernel), loop).free if heavy else {}
+            if not heavy:
+                continue
+            free = Graph(body(loop), Dependences(kernel), loop).free
             known = [
                 op for op in heavy if op.condition in free or not is_defined_in(op.condition, loop)
             ]
             if known:
-                text = (
-                    f"iterations that take the branch at {place(known[0])} get a loop of their own"
-                )
+                text = f"iterations that take the branch at {place(known[0])} get their own loop"
                 remark(loop, "schedule", text)
                 _version(loop, known)
 
