@@ -26,6 +26,7 @@ def product(m, n, k, extra=None, stages=3, **options):
         with T.Kernel(T.ceildiv(m, SIDE), T.ceildiv(n, SIDE), threads=128) as (x, y):
             left, right = (T.alloc_shared((SIDE, DEPTH), "float16") for _ in range(2))
             acc, term = (T.alloc_fragment((SIDE, SIDE), "float32") for _ in range(2))
+            T.use_swizzle(2, enable=extra == "panels")
             if extra == "in place":
                 T.copy(c[x * SIDE, y * SIDE], acc)
             else:
@@ -131,6 +132,13 @@ def test_the_tail_is_cut_for_the_sizes_of_each_launch(launch, sms):
     kernel = product(*T.dynamic("m, n, k"), pass_configs=STREAM_K)
     for sizes in [(60, 64, 256), (128, 64, 520), (128, 128, 128), (64, 64, 8)]:
         check_product(launch, kernel, *sizes)
+
+
+def test_the_spare_partner_of_an_odd_grid_shares_trips_and_stores_nothing(launch, sms):
+    sms(4)
+    kernel = product(T.dynamic("m"), 64, 256, "panels", pass_configs=STREAM_K)
+    assert shares_trips(kernel) and "pairs of blocks" in str(kernel.explain())
+    check_product(launch, kernel, 64, 64, 256)
 
 
 @pytest.mark.parametrize(

@@ -20,13 +20,14 @@ from ...analysis.structure import (
     in_authors_loop,
     is_disabled,
     sm_count,
+    target_of,
 )
 from ...analysis.tcgen05 import PAIR
 from ...analysis.tma import plan_boxes
 from ...edit import set_attribute
 
-_LONG_AXIS = 15
-"""From this size on, the idle partner at the end of an odd axis costs less than pairs gain."""
+_GAIN, _GAIN_WITH_TCGEN05 = 0.02, 0.07
+"""The share of time that pairs save if they share all loads, and if they also multiply together."""
 _MIN_SLOTS = 3
 """Partners wait for each other's slots. With fewer, that stalls them more than sharing helps."""
 
@@ -55,16 +56,19 @@ def pair_blocks(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> 
         text = "blocks do not share tiles, as one each would not repay a cluster's slower start"
         remark(kernel, "grid", text, taken=False, help="", cost=0.0)
         return None
+    gain = _GAIN_WITH_TCGEN05 if target_of(kernel).has_tcgen05 else _GAIN
     options = []
     for axis, size in enumerate(grid_of(kernel)):
         shared = [] if size == 1 else _same_in_pairs(fetches, Differences(feeding, axis, True))
-        large = PANEL in kernel.attributes if size is None else size >= _LONG_AXIS
-        if shared and (large or (size is not None and size % PAIR == 0)):
-            options.append((sum(map(size_bytes, shared)), axis, shared))
+        # The partner at the end of an odd axis idles.
+        waste = float(PANEL not in kernel.attributes) if size is None else size % PAIR / size
+        if shared and waste < gain:
+            share = sum(map(size_bytes, shared)) / sum(map(size_bytes, fetches))
+            options.append((gain * share - waste, axis, shared))
         elif shared:
             text = "blocks do not share this tile, as their number may be small and odd"
-            help = "`T.use_swizzle` says that it is large"
-            remark(shared[0], "grid", text, taken=False, help=help, cost=0.02)
+            help = "make it even; where only a launch knows it, `T.use_swizzle` says it is large"
+            remark(shared[0], "grid", text, taken=False, help=help, cost=gain)
     if not options:
         return None
     _, axis, shared = max(options, key=lambda option: option[:2])
