@@ -153,6 +153,30 @@ tile.kernel @growing_work(%x: !x {tile.aligned}, %count: !tile.global<?xi32>) th
   }
 }
 
+// In twos, these are a wave and four more.
+// CHECK-LABEL: @growing_past_a_wave
+// CHECK: tile.walk "dynamic" attributes {backwards, uneven_axis = 0 : i64} {
+tile.kernel @growing_past_a_wave(%x: !x {tile.aligned}, %count: !tile.global<?xi32>) threads(128) grid(272) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c8 = arith.constant 8 : i32
+  %block = tile.block_id 0
+  %ring = tile.alloc "rows" {swizzle = 128, tile.ring} : !ring4
+  %last = arith.addi %block, %c8 : i32
+  scf.for %k = %c0 to %last step %c1 : i32 {
+    %listed = tile.load %count[%k] : !tile.global<?xi32>
+    %live = arith.cmpi sge, %listed, %c0 : i32
+    scf.if %live {
+      %from = tile.slice %x[%k, %c0] along [0, 1] : !x -> !window
+      %rows = tile.fetch %ring {tile.role = "producer"} : !ring4 -> !slot {
+      ^bb0(%into: !slot):
+        tile.copy %from to %into via "tma" : !window, !slot
+      }
+      tile.release %ring : !ring4
+    }
+  }
+}
+
 // CHECK-LABEL: @growing_and_sparse
 // CHECK: tile.walk "dynamic" attributes {backwards, uneven_axis = 0 : i64} {
 tile.kernel @growing_and_sparse(%x: !x {tile.aligned}, %count: !tile.global<?xi32>) threads(128) grid(1000) {

@@ -33,7 +33,7 @@ _MIN_SLOTS = 3
 
 
 def units_of(kernel: tile.KernelOp, paired: int | None) -> int | None:
-    """How many blocks, or pairs along that axis, the grid has. None if only a launch knows."""
+    """How many blocks the grid has, or twos along that axis. None if only a launch knows."""
     sizes = [size or 0 for size in grid_of(kernel)]
     return math.prod(-(-n // PAIR) if a == paired else n for a, n in enumerate(sizes)) or None
 

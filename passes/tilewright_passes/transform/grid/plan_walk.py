@@ -66,7 +66,7 @@ class PlanWalk(KernelPass):
     | That depends on | Policy |
     |---|---|
     | No block index | `stream_k` if that shortens a partial wave, else `static` |
-    | Trips that only grow or shrink in number along one axis | `longest_first` |
+    | One axis, along which trips only grow or shrink | `longest_first`, if it fills its waves |
     | Anything else | `dynamic` |
 
     The module's `tile.policy` asks for one of them, wherever that is valid.
@@ -159,7 +159,8 @@ def _policy(kernel: tile.KernelOp, work: _Work, by_hand: ByHand) -> str:
         remark(kernel, "grid", text, taken=False, help=help, cost=cost)
         return "hardware"
     is_one_wave = blocks is not None and blocks <= sm_count(kernel)
-    if asked == "dynamic" or (work.is_irregular and not is_one_wave and asked != "static"):
+    is_uneven = not is_one_wave and (work.is_irregular or _folds_badly(kernel, work.axis))
+    if asked == "dynamic" or (is_uneven and asked != "static"):
         wait = by_hand.first_with(Effect.LAUNCH)
         if wait is not None and parent(wait) != kernel:
             # The kernel before may still be using the counter.
@@ -171,6 +172,15 @@ def _policy(kernel: tile.KernelOp, work: _Work, by_hand: ByHand) -> str:
         return "dynamic"
     remark(kernel, "grid", "blocks persist, and load the next tile during an epilogue")
     return "static" if work.axis is None or is_one_wave or asked == "static" else "longest_first"
+
+
+def _folds_badly(kernel: tile.KernelOp, axis: int | None) -> bool:
+    """Whether long tiles with short ones would leave most of a last wave idle.
+
+    Drawn one by one, they end about half such a wave after the ideal.
+    """
+    units, workers = units_of(kernel, axis) or 0, sm_count(kernel)
+    return axis is not None and 0 < units % workers < workers / 2
 
 
 def _why_not_persistent(
