@@ -43,6 +43,11 @@ def product(m, n, k, extra=None, stages=3, **options):
                             acc[i, j] = acc[i, j] * 0.5 + term[i, j]
                         else:
                             acc[i, j] += term[i, j] * 2
+                elif extra in ("a decoded tile", "half a decoded tile"):
+                    decoded = T.alloc_shared((SIDE, DEPTH), "float16")
+                    for i, j in T.Parallel(SIDE // 2 if "half" in extra else SIDE, DEPTH):
+                        decoded[i, j] = right[i, j] * 2
+                    T.gemm(left, decoded, acc, transpose_B=True)
                 elif extra != "even trips only" or step % 2 == 0:
                     T.gemm(left, right, acc, transpose_B=True)
             if extra == "a loaded tile after":
@@ -66,7 +71,8 @@ def check_product(launch, kernel, m, n, k, extra=None):
     a, b, d, c = operands(m, n, k)
     kept = np.arange(k) // DEPTH % 2 == 0 if extra == "even trips only" else 1
     expected = (a * kept).astype(np.float32) @ b.astype(np.float32).T
-    expected += {"in place": c, "a loaded tile after": d, "scaled terms": expected}.get(extra, 0)
+    expected *= 2 if extra in ("scaled terms", "a decoded tile") else 1
+    expected += {"in place": c, "a loaded tile after": d}.get(extra, 0)
     launch(kernel, a, b, d, c)
     np.testing.assert_array_equal(c, expected)
 
@@ -142,7 +148,8 @@ def test_the_spare_partner_of_an_odd_grid_shares_trips_and_stores_nothing(launch
 
 
 @pytest.mark.parametrize(
-    "extra", ["in place", "scaled terms", "even trips only", "a loaded tile after"]
+    "extra",
+    ["in place", "scaled terms", "even trips only", "a decoded tile", "a loaded tile after"],
 )
 def test_any_loop_of_sums_can_be_shared(launch, sms, extra):
     sms(3)
@@ -155,6 +162,7 @@ def test_any_loop_of_sums_can_be_shared(launch, sms, extra):
     "extra, options, reason",
     [
         ("a decay", {}, "is more than a sum"),
+        ("half a decoded tile", {}, "may carry values"),
         ("a mark first", {}, "each of them would repeat"),
         (None, {"pass_configs": {"tw.disable_stream_k": True}}, "that is turned off"),
         (None, {"target": "sm_100a"}, "tensor memory"),

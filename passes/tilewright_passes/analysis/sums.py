@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import prod
 
 from mlir import ir
 from mlir.dialects import arith, math, scf
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import place
-from tilewright_ir.types import is_tile, space_of
+from tilewright_ir.types import is_tile, shape_of, space_of
 
 from .buffers import is_ring, label_of, views_of
+from .coverage import written_elements
 from .effects import accesses, is_effect_free, is_seen_outside, own_effects
 from .fetches import inputs_of
 from .instructions import FENCE, Effect
@@ -22,13 +24,13 @@ from .structure import (
     block_of,
     body,
     channels,
-    definer,
     identity,
     int_of,
     is_within,
     ops,
     origin,
     parent,
+    statement_in,
     terminator,
     users,
     walk,
@@ -158,14 +160,21 @@ def _why_buffers_carry(loop: scf.ForOp) -> str | None:
     """A buffer that the loop writes must be its own, and written whole at the start of a trip."""
     found = accesses(loop)
     for root in dict.fromkeys(a.root for a in found if a.writes and not is_ring(a.root)):
-        first = next(access for access in found if access.root == root)
-        is_whole = first.buffer == root and isinstance(first.op, tile.WriteOp | tile.CopyOp)
-        is_replaced = is_whole and first.writes and "accumulate" not in first.op.attributes
+        if space_of(root) == "local" and is_within(origin(root), loop):
+            continue
+        own = [(statement_in(body(loop), a.op), a.writes) for a in found if a.root == root]
+        first = own[0][0]
         is_private = all(is_within(op, loop) for view in views_of(root) for op in users(view))
-        is_new = space_of(root) == "local" and is_within(definer(root), loop)
-        if not is_new and not (is_replaced and is_private and parent(first.op) == loop):
+        if not is_private or (first, False) in own or not _fills(first, root):
             return f"`{label_of(root)}` may carry values from one trip of its loop to the next"
     return None
+
+
+def _fills(statement: Op, buffer: ir.Value) -> bool:
+    if isinstance(statement, tile.WriteOp):
+        return statement.target == buffer and not statement.accumulate
+    elements = written_elements(statement, buffer)
+    return elements is not None and len(set(elements.tolist())) == prod(shape_of(buffer))
 
 
 def _why_not_skipped(epilogue: list[Op]) -> str | None:

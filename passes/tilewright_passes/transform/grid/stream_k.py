@@ -11,6 +11,7 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import atomic, constant, empty_parallel
+from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import (
     buffer_type,
     element_bytes,
@@ -24,16 +25,17 @@ from ...analysis.affine import Bounds
 from ...analysis.fetches import size_bytes
 from ...analysis.slices import backward_slice
 from ...analysis.structure import (
-    attribute,
     body,
     constant_of,
     definer,
     kernel_of,
     ops,
+    threads_of,
     trip_count,
     walk,
 )
 from ...analysis.sums import leading_to_fetches
+from ...analysis.work import cost_of
 from ...edit import before, following, in_role, move_to_end, replace, scratch, when
 from ...workspaces import new_workspace
 from .counts import Count
@@ -43,12 +45,9 @@ MAX_PARTS = 7
 _MAX_TRIPS = 2**31 // (2 * MAX_PARTS)
 """So that the arithmetic of a `Tail` fits 32 bits."""
 
-# What one SM does in a cycle.
-_MMA_OPERAND_BYTES = {"wgmma": 4096, "mma": 2048}
-"""Multiply-adds times the bytes of an element, on which the rate depends."""
+# What one SM takes from L2 in a cycle, by TMA and by its threads.
 _FETCHED_BYTES = 64
 _LOADED_BYTES = 48
-_FMAS = 128
 _LATENCY_CYCLES = 1000
 """Of two round trips to L2."""
 _SECTOR_BYTES = 32
@@ -66,7 +65,9 @@ class Pace:
     @staticmethod
     def of(loop: scf.ForOp) -> Pace:
         loads = sum(map(size_bytes, walk(loop, tile.FetchOp))) / _FETCHED_BYTES
-        products = sum(map(_cycles, walk(loop, tile.GemmOp)))
+        products = (
+            sum(map(cost_of, walk(loop, tile.GemmOp))) * threads_of(loop).count / WARPGROUP_THREADS
+        )
         sums = sum(math.prod(shape_of(each)) * element_bytes(each) for each in loop.results)
         cost = (sums / _LOADED_BYTES + _LATENCY_CYCLES) / max(loads, products)
         return Pace(math.ceil(cost), loads > products)
@@ -184,12 +185,6 @@ class Tour:
 
         is_part = (since > -1) & (since < self.parts) if tail.tiles.known != 0 else Count(False)
         return Piece(*is_part.branch(part, whole))
-
-
-def _cycles(gemm: tile.GemmOp) -> float:
-    products = math.prod(shape_of(gemm.result)) * shape_of(gemm.a)[0 if gemm.transpose_a else 1]
-    rate = _MMA_OPERAND_BYTES.get(attribute(gemm, "via"))
-    return products / _FMAS if rate is None else products * element_bytes(gemm.a) / rate
 
 
 def why_too_long(loop: scf.ForOp) -> str | None:
