@@ -14,7 +14,7 @@ from tilewright_ir.types import integer, is_tile, layout_from, space_of, tile_ty
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import is_ring, root_of
-from ...analysis.effects import accesses, effects_within
+from ...analysis.effects import accesses, own_effects
 from ...analysis.fetches import counters_of, inputs_of
 from ...analysis.instructions import Effect
 from ...analysis.loads import Loads
@@ -31,6 +31,7 @@ from ...analysis.structure import (
     is_same,
     ops,
     origin,
+    parent,
     terminator,
     threads_of,
     walk,
@@ -74,9 +75,9 @@ class HoistIndices(KernelPass):
             loop = enclosing(own[0], LOOPS)
             assert loop is not None
             found = _index_loads(loop, list(map(_with_rows_as_inputs, own)))
-            if found and Effect.LAUNCH not in effects_within(loop):
+            if found:
                 loads = Loads(kernel)
-                _hoist(loop, [op for op in found if _can_move(op, loop, loads)])
+                _hoist(loop, [op for op in found if _can_move(op, loop, loads)], loads)
         if loads is not None:
             erase_dead(kernel)
 
@@ -132,6 +133,7 @@ def _index_loads(loop: Op, fills: list[Op]) -> list[Op]:
 
 
 def _can_move(op: Op, loop: Op, loads: Loads) -> bool:
+    """Whether it may run at the start of a loop's iteration, or before a branch."""
     steps, arguments = sources_within(op.results, loop)
     scalars = [inner for step in steps for inner in _scalars_of(step)]
     if not all(map(is_speculable, scalars)) or any(origin(each) != loop for each in arguments):
@@ -139,7 +141,10 @@ def _can_move(op: Op, loop: Op, loads: Loads) -> bool:
     if is_tile(op.results[0]) and threads_of(op) != threads_of(loop):
         return False
     reads = (access for step in steps for access in accesses(step))
-    return not any(loads.why_unsteady(access.op, access.root) for access in reads)
+    if any(loads.why_unsteady(access.op, access.root) for access in reads):
+        return False
+    waits = walk(loop, nvvm.GriddepcontrolOp | tile.PtxOp)
+    return not any(Effect.LAUNCH in own_effects(each) for each in waits)
 
 
 def _scalars_of(step: Op) -> list[Op]:
@@ -155,11 +160,15 @@ def _again(values: list[ir.Value], scope: Op, known: ValueMap) -> list[ir.Value]
     return [known[value] for value in values]
 
 
-def _hoist(loop: Op, found: list[Op]) -> None:
+def _hoist(loop: Op, found: list[Op], loads: Loads) -> None:
     moving = [op for op in found if sources_within(op.results, loop)[1]]
     for op in (op for op in found if op not in moving):
-        with before(loop):
-            op.results[0].replace_all_uses_with(*_again([op.results[0]], loop, {}))
+        # Above a branch, it is under way together with the load that decides that branch.
+        scope = loop
+        while isinstance(branch := parent(scope), scf.IfOp) and _can_move(op, branch, loads):
+            scope = branch
+        with before(scope):
+            op.results[0].replace_all_uses_with(*_again([op.results[0]], scope, {}))
     if not isinstance(loop, scf.ForOp):
         return
     counter = loop.induction_variable
