@@ -9,7 +9,7 @@ def Tile_FetchOp : Tile_Op<"fetch", [RecursiveMemoryEffects,
     and parallel loops that write no element twice. It takes only scalars and global
     buffers from outside, and does not depend on which threads run it. So it may run
     any time after the slot was released, which is what lets a producer run ahead.
-    `multicast` is as for `tile.tma_load`.
+    `multicast` is as for `tile.tma_load`, and `evict` holds for all that it loads.
 
     ```mlir
     %a = tile.fetch %ring : !tile.shared<4x128x64xf16> -> !tile.shared<128x64xf16> {
@@ -18,7 +18,8 @@ def Tile_FetchOp : Tile_Op<"fetch", [RecursiveMemoryEffects,
     }
     ```
   }];
-  let arguments = (ins Arg<Tile_Shared, "", [MemWrite]>:$ring, UnitAttr:$multicast);
+  let arguments = (ins Arg<Tile_Shared, "", [MemWrite]>:$ring, UnitAttr:$multicast,
+                       Tile_Eviction:$evict);
   let results = (outs Tile_Shared:$result);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
@@ -44,7 +45,8 @@ def Tile_AsyncMoveOp : Tile_Op<"async_move", [AttrSizedOperandSegments,
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
                        Variadic<Tile_Index>:$source_indices,
                        Arg<Tile_Shared, "", [MemWrite]>:$target,
-                       Variadic<Tile_Index>:$target_indices, Optional<I1>:$mask);
+                       Variadic<Tile_Index>:$target_indices, Optional<I1>:$mask,
+                       Tile_Eviction:$evict);
   let assemblyFormat = [{
     $source `` custom<Indices>($source_indices, type($source_indices)) `to`
     $target `` custom<Indices>($target_indices, type($target_indices)) (`if` $mask^)? attr-dict

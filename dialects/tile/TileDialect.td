@@ -108,7 +108,7 @@ class Tile_OneOf<list<string> words> : StringBasedAttr<
         "::llvm::cast<::mlir::StringAttr>($_self).getValue() == \"" # word # "\"">)>,
     "one of " # !interleave(words, ", ")>;
 
-defvar Tile_Eviction = OptionalAttr<Tile_OneOf<["first", "last"]>>;
+defvar Tile_Eviction = OptionalAttr<Tile_OneOf<["first", "normal", "last"]>>;
 
 class Tile_ElementOf<string shaped, string scalar> : TypesMatchWith<
     scalar # " has the element type of " # shaped, shaped, scalar,

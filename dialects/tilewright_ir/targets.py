@@ -48,6 +48,8 @@ class Target:
     mma_bytes_per_cycle: int = 4096
     """Of A, times the columns of B, that the tensor cores of one SM get through."""
     ptx_feature: str = "+ptx88"
+    typical_l2_bytes: int = 50 << 20
+    """Only steers heuristics."""
 
     def within(self, limits: Mapping[str, int]) -> Target:
         """The same, with no more of each of `CARD_LIMITS` than `limits` gives."""
@@ -62,9 +64,17 @@ class Target:
 CARD_LIMITS = ("shared_bytes", "sm_threads", "sm_blocks")
 """What differs between the cards that run one target."""
 
-_AMPERE = Target("sm_80", 163 * 1024, 108, has_tma=False, mma_bytes_per_cycle=2048)
+_AMPERE = Target(
+    "sm_80", 163 * 1024, 108, has_tma=False, mma_bytes_per_cycle=2048, typical_l2_bytes=40 << 20
+)
 _BLACKWELL = Target(
-    "sm_100a", 227 * 1024, 148, has_tcgen05=True, has_tcgen05_int8=True, mma_bytes_per_cycle=8192
+    "sm_100a",
+    227 * 1024,
+    148,
+    has_tcgen05=True,
+    has_tcgen05_int8=True,
+    mma_bytes_per_cycle=8192,
+    typical_l2_bytes=126 << 20,
 )
 SMALL_CARD = replace(_AMPERE, shared_bytes=99 * 1024, sm_threads=1536, sm_blocks=16, typical_sms=84)
 """No card from Ampere on has less."""

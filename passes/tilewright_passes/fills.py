@@ -36,6 +36,7 @@ from .edit import (
     erase_dead,
     flatten_slices,
     inherit_choices,
+    set_attribute,
 )
 from .nests import collapsed, only_inner_loop
 
@@ -66,7 +67,11 @@ def start_fill(fetch: tile.FetchOp, slot: ir.Value, signal: ir.Value, index: ir.
         for store in walk(loop, tile.StoreOp):
             _start_only(store)
         erase_dead(loop)
-    for op in ops(body(holder))[:-1]:
+    if evict := attribute(fetch, "evict"):
+        for op in walk(holder, tile.TmaLoadOp | tile.AsyncMoveOp):
+            set_attribute(op, "evict", attribute(op, "evict", evict))
+    # TMA loads that stand together share their overhead.
+    for op in sorted(ops(body(holder))[:-1], key=lambda op: isinstance(op, tile.TmaLoadOp)):
         op.move_before(holder)
     holder.erase()
     flatten_slices(slot)

@@ -40,6 +40,7 @@ from .transform.grid.pair_products import PairProducts
 from .transform.grid.pass_tickets import PassTickets
 from .transform.grid.plan_walk import PlanWalk
 from .transform.loads.form_fetches import FormFetches
+from .transform.loads.hint_eviction import HintEviction
 from .transform.loads.hoist_indices import HoistIndices
 from .transform.loads.isolate_loads import IsolateLoads
 from .transform.loads.raise_copies import RaiseCopies
@@ -124,6 +125,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         SelectSwizzles(),
         SelectCopies(),
         FormFetches(),
+        HintEviction(),
         SinkBuffers(),
         FitStages(),
         ShareRings(),

@@ -196,7 +196,8 @@ def test_other_targets(launch, load, target):
 def test_a_converting_load(launch, load, dtype):
     rows = X if load is whole else X[ORDER]
     kernel = check(launch, loop_of(load), rows, x=X.astype(dtype))
-    assert ("goes through shared memory" in str(kernel.explain())) == (dtype == "int8")
+    is_staged = "goes through shared memory" in str(kernel.explain())
+    assert is_staged == (dtype == "int8" or load is whole)
 
 
 def test_a_load_into_a_fragment(launch):

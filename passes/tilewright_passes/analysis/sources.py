@@ -14,7 +14,7 @@ from .fetches import inputs_of
 from .slices import is_repeatable
 from .structure import Op, definer, identity, int_of, is_defined_in, walk
 
-_DIVISIONS = (
+DIVISIONS = (
     *(arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp),
     *(arith.FloorDivSIOp, arith.CeilDivSIOp, tile.FloorModOp),
 )
@@ -63,6 +63,6 @@ def is_speculable(statement: Op) -> bool:
     return all(
         is_scalar(op)
         and not isinstance(op, scf.ForOp | scf.WhileOp)
-        and not (isinstance(op, _DIVISIONS) and (int_of(op.operands[1]) or 0) < 1)
+        and not (isinstance(op, DIVISIONS) and (int_of(op.operands[1]) or 0) < 1)
         for op in walk(statement)
     )

@@ -30,7 +30,7 @@ from .upstream import (
     type_attr,
     unit_attr,
 )
-from .views import GlobalMemory, as_index, shared_memref, shared_pointer
+from .views import GlobalMemory, as_index, shared_address, shared_memref, shared_pointer
 
 _TENSOR_MAP_BYTES = 128
 
@@ -59,9 +59,13 @@ class TensorMap:
         slot: Int,
         blocks: Sequence[ir.Value],
         policy: Sequence[ir.Value],
+        is_one_of_many: bool = False,
     ) -> None:
-        """`blocks` holds the mask of a multicast, or nothing. `nvgpu` takes no `policy`."""
-        if self.descriptor is not None and not policy:
+        """`blocks` holds the mask of a multicast, or nothing.
+
+        `nvgpu` takes no `policy`, and its addresses cost too much for many loads in a row.
+        """
+        if self.descriptor is not None and not policy and not is_one_of_many:
             target = shared_memref(cx, offset, self.box_type)
             numbers = [as_index(cx, number) for number in (*reversed(index), slot)]
             cx.emit.op(
@@ -155,7 +159,7 @@ def _coordinates(cx: Lowering, index: Sequence[Int]) -> list[ir.Value]:
 
 def cache_policy(cx: Lowering, op: Op) -> list[ir.Value]:
     """The operand that carries a copy's `evict` to L2, or nothing."""
-    if (evict := attribute(op, "evict")) is None:
+    if (evict := attribute(op, "evict", "normal")) == "normal":
         return []
     text = f"createpolicy.fractional.L2::evict_{evict}.b64 $0, 1.0;"
     with cx.emit.at_entry():
@@ -164,7 +168,8 @@ def cache_policy(cx: Lowering, op: Op) -> list[ir.Value]:
 
 def in_cluster(cx: Lowering, offset: Int) -> ir.Value:
     """An offset in this block's pool, as an address in the cluster's shared memory."""
-    return cx.emit.pure("llvm.addrspacecast", pointer_to(7), shared_pointer(cx, offset))
+    # A cast would go through a generic address, at five instructions a copy.
+    return cx.emit.pure("llvm.inttoptr", pointer_to(7), cx.ints.value(shared_address(cx, offset)))
 
 
 def commit_stores(cx: Lowering) -> None:

@@ -22,7 +22,7 @@ from .trace import current
 _MAX_TILE_SHARE = 512
 """The elements that each thread holds of a tile that the author did not ask for."""
 _INSTRUCTIONS = {None: None, "tma": None, "cp_async": "threads", "sync": "threads"}
-_EVICTIONS = {None: None, "evict_normal": None, "evict_first": "first", "evict_last": "last"}
+_EVICTIONS = {None: None, "evict_normal": "normal", "evict_first": "first", "evict_last": "last"}
 
 
 def eviction(policy: Any) -> str | None:

@@ -12,7 +12,7 @@ from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import shape_of
 
-from ...analysis.tma import plan_tma
+from ...analysis.tma import TmaPlan, plan_tma
 from .. import accesses
 from ..emitter import Condition
 from ..engine import Lowering, alone, lockstep
@@ -21,7 +21,7 @@ from ..pairs import load_for_pair
 from ..points import Point, for_all_points
 from ..tma import TensorMap, cache_policy, commit_stores, in_cluster
 from ..upstream import i32, segments, type_of
-from ..views import GlobalMemory, Place, SharedMemory, View, shared_pointer
+from ..views import GlobalMemory, Place, SharedMemory, View, shared_address, shared_pointer
 from .identifiers import cluster_rank, cluster_size
 from .ordering import require_sm_90
 
@@ -38,31 +38,50 @@ def _sides(
 
 @alone("tile.tma_load")
 def _tma_load(cx: Lowering, node: Node) -> None:
+    """Loads in a row on one barrier share the choice of a thread and the count of their bytes."""
     require_sm_90(cx, node)
     if node.op.pair:
         load_for_pair(cx, node.op, cluster_rank(cx))
         return
-    op, emit, plan = node.op, cx.emit, plan_tma(node.op)
+    batch = [node]
+    while cx.following and not batch[-1].op.arrive and _joins(cx.following[-1], node):
+        batch.append(cx.following.pop())
+    barriers, slot = cx.one(node.op.barriers), cx.index(node.op.index)
+    plans = [plan_tma(each.op) for each in batch]
+    policies = [cache_policy(cx, each.op) for each in batch]
+    with cx.emit.when(cx.range.elect()):
+        size = sum(plan.size_bytes for plan in plans)
+        barriers.expect(cx, slot, Int(size), bool(batch[-1].op.arrive))
+        for each, plan, policy in zip(batch, plans, policies, strict=True):
+            cx.emit.location = each.location
+            _start_boxes(cx, each, plan, policy, len(batch) > 1)
+
+
+def _joins(node: Node, first: Node) -> bool:
+    return node.name == first.name and node.operands[2:] == first.operands[2:] and not node.op.pair
+
+
+def _start_boxes(
+    cx: Lowering, node: Node, plan: TmaPlan, policy: list[ir.Value], is_one_of_many: bool
+) -> None:
+    op, emit = node.op, cx.emit
     far, near, barriers, slot = *map(cx.one, node.operands[:3]), cx.index(op.index)
     shares = cluster_size(cx) if op.multicast and not plan.bulk else 1
     blocks = [emit.constant((1 << shares) - 1, "i16")] if shares > 1 else []
-    policy = cache_policy(cx, op)
-    with emit.when(cx.range.elect()):
-        barriers.expect(cx, slot, Int(plan.size_bytes), bool(op.arrive))
-        for origin in plan.origins:
-            rank = cluster_rank(cx) if shares > 1 else Int()
-            position = [rank * step + n for n, step in zip(origin, plan.share_step, strict=True)]
-            index, offset = _sides(cx, far, near, position)
-            if plan.bulk:
-                places = in_cluster(cx, offset), far.pointer(cx, origin), barriers.pointer(cx, slot)
-                emit.op(
-                    "nvvm.cp.async.bulk.shared.cluster.global",
-                    [*places, emit.constant(plan.size_bytes), *policy],
-                    operandSegmentSizes=segments(1, 1, 1, 1, 0, len(policy)),
-                )
-            else:
-                tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
-                tensor_map.load(cx, index, offset, barriers, slot, blocks, policy)
+    for origin in plan.origins:
+        rank = cluster_rank(cx) if shares > 1 else Int()
+        position = [rank * step + n for n, step in zip(origin, plan.share_step, strict=True)]
+        index, offset = _sides(cx, far, near, position)
+        if plan.bulk:
+            places = in_cluster(cx, offset), far.pointer(cx, origin), barriers.pointer(cx, slot)
+            emit.op(
+                "nvvm.cp.async.bulk.shared.cluster.global",
+                [*places, emit.constant(plan.size_bytes), *policy],
+                operandSegmentSizes=segments(1, 1, 1, 1, 0, len(policy)),
+            )
+        else:
+            tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+            tensor_map.load(cx, index, offset, barriers, slot, blocks, policy, is_one_of_many)
 
 
 @alone("tile.tma_store")
@@ -143,7 +162,7 @@ def _move(
         is_whole = all(place.guard is not False for place in places)
         fills_zeros = memory.fill is None or run.guard is True
         if size >= _LEAST_ASYNC_BYTES and is_one_access and is_whole and fills_zeros:
-            _start_copy(cx, far, run.offset, run.guard, places[0], size)
+            _start_copy(cx, node, far, run.offset, run.guard, places[0], size)
             for point, *_ in run.points:
                 del at_once[point]
     scalars = accesses.load(cx, node, memory, [sources[n] for n in at_once])
@@ -151,13 +170,22 @@ def _move(
 
 
 def _start_copy(
-    cx: Lowering, far: View, source: Int, inside: Condition, target: Place, size: int
+    cx: Lowering, node: Node, far: View, source: Int, inside: Condition, target: Place, size: int
 ) -> None:
     """Outside the tensor it reads no bytes, and the rest of the target becomes zero."""
-    emit = cx.emit
-    operands = [shared_pointer(cx, target.offset), far.memory.pointer(cx, source)]
+    emit, level = cx.emit, "cg" if size == VECTOR_BYTES else "ca"
+    operands = [far.memory.pointer(cx, source)]
     if inside is not True:
         operands.append(emit.select(inside, "i32", emit.constant(size), emit.constant(0)))
-    modifier = enum_attr("LoadCacheModifierAttr", "cg" if size == VECTOR_BYTES else "ca")
+    policy = cache_policy(cx, node.op)
     with emit.when(target.guard):
-        emit.op("nvvm.cp.async.shared.global", operands, size=i32(size), modifier=modifier)
+        if policy:  # The `nvvm` op takes none.
+            rest = ", ".join(f"${number + 2}" for number in range(len(operands)))
+            text = f"cp.async.{level}.shared.global.L2::cache_hint [$0], [$1], {size}, {rest};"
+            address = cx.ints.value(shared_address(cx, target.offset))
+            constraints = ["r", "l", *"r" * (inside is not True), "l"]
+            emit.assembly(text, constraints, [address, *operands, *policy])
+        else:
+            operands.insert(0, shared_pointer(cx, target.offset))
+            modifier = enum_attr("LoadCacheModifierAttr", level)
+            emit.op("nvvm.cp.async.shared.global", operands, size=i32(size), modifier=modifier)

@@ -56,8 +56,9 @@ class IsolateLoads(KernelPass):
     ```
 
     Indices and conditions that pass through a fragment or buffer are read from their tensor again.
-    A tile that goes through registers, as in a converting copy, becomes one parallel loop. Inner
-    loops join theirs, and a loop that fills several buffers is split.
+    A tile that goes through registers, as in a converting copy, becomes one parallel loop, or stays
+    in them if it is only the A of products. Inner loops join theirs, and a loop that fills several
+    buffers is split.
     """
 
     name = "tile-isolate-loads"
@@ -188,6 +189,8 @@ def _fuse_writes(loop: Op, elements: _Elements) -> None:
         chain = _chain(write)
         if not chain or not (any(accesses(op) for op in chain) or root_of(write.target) in loaded):
             continue
+        if any(isinstance(op, tile.ReadOp) for op in chain) and _bypass(write):
+            continue
         with before(write):
             fused = empty_parallel(shape)
         with ir.InsertionPoint(body(fused)), write.location:
@@ -196,6 +199,27 @@ def _fuse_writes(loop: Op, elements: _Elements) -> None:
                 tile.store(element, write.target, index)
                 write.erase()
             tile.yield_([])
+
+
+def _bypass(write: tile.WriteOp) -> bool:
+    """Gives its tile to the products directly, if they alone use the buffer and can take it so.
+
+    The tensor's own bytes can then be staged, and the threads need not meet.
+    """
+    buffer = write.target
+    readers = [op for op in users(buffer) if op != write]
+    if buffer != root_of(buffer) or not readers:
+        return False
+    for op in readers:
+        if not isinstance(op, tile.GemmOp) or op.b == buffer or op.transpose_a:
+            return False
+        if block_of(op) != block_of(write) or not precedes(write, op):
+            return False
+    for op in readers:
+        op.operands[0] = write.value
+    write.erase()
+    origin(buffer).erase()
+    return True
 
 
 def _chain(write: tile.WriteOp) -> list[Op]:

@@ -35,6 +35,8 @@ from ...rewrites import recomputed
 
 _BARRIER_ROOM_BYTES = 1024
 _COST_IN_ORDER = 0.3
+_ENOUGH_STAGES = 3
+"""Further stages gain less than a load that waits costs."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class StageLoads(KernelPass):
     ```
 
     That load can then be fetched. It pays where few warps are there to hide the latency, which is
-    beside products or other fetches, if each thread has a whole vector to load and all stages
+    beside products or other fetches, if each thread has a whole vector to load and enough stages
     still fit. A load that only widens on its way to shared memory is staged too, since its bytes
     can then travel unchanged.
     """
@@ -75,9 +77,9 @@ class StageLoads(KernelPass):
         found = [each for loop in loops for each in _candidates(loop, bounds)]
         if not found:
             return
-        loads, room = Loads(kernel), _room_bytes(kernel, loops)
+        loads, room = Loads(kernel), _room_bytes(kernel, loops, found)
         for each in found:
-            name, needed = label_of(each.tensor), each.size_bytes * stages_of(each.op)
+            name, needed = label_of(each.tensor), each.size_bytes * _depth(each.op)
             obstacle = _why_not(each, loads)
             if obstacle is None and needed > room:
                 reason = f"its stages would take {needed} bytes, and {max(room, 0)} are left"
@@ -142,13 +144,18 @@ def _why_not(each: _Candidate, loads: Loads) -> Obstacle | None:
     return loads.why_not_early(steps, outside, [each.statement])
 
 
-def _room_bytes(kernel: tile.KernelOp, loops: list[Op]) -> int:
-    """What a block has left if no buffers share bytes, and each loaded one has all its stages."""
+def _depth(load: Op) -> int:
+    return min(stages_of(load), _ENOUGH_STAGES)
+
+
+def _room_bytes(kernel: tile.KernelOp, loops: list[Op], found: list[_Candidate]) -> int:
+    """What a block has left if no buffers share bytes, and each that is fetched has its stages."""
+    staged = [each.statement for each in found]
     copies = {
-        access.root: attribute(loop, STAGES)
+        access.root: _depth(op)
         for loop in loops
         for op in loaders_in(loop)
-        if filled_by(op) is not None
+        if filled_by(op) is not None and op not in staged
         for access in accesses(op, "shared")
     }
     buffers = [op.result for op in walk(kernel, tile.AllocOp) if space_of(op.result) == "shared"]
