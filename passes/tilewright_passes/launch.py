@@ -77,6 +77,8 @@ class KernelInfo:
     """If not zero, it is planned for that many clusters, whether or not they fit at once."""
     workers_per_block: int = 1
     """How many of those one logical block may keep busy. Any beyond need not be launched."""
+    streaming_bytes: int = 0
+    """The size of the rings that take data which is read once, and so bound what is in flight."""
 
     def to_attribute(self) -> ir.Attribute:
         return _encode(asdict(self))

@@ -9,8 +9,8 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.types import element_bytes, shape_of
 
-from .buffers import views_of
-from .effects import own_accesses
+from .buffers import is_ring, root_of, shared_layout, views_of
+from .effects import Access, own_accesses
 from .structure import Op, ancestors, attribute, body, enclosing, ops, users, walk
 
 STAGES = "tile.stages"
@@ -66,13 +66,31 @@ def size_bytes(fetch: tile.FetchOp) -> int:
     return math.prod(shape_of(fetch.result)) * element_bytes(fetch.result)
 
 
+def streaming_bytes(kernel: tile.KernelOp) -> int:
+    """The size of the rings whose fills, once started, L2 is told to give up first."""
+    starts = walk(kernel, tile.TmaLoadOp | tile.AsyncMoveOp)
+    roots = {root_of(op.target) for op in starts if attribute(op, "evict") == "first"}
+    return sum(shared_layout(root).size_bytes for root in roots if is_ring(root))
+
+
 def owes_proxy_fence(ring: ir.Value) -> bool:
     """Whether threads fill it, and the tensor cores or TMA use it.
 
     Those who fill do not wait for their copies, so the fence follows the users' wait.
     """
-    uses = [user for view in views_of(ring) for user in users(view)]
-    if not any(isinstance(op, tile.FetchOp) and by_threads(op) for op in uses):
-        return False
-    found = (access for op in uses if not is_filling(op) for access in own_accesses(op))
-    return any(access.is_async_proxy for access in found)
+    fills, uses = _accesses_to(ring)
+    return any(not a.is_async_proxy for a in fills) and any(a.is_async_proxy for a in uses)
+
+
+def refills_what_threads_read(ring: ir.Value) -> bool:
+    """Whether TMA overwrites its slots after threads have read them, which takes a fence."""
+    fills, uses = _accesses_to(ring)
+    reads = (access for access in uses if not access.writes)
+    return any(a.is_async_proxy for a in fills) and any(not a.is_async_proxy for a in reads)
+
+
+def _accesses_to(ring: ir.Value) -> tuple[list[Access], list[Access]]:
+    """Those that fill its slots, and the others."""
+    uses = (op for view in views_of(ring) for op in users(view) if not isinstance(op, tile.FetchOp))
+    found = [access for op in uses for access in own_accesses(op) if access.root == ring]
+    return [a for a in found if is_filling(a.op)], [a for a in found if not is_filling(a.op)]

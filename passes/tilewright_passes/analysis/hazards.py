@@ -31,6 +31,7 @@ from .structure import (
     Threads,
     ancestors,
     attribute,
+    block_of,
     definer,
     identity,
     int_of,
@@ -39,6 +40,7 @@ from .structure import (
     is_same,
     is_within,
     kernel_of,
+    ops,
     origin,
     threads_of,
     users,
@@ -219,15 +221,21 @@ class Hazards:
             and (space_of(access.buffer) in ("shared", "tmem") or access.root in changing)
         ]
         # The ops on tensor memory carry their own fences.
-        asynchronous = {(m, a.writes) for a, m in found if m.space != "tmem" and a.is_async_proxy}
+        asynchronous = {
+            (memory, access.writes, _follows_fence(access))
+            for access, memory in found
+            if memory.space != "tmem" and access.is_async_proxy
+        }
         self._uses: dict[int, list[Use]] = {}
         for access, memory in found:
             op, taking, is_async = access.op, _taking_of(access.buffer), access.is_async_proxy
             if is_filling(op):
                 continue
+            is_released = not access.writes and isinstance(taking_of(access.buffer), tile.AwaitOp)
             needs_fence = not is_async and any(
                 (writes or access.writes) and memory.overlaps(other, self._may_alias)
-                for other, writes in asynchronous
+                for other, writes, is_fenced in asynchronous
+                if not (is_fenced and is_released and other is memory)
             )
             use = Use(access, memory, threads_of(op), is_async, needs_fence, op, taking)
             self._uses.setdefault(identity(op), []).append(use)
@@ -362,6 +370,15 @@ def meeting_in(loop: Op) -> str | None:
 def _size(root: ir.Value) -> int:
     is_shared = space_of(root) == "shared"
     return shared_layout(root).size_bytes if is_shared else tensor_layout(root).columns
+
+
+def _follows_fence(access: Access) -> bool:
+    """Whether it fills a slot whose filler fences as soon as the slot is free."""
+    taking = taking_of(access.buffer)
+    if not isinstance(taking, tile.AcquireOp):
+        return False
+    statements = ops(block_of(taking))
+    return isinstance(statements[statements.index(taking) + 1], tile.ProxyFenceOp)
 
 
 def _taking_of(buffer: ir.Value) -> Op | None:

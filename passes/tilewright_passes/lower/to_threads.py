@@ -17,6 +17,7 @@ from tilewright_ir.types import is_tile, space_of
 
 from ..analysis.buffers import shared_layout
 from ..analysis.effects import accesses, changing_arguments, written_arguments
+from ..analysis.fetches import streaming_bytes
 from ..analysis.registers import launch_registers
 from ..analysis.signals import Signals
 from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk, worker_of
@@ -122,6 +123,7 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
         persistent=worker is not None,
         workers=0 if worker is None else attribute(worker, "workers", 0),
         workers_per_block=1 if worker is None else attribute(worker, "per_block", 1),
+        streaming_bytes=streaming_bytes(kernel),
         dependent_launch=waits,
         tensor_buffers=tuple(
             (op.label.value, op.offset.value, tensor_layout(op.result).columns)

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.errors import LaunchError
@@ -15,7 +15,7 @@ from tilewright.runtime.binding import Bound
 from tilewright.runtime.driver import Device
 from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, Workspace
 from tilewright.runtime.tensor_maps import MAP_BYTES
-from tilewright_ir.targets import PORTABLE_CLUSTER_BLOCKS
+from tilewright_ir.targets import PORTABLE_CLUSTER_BLOCKS, RESERVED_SHARED_BYTES
 from tilewright_passes.launch import KernelInfo
 
 Words = Mapping[str, Any]
@@ -51,7 +51,8 @@ def load(device: Device, cubin: bytes, info: KernelInfo) -> Function:
     handle = driver.call("cuModuleGetFunction", _module(device, cubin), info.symbol.encode())
     keys = api.CUfunction_attribute
     limit = keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    driver.call("cuFuncSetAttribute", handle, limit, info.shared_bytes)
+    most_bytes = device.shared_bytes if info.streaming_bytes else info.shared_bytes
+    driver.call("cuFuncSetAttribute", handle, limit, most_bytes)
     if info.cluster > PORTABLE_CLUSTER_BLOCKS:
         allowed = keys.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
         driver.call("cuFuncSetAttribute", handle, allowed, 1)
@@ -83,6 +84,12 @@ class Packer:
         info, values = launch.info, launch.values
         function = load(device, cubin, info)
         self._handle, grid = function.handle, launch.grid(function.resident_clusters)
+        most = max(function.resident_clusters // device.sm_count, 1)
+        if (sharers := launch.blocks_per_sm(most, device.sm_count)) < most:
+            # Only by asking for more shared memory can a launch keep blocks off an SM.
+            info = replace(
+                info, shared_bytes=device.shared_bytes // (sharers + 1) + RESERVED_SHARED_BYTES
+            )
         starts_early = info.dependent_launch and device.capability[0] >= 9
         self._config = functools.lru_cache(functools.partial(_config, grid, info, starts_early))
         self._launch = driver.api().cuLaunchKernelEx

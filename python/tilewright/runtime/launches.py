@@ -13,6 +13,9 @@ from tilewright.runtime.variant import Variant
 from tilewright_ir.targets import MAX_GRID
 from tilewright_passes.launch import KernelInfo, Param
 
+_STREAMING_BYTES = 96 * 1024
+"""Rings of this size keep enough of an SM's loads in flight to hide the latency of memory."""
+
 
 @dataclass(frozen=True)
 class Pointer:
@@ -56,6 +59,18 @@ class Launch:
         if self.info.workers:
             return min(self.info.workers, x * y * z * self.info.workers_per_block) * cluster, 1, 1
         return max(min(resident_clusters, -(-x // cluster) * y * z), 1) * cluster, 1, 1
+
+    def blocks_per_sm(self, most: int, sm_count: int) -> int:
+        """How many to let share an SM that holds `most`.
+
+        Blocks that stream at the speed of memory gain nothing from company, and a thin last wave
+        cannot keep that speed. So the waves are evened out, if that takes no more of them.
+        """
+        if self.info.persistent or self.info.cluster > 1 or not self.info.streaming_bytes:
+            return most
+        each = -(-math.prod(self.logical_grid) // sm_count)
+        waves, enough = -(-each // most), -(-_STREAMING_BYTES // self.info.streaming_bytes)
+        return most if waves == 1 else min(most, max(-(-each // waves), enough, 2))
 
 
 def launches(bound: Bound, variant: Variant) -> Iterator[Launch]:

@@ -11,7 +11,7 @@ from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import label_of
 from ...analysis.channels import PRODUCER, ROLE
-from ...analysis.fetches import by_threads, owes_proxy_fence
+from ...analysis.fetches import by_threads, owes_proxy_fence, refills_what_threads_read
 from ...analysis.structure import Op, attribute, body, origin, users
 from ...edit import after, flatten_slices, set_attribute, slot_of
 from ...fills import start_fill
@@ -70,10 +70,14 @@ class OpenRing:
     channel: ir.Value
     by: str
     needs_fence: bool
+    fences_refills: bool
+    """The producer runs the fence between the threads' reads and TMA, which spares them a stall."""
 
     def start(self, fetch: tile.FetchOp) -> None:
         """Emits the first half of a fetch, which starts its fill."""
         number = tile.acquire(self.channel)
+        if self.fences_refills:
+            tile.proxy_fence()
         start_fill(fetch, slot_of(fetch.ring, number), self.channel, number)
         commit(self.channel, number, self.by)
 
@@ -96,4 +100,6 @@ def open_ring(ring: ir.Value, paired: bool = False) -> OpenRing:
     for op in uses:
         if isinstance(op, tile.ReleaseOp | tile.DrainOp):
             op.operands[0] = channel
-    return OpenRing(channel, by, needs_fence)
+    # A fence covers the shared memory of its own block alone.
+    is_produced = not (shared or paired) and all(ROLE in op.attributes for op in fetches)
+    return OpenRing(channel, by, needs_fence, is_produced and refills_what_threads_read(ring))
