@@ -9,7 +9,7 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import constant, empty_parallel
-from tilewright_ir.layout import Layout, blocked
+from tilewright_ir.layout import Digit, Layout, blocked
 from tilewright_ir.targets import VECTOR_BYTES, WARP_THREADS
 from tilewright_ir.types import element_bytes, layout_attr, shape_of, space_of
 
@@ -39,6 +39,8 @@ from .edit import (
     set_attribute,
 )
 from .nests import collapsed, only_inner_loop
+
+_LINE_BYTES = 128
 
 
 def start_fill(fetch: tile.FetchOp, slot: ir.Value, signal: ir.Value, index: ir.Value) -> list[Op]:
@@ -100,7 +102,10 @@ def _share_out(loop: scf.ForOp) -> None:
 
 
 def _widest_layout(loop: tile.ParallelOp) -> Layout:
-    """Threads take 16 bytes each along the rows of the tensor, even if that leaves some idle."""
+    """Threads take 16 bytes each along the rows of the tensor, even if that leaves some idle.
+
+    They spread over one cache line of a row and no further, so that each has few rows to find.
+    """
     shape, counters, bounds = tuple(loop.shape), counters_of(loop), Bounds()
     accesses = [*walk(loop, tile.StoreOp), *walk(loop, tile.LoadOp)]
     along = (moves_along(op, loop, bounds) for op in reversed(accesses))
@@ -109,8 +114,13 @@ def _widest_layout(loop: tile.ParallelOp) -> Layout:
     run, threads = VECTOR_BYTES // element_bytes(accesses[0].buffer), threads_of(loop).count
     vectors = max(math.prod(shape) // run, 1)
     busy = max(count for count in range(1, min(vectors, threads) + 1) if threads % count == 0)
-    layout = blocked(shape, busy, run, order).repeated_for(threads)
-    assert layout is not None
+    line, part, further = run * _LINE_BYTES // VECTOR_BYTES, list(shape), []
+    if shape and shape[inner] % line == 0 and vectors * line >= busy * shape[inner]:
+        part[inner], further = line, [Digit(shape[inner] // line, inner, line)]
+    spread = blocked(tuple(part), busy, run, order)
+    first, *others = spread.register_digits or [Digit(1)]
+    idle = Digit(threads // busy)
+    layout = Layout.of([first, *further, *others], [*spread.thread_digits, idle])
     return layout.without_copies(shape) if shape else layout
 
 
