@@ -23,6 +23,8 @@ from ...analysis.tma import (
 from ...base import KernelPass
 from ...edit import set_attribute
 
+_COST_OF_THREADS = 0.05
+
 
 @dataclass(frozen=True)
 class SelectCopies(KernelPass):
@@ -50,7 +52,22 @@ class SelectCopies(KernelPass):
             if not broken:
                 remark(op, "copy", "one bulk copy" if via == "bulk" else "TMA, with a tensor map")
             elif {space_of(op.source), space_of(op.target)} == {"global", "shared"}:
-                remark(op, "copy", f"the threads copy, because {broken[0]}", taken=False)
+                _decline(op, broken[0])
+
+
+def _decline(copy: Op, reason: str) -> None:
+    if not target_of(copy).has_tma:
+        way_out, cost = "compile for sm_90a or later", 0.0
+    elif is_disabled(copy, "tma"):
+        way_out, cost = "take `tl.disable_tma_lower` out of `pass_configs`", _COST_OF_THREADS
+    else:
+        way_out = (
+            "copy whole rows of a contiguous tensor, to a multiple of 8 rows of the buffer, with "
+            "addresses, strides and starts that are multiples of 16 bytes"
+        )
+        cost = _COST_OF_THREADS
+    text = f"the threads copy, because {reason}"
+    remark(copy, "copy", text, taken=False, help=way_out, cost=cost)
 
 
 def _best_way(op: Op, bounds: Bounds, insists: bool) -> tuple[str, list[str]]:
