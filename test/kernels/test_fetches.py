@@ -1,10 +1,14 @@
 """However a pipelined loop phrases a load, it runs ahead and gives the serial result."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright.runtime.launches import Launch
+from tilewright_passes.launch import KernelInfo
 
 SIDE, TRIPS, LIVE = 64, 5, 300
 ROWS = SIDE * TRIPS
@@ -269,3 +273,27 @@ def test_rows_that_an_iteration_skips_keep_their_contents(launch):
     rows = np.concatenate([X[:LIVE], X[LIVE - SIDE : -SIDE]])
     kernel = check(launch, loop_of(partly), rows, fetches=False)
     assert "may fill only part of `a`" in str(kernel.explain())
+
+
+def test_an_eviction_policy_reaches_copies_by_the_threads(launch):
+    def streamed(x, order, pages, live, a, k):
+        T.copy(x[k * SIDE + 1, 0], a, disable_tma=True, eviction_policy="evict_first")
+
+    kernel = check(launch, loop_of(streamed), np.concatenate([X[1:], 0 * X[:1]]))
+    assert "cp.async.cg.shared.global.L2::cache_hint" in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize(
+    ("blocks", "streaming_bytes", "sharers"),
+    [(512, 65536, 2), (396, 65536, 3), (700, 65536, 3), (512, 32768, 3), (512, 0, 3)],
+)
+def test_streaming_blocks_come_in_even_waves(blocks, streaming_bytes, sharers):
+    info = KernelInfo("k", 160, 72000, (), (), (), 1, 3, False, False)
+    info = dataclasses.replace(info, streaming_bytes=streaming_bytes)
+    assert Launch(info, (blocks, 1, 1), ()).blocks_per_sm(3, sm_count=132) == sharers
+
+
+def test_the_producer_fences_what_the_threads_have_read(launch):
+    scheduled = check(launch, loop_of(one_row), LOADS[one_row][0]).mlir("scheduled")
+    producer = scheduled[scheduled.index("tile.role 128 to") :]
+    assert "tile.proxy_fence" in producer

@@ -11,7 +11,7 @@ from tilewright_ir.types import element_bytes, shape_of
 
 from .buffers import is_ring, root_of, shared_layout, views_of
 from .effects import Access, own_accesses
-from .structure import Op, ancestors, attribute, body, enclosing, ops, users, walk
+from .structure import Op, ancestors, attribute, body, enclosing, kernel_of, ops, users, walk
 
 STAGES = "tile.stages"
 
@@ -82,11 +82,16 @@ def owes_proxy_fence(ring: ir.Value) -> bool:
     return any(not a.is_async_proxy for a in fills) and any(a.is_async_proxy for a in uses)
 
 
-def refills_what_threads_read(ring: ir.Value) -> bool:
-    """Whether TMA overwrites its slots after threads have read them, which takes a fence."""
+def can_fence_refills(ring: ir.Value) -> bool:
+    """Whether TMA overwrites what threads have read, and a producer is the one to fence that.
+
+    A fence holds up a thread that has copies of its own under way.
+    """
     fills, uses = _accesses_to(ring)
-    reads = (access for access in uses if not access.writes)
-    return any(a.is_async_proxy for a in fills) and any(not a.is_async_proxy for a in reads)
+    reads = [access for access in uses if not access.writes and not access.is_async_proxy]
+    if not fills or not reads:
+        return False
+    return not any(map(by_threads, walk(kernel_of(fills[0].op), tile.FetchOp)))
 
 
 def _accesses_to(ring: ir.Value) -> tuple[list[Access], list[Access]]:

@@ -11,7 +11,7 @@ from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import label_of
 from ...analysis.channels import PRODUCER, ROLE
-from ...analysis.fetches import by_threads, owes_proxy_fence, refills_what_threads_read
+from ...analysis.fetches import by_threads, can_fence_refills, owes_proxy_fence
 from ...analysis.structure import Op, attribute, body, origin, users
 from ...edit import after, flatten_slices, set_attribute, slot_of
 from ...fills import start_fill
@@ -102,4 +102,4 @@ def open_ring(ring: ir.Value, paired: bool = False) -> OpenRing:
             op.operands[0] = channel
     # A fence covers the shared memory of its own block alone.
     is_produced = not (shared or paired) and all(ROLE in op.attributes for op in fetches)
-    return OpenRing(channel, by, needs_fence, is_produced and refills_what_threads_read(ring))
+    return OpenRing(channel, by, needs_fence, is_produced and can_fence_refills(ring))
