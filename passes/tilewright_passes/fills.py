@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from mlir import ir
 from mlir.dialects import arith, scf
 
@@ -30,6 +31,7 @@ from .analysis.structure import (
     users,
     walk,
 )
+from .analysis.tables import Tables
 from .edit import (
     before,
     clone_body,
@@ -110,7 +112,8 @@ def _widest_layout(loop: tile.ParallelOp) -> Layout:
     accesses = [*walk(loop, tile.StoreOp), *walk(loop, tile.LoadOp)]
     along = (moves_along(op, loop, bounds) for op in reversed(accesses))
     inner = next((counters.index(each) for each in along if each is not None), len(shape) - 1)
-    order = tuple(sorted(range(len(shape)), key=lambda dim: (dim != inner, -dim)))
+    steps = _steps(accesses[0], loop)
+    order = tuple(sorted(range(len(shape)), key=lambda dim: (dim != inner, steps[dim], -dim)))
     run, threads = VECTOR_BYTES // element_bytes(accesses[0].buffer), threads_of(loop).count
     vectors = max(math.prod(shape) // run, 1)
     busy = max(count for count in range(1, min(vectors, threads) + 1) if threads % count == 0)
@@ -122,6 +125,15 @@ def _widest_layout(loop: tile.ParallelOp) -> Layout:
     idle = Digit(threads // busy)
     layout = Layout.of([first, *further, *others], [*spread.thread_digits, idle])
     return layout.without_copies(shape) if shape else layout
+
+
+def _steps(store: tile.StoreOp, loop: tile.ParallelOp) -> list[float]:
+    """How far apart neighbouring points store along each dimension, as far as the indices tell."""
+    tables, numbers = Tables(loop), np.zeros(tuple(loop.shape), np.int64)
+    for index, size in zip(store.indices, shape_of(store.buffer), strict=True):
+        numbers = numbers * size + tables.spread(index).table
+    firsts = (np.diff(numbers, axis=dim).flat[:1].sum() for dim in range(numbers.ndim))
+    return [abs(int(step)) or math.inf for step in firsts]
 
 
 def _start_only(store: tile.StoreOp) -> None:

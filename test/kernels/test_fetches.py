@@ -68,9 +68,23 @@ def branches(x, order, pages, live, a, k):
             a[i, j] = 0
 
 
+def cleared_first(x, order, pages, live, a, k):
+    T.clear(a)
+    for i, j in T.Parallel(SIDE, SIDE):
+        if k * SIDE + i < live:
+            a[i, j] = x[order[k * SIDE + i], j]
+
+
 def parallel_rows(x, order, pages, live, a, k):
     for i in T.Parallel(SIDE):
         T.copy(x[order[k * SIDE + i], :], a[i, :])
+
+
+def by_thread(x, order, pages, live, a, k):
+    row, column = divmod(T.get_thread_binding(), 8)
+    for i in range(SIDE // 16):
+        for j in T.vectorized(8):
+            a[i * 16 + row, column * 8 + j] = x[order[k * SIDE + i * 16 + row], column * 8 + j]
 
 
 def serial_rows(x, order, pages, live, a, k):
@@ -129,7 +143,9 @@ LOADS = {
     same_rows: (_shifted(), THREADS),
     masked: (MASKED, THREADS),
     branches: (MASKED, THREADS),
+    cleared_first: (MASKED, THREADS),
     parallel_rows: (X[ORDER], THREADS),
+    by_thread: (X[ORDER], THREADS),
     serial_rows: (X[ORDER], THREADS),
     indices_in_shared_memory: (X[ORDER], THREADS),
     indices_in_a_fragment: (X[ORDER], THREADS),
@@ -262,6 +278,19 @@ def test_one_loop_that_fills_two_buffers(launch):
                 T.gemm(each, b, acc, transpose_B=True)
 
     check(launch, loop, X[ORDER] + PAGED + 2 * X)
+
+
+def test_rows_that_every_iteration_skips_stay_as_they_were_cleared(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        T.fill(a, 2)
+        for k in T.Pipelined(TRIPS, num_stages=3):
+            for i, j in T.Parallel(SIDE, SIDE):
+                if order[i] < live // 2:
+                    a[i, j] = x[k * SIDE + i, j]
+            T.gemm(a, b, acc, transpose_B=True)
+
+    check(launch, loop, np.where(np.tile(ORDER[:SIDE] < LIVE // 2, TRIPS)[:, None], X, 2))
 
 
 def test_rows_that_an_iteration_skips_keep_their_contents(launch):

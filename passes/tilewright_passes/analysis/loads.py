@@ -164,7 +164,7 @@ class Loads:
         name, buffer = label_of(fill.buffer), fill.buffer
         if any(isinstance(op, tile.ReinterpretOp) for v in views_of(buffer) for op in users(v)):
             return Obstacle(f"`{name}` is also used through a reshaped view", _OWN_BUFFER)
-        if (manager := self._by_hand.manager_of(buffer)) is not None:
+        if (manager := self.by_hand.manager_of(buffer)) is not None:
             return Obstacle(f"`{name}` is scheduled by hand, as at {place(manager)}", _OWN_BUFFER)
         inputs = [value for value in inputs_of(*fill.movers) if space_of(value) != "shared"]
         if obstacle := self.why_not_early(fill.movers, inputs, fill.movers):
@@ -217,7 +217,7 @@ class Loads:
         return None
 
     @cached_property
-    def _by_hand(self) -> ByHand:
+    def by_hand(self) -> ByHand:
         return ByHand(self._kernel)
 
     @cached_property

@@ -14,7 +14,6 @@ from tilewright_ir.builders import constant, empty_parallel
 from tilewright_ir.types import is_tile, shape_of, space_of
 
 from ...analysis.buffers import root_of, views_of
-from ...analysis.by_hand import ByHand
 from ...analysis.dependences import precedes
 from ...analysis.effects import accesses, own_accesses
 from ...analysis.fetches import STAGES, counters_of, inputs_of, pipelined_loop
@@ -40,6 +39,8 @@ from ...base import KernelPass
 from ...edit import ValueMap, at_start, before, erase_dead, is_unused, replace
 from ...nests import collapse_inner_loops
 from ...rewrites import recomputed
+from .complete_masks import complete_mask
+from .thread_loads import share_thread_loads
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,9 @@ class IsolateLoads(KernelPass):
 
     Indices and conditions that pass through a fragment or buffer are read from their tensor again.
     A tile that goes through registers, as in a converting copy, becomes one parallel loop, or stays
-    in them if it is only the A of products. Inner loops join theirs, and a loop that fills several
-    buffers is split.
+    in them if it is only the A of products. A load that is written for each thread becomes one too.
+    Inner loops join theirs, and a loop that fills several buffers is split. A masked load also sets
+    what it skips, if that is cleared or never set.
     """
 
     name = "tile-isolate-loads"
@@ -70,14 +72,18 @@ class IsolateLoads(KernelPass):
         loops = [op for op in walk(kernel) if STAGES in op.attributes]
         if not loops:
             return
-        elements = _Elements(kernel)
+        loads = Loads(kernel)
+        elements = _Elements(kernel, loads)
         for loop in (loop for loop in loops if pipelined_loop(loop) is None):
-            _fuse_writes(loop, elements)
+            share_thread_loads(loop, loads)
             for op in loaders_in(loop):
                 _forward_steering(op, elements)
             for op in loaders_in(loop):
                 if isinstance(op, tile.ParallelOp):
                     _split(_without_inputs(op))
+            for op in loaders_in(loop):
+                complete_mask(op, loads)
+            _fuse_writes(loop, elements)
         if elements.has_emitted:
             erase_dead(kernel)
             _erase_unread(elements.bypassed)
@@ -89,8 +95,8 @@ class _Elements:
     What it has emitted before it finds that it cannot is dead.
     """
 
-    def __init__(self, kernel: tile.KernelOp) -> None:
-        self._kernel, self._loads = kernel, Loads(kernel)
+    def __init__(self, kernel: tile.KernelOp, loads: Loads) -> None:
+        self._kernel, self._loads = kernel, loads
         self.bypassed: set[ir.Value] = set()
         self.has_emitted = False
 
@@ -152,7 +158,7 @@ class _Elements:
         if len(writes) != 1 or writes[0].buffer != buffer or not shape_of(buffer):
             return None
         is_plain = isinstance(writes[0].op, tile.CopyOp | tile.WriteOp | tile.StoreOp)
-        return writes[0].op if is_plain and not ByHand(self._kernel).manager_of(buffer) else None
+        return writes[0].op if is_plain and not self._loads.by_hand.manager_of(buffer) else None
 
     def _again(self, value: ir.Value, loop: Op, known: ValueMap, user: Op) -> ir.Value | None:
         steps, arguments = sources_within([value], loop)
@@ -199,6 +205,7 @@ def _fuse_writes(loop: Op, elements: _Elements) -> None:
                 tile.store(element, write.target, index)
                 write.erase()
             tile.yield_([])
+        _forward_steering(fused, elements)
 
 
 def _bypass(write: tile.WriteOp) -> bool:
