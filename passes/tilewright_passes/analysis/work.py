@@ -14,7 +14,18 @@ from tilewright_ir.types import element_bytes, layout_of, shape_of, space_of
 
 from .code_size import points_held
 from .conversions import BARRIER_COST, GLOBAL_WORD_COST, SHARED_WORD_COST, WORD_BYTES, Conversion
-from .structure import LOOPS, Op, ancestors, blocks, kernel_of, target_of, threads_of, trip_count
+from .structure import (
+    LOOPS,
+    Op,
+    ancestors,
+    blocks,
+    enclosing,
+    kernel_of,
+    target_of,
+    threads_of,
+    trip_count,
+    walk,
+)
 
 _UNKNOWN_TRIPS = 16
 SPECIAL_FUNCTION_COST = 8
@@ -64,6 +75,13 @@ def cost_of(op: Op) -> float:
 
 def _share(value: ir.Value, op: Op) -> float:
     return math.prod(shape_of(value)) / threads_of(op).count
+
+
+def is_bound_by_arithmetic(op: Op) -> bool:
+    """Whether it stands in a loop that does more elementwise work than MMAs and copies."""
+    if (loop := enclosing(op, LOOPS)) is None:
+        return False
+    return 2 * sum(map(cost_of, walk(loop, tile.ParallelOp | tile.ReduceOp))) > body_cost(loop)
 
 
 def share_of_time(cost: float, op: Op, total: float | None = None) -> float:

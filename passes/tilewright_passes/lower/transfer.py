@@ -16,6 +16,7 @@ from tilewright_ir.shared_layout import CHUNK_BYTES
 from tilewright_ir.targets import WARP_THREADS
 
 from ..analysis.mma import ACCUMULATOR_LANES
+from ..analysis.work import is_bound_by_arithmetic
 from . import accesses
 from .banks import BANK_BYTES, BANKS, remark_conflicts
 from .emitter import Condition
@@ -53,7 +54,7 @@ def read(cx: Lowering, node: Node, view: View, elements: Elements) -> list[Scala
     """Padding is zero, unless the memory has a fill value."""
     plan = _plan_matrices(cx, view, elements)
     if plan is None:
-        places, reorder = _staggered(cx, view, elements)
+        places, reorder = _staggered(cx, node, view, elements)
         return reorder(accesses.load(cx, node, view.memory, places))
     words: list[Scalar] = []
     for matrices in plan:
@@ -74,7 +75,7 @@ def write(
     by_warps = cx.target.has_tma and _copies_are_whole_warps(elements.layout)
     plan = _plan_matrices(cx, view, elements) if by_warps else None
     if plan is None:
-        places, reorder = _staggered(cx, view, elements, guard)
+        places, reorder = _staggered(cx, node, view, elements, guard)
         accesses.store(cx, node, view.memory, places, reorder(scalars))
         return
     groups = batches(scalars, 4 // view.memory.element_bytes)
@@ -100,12 +101,13 @@ def _places(cx: Lowering, view: View, elements: Elements, guard: Condition = Tru
 
 
 def _staggered(
-    cx: Lowering, view: View, elements: Elements, guard: Condition = True
+    cx: Lowering, node: Node, view: View, elements: Elements, guard: Condition = True
 ) -> tuple[list[Place], Callable[[Sequence[Scalar]], list[Scalar]]]:
     """The places in an order without bank conflicts, and what maps registers to it or back.
 
     Of an accumulator of 32-bit elements, four rows of two chunks each are served together. A
-    swizzle gives two of them the same chunks, so one of those starts in its other half.
+    swizzle gives two of them the same chunks, so one of those starts in its other half. That costs
+    a select for each element, which a loop that is bound by arithmetic cannot spare.
     """
     (layout, offsets, shape, thread), memory = elements, view.memory
     span = memory.layout.swizzle_bytes if isinstance(memory, SharedMemory) else 0
@@ -118,6 +120,7 @@ def _staggered(
         and layout.thread_digits[:2] == ACCUMULATOR_LANES
         and layout.extent(1) <= shape[1]
         and all((row, column ^ half) in numbers for row, column in offsets)
+        and not is_bound_by_arithmetic(node.op)
     ):
         return _places(cx, view, elements, guard), list
     ints, (top, left) = cx.ints, cx.range.coordinates(layout, 2, thread)
