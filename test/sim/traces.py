@@ -17,6 +17,7 @@ _EVENTS = {
     "multicast": r"cp\.async\.bulk.*multicast",
     "async load": r"cp\.async\.(c[ag]|bulk(\.tensor\.\dd)?)\.shared",
     "load": r"ld\.global.*\.(v\d|[bu]16)",
+    "fill": r"st\.shared.*\.(v\d|[bu]16)",
     "store": r"st\.global|cp\.async\.bulk(\.tensor\.\dd)?\.global",
 }
 
