@@ -7,8 +7,9 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright.runtime import driver
 
-TILE, DEPTH, THREADS = 64, 192, 128
+TILE, DEPTH, THREADS, NOTES = 64, 192, 128, 512
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +36,7 @@ def gemm(rows=2, columns=2, first=nothing, each=nothing, last=store, target="sm_
         a: T.Tensor((m, DEPTH), "float16"),
         b: T.Tensor((n, DEPTH), "float16"),
         bias: T.Tensor((n,), "float32"),
-        notes: T.Tensor((64,), "int32"),
+        notes: T.Tensor((NOTES,), "int32"),
         c: T.Tensor((m, n), "float32"),
     ):
         with T.Kernel(rows, columns, threads=THREADS) as (x, y):
@@ -59,7 +60,7 @@ def run(launch, kernel, rows=2, columns=2, adds_bias=False, notes=None):
     random = np.random.default_rng(0)
     a, b = (random.integers(-2, 3, (n * TILE, DEPTH)).astype(np.float16) for n in (rows, columns))
     bias = random.integers(-9, 9, columns * TILE).astype(np.float32)
-    notes = np.zeros(64, np.int32) if notes is None else notes
+    notes = np.zeros(NOTES, np.int32) if notes is None else notes
     c = launch(kernel, a, b, bias, notes)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T + bias * adds_bias)
     return notes
@@ -249,11 +250,13 @@ def ticket_by_instruction(a, notes, block):
 
 @pytest.mark.parametrize("draw", [ticket, ticket_by_instruction])
 def test_the_spare_block_of_an_odd_grid_takes_no_ticket(launch, draw):
-    kernel = gemm(15, 1, last=after_store(in_one_thread(draw)))
+    # Blocks pair only if there are more of them than SMs.
+    rows = max([15, *(2 * device.sm_count + 1 for device in driver.devices())])
+    kernel = gemm(rows, 1, last=after_store(in_one_thread(draw)))
     assert lost(kernel) == set()
-    notes = run(launch, kernel, 15, 1)
-    assert notes[0] == 15
-    assert sorted(notes[1:16]) == list(range(15))
+    notes = run(launch, kernel, rows, 1)
+    assert notes[0] == rows
+    assert sorted(notes[1 : rows + 1]) == list(range(rows))
 
 
 @T.macro

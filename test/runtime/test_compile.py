@@ -104,7 +104,7 @@ def test_a_named_target_comes_before_the_environment(monkeypatch):
     [
         (Key.TL_DISABLE_TMA_LOWER, "cp.async.bulk"),
         ("tl.disable_wgmma", "wgmma"),
-        (Key.TL_DISABLE_WARP_SPECIALIZED, "tile.role"),
+        (Key.TL_DISABLE_WARP_SPECIALIZED, 'tile.role = "producer"'),
     ],
 )
 def test_automation_can_be_turned_off(launch, matmul, ints, key, instruction):

@@ -228,6 +228,10 @@ class _Expansion:
         index, *carried = new.body.arguments
 
         def trip() -> list[ir.Value]:
+            # Analyses can follow an earlier index that is computed, and not one that is carried.
+            for back in range(1, last + 1) if self._graph.guard is None else ():
+                distance = arith.muli(loop.step, constant(back, index.type))
+                self._values[self._index, last - back] = arith.subi(index, distance)
             self._emit(steady, self._schedule.turn)
             return [self._value((value, iteration + 1)) for value, iteration in state]
 
