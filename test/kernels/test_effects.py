@@ -250,8 +250,8 @@ def ticket_by_instruction(a, notes, block):
 
 @pytest.mark.parametrize("draw", [ticket, ticket_by_instruction])
 def test_the_spare_block_of_an_odd_grid_takes_no_ticket(launch, draw):
-    # Blocks pair only if there are more of them than SMs.
-    rows = max([15, *(2 * device.sm_count + 1 for device in driver.devices())])
+    # Blocks pair only if there are more of them than SMs, and the spare one is a small share.
+    rows = max([51, *(2 * device.sm_count + 1 for device in driver.devices())])
     kernel = gemm(rows, 1, last=after_store(in_one_thread(draw)))
     assert lost(kernel) == set()
     notes = run(launch, kernel, rows, 1)
