@@ -78,8 +78,7 @@ class InFlight:
                     flight.is_taken_over |= self._takes_over(flight, step)
                 self._flights.append(_Flight(step))
         ending = [flight for flight in self._flights if drains or not self._can_cross(flight)]
-        events += self._retire(ending[-1], False) if ending else []
-        return events
+        return events + (self._retire(ending[-1], False) if ending else [])
 
     def repeat(self, steps: Iterable[Step]) -> list[Event]:
         """For a steady state, which may run any number of times. It leaves no more in flight."""

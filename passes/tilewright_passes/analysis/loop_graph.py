@@ -58,7 +58,7 @@ class Graph:
     def __init__(self, block: ir.Block, dependences: Dependences, loop: Op | None = None) -> None:
         self.block, self.loop = block, cast(scf.ForOp, loop)
         self.index: ir.Value = None if loop is None else loop.induction_variable
-        self.guard: Op | None = None
+        self.guard: scf.IfOp | None = None
         self.is_steady = False
         """Whether the tensors that the kernel only reads are the same throughout the loop."""
         self.free: dict[ir.Value, Op] = {}
@@ -110,15 +110,13 @@ class Graph:
     def _open(self, loop: scf.ForOp, dependences: Dependences) -> list[Op]:
         carried = list(self.block.arguments)[1:]
         self.yielded = dict(zip(carried, terminator(self.block).operands, strict=True))
-        self.is_steady = is_steady = not dependences.of(loop).effects & (
-            Effect.ACQUIRE | Effect.LAUNCH
-        )
+        self.is_steady = not dependences.of(loop).effects & (Effect.ACQUIRE | Effect.LAUNCH)
         bound = set(carried)
 
         def statements(block: ir.Block) -> list[Op]:
             found = []
             for op in ops(block)[:-1]:
-                is_plain = not op.regions and (is_steady or not isinstance(op, tile.LoadOp))
+                is_plain = not op.regions and (self.is_steady or not isinstance(op, tile.LoadOp))
                 is_plain = is_plain and bound.isdisjoint(op.operands)
                 if is_plain and is_repeatable(op, dependences.changing):
                     self.free.update(dict.fromkeys(op.results, op))
@@ -133,6 +131,7 @@ class Graph:
         if (passed := self._passed_through(own[0])) is None:
             return own
         self.guard, self.block, self.yielded = own[0], body(own[0]), passed
+        self.condition: ir.Value = own[0].condition
         return statements(self.block)
 
     def _passed_through(self, guard: scf.IfOp) -> dict[ir.Value, ir.Value] | None:
@@ -176,11 +175,6 @@ class Graph:
             self.slots[fetch.op.result] = release
             laps, earlier = divmod(number - shape_of(ring)[0], len(pairs))
             fetch.inputs.append(Edge(pairs[earlier][1], -laps))
-
-    @property
-    def condition(self) -> ir.Value:
-        assert self.guard is not None
-        return self.guard.operands[0]
 
     def fetches(self) -> list[Statement]:
         return [self.makers[slot] for slot in self.slots]

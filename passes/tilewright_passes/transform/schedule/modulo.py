@@ -93,8 +93,8 @@ class Search:
             # Results in tensor memory run ahead through the slots of their channel.
             if mma.via == "wgmma":
                 cuts.append(self.delayed(s for s in self._followers[mma] if s not in self.mmas))
-        releases = (s for s in self.graph.statements if s.is_release)
-        cuts += [self.delayed(releases)] * all(mma.via == "wgmma" for mma in self.mmas)
+        if all(mma.via == "wgmma" for mma in self.mmas):
+            cuts.append(self.delayed(s for s in self.graph.statements if s.is_release))
         for late in dict.fromkeys(cut for cut in cuts if not cut.issuperset(self.mmas)):
             stages = {each: int(each in late) for each in self.graph.statements}
             rest = sorted(self.graph.statements, key=stages.__getitem__)
@@ -175,22 +175,16 @@ class Search:
         starts = {e.statement: n for n, e in enumerate(events) if isinstance(e, Step)}
         ends = {s: n for n, e in enumerate(events) if isinstance(e, Wait) for s, _ in e.done}
         births = {v: schedule.stages[s] * length + starts[s] for v, s in self.graph.makers.items()}
-        deaths = {v: births[v] + length for v in self.graph.yielded.values() if v in births}
-        used: dict[object, int] = {}
+        deaths = dict(births)
         for each in self.graph.statements:
-            for _, distance, value in each.inputs:
-                is_operand = each in ends and value is not None and value == each.op.a
-                place = ends[each] if is_operand else starts[each]
+            for _, distance, value in (edge for edge in each.inputs if edge.value is not None):
+                place = ends[each] if each in ends and value == each.op.a else starts[each]
                 time = (schedule.stages[each] + distance) * length + place
-                used[value] = max(used.get(value, 0), time, 0 if distance else deaths.get(value, 0))
-                if distance:
-                    deaths.pop(value, None)
+                deaths[value] = max(deaths[value], time)
         load, moves = [0] * length, 0
-        for value, birth in births.items():
-            if count := self._registers[value]:
-                death = used.get(value, deaths.get(value, birth))
-                moves += count * (death - birth > length)
-                for time in range(birth, death):
-                    load[time % length] += count
+        for value, count in self._registers.items():
+            moves += count * (deaths[value] - births[value] > length)
+            for time in range(births[value], deaths[value]) if count else ():
+                load[time % length] += count
         # A copy finds no op whose operand's registers it could take over.
         return max(load, default=0) + moves, moves

@@ -41,6 +41,8 @@ from ...base import KernelPass
 from ...edit import set_attribute
 from .modulo import ASYNC_MMAS, Estimate, Schedule, Search
 
+_BY_HAND = "use T.gemm for every MMA of the loop"
+_HOIST = "load it in every iteration, from a place that does not depend on earlier ones"
 _TOLERATED_SPILL = 16
 _MOST_STATEMENTS = 200
 """The search takes time quadratic in them."""
@@ -109,10 +111,6 @@ class ScheduleLoops(KernelPass):
                 reason = f"`{label_of(ring)}` has too few stages"
                 _decline(loop, reason, f"ask for {2 * taken} stages, with tiles that fit", 0.3)
         return replace(best.schedule, turn=_turn(search, best))
-
-
-_BY_HAND = "use T.gemm for every MMA of the loop"
-_HOIST = "load it in every iteration, from a place that does not depend on earlier ones"
 
 
 def _decline(loop: Op, reason: str, way_out: str, cost: float) -> None:
@@ -223,10 +221,8 @@ def _turn(search: Search, chosen: Estimate) -> list[Statement]:
     if search.groups > 2:
         unit, turn = "tensor cores", order[order.index(mmas[0]) : order.index(mmas[-1]) + 1]
     elif sum(special) >= _CONTENDED * sum(search.cycles[each].tensor for each in mmas):
-        unit, turn = (
-            "special-function unit",
-            order[order.index(later[special.index(max(special))]) :],
-        )
+        start = order.index(later[special.index(max(special))])
+        unit, turn = "special-function unit", order[start:]
     else:
         remark(loop, "schedule", "the tensor cores set the pace, and two alternate on them unasked")
         return []
