@@ -35,7 +35,7 @@ def Tile_AsyncMoveOp : Tile_Op<"async_move", [AttrSizedOperandSegments,
   let description = [{
     Where `mask` is false, the target gets zero. Neighbouring points of a `tile.parallel`
     make one `cp.async`; where alignment rules that out, the copy is done at once. A
-    `tile.arrive` with `after_copies`, or a `tile.async_commit`, follows its progress.
+    `tile.arrive` with `after_copies` follows its progress.
 
     ```mlir
     tile.async_move %x[%row, %j] to %slot[%i, %j] if %live
@@ -53,11 +53,6 @@ def Tile_AsyncMoveOp : Tile_Op<"async_move", [AttrSizedOperandSegments,
     `:` qualified(type($source)) `,` qualified(type($target))
   }];
   let hasVerifier = 1;
-}
-
-def Tile_AsyncCommitOp : Tile_OrderingOp<"async_commit"> {
-  let summary = "Makes one `cp.async` group of the moves that this thread has started since the last";
-  let assemblyFormat = "attr-dict";
 }
 
 def Tile_PipelinedOp : Tile_Op<"pipelined", [Pure]> {

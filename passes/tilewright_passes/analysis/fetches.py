@@ -44,16 +44,10 @@ def inputs_of(*statements: Op) -> list[ir.Value]:
     return [value for value in dict.fromkeys(used) if value not in own]
 
 
-def whole_copy(fetch: tile.FetchOp) -> tile.CopyOp | None:
-    """Its copy of one window to the whole slot, if it is that simple."""
-    first, *others = ops(body(fetch))
-    return first if isinstance(first, tile.CopyOp) and len(others) == 1 else None
-
-
 def uses_tensor_map(fetch: tile.FetchOp) -> bool:
-    """Whether it is one such copy by a tensor map, which blocks can share or split."""
-    copy = whole_copy(fetch)
-    return copy is not None and attribute(copy, "via") == "tma"
+    """Whether it is one copy of the whole slot by a tensor map, which blocks can share or split."""
+    first, *others = ops(body(fetch))
+    return isinstance(first, tile.CopyOp) and attribute(first, "via") == "tma" and len(others) == 1
 
 
 def by_threads(fetch: tile.FetchOp) -> bool:

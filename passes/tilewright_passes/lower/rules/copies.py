@@ -120,11 +120,6 @@ def _async_copy(cx: Lowering, node: Node) -> None:
 
     with cx.emit.when(cx.range.holds_first_copy(layout)):
         for_all_points(cx, layout, shape, copy)
-    _async_commit(cx, node)
-
-
-@alone("tile.async_commit")
-def _async_commit(cx: Lowering, node: Node) -> None:
     cx.emit.op("nvvm.cp.async.commit.group")
 
 
