@@ -34,17 +34,18 @@ def _freeze():
     gc.set_threshold(50_000)
 
 
-def _outcomes(seeds, targets, processes, assembles):
+def _outcomes(seeds, targets_of, processes, assembles):
     """Each seed and target with its fault, if any. A crash or a hang costs one of them.
 
-    One worker takes a seed through all targets, so that it runs the reference once.
+    One worker takes a seed through its targets, so that it runs the reference once.
     """
     context, busy = multiprocessing.get_context("fork"), {}
 
     def start(jobs, worker=None):
-        jobs = jobs or [(seed, target) for seed in [next(seeds, None)] for target in targets]
-        if jobs[0][0] is None:
-            return worker and worker[1].terminate()
+        if not jobs:
+            if (seed := next(seeds, None)) is None:
+                return worker and worker[1].terminate()
+            jobs = [(seed, target) for target in targets_of(seed)]
         if worker is None:
             ours, theirs = context.Pipe()
             worker = ours, context.Process(target=_serve, args=(theirs, assembles), daemon=True)
@@ -77,9 +78,14 @@ def _campaign(options):
     seeds = (seed for seed in seeds if time.monotonic() < deadline)
     passed, kinds = collections.Counter(), collections.defaultdict(list)
     _freeze()
-    for (seed, target), fault in _outcomes(
-        seeds, options.target, options.processes, lambda seed: seed % options.assemble_every == 0
-    ):
+
+    def targets_of(seed):
+        return [options.target[seed % len(options.target)]] if options.deal else options.target
+
+    def assembles(seed):
+        return seed % options.assemble_every == 0
+
+    for (seed, target), fault in _outcomes(seeds, targets_of, options.processes, assembles):
         if fault is None:
             passed[target] += 1
             continue
@@ -119,6 +125,7 @@ def main():
         default=[DEFAULT_TARGET],
         help="every seed runs on each of them",
     )
+    parser.add_argument("--deal", action="store_true", help="give each seed to one target in turn")
     parser.add_argument("--backend", choices=("sim", "cuda"), default="sim")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no seed later")
