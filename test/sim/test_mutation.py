@@ -144,6 +144,8 @@ def found_mutants(function, target, inputs, out, expected, features, opcodes="",
     """Each mutant of those opcodes that gets a finding, with its kind. The others are harmless."""
     with mock.patch.object(sim, "run", wraps=sim.run) as spy, sim.recording() as reports:
         options = {"tl.enable_fast_math": True, "tw.grid_policy": policy}
+        # Otherwise a loop of any length carries code for shared tiles, which may never run.
+        options["tw.disable_stream_k"] = policy is None
         tw.compile(function, target=target, pass_configs=options)(*inputs, out)
     (ptx, args), options = spy.call_args
     assert [feature for feature in features if not re.search(feature, ptx)] == []
