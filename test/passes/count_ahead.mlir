@@ -20,7 +20,8 @@ tile.kernel @ended_by_a_table(%ids: !tile.global<?xi32>, %y: !tile.global<64x64x
     scf.condition(%marked) %k, %acc : i32, tensor<64x64xf32>
   } do {
   ^bb0(%k: i32, %acc: tensor<64x64xf32>):
-    %sum = tile.gemm %a, %a into %acc : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %half = tile.gemm %a, %a into %acc : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %sum = tile.gemm %a, %a into %half : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
     %id = tile.load %ids[%k] : !tile.global<?xi32>
     %on = arith.cmpi sge, %id, %c0 : i32
     %next = arith.addi %k, %c1 : i32
@@ -47,7 +48,8 @@ tile.kernel @table_changes(%ids: !tile.global<?xi32>, %y: !tile.global<64x64xf32
     scf.condition(%marked) %k, %acc : i32, tensor<64x64xf32>
   } do {
   ^bb0(%k: i32, %acc: tensor<64x64xf32>):
-    %sum = tile.gemm %a, %a into %acc : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %half = tile.gemm %a, %a into %acc : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %sum = tile.gemm %a, %a into %half : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
     %id = tile.load %ids[%k] : !tile.global<?xi32>
     tile.store %k, %ids[%id] : !tile.global<?xi32>
     %on = arith.cmpi sge, %id, %c0 : i32

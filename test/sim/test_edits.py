@@ -106,10 +106,11 @@ MAY_DIFFER = {
     # Each warpgroup awaits its MMA earlier, while the other's keeps the tensor cores busy.
     "gemm: A converted": ("drains",),
     "gemm: MMA under an if": ("drains",),
+    "gemm: loads and MMA under an if": ("drains",),
     "gemm: an if with an else": ("drains",),
+    "gemm: a break": ("drains",),
     "attention: a timer in the loop": ("hidden_exps",),
     # Blocks draw their tiles from a counter, and the simulator's first block draws nearly all.
-    "attention: a break": ("mmas_by_block",),
     "attention: softmax under an if": ("mmas_by_block",),
     "attention: last MMA under an if": ("mmas_by_block",),
 }

@@ -64,7 +64,10 @@ class Differences:
         def of_unknown(value: ir.Value) -> int | None:
             if not self.differs(value):
                 return 0
-            return 1 if isinstance(origin(value), tile.BlockIdOp) else None
+            if isinstance(op := origin(value), scf.WhileOp):
+                # Blocks are compared at the same count, and a count that lasts longer ends higher.
+                return 0 if definer(value) is None else self.trend(op)
+            return 1 if isinstance(op, tile.BlockIdOp) else None
 
         return form.trend(of_unknown)
 

@@ -35,13 +35,14 @@ from ...edit import after, before, clone_body, drop, replace
 class CountAhead(KernelPass):
     """Finds where a pipelined loop of MMAs ends before it starts, if scalars alone decide that.
 
-    The loop of MMAs is then a `scf.for`, which can be scheduled like any other.
+    The loop of MMAs is then a `scf.for`, which can be scheduled like any other. A loop of one MMA
+    would gain less by that than the counting costs.
 
     ```mlir
     scf.while %k < %n and not %done {         %end = scf.while %k < %n and not %done {
       %done = tile.load %ids[%k] < 0            %done = tile.load %ids[%k] < 0
-      scf.if not %done { tile.gemm }          }
-    }                                         scf.for %k = 0 to %end { scf.if ... { tile.gemm } }
+      scf.if not %done { two gemms }          }
+    }                                         scf.for %k = 0 to %end { scf.if ... { two gemms } }
     ```
     """
 
@@ -49,7 +50,8 @@ class CountAhead(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         for mark in reversed(walk(kernel, tile.PipelinedOp)):
-            if not isinstance(loop := parent(mark), scf.WhileOp) or not walk(loop, tile.GemmOp):
+            loop = parent(mark)
+            if not isinstance(loop, scf.WhileOp) or len(walk(loop, tile.GemmOp)) < 2:
                 continue
             counter, changing = _counter(loop), changing_arguments(kernel)
             wanted = [] if counter is None else [loop.results[counter[1]]]

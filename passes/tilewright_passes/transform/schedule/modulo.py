@@ -99,6 +99,8 @@ class Search:
             stages = {each: int(each in late) for each in self.graph.statements}
             rest = sorted(self.graph.statements, key=stages.__getitem__)
             early, others = ([s for s in self.mmas if stages[s] == n] for n in (0, 1))
+            if late and not others and self.graph.guard is not None:
+                continue  # Slots would be held over the iterations that are left out.
             # The next result that the threads need is the first MMA's, so no delayed one leads.
             for count in range(1 if others else len(early), len(early) + 1):
                 wanted = [*early[:count], *others, *early[count:], *rest]
