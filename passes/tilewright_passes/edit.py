@@ -279,7 +279,7 @@ def scheduling_fence() -> None:
 def slot_of(ring: ir.Value, number: ir.Value) -> ir.Value:
     shape = shape_of(ring)[1:]
     start = [number, *(constant(0) for _ in shape)]
-    kind = buffer_type("shared", shape, element_of(ring))
+    kind = buffer_type(space_of(ring) or "shared", shape, element_of(ring))
     return tile.slice(kind, ring, start, list(range(1, len(start))))
 
 

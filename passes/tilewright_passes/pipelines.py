@@ -166,6 +166,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         HoistIndices(),
         # Only now are all barriers known, and with them the ranges that get no id.
         SpillBarriers(),
+        LowerChannels(),
         PlaceBarriers(),
         Promote(),
         _TIDY,

@@ -86,8 +86,8 @@ tile.kernel @waits_for_the_threads(%x: !tile.global<64x64xf16> {tile.aligned}, %
 !s = !tile.shared<64x64xf16>
 
 // CHECK-LABEL: @no_producer
-// CHECK: tile.acquire %product
-// CHECK-NEXT: tile.tensor_mma %a, %a into %sums if %{{[a-z0-9]+}} :
+// CHECK: tile.tensor_mma %a, %a into %sums if %{{[a-z0-9]+}} :
+// CHECK-NEXT: tile.acquire %product
 // CHECK-NEXT: tile.commit %product
 // CHECK-NEXT: tile.await %product
 // CHECK-NEXT: tile.release %product

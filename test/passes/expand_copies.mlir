@@ -27,11 +27,12 @@ tile.kernel @by_threads(%x: !far, %n: i32) threads(32) grid(1) {
 // CHECK-LABEL: @neighbouring_loads
 // CHECK-NOT: tile.parallel
 // CHECK: tile.tma_load {{.*}} signal %[[FIRST:[a-z_0-9]*]][
-// CHECK-NOT: tile.wait
-// CHECK: tile.tma_load
-// CHECK: tile.wait %[[FIRST]][
+// CHECK-NEXT: tile.tma_load {{.*}} signal %[[FIRST]][
+// CHECK-NEXT: tile.commit %[[FIRST]]
+// CHECK-NEXT: tile.await %[[FIRST]]
+// CHECK-NOT: tile.release
 // CHECK: tile.tma_load {{.*}}tile.bulk
-// CHECK: tile.wait
+// CHECK: tile.await
 tile.kernel @neighbouring_loads(%x: !far) threads(32) grid(1) {
   %a = tile.alloc "a" {offset = 0} : !near
   %b = tile.alloc "b" {offset = 512} : !near
@@ -39,6 +40,28 @@ tile.kernel @neighbouring_loads(%x: !far) threads(32) grid(1) {
   tile.copy %x to %a via "tma" : !far, !near
   tile.copy %x to %b via "tma" : !far, !near
   tile.copy %x to %c via "bulk" : !far, !near
+}
+
+// -----
+
+!far = !tile.global<256xf16>
+!near = !tile.shared<256xf16>
+
+// A slow thread must not miss a round, and cannot if all meet in each.
+// CHECK-LABEL: @load_in_a_loop
+// CHECK: tile.await %loaded
+// CHECK-NEXT: tile.release %loaded
+// CHECK: tile.sync
+// CHECK-NOT: tile.release
+tile.kernel @load_in_a_loop(%x: !far, %n: i32) threads(64) grid(1) {
+  %a = tile.alloc "a" {offset = 0} : !near
+  scf.for %k = %n to %n step %n : i32 {
+    tile.copy %x to %a via "tma" : !far, !near
+  }
+  scf.for %k = %n to %n step %n : i32 {
+    tile.sync
+    tile.copy %x to %a via "tma" : !far, !near
+  }
 }
 
 // -----

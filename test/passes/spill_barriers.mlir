@@ -1,10 +1,10 @@
 // RUN: tile-opt %s --split-input-file --verify-diagnostics --tile-spill-barriers | FileCheck %s
 
 // CHECK-LABEL: @any_id
-// CHECK: %[[MEETING:.*]] = tile.alloc_barriers "meeting" arrivals [128]
+// CHECK: %[[MEETING:.*]] = tile.channel "meeting" depth 1
 // CHECK: tile.sync id
-// CHECK: tile.arrive %[[MEETING]]
-// CHECK: tile.wait %[[MEETING]]
+// CHECK: tile.commit %[[MEETING]]
+// CHECK: tile.await %[[MEETING]]
 // CHECK: tile.role 0 to 32
 // CHECK-NEXT: tile.sync
 tile.kernel @any_id(%id: i32) threads(128) grid(1) {
@@ -18,7 +18,7 @@ tile.kernel @any_id(%id: i32) threads(128) grid(1) {
 // -----
 
 // CHECK-LABEL: @ids_are_left
-// CHECK-NOT: tile.arrive
+// CHECK-NOT: tile.channel
 tile.kernel @ids_are_left(%any: i32) threads(128) grid(1) {
   %c7 = arith.constant 7 : i32
   %id = arith.andi %any, %c7 : i32

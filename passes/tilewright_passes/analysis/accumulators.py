@@ -11,6 +11,8 @@ from mlir.dialects import scf
 
 from tilewright_ir import tile
 
+from .channels import ROLE
+from .slices import backward_slice, can_repeat
 from .structure import (
     LOOPS,
     Channel,
@@ -19,8 +21,10 @@ from .structure import (
     blocks,
     channels,
     constant_of,
+    controls,
     definer,
     identity,
+    kernel_of,
     ops,
     origin,
     parent,
@@ -87,10 +91,18 @@ class Web:
         reads = [] if self.eager else list(self.read_points.values())
         return stretch([*self.gemms, *(op for op, _ in self.carriers), *reads])
 
+    @cached_property
+    def writes_zeros(self) -> bool:
+        """Whether an MMA warp runs the products, and cannot follow the flow that carries them."""
+        if ROLE not in self.gemms[0].attributes:
+            return False
+        flow = backward_slice(value for op, _ in self.carriers for value in controls(op))
+        return not can_repeat(flow, kernel_of(self.gemms[0]))
+
     def surely_holds(self, value: ir.Value, assumed: frozenset[ir.Value] = frozenset()) -> bool:
         """Whether the buffer has its elements. It need not, if they are zeros."""
         if value not in self:
-            return counts_as_held(value)
+            return counts_as_held(value) or self.writes_zeros
         op = origin(value)
         if value in assumed or isinstance(op, tile.GemmOp):
             return True

@@ -266,7 +266,7 @@ class Hazards:
         if _is_ordered_by_channel(earlier, later):
             return False
         if self.is_disabled and _is_the_authors(earlier, later):
-            return _reuses_mbarrier(use, later) and status.ordered_for is None
+            return False
         if status.unfenced and later.is_async_proxy:
             return True
         if status.ordered_for is not None and status.ordered_for.holds(later.threads):
@@ -320,7 +320,7 @@ class Hazards:
         if earlier.threads == later.threads and later.threads.count == 1:
             return False
         if _is_awaited_load(earlier) and earlier.threads.holds(later.threads):
-            return _reuses_mbarrier(earlier, later)
+            return False
         if earlier.memory is not later.memory:
             return True
         if _orders_itself(earlier.access, later.access):
@@ -446,11 +446,6 @@ def _is_awaited_load(use: Use) -> bool:
     """Whether it is a TMA copy to shared memory, which each of its threads sees land."""
     op = use.access.op
     return use.is_async_proxy and isinstance(op, tile.CopyOp) and space_of(op.target) == "shared"
-
-
-def _reuses_mbarrier(earlier: Use, later: Use) -> bool:
-    """A TMA copy may go round again only when every thread has seen its last round land."""
-    return earlier.access is later.access and _is_awaited_load(later) and later.threads.count > 1
 
 
 def _orders_itself(earlier: Access, later: Access) -> bool:

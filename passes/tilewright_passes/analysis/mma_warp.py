@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.diagnostics import place, remark
+from tilewright_ir.diagnostics import place
 from tilewright_ir.types import space_of
 
 from .buffers import SCRATCH, root_of
@@ -52,12 +52,6 @@ def why_no_mma_warp(kernel: tile.KernelOp, mmas: list[Op]) -> str | None:
         if not is_repeatable(op, changing):
             return f"the products depend on the value computed at {place(op)}"
     return None
-
-
-def decline_mma_warp(mma: Op, reason: str) -> None:
-    text = f"the threads wait for each product, because {reason}"
-    help = "let all threads multiply tiles that a T.Pipelined loop copies, under scalar conditions"
-    remark(mma, "schedule", text, taken=False, help=help, cost=0.3)
 
 
 def thread_uses(kernel: tile.KernelOp) -> dict[ir.Value, bool]:

@@ -259,7 +259,7 @@ def _barriers_of(op: Op) -> int:
     if isinstance(op, tile.TicketOp):
         return _BARRIERS_PER_SLOT * shape_of(op.slots)[0]
     if isinstance(op, tile.CopyOp):
-        return int(attribute(op, "via") != "threads" and not is_filling(op))
+        return _BARRIERS_PER_SLOT * (attribute(op, "via") != "threads" and not is_filling(op))
     is_gemm = isinstance(op, tile.GemmOp) and attribute(op, "via") == "tcgen05"
     return _BARRIERS_PER_TENSOR_MMA if is_gemm or isinstance(op, tile.TensorMmaOp) else 0
 

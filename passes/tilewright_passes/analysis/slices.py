@@ -12,7 +12,7 @@ from tilewright_ir import tile
 from tilewright_ir.types import is_tile, space_of
 
 from .buffers import root_of
-from .effects import is_effect_free
+from .effects import changing_arguments, is_effect_free
 from .structure import (
     Op,
     ancestors,
@@ -83,6 +83,12 @@ def is_repeatable(op: Op, changing: set[ir.Value]) -> bool:
         return op.operation.name.startswith("scf.")
     portable = op.operation.name.startswith(("tile.", "arith.", "math.", "llvm.call_intrinsic"))
     return portable and bool(is_effect_free(op))
+
+
+def can_repeat(work: Slice, kernel: tile.KernelOp) -> bool:
+    """Whether the warps of another role can compute all of it for themselves."""
+    changing = changing_arguments(kernel)
+    return all(is_repeatable(op, changing) for op in work.ops.values())
 
 
 def product_tiles(kernel: tile.KernelOp) -> set[ir.Value]:

@@ -15,8 +15,9 @@ from tilewright_ir.tensor_layout import COLUMNS, INSTRUCTION_COLUMNS, LANES
 from tilewright_ir.types import buffer_type, element_bytes, element_of, shape_of, space_of
 
 from ...analysis.buffers import label_of, root_of, swizzle_of, window_of
+from ...analysis.channels import ROLE
 from ...analysis.fetches import inputs_of, uses_tensor_map
-from ...analysis.mma_warp import steering, thread_uses, why_no_mma_warp
+from ...analysis.mma_warp import steering, thread_uses
 from ...analysis.structure import (
     Op,
     attribute,
@@ -86,8 +87,8 @@ def _column_dim(gemm: Op) -> int:
 
 
 def _why_not(kernel: tile.KernelOp, gemms: list[Op]) -> str | None:
-    if reason := why_no_mma_warp(kernel, gemms):
-        return reason
+    if ROLE not in gemms[0].attributes:
+        return "no warp of its own issues the products"
     if attribute(walk_of(kernel), "pair_axis") in steering(gemms).block_axes:
         return "the two blocks may not run the same products"
     columns = pack_columns(Claim(None, tensor_layout(gemm.result).columns) for gemm in gemms)[1]

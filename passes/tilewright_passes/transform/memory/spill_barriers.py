@@ -5,25 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith
 
 from tilewright_ir import tile
-from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
-from tilewright_ir.types import integer
 
 from ...analysis.named_barriers import barrier_ids, range_syncs
 from ...analysis.structure import Threads, threads_of
 from ...base import KernelPass
-from ...edit import at_start, before, new_barriers, variable
+from ...edit import before
+from ..schedule.channels import new_channel
 
 
 @dataclass(frozen=True)
 class SpillBarriers(KernelPass):
-    """Turns each `tile.sync` of a range that gets no barrier id into an arrival and a wait.
+    """Turns each `tile.sync` of a range that gets no barrier id into a commit and an await.
 
     A block has 16 named barriers, and an id that nothing bounds may be any of them. It runs once
-    all barriers are in place, and leaves mbarriers to be placed and variables to be promoted.
+    all barriers are in place. Its channels need no release, since no thread can commit again before
+    all have committed.
 
     Before:
 
@@ -34,31 +33,27 @@ class SpillBarriers(KernelPass):
 
     After:
 
-        %meeting = tile.alloc_barriers "meeting" arrivals [128]
+        %meeting = tile.channel "meeting" depth 1
         tile.sync id %id
-        tile.arrive %meeting[...]
-        tile.wait %meeting[...]
+        tile.commit %meeting[...]
+        tile.await %meeting
     """
 
     name = "tile-spill-barriers"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        ids, spilled = barrier_ids(kernel), dict[Threads, tuple[ir.Value, ir.Value]]()
+        ids, meetings = barrier_ids(kernel), dict[Threads, ir.Value]()
         for op in range_syncs(kernel):
             if (threads := threads_of(op)) in ids:
                 continue
-            if threads not in spilled:
+            if threads not in meetings:
                 text = f"{threads} meet on an mbarrier, because every named barrier may be in use"
                 help = "give named barriers ids that are constants, or sums of small numbers"
                 remark(op, "sync", text, taken=False, help=help, cost=0.01)
-                with at_start(kernel), op.location:
-                    barriers = new_barriers("meeting", 1, threads.count)
-                    spilled[threads] = barriers, variable("phase", integer(32))
-            barriers, phase = spilled[threads]
+                with op.location:
+                    meetings[threads] = new_channel(kernel, "meeting")
             with before(op):
-                parity = tile.load(phase, [])
-                tile.arrive(barriers, constant(0))
-                tile.wait(barriers, constant(0), parity)
-                tile.store(arith.xori(parity, constant(1)), phase, [])
+                tile.commit(meetings[threads], tile.acquire(meetings[threads]))
+                tile.await_(meetings[threads])
             if isinstance(op, tile.SyncOp):
                 op.erase()

@@ -17,25 +17,21 @@ from ...edit import after, flatten_slices, set_attribute, slot_of
 from ...fills import start_fill
 
 
-def _with(op: Op, name: str, word: str | None) -> Op:
-    if word is not None:
-        set_attribute(op, name, word)
-    return op
+def _word(text: str | None) -> ir.Attribute | None:
+    return None if text is None else ir.StringAttr.get(text)
 
 
 def in_role_of(role: str | None, op: Op) -> Op:
     """Marks `op` for a role. None stands for the author's threads."""
-    return _with(op, ROLE, role)
-
-
-def commit(channel: ir.Value, number: ir.Value, by: str) -> None:
-    set_attribute(tile.CommitOp(channel, number), "by", by)
+    if role is not None:
+        set_attribute(op, ROLE, role)
+    return op
 
 
 def new_channel(kernel: Op, label: str, depth: int = 1, scope: str | None = None) -> ir.Value:
     """One without a payload."""
     with ir.InsertionPoint.at_block_begin(body(kernel)):
-        return _with(tile.ChannelOp(label, depth), "scope", scope).result
+        return tile.channel(label, depth, scope=_word(scope))
 
 
 def new_turns(kernel: Op, groups: int) -> ir.Value:
@@ -44,23 +40,26 @@ def new_turns(kernel: Op, groups: int) -> ir.Value:
 
 def channel_of(ring: ir.Value, scope: str | None = None) -> ir.Value:
     with after(origin(ring)):
-        channel = tile.ChannelOp(label_of(ring), shape_of(ring)[0], payload=ring)
-    return _with(channel, "scope", scope).result
+        return tile.channel(label_of(ring), shape_of(ring)[0], payload=ring, scope=_word(scope))
 
 
-def wait_for(channel: ir.Value, waiter: str | None, other: str | None) -> None:
-    """Emits what holds one role here until the work of another up to here is done."""
-    number = in_role_of(waiter, tile.AcquireOp(channel)).result
-    in_role_of(waiter, tile.CommitOp(channel, number))
-    in_role_of(other, tile.AwaitOp(channel))
-    in_role_of(other, tile.ReleaseOp(channel))
-    in_role_of(waiter, tile.DrainOp(channel))
+def await_mmas(kernel: Op, label: str, issuer: str | None = None, scope: str | None = None) -> None:
+    """Emits what holds the present threads until the tcgen05 MMAs so far are done."""
+    channel = new_channel(kernel, label, scope=scope)
+    number = in_role_of(issuer, tile.AcquireOp(channel)).result
+    in_role_of(issuer, tile.CommitOp(channel, number, by=_word("mma")))
+    tile.await_(channel)
+    tile.release(channel)
 
 
 def hold_producer(kernel: Op) -> None:
     """Emits what holds the producer until the author's threads of its cluster have got here."""
     scope = "cluster" if attribute(kernel, "tile.cluster", 1) > 1 else None
-    wait_for(new_channel(kernel, "room", scope=scope), PRODUCER, None)
+    room = new_channel(kernel, "room", scope=scope)
+    in_role_of(PRODUCER, tile.CommitOp(room, in_role_of(PRODUCER, tile.AcquireOp(room)).result))
+    tile.await_(room)
+    tile.release(room)
+    in_role_of(PRODUCER, tile.DrainOp(room))
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class OpenRing:
         if self.fences_refills:
             tile.proxy_fence()
         start_fill(fetch, slot_of(fetch.ring, number), self.channel, number)
-        commit(self.channel, number, self.by)
+        tile.commit(self.channel, number, by=_word(self.by))
 
     def wait(self, fetch: tile.FetchOp) -> None:
         """Emits the second half, whose slot takes the place of the fetch's result."""

@@ -13,12 +13,10 @@ from tilewright_ir.builders import constant
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import integer
 
-from ...analysis.channels import ROLE, authors_role
 from ...analysis.named_barriers import free_ids
 from ...analysis.structure import (
     Op,
     Threads,
-    ancestors,
     attribute,
     block_of,
     is_same,
@@ -30,16 +28,7 @@ from ...analysis.structure import (
     walk,
 )
 from ...base import KernelPass
-from ...edit import (
-    at_end,
-    at_start,
-    before,
-    in_role,
-    new_barriers,
-    replace,
-    set_attribute,
-    variable,
-)
+from ...edit import at_end, before, in_role, new_barriers, replace, set_attribute, variable
 
 _BY_ONE_THREAD = ("one", "mma")
 
@@ -76,7 +65,7 @@ class _Ring:
         self._uses, self._depth, self._paired = uses, channel.depth.value, paired
         self._scope, label = attribute(channel, "scope"), channel.label.value
         self._blocks = attribute(kernel_of(channel), "tile.cluster", 1)
-        self._counts = _Counts(self._depth)
+        self._counts = _Counts(channel, self._depth)
         commits = [op for op in uses if isinstance(op, tile.CommitOp)]
         releases = [op for op in uses if isinstance(op, tile.ReleaseOp)]
         self._alone = all(attribute(op, "by") in _BY_ONE_THREAD for op in commits)
@@ -112,42 +101,36 @@ class _Ring:
             replace(op, results)
 
     def _emit(self, op: Op, threads: Threads) -> list[ir.Value]:
-        if isinstance(op, tile.AcquireOp):
-            return [self._wait_until_free(self._counts.advance(op), threads)]
-        if isinstance(op, tile.AwaitOp):
-            slot, lap = _position(self._counts.advance(op), self._depth)
-            tile.wait(self._full, slot, lap)
-            return [slot]
         if isinstance(op, tile.CommitOp):
             self._arrive(op, self._full, op.index)
-        elif isinstance(op, tile.ReleaseOp):
-            slot, _ = _position(self._counts.advance(op), self._depth)
-            self._arrive(op, self._empty, slot)
+        elif isinstance(op, tile.DrainOp):
+            count = tile.load(self._counts.counter(op, tile.AcquireOp), [])
+            for _ in range(self._depth):
+                self._wait_until_free(*self._counts.position(count), threads)
+                count = self._counts.following(count)
+            if self._leaves_warps_out(threads):
+                tile.sync()
         else:
-            self._drain(op, threads)
+            slot, lap = self._counts.advance(op)
+            if isinstance(op, tile.AcquireOp):
+                self._wait_until_free(slot, lap, threads)
+            elif isinstance(op, tile.AwaitOp):
+                tile.wait(self._full, slot, lap)
+            else:
+                self._arrive(op, self._empty, slot)
+            return [slot for _ in op.results]
         return []
 
-    def _wait_until_free(self, count: ir.Value, threads: Threads) -> ir.Value:
-        slot, lap = _position(count, self._depth)
+    def _wait_until_free(self, slot: ir.Value, lap: ir.Value, threads: Threads) -> None:
         if self._empty is not None:
             previous = arith.xori(lap, constant(1))
             first_warp = in_role(threads.first, threads.first + WARP_THREADS)
             with first_warp if self._leaves_warps_out(threads) else nullcontext():
                 tile.wait(self._empty, slot, previous)
-        return slot
 
     def _leaves_warps_out(self, threads: Threads) -> bool:
         """A warp that waits but never commits could fall a lap behind."""
         return self._alone and threads.count > WARP_THREADS and threads.in_units_of(WARP_THREADS)
-
-    def _drain(self, op: Op, threads: Threads) -> None:
-        """The last release implies the others, unless they come from another block."""
-        count = tile.load(self._counts.counter(op, tile.AcquireOp), [])
-        for ahead in range(0 if self._scope == "cluster" else self._depth - 1, self._depth):
-            later = arith.remui(arith.addi(count, constant(ahead)), constant(2 * self._depth))
-            self._wait_until_free(later, threads)
-        if self._leaves_warps_out(threads):
-            tile.sync()
 
     def _arrive(self, op: Op, barriers: ir.Value, slot: ir.Value) -> None:
         by, everywhere = attribute(op, "by"), self._is_everywhere(op)
@@ -159,8 +142,8 @@ class _Ring:
             if by == "copies":
                 tile.arrive(barriers, slot, after_copies=True)
             block = constant(0) if self._scope == "pair" else None
-            arrival = tile.ArriveOp(barriers, slot, block=block, everywhere=everywhere)
-            set_attribute(arrival, "once_per", "range" if by == "one" else "warp")
+            once_per = ir.StringAttr.get("range" if by == "one" else "warp")
+            tile.arrive(barriers, slot, block=block, everywhere=everywhere, once_per=once_per)
 
 
 def _load_just_before(commit: Op, barriers: ir.Value) -> Op | None:
@@ -173,36 +156,38 @@ def _load_just_before(commit: Op, barriers: ir.Value) -> Op | None:
 class _Counts:
     """How many slots of a channel each range of threads has acquired, awaited and released."""
 
-    def __init__(self, depth: int) -> None:
-        self._depth, self._counters = depth, dict[tuple[Threads, type], ir.Value]()
+    def __init__(self, channel: Op, depth: int) -> None:
+        self._channel, self._depth = channel, depth
+        self._counters: dict[tuple[Threads, type], ir.Value] = {}
 
     def counter(self, op: Op, kind: type) -> ir.Value:
-        key = threads_of(op), kind
-        if key not in self._counters:
-            helper = next((outer for outer in ancestors(op) if ROLE in outer.attributes), None)
-            with at_start(authors_role(kernel_of(op)) if helper is None else helper):
+        if (key := (threads_of(op), kind)) not in self._counters:
+            with before(self._channel):
                 self._counters[key] = variable("slot", integer(32))
         return self._counters[key]
 
-    def advance(self, op: Op) -> ir.Value:
-        """Emits the count before `op`, and counts it. Two laps are all that need telling apart."""
-        count = tile.load(counter := self.counter(op, type(op)), [])
-        following = arith.addi(count, constant(1))
-        if self._depth & (self._depth - 1):
-            wraps = arith.cmpi(arith.CmpIPredicate.eq, following, constant(2 * self._depth))
-            following = arith.select(wraps, constant(0), following)
-        tile.store(following, counter, [])
-        return count
+    def following(self, count: ir.Value) -> ir.Value:
+        """Two laps are all that need telling apart. Selects are cheaper than a division."""
+        count = arith.addi(count, constant(1))
+        if self._depth.bit_count() == 1:
+            return count
+        wraps = arith.cmpi(arith.CmpIPredicate.eq, count, constant(2 * self._depth))
+        return arith.select(wraps, constant(0), count)
 
-
-def _position(count: ir.Value, depth: int) -> tuple[ir.Value, ir.Value]:
-    """The slot, and the parity of its lap."""
-    if depth & (depth - 1):
-        second = arith.cmpi(arith.CmpIPredicate.uge, count, constant(depth))
-        slot = arith.select(second, arith.subi(count, constant(depth)), count)
+    def position(self, count: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """The slot, and the parity of its lap."""
+        depth = constant(self._depth)
+        if self._depth.bit_count() == 1:
+            return arith.remui(count, depth), arith.andi(arith.divui(count, depth), constant(1))
+        second = arith.cmpi(arith.CmpIPredicate.uge, count, depth)
+        slot = arith.select(second, arith.subi(count, depth), count)
         return slot, arith.extui(integer(32), second)
-    lap = arith.shrui(count, constant(depth.bit_length() - 1))
-    return arith.andi(count, constant(depth - 1)), arith.andi(lap, constant(1))
+
+    def advance(self, op: Op) -> tuple[ir.Value, ir.Value]:
+        """Emits the position before `op`, and counts it."""
+        count = tile.load(counter := self.counter(op, type(op)), [])
+        tile.store(self.following(count), counter, [])
+        return self.position(count)
 
 
 def _lower_turns(channel: tile.ChannelOp, uses: list[Op]) -> None:
@@ -211,7 +196,7 @@ def _lower_turns(channel: tile.ChannelOp, uses: list[Op]) -> None:
     The last gives the first its first turn, and the first takes the turn that is left at the end.
     """
     threads, groups = threads_of(uses[0]), channel.depth.value
-    ids, counts = free_ids(kernel_of(channel), groups), _Counts(1)
+    ids, counts = free_ids(kernel_of(channel), groups), _Counts(channel, 1)
     with before(channel):
         thread = arith.subi(tile.thread_id(), constant(threads.first))
         group = arith.floordivsi(thread, constant(WARPGROUP_THREADS))
@@ -226,7 +211,7 @@ def _lower_turns(channel: tile.ChannelOp, uses: list[Op]) -> None:
         elif waiter is None:
             tile.arrive(barriers, number)
         else:
-            tile.wait(barriers, number, arith.andi(counts.advance(waiter), constant(1)))
+            tile.wait(barriers, number, counts.advance(waiter)[1])
 
     with before(channel), in_role(threads.last - WARPGROUP_THREADS, threads.last):
         signal(constant(0))

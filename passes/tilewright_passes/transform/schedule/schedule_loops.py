@@ -20,7 +20,7 @@ from ...analysis.fetches import inputs_of, stages_of
 from ...analysis.hazards import meeting_in
 from ...analysis.in_flight import Step, Wait
 from ...analysis.loop_graph import Graph, Statement
-from ...analysis.mma_warp import decline_mma_warp, why_no_mma_warp
+from ...analysis.mma_warp import why_no_mma_warp
 from ...analysis.registers import (
     launch_registers,
     least_at_launch,
@@ -129,7 +129,9 @@ def _assign_roles(kernel: Op, fetches: list[Op], tcgen05: list[Op], by_hand: ByH
         for op in shared:
             set_attribute(op, ROLE, PRODUCER)
     if tcgen05 and (reason := why_no_mma_warp(kernel, tcgen05)):
-        decline_mma_warp(tcgen05[0], reason)
+        text = f"the threads wait for each product, because {reason}"
+        help = "let all threads multiply tiles that a T.Pipelined loop copies, under scalar tests"
+        remark(tcgen05[0], "schedule", text, taken=False, help=help, cost=0.3)
     else:
         for op in tcgen05:
             set_attribute(op, ROLE, MMA)

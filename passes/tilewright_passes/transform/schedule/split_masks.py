@@ -15,12 +15,15 @@ from tilewright_ir.linear import Int
 
 from ...analysis.affine import Bounds, build, margin_of
 from ...analysis.effects import is_effect_free
+from ...analysis.resources import moved_ops
+from ...analysis.slices import backward_slice, can_repeat
 from ...analysis.structure import (
     Op,
     body,
     enclosing,
     int_of,
     is_defined_in,
+    kernel_of,
     origin,
     threads_of,
     walk,
@@ -148,8 +151,10 @@ def _is_near_zero(value: ir.Value, most: int) -> ir.Value:
 
 
 def _can_bound(value: ir.Value, loop: scf.ForOp, uniformity: Uniformity) -> bool:
-    """Whether it is of the loop's type, and the same in all its threads."""
-    return value.type == loop.step.type and not uniformity.varies(value, threads_of(loop))
+    """Whether it is of the loop's type, and the same in all threads that run it, in any role."""
+    if value.type != loop.step.type or uniformity.varies(value, threads_of(loop)):
+        return False
+    return not moved_ops(loop) or can_repeat(backward_slice([value]), kernel_of(loop))
 
 
 def _split(loop: scf.ForOp, masks: list[_Mask]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from mlir import ir
@@ -13,7 +14,7 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import space_of
 
 from ...analysis.channels import MMA, PRODUCER, ROLE
-from ...analysis.effects import accesses, own_effects, ptx_of
+from ...analysis.effects import accesses_by_root, own_effects, ptx_of
 from ...analysis.fetches import inputs_of
 from ...analysis.instructions import Effect
 from ...analysis.mma_warp import fetched_operands, thread_uses
@@ -32,22 +33,15 @@ from ...analysis.structure import (
     identity,
     ops,
     origin,
+    users,
     walk,
 )
 from ...base import KernelPass
-from ...edit import (
-    at_end,
-    at_start,
-    before,
-    drop,
-    in_role,
-    move_to_end,
-    set_attribute,
-    when,
-)
-from .channels import OpenRing, commit, in_role_of, new_channel, open_ring
+from ...edit import after, at_end, at_start, before, drop, in_role, move_to_end, set_attribute, when
+from .channels import OpenRing, await_mmas, in_role_of, open_ring
 
 Rings = dict[ir.Value, OpenRing]
+Buffers = Container[ir.Value]
 
 
 @dataclass(frozen=True)
@@ -70,54 +64,64 @@ class SplitRoles(KernelPass):
     name = "tile-split-roles"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        fetches = walk(kernel, tile.FetchOp)
-        produced = dict.fromkeys(op.ring for op in fetches if ROLE in op.attributes)
-        in_place = [op for op in fetches if op.ring not in produced]
-        rings = {ring: open_ring(ring) for ring in dict.fromkeys(op.ring for op in in_place)}
-        for fetch in in_place:
-            with before(fetch):
-                rings[fetch.ring].start(fetch)
-            _await(fetch, rings)
-        if produced:
-            _split(kernel, list(produced))
+        moved = moved_ops(kernel)
+        mmas = [op for op in moved if isinstance(op, tile.TensorMmaOp)]
+        multiplied = dict.fromkeys(ring for op in mmas for ring in fetched_operands(op))
+        unused = multiplied.keys() - thread_uses(kernel).keys() if mmas else set()
+        for ring in multiplied:
+            _release_by_mma(ring, alone=ring in unused)
+        paired = any(op.pair for op in mmas)
+        fetched = dict.fromkeys(op.ring for op in walk(kernel, tile.FetchOp))
+        rings = {ring: open_ring(ring, paired and ring in multiplied) for ring in fetched}
+        authors = _split(kernel, moved, rings, multiplied, paired) if moved else kernel
+        _open_fetches(authors, rings, rings.keys() - unused)
 
 
-def _split(kernel: tile.KernelOp, produced: list[ir.Value]) -> None:
-    moved, sharers = moved_ops(kernel), max(blocks_per_sm(kernel, placed_pool(kernel)), 1)
-    plan = plan_resources(kernel, moved, peak_registers(kernel), sharers)
-    _explain(kernel, plan, sharers)
-    mmas = [op for op in moved if isinstance(op, tile.TensorMmaOp)]
-    multiplied = {ring for op in mmas for ring in fetched_operands(op)}
-    unused = multiplied - thread_uses(kernel).keys() if mmas else set()
-    paired = any(op.pair for op in mmas)
-    rings = {ring: open_ring(ring, paired and ring in multiplied) for ring in produced}
+def _release_by_mma(ring: ir.Value, alone: bool) -> None:
+    """The tensor cores release once all earlier MMAs are done, so they ask as soon as they can."""
+    for release in (op for op in users(ring) if isinstance(op, tile.ReleaseOp)):
+        statements = ops(block_of(release))
+        earlier = reversed(statements[: statements.index(release)])
+        with after(next((op for op in earlier if ring in accesses_by_root(op)), release)):
+            in_role_of(MMA, tile.ReleaseOp(ring))
+        if alone:
+            release.erase()
 
-    authors = _enclose(kernel)
+
+def _split(
+    kernel: tile.KernelOp, moved: list[Op], rings: Rings, multiplied: Buffers, paired: bool
+) -> Op:
+    """Appends the helper warps, and returns the role of the author's threads."""
+    plan, authors = _plan(kernel, moved), _enclose(kernel)
     set_attribute(kernel, "threads", plan.helpers.last)
-    set_attribute(kernel, "tile.blocks_per_sm", sharers)
     with at_end(kernel), in_role(plan.helpers.first, plan.helpers.last) as helpers:
+        in_role_of(PRODUCER, helpers.owner)
         if plan.helper_registers is not None:
             tile.set_registers(plan.helper_registers)
-        _produce(_copy(authors, plan.producer, PRODUCER), rings)
+            with at_start(authors):
+                tile.set_registers(plan.registers, increase=True)
+        _finish_producer(_copy(authors, plan.producer, PRODUCER, rings, ()), rings)
         if plan.mma is not None:
-            own = {ring: opened for ring, opened in rings.items() if ring in multiplied}
-            _multiply(kernel, _copy(authors, plan.mma, MMA), own, paired)
-    in_role_of(PRODUCER, helpers.owner)
-    _consume(authors, {ring: opened for ring, opened in rings.items() if ring not in unused}, rings)
-    if plan.helper_registers is not None:
-        with at_start(authors):
-            tile.set_registers(plan.registers, increase=True)
+            _finish_mma(kernel, _copy(authors, plan.mma, MMA, rings, multiplied), paired)
+    for op in reversed(walk(authors)):
+        if ROLE in op.attributes and not isinstance(op, tile.FetchOp):
+            drop(op)
+    return authors
 
 
-def _explain(kernel: tile.KernelOp, plan: Resources, sharers: int) -> None:
+def _plan(kernel: tile.KernelOp, moved: list[Op]) -> Resources:
+    sharers = max(blocks_per_sm(kernel, placed_pool(kernel)), 1)
+    set_attribute(kernel, "tile.blocks_per_sm", sharers)
+    plan = plan_resources(kernel, moved, peak_registers(kernel), sharers)
     remark(kernel, "roles", f"{plan.producer} only copy")
     if plan.mma is not None:
         remark(kernel, "roles", f"{plan.mma} issue the products")
     kept = plan.helper_registers
-    moved = "" if kept is None else f", as the producer keeps {kept}"
+    reason = "" if kept is None else f", as the producer keeps {kept}"
     count = f"{sharers} blocks" if sharers > 1 else "one block"
-    text = f"with {count} on an SM, each thread can have {plan.registers} registers{moved}"
+    text = f"with {count} on an SM, each thread can have {plan.registers} registers{reason}"
     remark(kernel, "registers", text)
+    return plan
 
 
 def _enclose(kernel: tile.KernelOp) -> Op:
@@ -131,45 +135,31 @@ def _enclose(kernel: tile.KernelOp) -> Op:
     return block.owner
 
 
-def _copy(authors: Op, threads: Threads, name: str) -> Op:
+def _copy(authors: Op, threads: Threads, name: str, rings: Rings, awaited: Buffers) -> Op:
+    """Emits a role with the ops that have its name, the fetches it awaits, and what these need."""
     role = authors.clone()
     set_attribute(role, "first", threads.first)
     set_attribute(role, "last", threads.last)
-    return in_role_of(name, role)
-
-
-def _uses(op: Op, rings: Rings) -> bool:
-    """Whether it takes or gives back a slot of one of the rings."""
-    if isinstance(op, tile.FetchOp):
-        return op.ring in rings
-    return isinstance(op, tile.ReleaseOp) and any(op.ring == r.channel for r in rings.values())
-
-
-def _keep_own(role: Op, rings: Rings) -> list[Op]:
-    """Leaves in a role its ops, those that use `rings`, and what these need. Returns the two."""
-    name = attribute(role, ROLE)
-    inner = walk(role)[1:]
-    own = [op for op in inner if attribute(op, ROLE) == name or _uses(op, rings)]
-    # Only the producer looks inside a fetch.
-    starts = (op for op in own if name == PRODUCER or not isinstance(op, tile.FetchOp))
-    needed = backward_slice(inputs_of(*starts), own)
+    inner = walk(role)
+    own = [op for op in inner if attribute(op, ROLE) == name]
+    kept = own + [op for op in inner if isinstance(op, tile.FetchOp) and op.ring in awaited]
     assembly = (op for op in inner if isinstance(op, nvvm.GriddepcontrolOp) or ptx_of(op))
     launches = holders_of([op for op in assembly if Effect.LAUNCH in own_effects(op)])
-    _prune(role, needed, set(map(identity, own)), launches)
-    for op in own:
-        if ROLE in op.attributes:
-            del op.attributes[ROLE]
-    return own
+    _prune(role, backward_slice(inputs_of(*own), kept), set(map(identity, kept)), launches)
+    for op in (op for op in own if not isinstance(op, tile.FetchOp)):
+        del op.attributes[ROLE]
+    _open_fetches(in_role_of(name, role), rings, awaited)
+    return role
 
 
-def _prune(outer: Op, needed: Slice, own: set[int], launches: set[int]) -> None:
+def _prune(outer: Op, needed: Slice, kept: set[int], launches: set[int]) -> None:
     """A wait for the kernel before this one stays, whichever threads it was meant for."""
     for block in blocks(outer):
         for op in reversed(ops(block)[:-1]):
-            if identity(op) in own:
+            if identity(op) in kept:
                 continue
             if op in needed:
-                _prune(op, needed, own, launches)
+                _prune(op, needed, kept, launches)
                 continue
             if identity(op) in launches:
                 with before(op):
@@ -177,58 +167,34 @@ def _prune(outer: Op, needed: Slice, own: set[int], launches: set[int]) -> None:
             drop(op)
 
 
-def _produce(role: Op, rings: Rings) -> None:
-    for op in _keep_own(role, {}):
-        if isinstance(op, tile.FetchOp):
-            with before(op):
-                rings[op.ring].start(op)
-            drop(op)
+def _open_fetches(role: Op, rings: Rings, awaited: Buffers) -> None:
+    """Replaces each by the halves of it that fall to this role."""
+    for fetch in walk(role, tile.FetchOp):
+        with before(fetch):
+            if attribute(fetch, ROLE) == attribute(role, ROLE):
+                rings[fetch.ring].start(fetch)
+            if fetch.ring in awaited:
+                rings[fetch.ring].wait(fetch)
+        drop(fetch)
+
+
+def _finish_producer(role: Op, rings: Rings) -> None:
+    """The block must outlive its partner's last arrival on the barriers here."""
     with at_end(role):
         for ring in rings.values():
-            # The block must outlive its partner's last arrival on the barriers here.
             if attribute(origin(ring.channel), "scope") == "cluster":
                 tile.drain(ring.channel)
 
 
-def _await(fetch: tile.FetchOp, rings: Rings) -> None:
-    with before(fetch):
-        rings[fetch.ring].wait(fetch)
-    fetch.erase()
-
-
-def _consume(role: Op, own: Rings, rings: Rings) -> None:
-    for op in reversed([op for op in walk(role) if ROLE in op.attributes or _uses(op, rings)]):
-        if not _uses(op, own):
-            drop(op)
-        elif isinstance(op, tile.FetchOp):
-            _await(op, own)
-
-
-def _multiply(kernel: tile.KernelOp, role: Op, rings: Rings, paired: bool) -> None:
-    for op in _keep_own(role, rings):
-        if isinstance(op, tile.FetchOp):
-            _await(op, rings)
-        elif isinstance(op, tile.CommitOp | tile.ReleaseOp):
-            set_attribute(op, "by", "mma")
-            if _uses(op, rings):
-                _hoist(op)
-    done = new_channel(kernel, "products")
+def _finish_mma(kernel: tile.KernelOp, role: Op, paired: bool) -> None:
+    """No arrival may still be on its way when the block's memory goes."""
+    for op in walk(role, tile.CommitOp | tile.ReleaseOp):
+        set_attribute(op, "by", "mma")
     with at_end(role):
-        # No arrival may still be on its way when the block's memory goes.
-        commit(done, tile.acquire(done), "mma")
-        tile.await_(done)
+        await_mmas(kernel, "products")
     if paired:
         statements = ops(body(role))[:-1]
         with at_start(role):
             leads = arith.cmpi(arith.CmpIPredicate.eq, tile.cluster_rank(), constant(0))
             with when(leads) as block:
                 move_to_end(statements, block)
-
-
-def _hoist(release: Op) -> None:
-    """It waits for all earlier MMAs, so it goes right after the last that reads its ring."""
-    statements, ring = ops(block_of(release)), origin(release.ring).payload
-    for op in reversed(statements[: statements.index(release)]):
-        if any(access.root == ring for access in accesses(op, "shared")):
-            release.move_after(op)
-            return

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith
 
 from tilewright_ir import tile
-from tilewright_ir.builders import constant
-from tilewright_ir.types import integer, space_of
+from tilewright_ir.types import space_of
 
 from ...analysis.buffers import overlap, placement, root_of
 from ...analysis.by_hand import asynchronous_use
@@ -19,23 +16,26 @@ from ...analysis.channels import authors_role
 from ...analysis.effects import accesses, is_effect_free
 from ...analysis.signals import Signals
 from ...analysis.structure import (
+    LOOPS,
     Op,
     attribute,
     block_of,
+    enclosing,
     in_authors_loop,
     ops,
     walk,
 )
 from ...base import KernelPass
-from ...edit import at_end, at_start, before, inherit_choices, new_barriers, variable
+from ...edit import at_end, before, inherit_choices
+from ..schedule.channels import new_channel
 
 
 @dataclass(frozen=True)
 class ExpandTmaCopies(KernelPass):
     """Turns each `tile.copy` via TMA into its start and its wait.
 
-    It runs after barriers are in place. Each load gets an mbarrier, and neighbouring loads start
-    before the first is awaited. A store is awaited only until it has read its source, unless the
+    It runs after barriers are in place. Neighbouring loads all start before the threads wait, on
+    a channel of their own. A store is awaited only until it has read its source, unless the
     kernel could see the result. The kernel ends by waiting for the stores of staged writes.
     """
 
@@ -44,11 +44,11 @@ class ExpandTmaCopies(KernelPass):
     def apply(self, kernel: tile.KernelOp) -> None:
         copies = [op for op in walk(kernel, tile.CopyOp) if _is_tma(op)]
         holders = dict.fromkeys(map(block_of, copies))
-        loads = [pair for block in holders for pair in _with_ends_of_neighbours(block)]
+        runs = [run for block in holders for run in _runs_of_loads(block)]
         stores = [op for op in copies if space_of(op.target) == "global"]
         awaited = _seen(stores, kernel) if stores else []
-        for copy, last in loads:
-            _load(copy, last, kernel)
+        for run in runs:
+            _load(kernel, run)
         for copy in stores:
             with before(copy):
                 inherit_choices(tile.TmaStoreOp(copy.source, copy.target), copy)
@@ -64,35 +64,34 @@ def _is_tma(op: Op) -> bool:
     return isinstance(op, tile.CopyOp) and attribute(op, "via") != "threads"
 
 
-def _with_ends_of_neighbours(block: ir.Block) -> Iterator[tuple[tile.CopyOp, Op]]:
-    """Each load, and the last of those that follow it with nothing but arithmetic between."""
+def _runs_of_loads(block: ir.Block) -> list[list[Op]]:
+    """Loads into different bytes that follow each other with nothing but arithmetic between."""
     runs: list[list[Op]] = [[]]
-    filled: list[range] = []
     for op in ops(block):
         if _is_tma(op) and space_of(op.target) == "shared":
             own = placement(root_of(op.target))
-            if not runs[-1] or any(overlap(own, other) for other in filled):
+            if any(overlap(own, placement(root_of(other.target))) for other in runs[-1]):
                 runs.append([])
-                filled.clear()
             runs[-1].append(op)
-            filled.append(own)
         elif runs[-1] and not is_effect_free(op):
             runs.append([])
-    return ((load, run[-1]) for run in runs for load in run)
+    return [run for run in runs if run]
 
 
-def _load(copy: tile.CopyOp, last: Op, kernel: tile.KernelOp) -> None:
-    with at_start(kernel), copy.location:
-        barrier = new_barriers("loaded", 1, 1)
-    with at_start(authors_role(kernel)), copy.location:
-        phase = variable("phase", integer(32))
-    with before(copy):
-        load = tile.TmaLoadOp(copy.source, copy.target, barrier, constant(0), arrive=True)
-    inherit_choices(load, copy)
-    with ir.InsertionPoint.after(last.operation), copy.location:
-        parity = tile.load(phase, [])
-        tile.wait(barrier, constant(0), parity)
-        tile.store(arith.xori(parity, constant(1)), phase, [])
+def _load(kernel: tile.KernelOp, run: list[Op]) -> None:
+    with before(run[0]):
+        loaded = new_channel(kernel, "loaded")
+        number = tile.acquire(loaded)
+    for copy in run:
+        with before(copy):
+            inherit_choices(tile.TmaLoadOp(copy.source, copy.target, loaded, number), copy)
+    with before(run[-1]):
+        tile.commit(loaded, number, by=ir.StringAttr.get("one"))
+        tile.await_(loaded)
+        # No thread may miss a round. A barrier between two rounds sees to that as well.
+        syncs = (op for op in ops(block_of(run[0])) if isinstance(op, tile.SyncOp))
+        if enclosing(run[0], LOOPS) and all(op.id is not None for op in syncs):
+            tile.release(loaded)
 
 
 def _seen(stores: list[Op], kernel: tile.KernelOp) -> list[Op]:

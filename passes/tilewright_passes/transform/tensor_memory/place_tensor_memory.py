@@ -12,8 +12,7 @@ from tilewright_ir.diagnostics import KernelError, place
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import element_of, shape_of
 
-from ...analysis.buffers import SCRATCH, root_of
-from ...analysis.channels import ROLE
+from ...analysis.buffers import SCRATCH, is_ring, root_of
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -83,9 +82,8 @@ class PlaceTensorMemory(KernelPass):
 def _lifetime(alloc: tile.AllocOp, timeline: Timeline) -> Lifetime:
     uses = touches(alloc.result)
     ranges = {threads_of(op) for op in uses}
-    if len(ranges) != 1 or any(
-        isinstance(op, tile.AddressOp) or ROLE in op.attributes for op in uses
-    ):
+    is_pinned = is_ring(alloc.result) or any(isinstance(op, tile.AddressOp) for op in uses)
+    if len(ranges) != 1 or is_pinned:
         return Lifetime()
     statements = stretch(uses)
     loops = [op for op in ancestors(statements[0]) if isinstance(op, LOOPS)]

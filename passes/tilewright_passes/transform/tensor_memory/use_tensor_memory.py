@@ -13,7 +13,7 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.tensor_layout import COLUMNS
 from tilewright_ir.types import integer, is_tile
 
-from ...analysis.accumulators import Web, counts_as_held, fits_one_buffer, is_blank, webs_of
+from ...analysis.accumulators import Web, fits_one_buffer, webs_of
 from ...analysis.buffers import root_of
 from ...analysis.channels import ROLE
 from ...analysis.structure import Op, block_of, identity, origin, statement_in, threads_of, walk
@@ -39,9 +39,10 @@ class UseTensorMemory(KernelPass):
     """Turns each `tile.gemm` via tcgen05 into a blocking `tile.tensor_mma`.
 
     It needs layouts. An accumulator stays in its buffer from product to product, also through
-    loops and branches, and is read just before something else needs it. Zeros are never written:
-    where the tile was carried, a flag now says whether the buffer holds anything. An A in
-    registers gets a buffer too. If all that needs too many columns, some are read at once.
+    loops and branches, and is read just before something else needs it. Where the tile was carried,
+    a flag now says whether the buffer holds anything, so zeros are written only if an MMA warp
+    could not compute that flag. An A in registers gets a buffer too. If all that needs too many
+    columns, some are read at once.
 
     Before, on sm_100a:
 
@@ -141,9 +142,10 @@ class _Rewrite:
         """Emits whether the buffer has the elements of `value`, and first writes a foreign one."""
         if value in self._web:
             return _truth(True) if value in self._sure else value
-        if not is_blank(value):
+        is_held = self._web.surely_holds(value)
+        if is_held and unset_name(value) is None:
             tile.write(value, self.buffer)
-        return _truth(counts_as_held(value))
+        return _truth(is_held)
 
     def _name(self) -> str:
         """That of a fragment which starts unset, for the simulator's report."""
