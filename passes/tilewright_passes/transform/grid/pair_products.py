@@ -14,6 +14,7 @@ from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.tensor_layout import COLUMNS, INSTRUCTION_COLUMNS, LANES
 from tilewright_ir.types import buffer_type, element_bytes, element_of, shape_of, space_of
 
+from ...analysis.accumulators import webs_of
 from ...analysis.buffers import label_of, root_of, swizzle_of, window_of
 from ...analysis.channels import ROLE
 from ...analysis.fetches import inputs_of, uses_tensor_map
@@ -32,7 +33,7 @@ from ...analysis.structure import (
     walk_of,
 )
 from ...analysis.tcgen05 import PAIR, is_tcgen05
-from ...analysis.tensor_memory import Claim, pack_columns, tensor_allocs, tensor_layout
+from ...analysis.tensor_memory import Claim, pack_columns, tensor_layout
 from ...analysis.tma import plan_boxes
 from ...base import KernelPass
 from ...edit import before, set_attribute
@@ -91,8 +92,8 @@ def _why_not(kernel: tile.KernelOp, gemms: list[Op]) -> str | None:
         return "no warp of its own issues the products"
     if attribute(walk_of(kernel), "pair_axis") in steering(gemms).block_axes:
         return "the two blocks may not run the same products"
-    columns = pack_columns(Claim(None, tensor_layout(gemm.result).columns) for gemm in gemms)[1]
-    if tensor_allocs(kernel) or columns > COLUMNS:
+    sums = (tensor_layout(web.gemms[0].result) for web in webs_of(gemms))
+    if pack_columns(Claim(None, layout.columns) for layout in sums)[1] > COLUMNS:
         return "their accumulators do not all fit tensor memory at once"
     by_threads, fetches = thread_uses(kernel), walk(kernel, tile.FetchOp)
     for gemm in gemms:
