@@ -39,7 +39,7 @@ _ODD_SIZES = (
 )
 _THREADS = (128,) * 7 + (256,) * 4 + (32, 64, 64, 96, 160, 384, 512, 48, 100)
 _GRIDS = ((1, 1),) * 5 + ((2, 1), (2, 1), (1, 2), (3, 1), (2, 2), (2, 2), (1, 3), (3, 2), (1, 4))
-_GRIDS += ((1, 5),)
+_GRIDS += ((1, 5), (2, 2), (2, 3))
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tw.disable_overlap", "tw.disable_multicast")
 _POLICIES = (None,) * 12 + ("stream_k",) * 4 + ("dynamic", "dynamic", "static")
@@ -102,6 +102,8 @@ class Draft(random.Random):
         """It is like a kernel written for speed, so that the scheduling passes take it."""
         self.is_round = self.is_tuned or self.chance(0.4)
         self.threads = self.choice(_THREADS[:11] if self.is_round else _THREADS)
+        if self.is_tuned and self.chance(0.12):
+            self.threads = 384  # Three warpgroups take turns.
         self.grid = self.choice(_GRIDS[7:] if self.is_tuned else _GRIDS)
         sizes = _ROUND_SIZES if self.is_round else _ROUND_SIZES[::2] + _ODD_SIZES
         self.syncs_by_hand = self.chance(0.02 if self.is_tuned else 0.06)
@@ -109,6 +111,7 @@ class Draft(random.Random):
         """Each kernel favours some kinds of statement, so that they meet their like."""
         self.policy = self.choice(_POLICIES) if self.is_tuned else None
         self.oddity = self.choice((0.25, 0.6, 1.2)) if self.is_tuned else 1
+        self.oddity /= 2 if self.policy == "stream_k" else 1
         self.palette = self.choices(sizes, k=3)
         self.blocks = math.prod(self.grid)
         ids = [Uniform("bx", self.grid[0]), Uniform("by", self.grid[1])]
@@ -370,7 +373,10 @@ class Draft(random.Random):
         switches |= {"tl.disable_thread_storage_sync": True} if self.syncs_by_hand else {}
         switches |= {"tl.disable_warp_specialized": True} if self.chance(0.08) else {}
         switches |= {"tw.grid_policy": self.policy} if self.policy else {}
-        sms = self.choice((2, 4, 5, 7, 132) if self.policy == "stream_k" else (2, 2, 2, 3, 4, 132))
+        sms = self.choice((2, 2, 2, 3, 4, 132))
+        if self.policy == "stream_k":
+            # At least two workers for each tile of the last wave.
+            sms = self.choice([n for n in (2, 3, 4, 5, 9, 132) if 0 < self.blocks % n <= n // 2])
         hints = ["T.annotate_min_blocks_per_sm(1)"] * self.chance(0.7 if self.is_tuned else 0.3)
         hints += [f"T.use_swizzle({self.choice((2, 3))})"] * self.chance(0.15)
         setup = self.setup + ["T.sync_threads()"] * self.syncs_by_hand

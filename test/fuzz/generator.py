@@ -39,9 +39,11 @@ def _tuned(draft):
     if draft.chance(0.05):
         draft.choice(list(signals.STATEMENTS))(draft)
     statements(draft, draft.chance(0.1))
-    attends = draft.chance(0.1 if draft.policy == "stream_k" else 0.5)
+    attends = draft.chance(
+        0.1 if draft.policy == "stream_k" else 0.8 if draft.threads == 384 else 0.5
+    )
     (attention_loop if attends else gemm_loop)(draft)
-    if len(draft.lines) < _MAX_LINES // 2 and draft.chance(0.15):
+    if len(draft.lines) < _MAX_LINES // 2 and draft.deviates(0.2):
         if draft.chance(0.7):
             tiles.publish_all(draft, [])
         gemm_loop(draft)

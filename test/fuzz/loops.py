@@ -12,10 +12,10 @@ def _bounds(draft, stages):
     trips = draft.choice((*range(stages + 2), 2, 3, 4, 5, 2 * stages + 2))
     if draft.policy == "stream_k" and not draft.scope.depth:
         # Blocks share a tile only if its loop is long, and as long as every other's.
-        last = first + draft.randint(4, 11)
+        last = first + draft.randint(6, 12)
         if draft.chance(0.6):
             return f"{first}, {last}", last, True
-        return f"{first}, {draft.scalar()} * 2 + {last - 2}", last + 2, True
+        return f"{first}, T.clamp({draft.scalar()}, 0, 2) * 2 + {last - 2}", last + 2, True
     if draft.chance(0.5):
         return f"{first}, {first + trips}", first + max(trips, 1), trips > 0
     if draft.chance(0.35):

@@ -116,7 +116,7 @@ def _loops(draft, steps, meddle):
     """Runs the steps in a pipelined loop, or in two or three in turn."""
     extras = {meddle: 0.12 if draft.is_tuned else 0.4, leave: 0.1}
     extras |= {signals.clock: 0.03, signals.ticket: 0.02}
-    for _ in range(draft.choice((1,) * 12 + (2, 2, 3)) if len(steps) < 8 else 1):
+    for _ in range(draft.choice((2, 2, 3)) if len(steps) < 8 and draft.deviates(0.25) else 1):
         body = list(steps)
         for extra, probability in extras.items():
             if draft.deviates(probability):
@@ -128,7 +128,7 @@ def _loops(draft, steps, meddle):
 @contextlib.contextmanager
 def _perhaps_nested(draft):
     """An outer loop makes the pipelined one start again, with an epilogue between."""
-    if draft.scope.depth or not draft.chance(0.1):
+    if draft.scope.depth or not draft.deviates(0.15):
         yield
         return
     with counted(draft):

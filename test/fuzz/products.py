@@ -16,7 +16,7 @@ def sum_type(dtype):
 def sizes(draft):
     rows = draft.size()
     if draft.is_round and draft.fits(64, 16) and (draft.is_tuned or draft.chance(0.7)):
-        rows = 64 * draft.choice((1, max(len(draft.scope.threads) // 128, 1)))
+        rows = 64 * (1 if draft.deviates(0.5) else max(len(draft.scope.threads) // 128, 1))
     columns = draft.size(rows)
     return rows, columns, draft.size(max(rows, columns))
 

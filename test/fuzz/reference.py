@@ -170,6 +170,7 @@ class Language:
     GemmWarpPolicy = mock.Mock()
     unroll = vectorized = range
     max, min, exp2 = np.maximum, np.minimum, np.exp2
+    clamp = staticmethod(np.clip)
     ptx = mock.Mock(asm=lambda text, results: 0)
     if_then_else = staticmethod(np.where)
 
