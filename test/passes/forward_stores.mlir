@@ -57,3 +57,21 @@ tile.kernel @to_shared_memory() threads(128) grid(1) {
     tile.store %e, %s[%j, %i] : !tile.shared<64x64xf16>
   }
 }
+
+// -----
+
+// The loop may as well run over the buffer. Only `stmatrix` stores the result well, so it stops there.
+// CHECK-LABEL: @transposed_on_the_way
+// CHECK: %[[TILE:.*]] = tile.parallel
+// CHECK: tile.write %[[TILE]] to %stop
+// CHECK-NEXT: tile.copy %stop to %arg0
+tile.kernel @transposed_on_the_way(%y: !tile.global<32x64xf16>) threads(128) grid(1) {
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %b = tile.alloc "b" : !tile.shared<64x32xf16>
+  %stop = tile.alloc "stop" : !tile.shared<32x64xf16>
+  %d = tile.gemm %a, %b : !tile.shared<64x64xf16>, !tile.shared<64x32xf16> -> tensor<64x32xf16>
+  tile.parallel (%i, %j) in [32, 64] ins(%e = %d[%j, %i] : tensor<64x32xf16>) {
+    tile.store %e, %stop[%i, %j] : !tile.shared<32x64xf16>
+  }
+  tile.copy %stop to %y : !tile.shared<32x64xf16>, !tile.global<32x64xf16>
+}

@@ -80,7 +80,8 @@ class ForwardStores(KernelPass):
 
     A product goes straight to global memory if a shared buffer only passes it on.
     `tile-stage-writes` then stages it in small pieces for each warp, which needs a fraction of the
-    memory and no barrier. A copy whose instructions the author chose stays.
+    memory and no barrier. A copy whose instructions the author chose stays, and so does that of
+    a transposed product.
     """
 
     name = "tile-forward-stores"
@@ -123,7 +124,16 @@ def _only_passes_on(write: Op, copy: Op, products: set[ir.Value]) -> bool:
         and block_of(copy) == block_of(write)
         and write.value in products
         and copy in following(write)
+        and not _is_transposed(write.value, products)
     )
+
+
+def _is_transposed(value: ir.Value, products: set[ir.Value]) -> bool:
+    """A thread then holds no neighbours in a row, and only `stmatrix` stores it well."""
+    if not isinstance(loop := value.owner, tile.ParallelOp):
+        return False
+    orders = dict(zip([*loop.inputs, *loop.results], map(list, loop.maps), strict=True))
+    return any(orders[v] == orders[value][::-1] for v in loop.inputs if v in products)
 
 
 def _candidates(loop: tile.ParallelOp, products: set[ir.Value]) -> list[Op]:
@@ -137,18 +147,18 @@ def _candidates(loop: tile.ParallelOp, products: set[ir.Value]) -> list[Op]:
         return []
     touched = accesses(loop, "global", "shared")
     roots, may_alias = [a.root for a in touched], MAY_ALIAS in kernel_of(loop).attributes
-    has_product = any(v in products and shape_of(v) == tuple(loop.shape) for v in loop.inputs)
+    shape, taken = tuple(loop.shape), {shape_of(v) for v in loop.inputs if v in products}
 
     def gains(op: Op) -> bool:
         if space_of(op.buffer) == "global":
-            return has_product and not may_alias
+            return shape in taken and not may_alias
         if space_of(op.buffer) != "shared" or isinstance(op, tile.AtomicOp):
             return False
         # What comes from global memory is better fetched ahead.
         is_computed = all(space_of(root) == "shared" for root in roots)
         is_operand = any(isinstance(u, tile.GemmOp) and u.a == op.buffer for u in users(op.buffer))
         fits = points_held(loop) <= MAX_THREAD_REGISTERS
-        return has_product or (is_operand and is_computed and fits)
+        return shape in taken or shape[::-1] in taken or (is_operand and is_computed and fits)
 
     return [
         op
