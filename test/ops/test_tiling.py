@@ -51,6 +51,20 @@ def test_tiles_narrow_to_fill_one_wave():
     assert 120 < tw.cdiv(1024, tiles.m) * tw.cdiv(3584, tiles.n) <= 132
 
 
+def test_tiles_take_an_odd_height_to_fill_one_wave():
+    tiles = product_tiling.fastest(Product(600, 5120, 5120), HOPPER)
+    assert tiles.turns_in_shared_memory
+    assert tw.cdiv(600, tiles.m) * tw.cdiv(5120, tiles.n) == 120
+
+
+def test_a_result_that_turns_in_shared_memory_has_room_beside_the_rings():
+    every = product_tiling.candidates(Product(5000, 8192, 4096), HOPPER)
+    turned = [tiles for tiles in every if tiles.turns_in_shared_memory]
+    assert turned
+    for m, n, k, stages, *_ in turned:
+        assert 2 * ((m + n) * k * stages + m * n) < HOPPER.shared_bytes
+
+
 def test_the_idle_partners_of_an_odd_axis_never_add_a_wave():
     for tiles in product_tiling.candidates(Product(777, 4096, 11008), HOPPER):
         rows, columns = tw.cdiv(777, tiles.m), tw.cdiv(4096, tiles.n)
@@ -68,7 +82,7 @@ def every_tile():
         for each in problems
         for tiles in product_tiling.candidates(each, HOPPER)
     }
-    simulated = {(96, 128), (64, 256), (128, 144), (256, 160)}
+    simulated = {(96, 128), (64, 256), (128, 144), (208, 128), (256, 160)}
     for tiles in sorted(found):
         is_simulated = tiles[:2] in simulated and (tiles.panel or tiles.m < 128)
         name = "-".join(map(str, tiles))

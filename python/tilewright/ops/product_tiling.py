@@ -21,12 +21,15 @@ _WIDTHS = {
     **dict.fromkeys((48, 80, 96, 112), (64, 128)),
     64: (32, 48, 64, 80, 96, 112, 128, 256),
     128: (64, 80, 96, 112, 128, 144, 160, 192, 224, 256),
+    **dict.fromkeys((176, 208, 224), (128,)),
     256: (128, 160),
 }
 """For each height of a tile. There are many, since the best ones fill the last wave of blocks."""
 _SPLITS = (1, 2, 3, 4, 8)
-_ENOUGH_STAGES, _MOST_STAGES = 5, 8
-_EPILOGUE_BYTES = 16 * 1024
+_FEW_STAGES, _ENOUGH_STAGES, _MOST_STAGES = 4, 5, 8
+_EPILOGUE_BYTES, _BARRIER_BYTES = 16 * 1024, 1024
+_RESULT_BYTES = 2
+"""Of an element, usually."""
 _PANEL_ROWS = 2048
 _VERY_MANY = 150
 _CACHED_BYTES = 30 << 20
@@ -87,7 +90,8 @@ def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
     for m, n in ((m, n) for m, widths in _WIDTHS.items() for n in widths):
         if not _suits(problem, m, n, chip):
             continue
-        is_deep = problem.promote or (m < 128 and m + n < 256)
+        fits_deep = _FEW_STAGES * (m + n) * 256 <= chip.shared_bytes - _EPILOGUE_BYTES
+        is_deep = problem.promote or (m < 128 and fits_deep)
         k = (256 if is_deep and chip.has_warpgroup_mma else 128) // problem.element_bytes
         threads = 128 if n <= (64 if m % 64 else 128) and m < 128 else 256
         stage_bytes = (m + n) * k * problem.element_bytes
@@ -112,8 +116,17 @@ def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
             is_idle = splits > 1 and (splits - 1) * cdiv(problem.k, k * splits) * k >= problem.k
             # No later wave comes back for a tile of B.
             streams_b = is_b_large and (not has_waves or rows * problem.layers == 1)
-            if stages > 1 and not is_idle:
-                yield Tiles(m, n, k, stages, threads, splits, panel, stays_inside, streams_b)
+            tiles = Tiles(m, n, k, stages, threads, splits, panel, stays_inside, streams_b)
+            if tiles.turns_in_shared_memory and has_waves:
+                # Beside the rings it lets the next tile load during the epilogue.
+                left = chip.shared_bytes - _BARRIER_BYTES - m * n * _RESULT_BYTES
+                tiles = tiles._replace(stages=min(stages, left // stage_bytes))
+            if tiles.stages > 1 and not is_idle and (splits == 1 or not _is_tall_and_odd(m)):
+                yield tiles
+
+
+def _is_tall_and_odd(m: int) -> bool:
+    return m > 128 and m % 64 > 0
 
 
 def _suits(problem: Product, m: int, n: int, chip: Chip) -> bool:
@@ -129,8 +142,8 @@ def _suits(problem: Product, m: int, n: int, chip: Chip) -> bool:
     if chip.has_tensor_memory and m != 128 and (m > 32 or problem.m > 32):
         return False
     if problem.promote:
-        return n <= 128
-    return (m, n) != (256, 128) and (m % 64 == 0 or 2 * m >= problem.m)
+        return n <= 128 and not _is_tall_and_odd(m)
+    return (m, n) != (256, 128) and (m % 64 == 0 or m > 128 or 2 * m >= problem.m)
 
 
 def duration(problem: Product, tiles: Tiles, chip: Chip) -> float:

@@ -37,6 +37,11 @@ class Tiles(NamedTuple):
     streams_b: bool = False
     """Whether a product's B passes through L2 without displacing what is there."""
 
+    @property
+    def turns_in_shared_memory(self) -> bool:
+        """Whether a product is computed transposed, and too tall for threads to store it so."""
+        return self.m > 64 and self.m % 64 > 0 and self.splits == 1
+
 
 def allow_dependent_launch():
     """Lets a kernel start up while the one before it ends, and the next while this one does."""

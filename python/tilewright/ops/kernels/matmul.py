@@ -85,13 +85,24 @@ def matmul(
                     at, offset = factors.at(i, j), None if bias is None else bias_tile[j]
                     acc[at] = finished(acc[at], row + top + i, column + j, offset)
 
+        if tiles.turns_in_shared_memory:
+            [(_, turned)] = bands
+            upright = T.alloc_shared((tiles.m, tiles.n), out.dtype)
+            for i, j in T.Parallel(tiles.m, tiles.n):
+                upright[i, j] = turned[j, i]
+            bands = [(0, upright)]
+
         def store(has_moved):
             first_row, first_column = (row, column) if has_moved else (own_row, own_column)
+            if tiles.turns_in_shared_memory and not has_moved:
+                T.copy(upright, out[in_layer(out, z, (first_row, first_column))])
+                return
             for top, acc in bands:
                 for i, j in T.Parallel(height, tiles.n):
                     down, across = first_row + top + i, first_column + j
+                    at = (i, j) if tiles.turns_in_shared_memory else factors.at(i, j)
                     if not has_moved or (down >= own_row and across >= own_column):
-                        result[in_layer(result, z, (down, across))] = acc[factors.at(i, j)]
+                        result[in_layer(result, z, (down, across))] = acc[at]
 
         if tiles.stays_inside and (row < own_row or column < own_column):
             store(has_moved=True)
