@@ -40,10 +40,12 @@ tile.kernel @three_share_the_tensor_cores(%w: !tile.global<?x64xf16> {tile.align
 
 // -----
 
+// The slots go back within the turn, which keeps ptxas from ending it early.
 // CHECK-LABEL: @two_share_the_special_functions
 // CHECK: scf.for
 // CHECK-COUNT-2: tile.gemm
 // CHECK: tile.sync id %{{.*}} {count = 256 : i64}
+// CHECK: tile.release %down
 // CHECK: math.tanh
 // CHECK: tile.sync id {{.*}}no_wait
 // CHECK-NEXT: scf.yield

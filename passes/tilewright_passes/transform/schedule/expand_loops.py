@@ -115,6 +115,19 @@ def _is_blocking_wgmma(op: Op) -> bool:
     return isinstance(op, tile.GemmOp) and attribute(op, "via") == "wgmma" and not op.in_flight
 
 
+def _opening(events: list[Event], first: Statement) -> Statement:
+    """A turn of arithmetic also takes in the releases just before its first statement.
+
+    With no such arrival to follow, `ptxas` passes the turn on before most of that arithmetic.
+    """
+    statements = [None if isinstance(event, Wait) else event.statement for event in events]
+    for each in reversed(statements[: statements.index(first)] if not first.via else []):
+        if each is None or not each.is_release:
+            break
+        first = each
+    return first
+
+
 def _is_scheduled(loop: scf.ForOp) -> bool:
     guarded = (
         op for outer in ops(body(loop)) if isinstance(outer, scf.IfOp) for op in ops(body(outer))
@@ -297,12 +310,13 @@ class _Expansion:
 
     def _emit(self, events: list[Event], turn: Sequence[Statement] = ()) -> None:
         turn = [each for each in turn if not each.is_release]
+        opening = _opening(events, turn[0]) if turn else None
         for event in events:
             if isinstance(event, Wait):
                 self._wait(event)
                 continue
             each, iteration = event
-            if turn and each is turn[0]:
+            if each is opening:
                 tile.AwaitOp(self._turns())
                 if not isinstance(each.op, tile.GemmOp):
                     scheduling_fence()
