@@ -77,10 +77,11 @@ module attributes {tile.target = "sm_80"} {
 // -----
 
 // Only some threads wait for the kernel before, but the producer must in any case.
+// It lets the next kernel start where all threads do.
 // CHECK-LABEL: @dependent_launch
 // CHECK: tile.role 128 to 160
-// CHECK-NOT: launch_dependents
-// CHECK: nvvm.griddepcontrol wait
+// CHECK: nvvm.griddepcontrol launch_dependents
+// CHECK-NEXT: nvvm.griddepcontrol wait
 // CHECK-NOT: launch_dependents
 // CHECK: tile.acquire
 tile.kernel @dependent_launch(%x: !tile.global<64xf32>) threads(128) grid(1) {

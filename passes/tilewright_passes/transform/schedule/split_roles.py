@@ -153,10 +153,13 @@ def _copy(authors: Op, threads: Threads, name: str, rings: Rings, awaited: Buffe
 
 
 def _prune(outer: Op, needed: Slice, kept: set[int], launches: set[int]) -> None:
-    """A wait for the kernel before this one stays, whichever threads it was meant for."""
+    """A wait for the kernel before this one stays, whichever threads it was meant for.
+
+    So does a trigger that all threads reach, lest these warps hold up the next kernel.
+    """
     for block in blocks(outer):
         for op in reversed(ops(block)[:-1]):
-            if identity(op) in kept:
+            if identity(op) in kept or isinstance(op, nvvm.GriddepcontrolOp):
                 continue
             if op in needed:
                 _prune(op, needed, kept, launches)
