@@ -18,7 +18,10 @@ from tilewright_ir.diagnostics import spans
 
 @dataclass(frozen=True)
 class Pass(ABC):
-    """A transformation of a module. Its fields are its options; its docstring is its help."""
+    """A transformation of a module. Its docstring is its help.
+
+    One that has options is a frozen dataclass, with a field for each.
+    """
 
     name: ClassVar[str]
 

@@ -9,6 +9,7 @@ from mlir import ir
 from mlir.dialects import arith, nvvm, scf
 
 from tilewright_ir import _native, tile
+from tilewright_ir.attributes import BULK, SCRATCH
 from tilewright_ir.builders import constant
 from tilewright_ir.types import (
     Space,
@@ -21,7 +22,7 @@ from tilewright_ir.types import (
     tile_type,
 )
 
-from .analysis.buffers import SCRATCH, label_of, root_of
+from .analysis.buffers import label_of, root_of
 from .analysis.structure import (
     Op,
     attribute,
@@ -34,7 +35,6 @@ from .analysis.structure import (
     users,
     walk,
 )
-from .analysis.tma import BULK
 
 ValueMap = dict[ir.Value, ir.Value]
 

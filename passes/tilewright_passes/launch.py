@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 from mlir import ir
 
+from tilewright_ir.attributes import LAUNCH
 from tilewright_ir.shared_layout import SharedLayout
-
-ATTRIBUTE = "tile.launch"
 
 Line = tuple[str, int, int]
 """A file, a line and a column."""
@@ -105,7 +104,7 @@ class KernelInfo:
 def kernel_infos(module: ir.Module) -> list[KernelInfo]:
     """The kernels of a module that has been lowered to threads."""
     attributes = module.operation.attributes
-    return [KernelInfo.from_fields(_decode(entry)) for entry in attributes[ATTRIBUTE]]
+    return [KernelInfo.from_fields(_decode(entry)) for entry in attributes[LAUNCH]]
 
 
 def _encode(value: Any) -> ir.Attribute:

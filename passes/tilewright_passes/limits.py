@@ -11,13 +11,3 @@ USUAL_PLANE_BLOCKS = 2**30
 """Along x and y together."""
 NARROW_ELEMENTS = 2**31 - 2**26
 """The most that 32-bit indices can count, with room for the last step to pass the end."""
-
-LARGE = "tile.large"
-"""On a size, lifts `USUAL_SIZE`. On a kernel, lifts the limits of its grid. On a tensor, lists
-the dimensions that exceed `USUAL_SIZE`."""
-WIDE = "tile.wide"
-"""On a size, says that 32 bits cannot hold it. On a tensor, says that its elements may exceed
-`NARROW_ELEMENTS`, and lists the dimensions that do so alone. On a kernel, says that its grid
-is computed from a number that 32 bits cannot hold."""
-EXACT = "tile.exact"
-"""On a size or a scalar, says that what is computed from it must not wrap."""

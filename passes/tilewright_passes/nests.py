@@ -6,10 +6,10 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.builders import empty_parallel
 from tilewright_ir.types import integer
 
-from .analysis.code_size import VECTORIZED
 from .analysis.coverage import is_written_once
 from .analysis.fetches import counters_of
 from .analysis.loads import filled_by

@@ -5,7 +5,6 @@ module attributes {tile.target = "sm_80", tile.sm_count = 4, tile.disable = ["tm
                         %n: i32 {tile.size, tile.large}) threads(32) grid(1) attributes {tile.large} {
     scf.for %i = %n to %n step %n : i32 {
       %0 = arith.addi %i, %i {tile.role = "producer", tile.stage = 0, tile.order = 1, tile.turn} : i32
-      tile.sync {tile.pinned_stage = -1, tile.pinned_order = -1}
     } {tile.stages = 2}
   }
 }

@@ -47,6 +47,15 @@ def result_of(kind, before, target):
         return module.operation.get_asm(use_local_scope=True)
 
 
+@pytest.mark.parametrize("name", PASSES)
+def test_each_pass_shows_ir_that_the_dialect_has(name):
+    code = "\n".join(re.findall(r"^```mlir[^`]*|^    .*", inspect.getdoc(PASSES[name]), re.M))
+    shown = set(re.findall(r"(?<![!#\w])(?:tile|scf|arith)\.\w+", code))
+    assert shown
+    context, declared = new_context(), {row.name for row in attributes.TABLE}
+    assert [each for each in shown - declared if not context.is_registered_operation(each)] == []
+
+
 @pytest.mark.parametrize(
     "name", [name for name, kind in PASSES.items() if RUNNABLE.search(inspect.getdoc(kind))]
 )

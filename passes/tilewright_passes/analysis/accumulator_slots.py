@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
@@ -127,7 +128,7 @@ def plan_slots(kernel: tile.KernelOp, shared: list[Slots]) -> int:
     """Returns the blocks on an SM. If they leave room, slots that are used again are doubled."""
     by_columns = COLUMNS // allocation_columns(columns_of(shared))
     sharers = max(min(blocks_per_sm(kernel, placed_pool(kernel)), by_columns), 1)
-    if "tile.blocks_per_sm" not in kernel.attributes:
+    if BLOCKS_PER_SM not in kernel.attributes:
         threads, needed = kernel.threads.value + 2 * WARP_THREADS, peak_registers(kernel)
         while sharers > 1 and launch_registers(threads, sharers) < needed + _SPARE_REGISTERS:
             sharers -= 1

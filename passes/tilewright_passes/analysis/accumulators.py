@@ -10,16 +10,16 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE
 
-from .channels import ROLE
 from .slices import backward_slice, can_repeat
 from .structure import (
     LOOPS,
-    Channel,
+    Carry,
     Op,
     ancestors,
     blocks,
-    channels,
+    carries,
     constant_of,
     controls,
     definer,
@@ -56,9 +56,9 @@ class Web:
         return [op for op in map(definer, self.values) if isinstance(op, tile.GemmOp)]
 
     @cached_property
-    def carriers(self) -> list[tuple[Op, Channel]]:
+    def carriers(self) -> list[tuple[Op, Carry]]:
         owners = {identity(op): op for op in map(origin, self.values) if op.regions}
-        return [(op, c) for op in owners.values() for c in channels(op) if c.targets[0] in self]
+        return [(op, c) for op in owners.values() for c in carries(op) if c.targets[0] in self]
 
     def __contains__(self, value: ir.Value) -> bool:
         return value in self._members
@@ -150,12 +150,12 @@ def _continuations(value: ir.Value, user: Op, number: int) -> tuple[ir.Value, ..
     flow = parent(user) if isinstance(user, scf.YieldOp) else user
     if not isinstance(flow, scf.ForOp | scf.IfOp):
         return ()
-    return next((c.targets for c in channels(flow) if (user, number) in c.sources), ())
+    return next((c.targets for c in carries(flow) if (user, number) in c.sources), ())
 
 
 def fits_one_buffer(web: Web) -> bool:
     """Whether each value is still the latest wherever it is used."""
-    carried = {identity(op): channel for op, channel in web.carriers}
+    carried = {identity(op): carry for op, carry in web.carriers}
     defining = [*web.gemms, *(op for op, _ in web.carriers)]
     changing = {identity(outer) for op in defining for outer in (op, *ancestors(op))}
     reads: dict[int, list[ir.Value]] = {}
@@ -175,18 +175,18 @@ def fits_one_buffer(web: Web) -> bool:
             if isinstance(op, tile.GemmOp):
                 need([] if op.acc is None else [op.acc], latest)
                 latest = op.result
-            elif (channel := carried.get(identity(op))) is None:
+            elif (carry := carried.get(identity(op))) is None:
                 for block in blocks(op):
                     run(ops(block), None if isinstance(op, LOOPS) else latest)
                 latest = None
             else:
-                sources = channel.source_values
+                sources = carry.source_values
                 if isinstance(op, scf.ForOp):
                     need([sources.pop(0)], latest)
-                    latest = channel.targets[0]
+                    latest = carry.targets[0]
                 for block, source in zip(blocks(op), sources, strict=True):
                     need([source], run(ops(block), latest))
-                latest = channel.targets[-1]
+                latest = carry.targets[-1]
         return latest
 
     run(web.statements, None)

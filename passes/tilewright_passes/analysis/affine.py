@@ -14,11 +14,12 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import LARGE, SIZE
 from tilewright_ir.builders import constant
 from tilewright_ir.linear import Int, Range, Relations
 from tilewright_ir.targets import MAX_GRID
 
-from ..limits import LARGE, USUAL_BLOCKS, USUAL_SIZE
+from ..limits import USUAL_BLOCKS, USUAL_SIZE
 from .structure import Op, argument_attribute, definer, grid_of, int_of, kernel_of, origin
 
 _MAX_DEPTH = 48
@@ -121,7 +122,7 @@ class Bounds:
             return _unknown(value, known, Relations((first,), (last,)))
         if isinstance(owner, tile.ParallelOp) and value.arg_number < len(owner.shape):
             return _unknown(value, _below(owner.shape[value.arg_number]))
-        is_size = argument_attribute(value, "tile.size") is not None
+        is_size = argument_attribute(value, SIZE) is not None
         return _unknown(value, Range(0, largest_size(value)) if is_size else None)
 
 
@@ -141,7 +142,7 @@ def most_blocks(kernel: tile.KernelOp, axis: int) -> int:
 
 
 def largest_size(argument: ir.Value) -> int:
-    size, large = (argument_attribute(argument, name) for name in ("tile.size", LARGE))
+    size, large = (argument_attribute(argument, name) for name in (SIZE, LARGE))
     is_usual = size is not None and large is None
     return USUAL_SIZE if is_usual else (1 << min(argument.type.width - 1, 62)) - 1
 

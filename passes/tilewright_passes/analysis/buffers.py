@@ -8,17 +8,13 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ALIGNED, FILL, NAME, RING, STRIDES
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import TMA_SHARED_ALIGNMENT_BYTES, VECTOR_BYTES
 from tilewright_ir.types import element_bytes, shape_of, sizes_of
 
 from .structure import argument_attribute, attribute, body, definer, origin, users
-
-RING = "tile.ring"
-"""Marks a shared allocation whose first dimension counts the slots of a ring."""
-SCRATCH = "tile.scratch"
-"""Marks a shared allocation that the compiler made, whose accesses the author cannot order."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ def label_of(buffer: ir.Value) -> str:
     root = root_of(buffer)
     if (op := definer(root)) is not None:
         return str(attribute(op, "label", "buffer"))
-    name = argument_attribute(root, "tile.name")
+    name = argument_attribute(root, NAME)
     return f"argument {root.arg_number}" if name is None else str(name.value)
 
 
@@ -133,13 +129,13 @@ def global_facts(base: ir.Value) -> GlobalFacts:
     strides: list[int | None] = [1]
     for size in reversed(sizes[1:]):
         strides.insert(0, None if size is None or strides[0] is None else size * strides[0])
-    if (given := argument_attribute(base, "tile.strides")) is not None:
+    if (given := argument_attribute(base, STRIDES)) is not None:
         strides = [None if stride < 0 else stride for stride in given]
-    aligned = argument_attribute(root, "tile.aligned") is not None
+    aligned = argument_attribute(root, ALIGNED) is not None
     return GlobalFacts(
         sizes,
         tuple(strides[: len(sizes)]),
         element_bytes(base),
         aligned and (base == root or None not in sizes),
-        argument_attribute(base, "tile.fill"),
+        argument_attribute(base, FILL),
     )

@@ -5,11 +5,10 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE
 
 from .structure import Op, body, definer, ops
 
-ROLE = "tile.role"
-"""Names the warps that run an op in place of the author's threads."""
 PRODUCER, MMA = "producer", "mma"
 
 CHANNEL_OPS = (tile.AcquireOp, tile.CommitOp, tile.AwaitOp, tile.ReleaseOp, tile.DrainOp)

@@ -9,16 +9,13 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import UNROLL, VECTORIZED
 from tilewright_ir.types import element_bytes, is_tile, layout_from, layout_of, shape_of, space_of
 
 from .buffers import root_of
 from .effects import accesses
 from .structure import Op, blocks, threads_of, trip_count
 
-UNROLL = "tile.unroll"
-"""Marks an `scf.for` that is to be unrolled if its bounds are constant."""
-VECTORIZED = "tile.vectorized"
-"""Marks an `scf.for` with constant bounds whose iterations are independent."""
 _MAX_UNROLLED_POINTS = 128
 _MAX_POINTS_INSTRUCTIONS = 16384
 _POINTS_PER_ITERATION = 32

@@ -8,13 +8,13 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS, WORK_LOOP
 from tilewright_ir.types import space_of
 
 from .effects import changing_arguments, is_collective, own_accesses, own_effects, pointer_accesses
 from .instructions import FENCE, GROUPS, Effect
 from .structure import (
     LOOPS,
-    WORK_LOOP,
     Op,
     ancestors,
     block_of,
@@ -47,7 +47,7 @@ class Dependences:
     def __init__(self, kernel: tile.KernelOp) -> None:
         self.changing = changing_arguments(kernel)
         tensors = {value for value in body(kernel).arguments if space_of(value)}
-        self._aliases = tensors if "tile.may_alias" in kernel.attributes else set()
+        self._aliases = tensors if MAY_ALIAS in kernel.attributes else set()
         self._summaries: dict[int, Summary] = {}
 
     def of(self, statement: Op) -> Summary:

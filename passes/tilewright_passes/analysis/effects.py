@@ -9,6 +9,7 @@ from mlir import ir
 from mlir.dialects import llvm, nvvm
 
 from tilewright_ir import _native, tile
+from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.types import is_tile, space_of
 
@@ -18,7 +19,7 @@ from .structure import (
     Op,
     attribute,
     body,
-    channels,
+    carries,
     definer,
     is_defined_in,
     kernel_of,
@@ -175,7 +176,7 @@ def _pointees(values: Iterable[ir.Value]) -> list[ir.Value]:
     seen, chooses, reads = set(pending), False, False
     for value in pending:
         op = origin(value)
-        sources = [v for flow in channels(op) if value in flow.targets for v in flow.source_values]
+        sources = [v for flow in carries(op) if value in flow.targets for v in flow.source_values]
         chooses |= bool(sources)
         if isinstance(op, tile.AddressOp | tile.TensorMapOp):
             roots.append(root_of(op.buffer))
@@ -226,7 +227,7 @@ def written_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
 def changing_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
     """Those, and any that may overlap them."""
     written = written_arguments(kernel)
-    if written and "tile.may_alias" in kernel.attributes:
+    if written and MAY_ALIAS in kernel.attributes:
         return {value for value in body(kernel).arguments if space_of(value)}
     return written
 

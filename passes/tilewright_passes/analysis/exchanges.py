@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import is_scalar, space_of
 
@@ -46,7 +47,7 @@ def contested(statement: Op, uniformity: Uniformity) -> set[ir.Value]:
     if not written or is_ordered_by_hand(statement):
         return set()
     roots = {access.root for access in found if space_of(access.root) == "global"}
-    may_alias = "tile.may_alias" in kernel_of(statement).attributes
+    may_alias = MAY_ALIAS in kernel_of(statement).attributes
     aliased = roots if may_alias and len(roots) > 1 and roots & written else set()
     threads = threads_of(statement)
 

@@ -7,13 +7,12 @@ import math
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import STAGES
 from tilewright_ir.types import element_bytes, shape_of
 
 from .buffers import is_ring, root_of, shared_layout, views_of
 from .effects import Access, own_accesses
 from .structure import Op, ancestors, attribute, body, enclosing, kernel_of, ops, users, walk
-
-STAGES = "tile.stages"
 
 
 def pipelined_loop(op: Op) -> Op | None:

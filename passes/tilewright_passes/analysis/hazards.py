@@ -13,12 +13,13 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS, SCRATCH, WORK_LOOP
 from tilewright_ir.diagnostics import place
 from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import is_tile, shape_of, space_of
 
 from .affine import Bounds
-from .buffers import SCRATCH, is_ring, label_of, overlap, shared_layout, window_of
+from .buffers import is_ring, label_of, overlap, shared_layout, window_of
 from .channels import CHANNEL_OPS, taking_of
 from .effects import Access, changing_arguments, own_accesses, own_effects
 from .fetches import is_filling
@@ -26,7 +27,6 @@ from .footprints import ANYWHERE, Footprint, footprint
 from .instructions import Effect
 from .structure import (
     LOOPS,
-    WORK_LOOP,
     Op,
     Threads,
     ancestors,
@@ -204,7 +204,7 @@ class Hazards:
 
     def __init__(self, kernel: tile.KernelOp) -> None:
         self.uniformity, self._bounds = Uniformity(kernel), Bounds()
-        self._may_alias = "tile.may_alias" in kernel.attributes
+        self._may_alias = MAY_ALIAS in kernel.attributes
         self.is_disabled = is_disabled(kernel, "barriers")
         self._memories: dict[ir.Value, Memory] = {}
         self._footprints: dict[tuple[Use, Loop | None], Footprint] = {}

@@ -12,6 +12,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.targets import WARP_THREADS
 
 from .buffers import views_of
@@ -21,7 +22,6 @@ from .fetches import pipelined_loop
 from .hazards import may_signal, polls, waits_for_others
 from .structure import (
     LOOPS,
-    WORK_LOOP,
     Op,
     Threads,
     ancestors,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE, SCRATCH
 from tilewright_ir.diagnostics import place
 from tilewright_ir.types import space_of
 
-from .buffers import SCRATCH, root_of
-from .channels import CHANNEL_OPS, ROLE
+from .buffers import root_of
+from .channels import CHANNEL_OPS
 from .effects import accesses, changing_arguments
 from .fetches import is_filling
 from .slices import Slice, backward_slice, is_repeatable

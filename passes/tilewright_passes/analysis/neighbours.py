@@ -12,7 +12,7 @@ from tilewright_ir import tile
 from tilewright_ir.linear import Int
 
 from .affine import Bounds
-from .structure import Op, channels, controls, definer, int_of, operands_within, origin
+from .structure import Op, carries, controls, definer, int_of, operands_within, origin
 
 
 class _Gap(Enum):
@@ -86,7 +86,7 @@ class Differences:
     def _visit(self, op: Op) -> None:
         if isinstance(op, scf.ForOp):
             self._note(op.induction_variable, self._of_sum(op.lowerBound, op.step))
-        if op.regions and (flows := channels(op)):
+        if op.regions and (flows := carries(op)):
             for flow in flows:
                 if any(map(self.differs, flow.source_values)):
                     self._gaps.update(dict.fromkeys(flow.targets, _Gap.ANY))
@@ -151,5 +151,5 @@ def _monotone_in(truth: ir.Value) -> list[tuple[ir.Value, int]]:
         if (fixed := int_of(yes)) is not None:
             return [(condition, 1 if fixed else -1), (no, 1)]
         return [] if (fixed := int_of(no)) is None else [(condition, -1 if fixed else 1), (yes, 1)]
-    carried = channels(op) if definer(truth) is None else []
+    carried = carries(op) if definer(truth) is None else []
     return [(value, 1) for flow in carried if truth in flow.targets for value in flow.source_values]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM, SHARED_BYTES
 from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
@@ -32,8 +33,6 @@ from .structure import (
     target_of,
     walk,
 )
-
-SHARED_BYTES = "tile.shared_bytes"
 
 _MAX_PLANNED_BLOCKS = 4
 """More blocks on an SM than this hide no more latency in a kernel that has a producer."""
@@ -126,7 +125,7 @@ class Demand:
         if is_disabled(self._kernel, "barriers"):
             return pool
         most = self._target.sm_threads // self._kernel.threads.value
-        asked = attribute(self._kernel, "tile.blocks_per_sm", 1)
+        asked = attribute(self._kernel, BLOCKS_PER_SM, 1)
         for may_share, wanted in (
             (self._share_cheaply, most),
             (self._share_freely, most),
@@ -223,7 +222,7 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     """How many blocks to budget for. Zero if the buffers do not fit at all."""
     most = min(blocks_by_memory(kernel, pool), _MAX_PLANNED_BLOCKS)
     with_producer = target_of(kernel).sm_threads // (kernel.threads.value + WARPGROUP_THREADS)
-    if (asked := attribute(kernel, "tile.blocks_per_sm")) is not None:
+    if (asked := attribute(kernel, BLOCKS_PER_SM)) is not None:
         if walk(kernel, tile.FetchOp):
             most = min(most, with_producer)
         most, least = int(min(asked, most)), least_at_launch(kernel)

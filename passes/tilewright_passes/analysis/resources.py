@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE
 from tilewright_ir.targets import (
     MAX_THREAD_REGISTERS,
     WARP_THREADS,
@@ -12,7 +13,6 @@ from tilewright_ir.targets import (
     in_register_grains,
 )
 
-from .channels import ROLE
 from .fetches import by_threads
 from .registers import launch_registers, least_at_launch
 from .structure import Op, Threads, target_of, walk

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.types import space_of
 
 from .buffers import root_of
@@ -15,7 +16,7 @@ from .dependences import may_precede, precedes
 from .effects import changing_arguments, own_accesses, own_effects, pointer_accesses, ptx_of
 from .instructions import Effect, summarise
 from .slices import backward_slice
-from .structure import WORK_LOOP, Op, controls, threads_of, users, walk
+from .structure import Op, controls, threads_of, users, walk
 
 
 class Signals:

@@ -16,7 +16,7 @@ from .effects import changing_arguments, is_effect_free
 from .structure import (
     Op,
     ancestors,
-    channels,
+    carries,
     controls,
     identity,
     origin,
@@ -65,7 +65,7 @@ def backward_slice(values: Iterable[ir.Value], reaching: Iterable[Op] = ()) -> S
         for outer in (op, *ancestors(op)):
             add(outer)
         if op.regions and not isinstance(op, tile.ParallelOp | tile.ReduceOp):
-            pending += [v for c in channels(op) if value in c.targets for v in c.source_values]
+            pending += [v for c in carries(op) if value in c.targets for v in c.source_values]
         else:
             pending += op.operands
     return found
@@ -98,7 +98,7 @@ def product_tiles(kernel: tile.KernelOp) -> set[ir.Value]:
     for value in pending:
         for user in users(value):
             ends_region = isinstance(user, scf.YieldOp | scf.ConditionOp | tile.YieldOp)
-            flows = channels(parent(user) if ends_region else user)
+            flows = carries(parent(user) if ends_region else user)
             carried = [v for flow in flows if value in flow.source_values for v in flow.targets]
             for result in carried or user.results:
                 if is_tile(result) and result.type.rank == value.type.rank and result not in found:

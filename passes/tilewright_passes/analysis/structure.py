@@ -11,7 +11,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import _native, tile
-from tilewright_ir.attributes import MAX_OF
+from tilewright_ir.attributes import DISABLE, MAX_OF, SM_COUNT, TARGET, WORK_LOOP
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.targets import DEFAULT_TARGET, TARGETS, Target
 
@@ -158,7 +158,7 @@ def kernel_of(op: Op) -> tile.KernelOp:
 
 def target_of(op: Op) -> Target:
     module = parent(kernel_of(op))
-    name = attribute(module, "tile.target", DEFAULT_TARGET)
+    name = attribute(module, TARGET, DEFAULT_TARGET)
     if name not in TARGETS:
         raise KernelError(op.location, f"the target is {name!r}, not one of {', '.join(TARGETS)}")
     stated = {limit: attribute(module, name) for limit, name in MAX_OF.items()}
@@ -168,7 +168,7 @@ def target_of(op: Op) -> Target:
 def set_target(module: ir.Module, target: Target) -> None:
     """The module states a limit only where the card has less than is usual for the target."""
     attributes, usual = module.operation.attributes, TARGETS[target.name].limits
-    attributes["tile.target"] = ir.StringAttr.get(target.name)
+    attributes[TARGET] = ir.StringAttr.get(target.name)
     for limit, most in target.limits.items():
         if most < usual[limit]:
             attributes[MAX_OF[limit]] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), most)
@@ -176,11 +176,11 @@ def set_target(module: ir.Module, target: Target) -> None:
 
 def sm_count(op: Op) -> int:
     """How many SMs to tune for. Only the order in which stream-K adds may depend on it."""
-    return int(attribute(parent(kernel_of(op)), "tile.sm_count", target_of(op).typical_sms))
+    return int(attribute(parent(kernel_of(op)), SM_COUNT, target_of(op).typical_sms))
 
 
 def is_disabled(op: Op, automation: str) -> bool:
-    names = parent(kernel_of(op)).attributes.get("tile.disable") or ()
+    names = parent(kernel_of(op)).attributes.get(DISABLE) or ()
     return any(name.value == automation for name in names)
 
 
@@ -239,7 +239,7 @@ def threads_of(op: Op) -> Threads:
 
 
 @dataclass(frozen=True)
-class Channel:
+class Carry:
     """One value that control flow carries: the operands that feed it and the values it becomes."""
 
     sources: tuple[tuple[Op, int], ...]
@@ -250,23 +250,23 @@ class Channel:
         return [op.operands[number] for op, number in self.sources]
 
 
-def channels(op: Op) -> list[Channel]:
+def carries(op: Op) -> list[Carry]:
     """What an `scf` op, a role or a select passes on unchanged. Empty for other ops."""
     if isinstance(op, arith.SelectOp):
-        return [Channel(((op, 1), (op, 2)), (op.result,))]
+        return [Carry(((op, 1), (op, 2)), (op.result,))]
     if not isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp | tile.RoleOp):
         return []
     ends = [terminator(block) for block in blocks(op)]
     results = list(enumerate(op.results))
     if isinstance(op, scf.ForOp):
         carried = body(op).arguments
-        return [Channel(((op, i + 3), (ends[0], i)), (carried[i + 1], r)) for i, r in results]
+        return [Carry(((op, i + 3), (ends[0], i)), (carried[i + 1], r)) for i, r in results]
     if isinstance(op, scf.WhileOp):
         before, after = (body(op, region).arguments for region in (0, 1))
-        return [Channel(((op, i), (ends[1], i)), (value,)) for i, value in enumerate(before)] + [
-            Channel(((ends[0], i + 1),), (after[i], r)) for i, r in results
+        return [Carry(((op, i), (ends[1], i)), (value,)) for i, value in enumerate(before)] + [
+            Carry(((ends[0], i + 1),), (after[i], r)) for i, r in results
         ]
-    return [Channel(tuple((end, i) for end in ends), (r,)) for i, r in results]
+    return [Carry(tuple((end, i) for end in ends), (r,)) for i, r in results]
 
 
 def controls(op: Op) -> list[ir.Value]:
@@ -279,8 +279,6 @@ def controls(op: Op) -> list[ir.Value]:
 
 
 LOOPS = (scf.ForOp, scf.WhileOp)
-WORK_LOOP = "tile.work"
-"""Marks a loop whose iterations are the logical blocks of a persistent kernel."""
 
 
 def walk_of(kernel: tile.KernelOp) -> tile.WalkOp | None:

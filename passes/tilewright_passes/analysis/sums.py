@@ -23,7 +23,7 @@ from .structure import (
     attribute,
     block_of,
     body,
-    channels,
+    carries,
     identity,
     int_of,
     is_within,
@@ -75,7 +75,7 @@ def _why_trips_differ(loop: scf.ForOp) -> str | None:
 
 
 def _why_not_sums(loop: scf.ForOp) -> str | None:
-    for flow in channels(loop):
+    for flow in carries(loop):
         end = flow.sources[1]
         if not is_tile(flow.targets[0]) or not _only_adds(flow.targets[0], end):
             carried = origin(end[0].operands[end[1]])
@@ -108,7 +108,7 @@ def _addends(value: ir.Value, loop: Op) -> list[_Use]:
     if isinstance(op, tile.GemmOp):
         return [(op, 2)] if op.acc is not None and op.keep is None else []
     if not isinstance(op, tile.ParallelOp):
-        return [use for flow in channels(op) if value in flow.targets for use in flow.sources]
+        return [use for flow in carries(op) if value in flow.targets for use in flow.sources]
     maps, total = list(op.maps), terminator(body(op)).operands[value.result_number]
     return [
         (op, number)

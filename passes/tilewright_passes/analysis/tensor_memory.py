@@ -10,11 +10,12 @@ from typing import Generic, TypeVar
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.layout import Layout
 from tilewright_ir.tensor_layout import CELL_BYTES, LEAST_COLUMNS, OPERAND_COLUMNS, TensorLayout
 from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
 
-from .buffers import SCRATCH, root_of, views_of
+from .buffers import root_of, views_of
 from .structure import (
     Op,
     Threads,

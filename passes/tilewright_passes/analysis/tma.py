@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BULK, CLUSTER
 from tilewright_ir.layout import Shape
 from tilewright_ir.shared_layout import PATTERN_ROWS, SharedLayout
 from tilewright_ir.targets import (
@@ -22,8 +23,6 @@ from .affine import Bounds
 from .buffers import Window, global_facts, label_of, root_of, shared_layout, window_of
 from .structure import Op, attribute, kernel_of
 
-BULK = "tile.bulk"
-"""Marks a `tile.tma_load` or `tile.tma_store` that is one plain bulk copy, with no tensor map."""
 MAX_BOXES = 64
 """One thread issues the boxes of a copy. With more, all threads copy faster."""
 _MAX_COORDINATE = 2**31 - 1
@@ -49,7 +48,7 @@ def plan_tma(op: Op) -> TmaPlan:
     """The plan of a `tile.tma_load` or `tile.tma_store` that `tile-select-copies` accepted."""
     loads = isinstance(op, tile.TmaLoadOp)
     far, near = (op.source, op.target) if loads else (op.target, op.source)
-    shares = attribute(kernel_of(op), "tile.cluster", 1) if loads and op.multicast else 1
+    shares = attribute(kernel_of(op), CLUSTER, 1) if loads and op.multicast else 1
     window = window_of(near)
     plan = plan_boxes(window_of(far), window, shared_layout(window.base), shares)
     if BULK in op.attributes:

@@ -17,7 +17,7 @@ from .structure import (
     Threads,
     ancestors,
     body,
-    channels,
+    carries,
     controls,
     int_of,
     parent,
@@ -95,7 +95,7 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
                 pending.append(value)
 
     def mark_region(op: Op) -> None:
-        mark(*(target for channel in channels(op) for target in channel.targets))
+        mark(*(target for carry in carries(op) for target in carry.targets))
         if isinstance(op, scf.ForOp):
             mark(op.induction_variable)
         for access in accesses(op, "local"):
@@ -124,7 +124,7 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
             if isinstance(user, tile.StoreOp) and space_of(user.buffer) == "local":
                 mark(*views_of(root_of(user.buffer)))
             if flow.regions:
-                mark(*(t for c in channels(flow) if value in c.source_values for t in c.targets))
+                mark(*(t for c in carries(flow) if value in c.source_values for t in c.targets))
             elif not is_warp_wide(user) or (isinstance(user, nvvm.ShflOp) and value == user.offset):
                 mark(*user.results)
     return divergent

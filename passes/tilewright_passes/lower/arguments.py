@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.attributes import SIZE, SIZES
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import space_of
@@ -33,7 +34,7 @@ def bind_arguments(cx: Lowering, changing: set[ir.Value]) -> None:
             continue
         if space_of(value):
             cx.define(value, [_buffer(cx, value, value not in changing, grains)])
-        elif number in grains or argument_attribute(value, "tile.size") is not None:
+        elif number in grains or argument_attribute(value, SIZE) is not None:
             cx.define(value, [_size(cx, number, grains)])
         else:
             cx.define(value, [_scalar(cx, number, held_as(type_of(value)))])
@@ -50,7 +51,7 @@ def _size_grains(arguments: Sequence[ir.Value]) -> dict[int, int]:
     """A divisor of each scalar argument that is the size of a buffer."""
     grains: dict[int, int] = {}
     for value in arguments:
-        for dim, number in enumerate(argument_attribute(value, "tile.sizes") or ()):
+        for dim, number in enumerate(argument_attribute(value, SIZES) or ()):
             if number >= 0:
                 grains[number] = math.lcm(grains.get(number, 1), _grain(value, dim))
     return grains
@@ -85,7 +86,7 @@ def _buffer(cx: Lowering, value: ir.Value, is_constant: bool, grains: dict[int, 
         pointer_to(GlobalMemory.address_space),
         {"llvm.align": i64(alignment)},
     )
-    equals = list(argument_attribute(value, "tile.sizes") or [-1] * len(facts.sizes))
+    equals = list(argument_attribute(value, SIZES) or [-1] * len(facts.sizes))
     sizes = []
     for dim, size in enumerate(facts.sizes):
         if size is not None or equals[dim] >= 0:

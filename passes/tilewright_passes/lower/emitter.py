@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 from mlir import ir
 
 from tilewright_ir.builders import constant_attr
+from tilewright_ir.types import scalar_type
 
 from .upstream import FLOAT_BITS, INTEGER_BITS, Type, i32s, pointer_to, segments, unit_attr
 
@@ -57,7 +58,6 @@ class Emitter:
         self.location = location
         self._entry_location = location
         self._types: dict[str, ir.Type] = {}
-        self._attributes: dict[str, ir.Attribute] = {}
         self._constants: dict[tuple[Type, object], ir.Value] = {}
         self._conjuncts: dict[ir.Value, frozenset[ir.Value]] = {}
         self._known: dict[Hashable, Any] = {}
@@ -77,15 +77,7 @@ class Emitter:
             return type
         found = self._types.get(type)
         if found is None:
-            found = self._types[type] = ir.Type.parse(type)
-        return found
-
-    def attribute(self, text: str | ir.Attribute) -> ir.Attribute:
-        if not isinstance(text, str):
-            return text
-        found = self._attributes.get(text)
-        if found is None:
-            found = self._attributes[text] = ir.Attribute.parse(text)
+            found = self._types[type] = scalar_type(type)
         return found
 
     def op(
@@ -95,7 +87,7 @@ class Emitter:
         results: Sequence[Type] = (),
         regions: int = 0,
         /,
-        **attributes: str | ir.Attribute,
+        **attributes: ir.Attribute,
     ) -> ir.Operation:
         if name == "llvm.store":
             self._count_store()
@@ -103,7 +95,7 @@ class Emitter:
             name,
             list(map(self.type, results)),
             operands,
-            {key: self.attribute(text) for key, text in attributes.items()} if attributes else None,
+            attributes or None,
             None,
             regions,
             self.location,
@@ -117,7 +109,7 @@ class Emitter:
             self.assembly("", [], [])
 
     def pure(
-        self, name: str, type: Type, /, *operands: ir.Value, **attributes: str | ir.Attribute
+        self, name: str, type: Type, /, *operands: ir.Value, **attributes: ir.Attribute
     ) -> ir.Value:
         """The result of an op without effects, or that of an equal op in scope."""
         key = (name, type, operands, *attributes.values())

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import FAST_MATH
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.linear import Int
 from tilewright_ir.types import is_handle, is_tile, layout_of
@@ -87,7 +88,7 @@ class Lowering:
     def __init__(self, kernel: tile.KernelOp, entry: ir.Block, symbols: Symbols) -> None:
         self.kernel, self.symbols = kernel, symbols
         self.target = target_of(kernel)
-        self.fast_math = "tile.fast_math" in parent(kernel).attributes
+        self.fast_math = FAST_MATH in parent(kernel).attributes
         self.emit = Emitter(entry, Node(kernel).location)
         self.ints = Integers(self.emit)
         self.registers = Registers(self.emit, self.ints)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.linear import Int, Sum
 from tilewright_ir.types import is_barriers, shape_of, space_of
 
 from ..analysis.affine import Bounds
-from ..analysis.buffers import SCRATCH, is_ring, label_of
+from ..analysis.buffers import is_ring, label_of
 from ..analysis.effects import own_accesses
 from ..analysis.structure import definer, origin
 from .emitter import Condition, constraint_of

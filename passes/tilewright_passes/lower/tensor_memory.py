@@ -101,7 +101,7 @@ class _Piece(NamedTuple):
     """One load or store, of the registers that follow the last one's."""
 
     pointer: ir.Value
-    shape: str
+    shape: ir.Attribute
     words: int
 
 

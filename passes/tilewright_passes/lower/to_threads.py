@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM, CLUSTER, LAUNCH, SHARED_BYTES
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError, spans
 from tilewright_ir.shared_layout import SharedLayout
@@ -23,7 +24,7 @@ from ..analysis.signals import Signals
 from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk, worker_of
 from ..analysis.tensor_memory import tensor_layout
 from ..base import Pass
-from ..launch import ATTRIBUTE, KernelInfo, Line, SharedBuffer
+from ..launch import KernelInfo, Line, SharedBuffer
 from ..workspaces import workspace_params
 from .arguments import bind_arguments
 from .engine import Lowering
@@ -34,7 +35,6 @@ from .symbols import Symbols
 from .upstream import i32, i32s, unit_attr
 
 
-@dataclass(frozen=True)
 class Lower(Pass):
     """Rebuilds each scheduled kernel as the `llvm.func` that one thread runs.
 
@@ -66,7 +66,7 @@ class Lower(Pass):
         with line_of(kernels[0]):
             symbols = Symbols(module, target_of(kernels[0]))
             infos = [_lower(kernel, symbols).to_attribute() for kernel in kernels]
-        module.operation.attributes[ATTRIBUTE] = ir.ArrayAttr.get(infos)
+        module.operation.attributes[LAUNCH] = ir.ArrayAttr.get(infos)
         for kernel in kernels:
             kernel.erase()
 
@@ -75,12 +75,12 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     inner = walk(kernel)
     for op in inner:
         _check_scheduled(op)
-    threads, cluster = kernel.threads.value, attribute(kernel, "tile.cluster", 1)
+    threads, cluster = kernel.threads.value, attribute(kernel, CLUSTER, 1)
     attributes = {"nvvm.kernel": unit_attr(), "nvvm.maxntid": i32s(threads, 1, 1)}
     # Without a number of blocks, ptxas ignores `setmaxnreg`.
     sets_registers = any(isinstance(op, tile.SetRegistersOp) for op in inner)
-    blocks_per_sm = attribute(kernel, "tile.blocks_per_sm", 1)
-    if sets_registers or "tile.blocks_per_sm" in kernel.attributes:
+    blocks_per_sm = attribute(kernel, BLOCKS_PER_SM, 1)
+    if sets_registers or BLOCKS_PER_SM in kernel.attributes:
         attributes["nvvm.minctasm"] = i32(blocks_per_sm)
     # A role cannot raise its registers to fewer than it was launched with.
     raised = [op.count.value for op in inner if isinstance(op, tile.SetRegistersOp) and op.increase]
@@ -112,7 +112,7 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     return KernelInfo(
         symbol=function.attributes["sym_name"].value,
         threads=threads,
-        shared_bytes=max(attribute(kernel, "tile.shared_bytes", 0), end),
+        shared_bytes=max(attribute(kernel, SHARED_BYTES, 0), end),
         params=tuple(
             workspaces.get(p.argument, p) if p.is_from_call else p for p in cx.signature.params
         ),

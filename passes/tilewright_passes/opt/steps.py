@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 from mlir.passmanager import PassManager
 
+from tilewright_ir.attributes import _KERNEL
 from tilewright_passes.base import Pass, Step
 from tilewright_passes.pipelines import PASSES, STAGES
 
@@ -48,7 +49,7 @@ def _parse_list(text: str, nested: bool) -> Iterator[Step]:
         if not found:
             raise UsageError(f"cannot read {element!r} in the pipeline")
         name, options, inner = found.groups()
-        if name == "tile.kernel" and inner is not None and not nested:
+        if name == _KERNEL and inner is not None and not nested:
             yield from _parse_list(inner, nested=True)
         elif name in PASSES:
             yield _ours(name, options or "")

@@ -10,6 +10,7 @@ from mlir.dialects import scf
 
 from tilewright.explain.facts import Line
 from tilewright_ir import _native, tile
+from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.diagnostics import spans
 from tilewright_ir.types import space_of
 from tilewright_passes.analysis.buffers import label_of
@@ -78,7 +79,7 @@ def _heading(op: ir.OpView) -> tuple[str, str]:
         return "role", f"threads {op.first.value} to {op.last.value - 1}"
     if isinstance(op, scf.IfOp):
         return "branch", "under a condition"
-    if "tile.work" in op.attributes:
+    if WORK_LOOP in op.attributes:
         return "loop", "for each block of the grid"
     trips = trip_count(op) if isinstance(op, scf.ForOp) else None
     return "loop", "loop" if trips is None else f"{trips} times"

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.types import Space
 
 from .buffers import Buffer, Storage, Variable, buffer_of, spell
@@ -50,7 +51,7 @@ def scratch(space: Space, shape: Any, dtype: object, name: str) -> Buffer:
     """A buffer of the language's own. The author cannot order its uses, so the compiler must."""
     storage = allocate(space, shape, dtype, name)
     if space == "shared" and storage.alloc is not None:
-        storage.alloc.attributes["tile.scratch"] = attribute(True)
+        storage.alloc.attributes[SCRATCH] = attribute(True)
     return Buffer(storage)
 
 

@@ -10,6 +10,18 @@ from typing import Any, TypeGuard
 
 from mlir import ir
 
+from tilewright_ir.attributes import (
+    _KERNEL,
+    BLOCKS_PER_SM,
+    CLUSTER,
+    FILL,
+    NAME,
+    PANEL,
+    PANEL_AXIS,
+    SIZE,
+    SIZES,
+    STRIDES,
+)
 from tilewright_ir.targets import MAX_BLOCK_THREADS, MAX_GRID, WARPGROUP_THREADS
 
 from .buffers import Remap, Size, Storage, buffer_of
@@ -43,7 +55,7 @@ class Launch:
             "grid": attribute([size if isinstance(size, int) else _dynamic() for size in grid]),
         }
         point, location = ir.InsertionPoint(trace.module.body), trace.location()
-        kernel = ir.Operation.create("tile.kernel", [], [], attributes, None, 1, location, point)
+        kernel = ir.Operation.create(_KERNEL, [], [], attributes, None, 1, location, point)
         self.op = kernel.operation
         block = self.op.regions[0].blocks.append()
         self.scope = Scope(
@@ -100,21 +112,19 @@ class Launch:
         self.op.attributes["arg_attrs"] = ir.ArrayAttr.get(described)
 
     def _describe(self, param: Storage | Symbol) -> ir.Attribute:
-        facts = {"tile.name": attribute(param.name)}
+        facts = {NAME: attribute(param.name)}
         if isinstance(param, Symbol):
             # A launch does not check a size that is also a scalar argument.
             is_size = param.is_size and all(param.name != own.name for own in current().params)
-            return ir.DictAttr.get(facts | ({"tile.size": attribute(True)} if is_size else {}))
+            return ir.DictAttr.get(facts | ({SIZE: attribute(True)} if is_size else {}))
         if param.strides is not None:
-            facts["tile.strides"] = attribute(
-                [s if isinstance(s, int) else -1 for s in param.strides]
-            )
+            facts[STRIDES] = attribute([s if isinstance(s, int) else -1 for s in param.strides])
         named = [size.name if _is_size(size) else None for size in param.shape]
         keys: list[object] = list(self.arguments)
         if any(name in keys for name in named):
-            facts["tile.sizes"] = attribute([keys.index(n) if n in keys else -1 for n in named])
+            facts[SIZES] = attribute([keys.index(n) if n in keys else -1 for n in named])
         if param in self.fills:
-            facts["tile.fill"] = self.fills[param]
+            facts[FILL] = self.fills[param]
         return ir.DictAttr.get(facts)
 
 
@@ -161,7 +171,7 @@ class Kernel(Region):
         trace, launch = current(), Launch(self.grid, self.threads)
         trace.launches.append(launch)
         if self.cluster > 1:
-            launch.op.attributes["tile.cluster"] = attribute(self.cluster)
+            launch.op.attributes[CLUSTER] = attribute(self.cluster)
         with trace.inside(launch.scope):
             blocks = tuple(get_block_binding(axis) for axis in range(len(self.grid)))
             yield blocks if len(blocks) > 1 else blocks[0]
@@ -276,14 +286,14 @@ def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> Non
         raise refusal(f'the order is "row" or "column", not {order!r}')
     if enable:
         attributes = current().launch.op.attributes
-        attributes["tile.panel"] = attribute(static_int(panel_size, "the panel size", 1))
-        attributes["tile.panel_axis"] = attribute(1 if order == "row" else 0)
+        attributes[PANEL] = attribute(static_int(panel_size, "the panel size", 1))
+        attributes[PANEL_AXIS] = attribute(1 if order == "row" else 0)
 
 
 def annotate_min_blocks_per_sm(n: int) -> None:
     """Budgets registers and shared memory so that this many blocks fit on an SM."""
     count = static_int(n, "the number of blocks", 1)
-    current().launch.op.attributes["tile.blocks_per_sm"] = attribute(count)
+    current().launch.op.attributes[BLOCKS_PER_SM] = attribute(count)
 
 
 def annotate_safe_value(safe_value_map: dict[Any, Any]) -> None:

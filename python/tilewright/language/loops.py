@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from tilewright_ir.attributes import STAGES, UNROLL, VECTORIZED
+
 from .arithmetic import align_up, all_of, ceildiv, maximum, minimum, select
 from .buffers import Size
 from .casts import cast
@@ -43,7 +45,15 @@ def _least(bound: Size) -> int:
 class Serial(Loop):
     """Python's `range`, with run-time bounds."""
 
-    def __init__(self, start: Any, stop: Any = None, step: Any = None, **hints: Any) -> None:
+    def __init__(
+        self,
+        start: Any,
+        stop: Any = None,
+        step: Any = None,
+        *,
+        stages: int | None = None,
+        unroll: bool = False,
+    ) -> None:
         bounds = (0, start) if stop is None else (start, stop)
         self.start, self.stop = (integer(bound, "a loop's bound") for bound in bounds)
         self.step = 1 if step is None else integer(step, "a loop's step")
@@ -55,7 +65,7 @@ class Serial(Loop):
         self.start, self.stop, self.step = (
             n if isinstance(n, int) or n.dtype is uint64 else cast(n, signed) for n in given
         )
-        self._hints = {f"tile.{name}": value for name, value in hints.items()}
+        self._hints = {STAGES: stages, UNROLL: unroll}
 
     @property
     def is_static(self) -> bool:
@@ -137,7 +147,7 @@ class Serial(Loop):
         end, counter = cast(last, dtype), Carrier("trip", dtype, self.marks)
         counter.store(first)
         loop = While(lambda: all_of(goes_on(), counter.load() < end))
-        loop.marks, loop.stages = self.marks, self._hints.get("tile.stages")
+        loop.marks, loop.stages = self.marks, self._hints.get(STAGES)
         with loop:
             self.scope, count = loop.scope, counter.load()
             counter.store(count + 1)
@@ -197,7 +207,7 @@ class vectorized(Serial):
         with super().opened() as index:
             yield index
         if are_independent(self.scope, index, accesses[first:]):
-            self.scope.op.attributes["tile.vectorized"] = attribute(True)
+            self.scope.op.attributes[VECTORIZED] = attribute(True)
 
 
 def Pipelined(

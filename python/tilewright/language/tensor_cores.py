@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright_ir.attributes import CLUSTER_BARRIER
 from tilewright_ir.tensor_layout import CELL_BYTES, LANES, QUARTER_LANES
 
 from .allocation import allocate
@@ -38,7 +39,7 @@ def deallocate_tmem(tmem: Any) -> None:
 def alloc_cluster_barrier(arrive_count: Any) -> Barriers:
     """As `alloc_barrier`. In a kernel with pair products, TMA signals the even block's."""
     barriers = alloc_barrier(arrive_count)
-    barriers.value.owner.attributes["tile.cluster_barrier"] = attribute(True)
+    barriers.value.owner.attributes[CLUSTER_BARRIER] = attribute(True)
     return barriers
 
 

@@ -22,13 +22,23 @@ from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.options import Options
 from tilewright.source_errors import compile_error
 from tilewright_ir import _native
-from tilewright_ir.attributes import POLICY
+from tilewright_ir.attributes import (
+    ALIGNED,
+    DISABLE,
+    EXACT,
+    FAST_MATH,
+    LARGE,
+    MAY_ALIAS,
+    POLICY,
+    SIZE,
+    SM_COUNT,
+    WIDE,
+)
 from tilewright_ir.diagnostics import KernelError, NamedLayout, Remark, Span, collect_remarks
 from tilewright_ir.layout import Layout
 from tilewright_ir.targets import Target
 from tilewright_ir.types import is_scalar, size_bytes
 from tilewright_passes.launch import KernelInfo, kernel_infos
-from tilewright_passes.limits import EXACT, LARGE, WIDE
 
 SOURCE_STAGE = "source"
 
@@ -140,13 +150,11 @@ def _module(job: Job) -> Iterator[ir.Module]:
         module = ir.Module.parse(job.ir)
         attributes = module.operation.attributes
         set_target(module, job.target)
-        attributes["tile.sm_count"] = ir.IntegerAttr.get(
-            ir.IntegerType.get_signless(64), job.sm_count
-        )
+        attributes[SM_COUNT] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), job.sm_count)
         if job.options.fast_math:
-            attributes["tile.fast_math"] = ir.UnitAttr.get()
+            attributes[FAST_MATH] = ir.UnitAttr.get()
         if features := [ir.StringAttr.get(feature) for feature in job.options.disabled]:
-            attributes["tile.disable"] = ir.ArrayAttr.get(features)
+            attributes[DISABLE] = ir.ArrayAttr.get(features)
         if job.options.grid_policy:
             attributes[POLICY] = ir.StringAttr.get(job.options.grid_policy)
         assumptions = dict(job.assumptions)
@@ -161,10 +169,10 @@ def _module(job: Job) -> Iterator[ir.Module]:
 def _assume(kernel: ir.OpView, assumptions: Assumptions) -> None:
     arguments = [{entry.name: entry.attr for entry in each} for each in kernel.arg_attrs]
     for index in assumptions.aligned:
-        arguments[index]["tile.aligned"] = ir.UnitAttr.get()
+        arguments[index][ALIGNED] = ir.UnitAttr.get()
     magnitudes = assumptions.magnitudes
     for index in magnitudes.negative_sizes:
-        del arguments[index]["tile.size"]
+        del arguments[index][SIZE]
     for index in magnitudes.large_sizes:
         arguments[index][LARGE] = ir.UnitAttr.get()
     for index, dims in magnitudes.large_dims:
@@ -182,7 +190,7 @@ def _assume(kernel: ir.OpView, assumptions: Assumptions) -> None:
         kernel.attributes[LARGE] = ir.UnitAttr.get()
     kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, arguments)))
     if assumptions.may_alias:
-        kernel.attributes["tile.may_alias"] = ir.UnitAttr.get()
+        kernel.attributes[MAY_ALIAS] = ir.UnitAttr.get()
 
 
 def _encode_remark(remark: Remark) -> list[Any]:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.linear import Int
 from tilewright_ir.types import is_tile
 
-from ...analysis.code_size import VECTORIZED, is_marked
+from ...analysis.code_size import is_marked
 from ...analysis.structure import Threads, threads_inside, trip_count, walk
 from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilewright_ir.attributes import CLUSTER
 from tilewright_ir.linear import Int
 
 from ...analysis.affine import most_blocks
@@ -13,7 +14,7 @@ from ..nodes import Node
 
 
 def cluster_size(cx: Lowering) -> int:
-    size: int = attribute(cx.kernel, "tile.cluster", 1)
+    size: int = attribute(cx.kernel, CLUSTER, 1)
     return size
 
 

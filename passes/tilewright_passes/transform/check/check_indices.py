@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import scf
 
@@ -29,7 +27,6 @@ from ...analysis.structure import (
 from ...base import KernelPass
 
 
-@dataclass(frozen=True)
 class CheckIndices(KernelPass):
     """Refuses an index that is certain to leave a buffer on the chip, where nothing masks it.
 

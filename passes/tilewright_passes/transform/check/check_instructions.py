@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import CLUSTER, CLUSTER_BARRIER
 from tilewright_ir.diagnostics import KernelError, place
 from tilewright_ir.targets import (
     ARCHITECTURES,
@@ -35,14 +35,11 @@ from ...analysis.tma import broken_global_rules
 from ...base import KernelPass
 from ...edit import before, read, set_attribute
 
-CLUSTER_BARRIER = "tile.cluster_barrier"
-"""Marks mbarriers of which, in a kernel with pair products, TMA signals the even block's."""
 _ISSUED = (*PRODUCT_OPS, tile.TensorCommitOp)
 _TENSOR_CORE_WORK = re.compile(r"\btcgen05\.(mma|cp)\b")
 _WHOLE_TILES = (*PRODUCT_OPS, tile.ReadOp, tile.WriteOp, tile.AddressOp)
 
 
-@dataclass(frozen=True)
 class CheckInstructions(KernelPass):
     """Refuses the clusters, tensor maps, inline PTX and tensor memory that the target cannot run.
 
@@ -85,7 +82,7 @@ class CheckInstructions(KernelPass):
 
 
 def _check_cluster(kernel: tile.KernelOp) -> None:
-    if (blocks := attribute(kernel, "tile.cluster", 1)) == 1:
+    if (blocks := attribute(kernel, CLUSTER, 1)) == 1:
         return
     _require(kernel, "tma", "a cluster")
     if blocks > MAX_CLUSTER_BLOCKS:
@@ -227,7 +224,7 @@ def _mark_pairs(kernel: tile.KernelOp) -> None:
     first = next((op for op in issued if op.pair), None)
     if first is None:
         return
-    if attribute(kernel, "tile.cluster", 1) != PAIR:
+    if attribute(kernel, CLUSTER, 1) != PAIR:
         advice = f"use `T.ClusterKernel(..., cluster_dims={PAIR})`"
         raise KernelError(first.location, "a pair needs clusters of two blocks", help=advice)
     for op in issued:

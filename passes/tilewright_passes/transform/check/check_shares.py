@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from mlir import ir
 
@@ -32,7 +31,6 @@ from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
 
 
-@dataclass(frozen=True)
 class CheckShares(KernelPass):
     """Checks each `tile.parallel` that has no layout to say which thread runs an iteration.
 

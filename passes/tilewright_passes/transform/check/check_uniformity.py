@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -30,7 +28,6 @@ from ...analysis.uniformity import Uniformity, warps_of
 from ...base import KernelPass
 
 
-@dataclass(frozen=True)
 class CheckUniformity(KernelPass):
     """Checks that threads agree on all that they do together. It needs roles, and changes nothing.
 

@@ -30,7 +30,6 @@ _RENAMES = (
 _READS = (tile.LoadOp, tile.ReadOp)
 
 
-@dataclass(frozen=True)
 class CheckUnset(KernelPass):
     """Refuses a write to a tensor of what comes from a fragment or local buffer that nothing set.
 

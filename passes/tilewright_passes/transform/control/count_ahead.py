@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, scf
 
@@ -31,7 +29,6 @@ from ...base import KernelPass
 from ...edit import after, before, clone_body, drop, replace
 
 
-@dataclass(frozen=True)
 class CountAhead(KernelPass):
     """Finds where a pipelined loop of MMAs ends before it starts, if scalars alone decide that.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, scf
 
@@ -14,12 +12,11 @@ from tilewright_ir.types import integer, space_of
 
 from ...analysis.affine import Bounds
 from ...analysis.contents import scalars_in
-from ...analysis.structure import channels, controls, definer, int_of, origin, walk
+from ...analysis.structure import carries, controls, definer, int_of, origin, walk
 from ...base import KernelPass
 from ...edit import at_start, before
 
 
-@dataclass(frozen=True)
 class CountTrips(KernelPass):
     """Makes a loop count its trips from zero, if its bounds may fold to constants far apart.
 
@@ -94,9 +91,9 @@ class _Folding:
             return any(map(self.may_fold, scalars_in(op.buffer)))
         if isinstance(op, tile.KernelOp | tile.LoadOp | tile.AtomicOp):
             return False
-        for channel in channels(op):
-            if value in channel.targets:
-                return any(map(self.may_fold, channel.source_values))
+        for carry in carries(op):
+            if value in carry.targets:
+                return any(map(self.may_fold, carry.source_values))
         return all(map(self.may_fold, controls(op) or op.operands))
 
     def _may_be_zero(self, value: ir.Value) -> bool:

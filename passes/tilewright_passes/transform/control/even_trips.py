@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, scf
 
@@ -21,7 +19,6 @@ from ...edit import before
 from ...rewrites import count_trips, recomputed
 
 
-@dataclass(frozen=True)
 class EvenTrips(KernelPass):
     """Lets a loop such as `range(thread, 256, 128)` count trips, which all its threads share.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +20,6 @@ from ...edit import before, clone_body, replace
 from .promote import is_member
 
 
-@dataclass(frozen=True)
 class FormRoles(KernelPass):
     """Turns an `scf.if` on ranges of thread ids into `tile.role` ops.
 

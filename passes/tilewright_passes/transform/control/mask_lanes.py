@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, nvvm, scf
 
@@ -31,7 +29,6 @@ _ALL = -1
 _ORDER = arith.CmpIPredicate
 
 
-@dataclass(frozen=True)
 class MaskLanes(KernelPass):
     """Narrows a mask of all lanes to those that reach the shuffle, vote, reduction or barrier.
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import buffer_type, integer, is_scalar
@@ -36,7 +36,6 @@ _ORDER = arith.CmpIPredicate
 _DIVISIONS = ("div", "rem", "floordiv", "ceildiv", "floormod")
 
 
-@dataclass(frozen=True)
 class Reconverge(KernelPass):
     """Lets all threads of a range walk through divergent control in which they exchange values.
 
@@ -99,7 +98,7 @@ class _Predicator:
 
     def statement(self, op: Op, active: ir.Value) -> None:
         matters = op.regions and any(access.root in self._roots for access in accesses(op))
-        if not matters or "tile.vectorized" in op.attributes:
+        if not matters or VECTORIZED in op.attributes:
             _guard(op, active)
         elif isinstance(op, scf.IfOp):
             self._branch(op, active)

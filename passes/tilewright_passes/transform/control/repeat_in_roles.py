@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -26,7 +24,6 @@ from ...base import KernelPass
 from ...edit import at_start, clone, erase_dead
 
 
-@dataclass(frozen=True)
 class RepeatInRoles(KernelPass):
     """Computes again inside a role each tile that it takes from a wider range of threads.
 

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import is_tile
 
 from ...analysis.affine import Bounds
-from ...analysis.buffers import SCRATCH, root_of
+from ...analysis.buffers import root_of
 from ...analysis.effects import is_removable
 from ...analysis.structure import (
     Op,
     blocks,
     body,
-    channels,
+    carries,
     constant_of,
     definer,
     is_defined_in,
@@ -34,7 +33,6 @@ from ...edit import before, erase_dead, is_unused, rebuilt, replace, set_yield
 _CARRIERS = (scf.ForOp, scf.IfOp, tile.RoleOp)
 
 
-@dataclass(frozen=True)
 class Simplify(KernelPass):
     """Folds comparisons that affine bounds decide, and tidies tile ops.
 
@@ -73,7 +71,7 @@ class Simplify(KernelPass):
                 op.erase()
         for op in reversed(walk(kernel, tile.ParallelOp | tile.RoleOp)):
             _drop_unused(op)
-        _drop_dead_channels(kernel)
+        _drop_dead_carries(kernel)
         erase_dead(kernel)
 
 
@@ -153,18 +151,16 @@ def _fold_reshape(op: tile.ReshapeOp) -> None:
         replace(op, [same])
 
 
-def _drop_dead_channels(kernel: tile.KernelOp) -> None:
+def _drop_dead_carries(kernel: tile.KernelOp) -> None:
     """Upstream sees a carried value as used if an inner loop carries it too."""
     needs: dict[ir.Value, list[ir.Value]] = {}
     live: list[ir.Value] = []
     carriers = []
     for op in walk(kernel):
         if isinstance(op, _CARRIERS):
-            if tiles := [channel for channel in channels(op) if is_tile(channel.targets[0])]:
+            if tiles := [carry for carry in carries(op) if is_tile(carry.targets[0])]:
                 carriers.append(op)
-                needs.update(
-                    (t, channel.source_values) for channel in tiles for t in channel.targets
-                )
+                needs.update((t, carry.source_values) for carry in tiles for t in carry.targets)
         elif operands := list(filter(is_tile, op.operands)):
             if isinstance(op, scf.YieldOp | tile.YieldOp) and isinstance(parent(op), _CARRIERS):
                 continue
@@ -181,7 +177,7 @@ def _drop_dead_channels(kernel: tile.KernelOp) -> None:
             op,
             [
                 n
-                for n, c in enumerate(channels(op))
+                for n, c in enumerate(carries(op))
                 if is_tile(c.targets[0]) and reached.isdisjoint(c.targets)
             ],
         )
@@ -189,14 +185,14 @@ def _drop_dead_channels(kernel: tile.KernelOp) -> None:
     ]
     for op, dead in plans:
         if dead:
-            _without_channels(op, dead)
+            _without_carries(op, dead)
 
 
-def _without_channels(op: Op, dead: list[int]) -> None:
-    all_channels = channels(op)
+def _without_carries(op: Op, dead: list[int]) -> None:
+    all_carries = carries(op)
     kept = [number for number in range(len(op.results)) if number not in dead]
     with before(op):
-        for target in (target for number in dead for target in all_channels[number].targets):
+        for target in (target for number in dead for target in all_carries[number].targets):
             target.replace_all_uses_with(tile.undef(target.type))
     for block in blocks(op):
         set_yield(block, [terminator(block).operands[number] for number in kept])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -23,7 +22,6 @@ Mask = NDArray[np.bool_]
 _MAX_COPIED_OPS = 2048
 
 
-@dataclass(frozen=True)
 class SplitConditions(KernelPass):
     """Nests `if rank == 0 and thread < 64` as two branches, so that the outer can become a role.
 

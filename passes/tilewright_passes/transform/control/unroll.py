@@ -7,19 +7,13 @@ from dataclasses import dataclass
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import UNROLL, VECTORIZED
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import space_of
 
 from ...analysis.buffers import root_of
-from ...analysis.code_size import (
-    UNROLL,
-    VECTORIZED,
-    is_marked,
-    may_be_registers,
-    points_held,
-    unrolled_size,
-)
+from ...analysis.code_size import is_marked, may_be_registers, points_held, unrolled_size
 from ...analysis.effects import ELEMENT_OPS, is_collective
 from ...analysis.fragments import is_held_whole
 from ...analysis.structure import (

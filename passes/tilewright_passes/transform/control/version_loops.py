@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 from mlir import ir
@@ -25,7 +24,6 @@ _HEAVY = 0.25
 """A branch with this share of a loop's work is taken to be the rule, and not the exception."""
 
 
-@dataclass(frozen=True)
 class VersionLoops(KernelPass):
     """Runs the iterations that take a loop's heavy branches in a loop of their own, with no branch.
 

@@ -12,6 +12,7 @@ from mlir import ir
 from mlir.dialects import arith, nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import EXACT, LARGE, WIDE
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import integer, sizes_of, space_of
@@ -21,11 +22,11 @@ from ...analysis.buffers import root_of
 from ...analysis.contents import scalars_in
 from ...analysis.effects import ELEMENT_OPS
 from ...analysis.structure import (
-    Channel,
+    Carry,
     Op,
     argument_attribute,
     body,
-    channels,
+    carries,
     definer,
     identity,
     origin,
@@ -33,7 +34,7 @@ from ...analysis.structure import (
 )
 from ...base import Pass, run_steps
 from ...edit import before, replace
-from ...limits import EXACT, LARGE, NARROW_ELEMENTS, WIDE
+from ...limits import NARROW_ELEMENTS
 
 _WRAPPING = (arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.ShLIOp)
 _REMAINDERS = (tile.FloorModOp, arith.RemSIOp)
@@ -45,7 +46,6 @@ _OTHERS = (arith.CeilDivSIOp, arith.MinSIOp, arith.MaxSIOp, arith.OrIOp, arith.X
 _INDEXING = (*ELEMENT_OPS, tile.SliceOp, tile.AddressOp)
 
 
-@dataclass(frozen=True)
 class WidenIndices(Pass):
     """Computes in 64 bits the indices of `tile.wide` tensors that may wrap in 32.
 
@@ -126,14 +126,14 @@ class _Link:
     """Operands and results of an op that have one width."""
 
     op: Op
-    channel: Channel
+    carry: Carry
 
 
 def _links(op: Op, bounds: Bounds) -> Iterator[_Link]:
     def link(count: int, *targets: ir.Value) -> _Link:
-        return _Link(op, Channel(tuple((op, number) for number in range(count)), targets))
+        return _Link(op, Carry(tuple((op, number) for number in range(count)), targets))
 
-    yield from (_Link(op, channel) for channel in channels(op))
+    yield from (_Link(op, carry) for carry in carries(op))
     if isinstance(op, _WRAPPING + _SPLITTING + _OTHERS):
         yield link(2, op.result)
     elif isinstance(op, scf.ForOp):
@@ -145,7 +145,7 @@ def _links(op: Op, bounds: Bounds) -> Iterator[_Link]:
     elif isinstance(op, arith.SIToFPOp):
         yield link(1)
     elif isinstance(op, nvvm.ShflOp):
-        yield _Link(op, Channel(((op, 1),), (op.result,)))
+        yield _Link(op, Carry(((op, 1),), (op.result,)))
 
 
 def _is_lossless(op: Op, bounds: Bounds) -> bool:
@@ -166,9 +166,9 @@ class _Widening:
         self._makers: dict[ir.Value, _Link] = {}
         self._takers: dict[ir.Value, list[_Link]] = defaultdict(list)
         for link in (link for op in walk(kernel) for link in _links(op, self._bounds)):
-            if link.channel.source_values[0].type in (integer(32), integer(64)):
-                self._makers.update(dict.fromkeys(link.channel.targets, link))
-                for value in link.channel.source_values:
+            if link.carry.source_values[0].type in (integer(32), integer(64)):
+                self._makers.update(dict.fromkeys(link.carry.targets, link))
+                for value in link.carry.source_values:
                     self._takers[value].append(link)
         self._counts = self._computed_from(_is_counter)
         self._needs: set[tuple[ir.Value, _Need]] = set()
@@ -204,7 +204,7 @@ class _Widening:
         pending = list(filter(is_source, self._takers))
         found = set(pending)
         for value in pending:
-            targets = {t for link in self._takers.get(value, ()) for t in link.channel.targets}
+            targets = {t for link in self._takers.get(value, ()) for t in link.carry.targets}
             targets = {t for t in targets - found if into_loops or not _is_loop_index(t)}
             pending += targets
             found |= targets
@@ -235,9 +235,9 @@ class _Widening:
 
         def widen(link: _Link) -> None:
             self._widened[link] = None
-            needs.extend((value, _Need.COUNTED) for value in link.channel.source_values)
+            needs.extend((value, _Need.COUNTED) for value in link.carry.source_values)
             if not isinstance(link.op, _REMAINDERS) or link.op.operands[1] in self._wide:
-                wide.extend(link.channel.targets)
+                wide.extend(link.carry.targets)
 
         while needs or wide:
             if wide:
@@ -261,7 +261,7 @@ class _Widening:
 
     def _needs_of(self, link: _Link, need: _Need) -> list[tuple[ir.Value, _Need]]:
         """What follows for the operands from a need for the results."""
-        sources = link.channel.source_values
+        sources = link.carry.source_values
         if not isinstance(link.op, _SPLITTING):
             return [(source, need) for source in sources]
         whole, divisor = sources
@@ -296,9 +296,9 @@ class _Widening:
 
     def _rewrite(self) -> None:
         links = [link for link in self._widened if not isinstance(link.op, arith.ExtSIOp)]
-        targets = (value for link in links for value in link.channel.targets)
+        targets = (value for link in links for value in link.carry.targets)
         retyped = [value for value in dict.fromkeys([*self._wide, *targets]) if _is_narrow(value)]
-        places = [place for link in links for place in link.channel.sources] + self._long_indices
+        places = [place for link in links for place in link.carry.sources] + self._long_indices
         taken = {(identity(op), number) for op, number in places}
         uses = [(use.owner, use.operand_number) for value in retyped for use in value.uses]
         for value in retyped:

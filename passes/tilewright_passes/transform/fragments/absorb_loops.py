@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -36,7 +35,6 @@ from ...base import KernelPass
 from ...edit import move_to_end
 
 
-@dataclass(frozen=True)
 class AbsorbLoops(KernelPass):
     """Joins a `tile.parallel` and a serial loop just inside or around it, which indexes a fragment.
 

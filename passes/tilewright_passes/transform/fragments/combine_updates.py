@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -51,7 +50,6 @@ _MIN_ATOMIC_BITS = 16
 Rewrite = Callable[[], None]
 
 
-@dataclass(frozen=True)
 class CombineUpdates(KernelPass):
     """Makes the iterations of each `tile.parallel` independent, or refuses the loop.
 
@@ -65,6 +63,22 @@ class CombineUpdates(KernelPass):
     - a serial loop, along the dimensions in which iterations can collide.
 
     A loop in which one iteration is certain to read what another stores elsewhere is an error.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<8xi32>, %k: i32) threads(128) grid(1) {
+          tile.parallel (%i) in [512] {
+            %old = tile.load %x[%k] : !tile.global<8xi32>
+            %new = arith.addi %old, %i : i32
+            tile.store %new, %x[%k] : !tile.global<8xi32>
+          }
+        }
+
+    After:
+
+        tile.parallel (%i) in [512]
+        %sum = tile.reduce
+        tile.store %new, %x[%k]
     """
 
     name = "tile-combine-updates"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlir import ir
@@ -65,7 +64,6 @@ class _Store(NamedTuple):
     """The loop's dimension for each of the window's."""
 
 
-@dataclass(frozen=True)
 class ForwardStores(KernelPass):
     """Makes whole-tile writes of a loop's stores, and lets a product skip a stop in shared memory.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import scf
@@ -35,7 +34,6 @@ from ...base import KernelPass
 from ...edit import following, replace
 
 
-@dataclass(frozen=True)
 class ForwardTiles(KernelPass):
     """Lets a tile skip a stop in shared memory, or in registers, on its way to an MMA.
 

@@ -38,7 +38,6 @@ from ...edit import after, before, is_unused, move_to_end, read, show_index, whe
 from .split_fragments import split_fragments
 
 
-@dataclass(frozen=True)
 class FragmentViews(KernelPass):
     """Rewrites accesses to reshaped views and windows of a fragment as accesses to all of it.
 

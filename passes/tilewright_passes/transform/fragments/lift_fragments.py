@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 from mlir import ir
@@ -25,7 +24,6 @@ Use = tuple[ir.Value, tuple[int, ...]]
 """A fragment, and the loop dimension of each of its indices."""
 
 
-@dataclass(frozen=True)
 class LiftFragments(KernelPass):
     """Leaves `tile.read` and `tile.write` as the only ops on fragments.
 
@@ -33,6 +31,19 @@ class LiftFragments(KernelPass):
     as inputs and results, and a loop shorter than its fragments is widened and guarded. A loop
     layout that contradicts the pinned layout of a fragment that it writes is an error here, before
     any dead code is removed.
+
+    Before:
+
+        tile.kernel @k() threads(32) grid(1) {
+          %f = tile.alloc "f" : !tile.fragment<64xi32>
+          tile.parallel (%i) in [64] { tile.store %i, %f[%i] : !tile.fragment<64xi32> }
+        }
+
+    After:
+
+        %old = tile.read %f
+        %new = tile.parallel (%i) in [64] ins(%element = %old[%i] ...) outs([%i] ...) {
+        tile.write %new to %f
     """
 
     name = "tile-lift-fragments"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import remark
 
@@ -15,12 +13,23 @@ from ...base import KernelPass
 from ...rewrites import move_to_space
 
 
-@dataclass(frozen=True)
 class LocalizeFragments(KernelPass):
     """Makes a fragment local if all threads store their own values to the same elements.
 
     As one tile that would be a race, and TileLang's examples mean an array in each thread. It runs
     before uniformity is judged, since what such a fragment holds differs by thread.
+
+    Before:
+
+        tile.kernel @k(%n: i32) threads(32) grid(1) {
+          %t = tile.thread_id
+          %own = tile.alloc "own" : !tile.fragment<4xi32>
+          tile.store %t, %own[%n] : !tile.fragment<4xi32>
+        }
+
+    After:
+
+        %own = tile.alloc "own" : !tile.local<4xi32>
     """
 
     name = "tile-localize-fragments"

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import shape_of
 
-from ...analysis.buffers import SCRATCH, label_of, views_of
+from ...analysis.buffers import label_of, views_of
 from ...analysis.effects import ELEMENT_OPS, Access, accesses, accesses_by_root
 from ...analysis.fragments import (
     constant_position,
@@ -41,7 +41,6 @@ from ...rewrites import move_to_space
 from .fragment_views import erase_unused_views
 
 
-@dataclass(frozen=True)
 class StageFragments(KernelPass):
     """Sends through shared memory each fragment access that no register layout can serve.
 
@@ -49,6 +48,20 @@ class StageFragments(KernelPass):
     and constant indices into small fragments. Around a statement with any other access, the
     fragment is copied to a shared buffer and back. Disjoint roles that each start by overwriting a
     fragment get one each; otherwise a fragment that crosses ranges lives in shared memory.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<64xi32>, %n: i32) threads(32) grid(1) {
+          %f = tile.alloc "f" : !tile.fragment<64xi32>
+          tile.copy %x to %f : !tile.global<64xi32>, !tile.fragment<64xi32>
+          %v = tile.load %f[%n] : !tile.fragment<64xi32>
+        }
+
+    After:
+
+        %staged = tile.alloc "f" {tile.scratch} : !tile.shared<64xi32>
+        tile.copy %f to %staged
+        %v = tile.load %staged[%n]
     """
 
     name = "tile-stage-fragments"

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.builders import empty_parallel
 from tilewright_ir.types import buffer_type, element_of, shape_of
 
-from ...analysis.buffers import SCRATCH, label_of
+from ...analysis.buffers import label_of
 from ...analysis.effects import Access, accesses, accesses_by_root, orders_memory, own_accesses
 from ...analysis.fragments import loop_dims
 from ...analysis.pieces import Piece, locate, pieces_of, room_at, room_bytes
@@ -32,13 +32,29 @@ from ...edit import after, before, erase_dead, replace, set_attribute, show_inde
 from .stage_fragments import say_staged
 
 
-@dataclass(frozen=True)
 class StagePieces(KernelPass):
     """Lets a `tile.parallel` index a fragment freely, though only a piece fits in shared memory.
 
     Each load or store gets a fragment of the loop's shape, which it indexes plainly. Before the
     loop, the loaded elements are gathered into those, one piece after another. After it, the stored
     ones are scattered likewise. Smaller fragments are left to `tile-stage-fragments`.
+
+    Before:
+
+        tile.kernel @k() threads(1024) grid(1) {
+          %f = tile.alloc "f" : !tile.fragment<65536xi32>
+          tile.parallel (%i) in [64] {
+            %at = arith.muli %i, %i : i32
+            %v = tile.load %f[%at] : !tile.fragment<65536xi32>
+          }
+        }
+
+    After:
+
+        %piece = tile.alloc "f" {tile.scratch} : !tile.shared<32768xi32>
+        %held = tile.alloc "elements of f" : !tile.fragment<64xi32>
+        ...
+        %v = tile.load %held[%i]
     """
 
     name = "tile-stage-pieces"

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.builders import constant
 from tilewright_ir.types import buffer_type, integer
 
 from ...analysis.effects import is_seen_outside
 from ...analysis.structure import (
-    WORK_LOOP,
     Op,
     attribute,
     body,
@@ -36,7 +35,6 @@ from .stream_k import MAX_PARTS, Pace, Tail, expand_combine
 _TICKETS_AHEAD = 2
 
 
-@dataclass(frozen=True)
 class LowerWalk(KernelPass):
     """Replaces `tile.walk` by the loop of its policy, and `tile.block_id` by the place in that.
 

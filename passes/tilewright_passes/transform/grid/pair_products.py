@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.shared_layout import SharedLayout
@@ -16,14 +17,13 @@ from tilewright_ir.types import buffer_type, element_bytes, element_of, shape_of
 
 from ...analysis.accumulators import webs_of
 from ...analysis.buffers import label_of, root_of, swizzle_of, window_of
-from ...analysis.channels import ROLE
 from ...analysis.fetches import inputs_of, uses_tensor_map
 from ...analysis.mma_warp import steering, thread_uses
 from ...analysis.structure import (
     Op,
     attribute,
     body,
-    channels,
+    carries,
     definer,
     enclosing,
     ops,
@@ -43,7 +43,6 @@ _HALF_GRAIN = 32
 """Each block's half of N is a multiple of this, which every type and layout of B allows."""
 
 
-@dataclass(frozen=True)
 class PairProducts(KernelPass):
     """Replaces the multicast of B by `pair` products, for which each block keeps half of it.
 
@@ -137,7 +136,7 @@ def _accumulates_plainly(gemm: Op) -> bool:
         if is_tcgen05(op):
             sources = [] if op.acc is None else [op.acc]
         else:
-            sources = [v for c in channels(op) if value in c.targets for v in c.source_values]
+            sources = [v for c in carries(op) if value in c.targets for v in c.source_values]
             if sources and not (isinstance(op, scf.ForOp) and any(map(is_tcgen05, walk(op)))):
                 return False
         reached += [source for source in sources if source not in reached]

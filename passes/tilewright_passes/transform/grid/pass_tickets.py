@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE
 from tilewright_ir.builders import atomic, constant
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import shape_of
 
-from ...analysis.channels import PRODUCER, ROLE
+from ...analysis.channels import PRODUCER
 from ...analysis.structure import Op, ancestors, attribute, origin, threads_of, walk
 from ...base import KernelPass
 from ...edit import after, before, in_role, replace, when
 from .counts import Count
 
 
-@dataclass(frozen=True)
 class PassTickets(KernelPass):
     """Replaces the copies of a `tile.ticket` in all roles by one atomic and a channel.
 

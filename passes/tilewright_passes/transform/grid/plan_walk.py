@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import CLUSTER, PANEL, PANEL_AXIS, POLICY, ROLE
+from tilewright_ir.attributes import CLUSTER, LARGE, PANEL, PANEL_AXIS, POLICY, ROLE
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import is_tile
@@ -40,7 +40,7 @@ from ...analysis.structure import (
 from ...analysis.sums import why_not_shared
 from ...base import KernelPass
 from ...edit import move_to_end
-from ...limits import LARGE, USUAL_BLOCKS, USUAL_PLANE_BLOCKS
+from ...limits import USUAL_BLOCKS, USUAL_PLANE_BLOCKS
 from .counts import Count
 from .multicast import pair_blocks, units_of, workers_of
 from .stream_k import Pace, Tail, share_trips, why_too_long
@@ -51,7 +51,6 @@ _MAX_PANEL_BLOCKS = USUAL_PLANE_BLOCKS // USUAL_BLOCKS
 """So that a panel's area fits 32 bits."""
 
 
-@dataclass(frozen=True)
 class PlanWalk(KernelPass):
     """Puts the kernel's statements in a `tile.walk`, and chooses its policy, panels and pairs.
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import RING, STAGES
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import buffer_type, element_of, shape_of, space_of
 
-from ...analysis.buffers import RING, label_of, swizzle_of
+from ...analysis.buffers import label_of, swizzle_of
 from ...analysis.effects import accesses
-from ...analysis.fetches import STAGES, by_threads, pipelined_loop, stages_of
+from ...analysis.fetches import by_threads, pipelined_loop, stages_of
 from ...analysis.loads import Fill, Loads, Obstacle, filled_by, loaders_in, movers_in
 from ...analysis.structure import (
     Op,
@@ -30,7 +29,6 @@ _COST_IN_ORDER = 0.5
 """A loop that waits for each load keeps about this share of its speed."""
 
 
-@dataclass(frozen=True)
 class FormFetches(KernelPass):
     """Turns the loads of loops with `tile.stages` into a `tile.fetch` and a `tile.release`.
 

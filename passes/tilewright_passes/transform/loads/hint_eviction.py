@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith
@@ -34,7 +33,6 @@ _MEMORY_BOUND = 100
 _COARSENING = (*DIVISIONS, arith.ShRSIOp, arith.ShRUIOp, arith.AndIOp)
 
 
-@dataclass(frozen=True)
 class HintEviction(KernelPass):
     """Asks L2 to give up first what a loop streams from memory.
 

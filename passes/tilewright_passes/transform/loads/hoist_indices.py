@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, nvvm, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.builders import constant, empty_parallel
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import integer, is_tile, layout_from, space_of, tile_type
@@ -22,7 +21,6 @@ from ...analysis.slices import backward_slice
 from ...analysis.sources import is_speculable, sources_within, steering_within
 from ...analysis.structure import (
     LOOPS,
-    WORK_LOOP,
     Op,
     body,
     enclosing,
@@ -45,7 +43,6 @@ _FEWEST_SHARED = 3
 """With fewer indices, shuffles cost more than the loads that they save."""
 
 
-@dataclass(frozen=True)
 class HoistIndices(KernelPass):
     """Moves the loads that say where and whether a slot is filled out of the way of that fill.
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import STAGES
 from tilewright_ir.builders import constant, empty_parallel
 from tilewright_ir.types import is_tile, shape_of, space_of
 
 from ...analysis.buffers import root_of, views_of
 from ...analysis.dependences import precedes
 from ...analysis.effects import accesses, own_accesses
-from ...analysis.fetches import STAGES, counters_of, inputs_of, pipelined_loop
+from ...analysis.fetches import counters_of, inputs_of, pipelined_loop
 from ...analysis.loads import Loads, filled_by, loaders_in
 from ...analysis.slices import backward_slice
 from ...analysis.sources import is_scalar, sources_within, steering_within
@@ -43,7 +43,6 @@ from .complete_masks import complete_mask
 from .thread_loads import share_thread_loads
 
 
-@dataclass(frozen=True)
 class IsolateLoads(KernelPass):
     """Rewrites the loads of loops with `tile.stages` so that any thread could make them.
 

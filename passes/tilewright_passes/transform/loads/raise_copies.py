@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import STAGES
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import buffer_type, element_of, space_of
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import root_of
-from ...analysis.fetches import STAGES, counters_of
+from ...analysis.fetches import counters_of
 from ...analysis.loads import filled_by
 from ...analysis.sources import sources_within
 from ...analysis.structure import Op, definer, is_defined_in, parent, walk
@@ -22,7 +21,6 @@ from ...edit import before
 from ...rewrites import recomputed
 
 
-@dataclass(frozen=True)
 class RaiseCopies(KernelPass):
     """Turns a parallel loop that loads a plain window into a `tile.copy`, which TMA can make.
 

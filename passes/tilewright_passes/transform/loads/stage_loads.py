@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM, STAGES
 from tilewright_ir.builders import empty_parallel
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.targets import RESERVED_SHARED_BYTES, VECTOR_BYTES
@@ -16,7 +17,7 @@ from tilewright_ir.types import buffer_type, element_bytes, element_of, shape_of
 from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of
 from ...analysis.effects import accesses
-from ...analysis.fetches import STAGES, counters_of, inputs_of, pipelined_loop, stages_of
+from ...analysis.fetches import counters_of, inputs_of, pipelined_loop, stages_of
 from ...analysis.loads import Loads, Obstacle, filled_by, loaders_in, moves_along
 from ...analysis.sources import is_speculable, sources_within
 from ...analysis.structure import (
@@ -53,7 +54,6 @@ class _Candidate:
         return math.prod(self.shape) * element_bytes(self.tensor)
 
 
-@dataclass(frozen=True)
 class StageLoads(KernelPass):
     """Gives a shared buffer to each tile that a pipelined loop loads straight into registers.
 
@@ -161,7 +161,7 @@ def _room_bytes(kernel: tile.KernelOp, loops: list[Op], found: list[_Candidate])
     buffers = [op.result for op in walk(kernel, tile.AllocOp) if space_of(op.result) == "shared"]
     used = sum(math.prod(shape_of(b)) * element_bytes(b) * copies.get(b, 1) for b in buffers)
     whole = target_of(kernel).shared_bytes + RESERVED_SHARED_BYTES
-    share = whole // attribute(kernel, "tile.blocks_per_sm", 1) - RESERVED_SHARED_BYTES
+    share = whole // attribute(kernel, BLOCKS_PER_SM, 1) - RESERVED_SHARED_BYTES
     return int(share - used - _BARRIER_ROOM_BYTES)
 
 

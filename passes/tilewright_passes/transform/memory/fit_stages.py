@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM, STAGES
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.targets import RESERVED_SHARED_BYTES
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import buffer_type, element_of, shape_of
 
 from ...analysis.buffers import label_of, swizzle_of
-from ...analysis.fetches import STAGES, pipelined_loop
+from ...analysis.fetches import pipelined_loop
 from ...analysis.lifetimes import scope_of
 from ...analysis.pool import Claim, Demand, Pool, blocks_per_sm
 from ...analysis.registers import launch_registers, peak_registers
@@ -44,7 +43,6 @@ Stages = dict[int | None, int]
 """For each pipelined loop, in program order. None stands for the fetches outside all of them."""
 
 
-@dataclass(frozen=True)
 class FitStages(KernelPass):
     """Shortens rings, and lowers `tile.stages`, until the kernel's plan of shared memory fits.
 
@@ -66,7 +64,7 @@ class FitStages(KernelPass):
         start = {key: min(asked, _MOST_STAGES) for key, asked in fit.asked.items()}
         stages, needed = fit.within(start, room), fit.plan(start).size_bytes
         limit = f"and can have {room}"
-        if (blocks := attribute(kernel, "tile.blocks_per_sm", 1)) > 1:
+        if (blocks := attribute(kernel, BLOCKS_PER_SM, 1)) > 1:
             share = (room + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
             fewer = fit.within(stages, share)
             if fewer != stages and _is_enough(kernel, blocks, fit.plan(fewer)):

@@ -11,6 +11,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import KernelError, remark
 from tilewright_ir.targets import WARPGROUP_THREADS
@@ -22,7 +23,6 @@ from ...analysis.hazards import Hazard, Hazards, Loop, Pending, Status, Use
 from ...analysis.named_barriers import free_ids
 from ...analysis.structure import (
     LOOPS,
-    WORK_LOOP,
     Op,
     Threads,
     attribute,
@@ -47,7 +47,6 @@ _COPY_WAITS = (tile.StoreWaitOp, tile.AsyncWaitOp)
 _ORDERS = (*_HANDS_OVER, *_COPY_WAITS, tile.ProxyFenceOp, tile.MmaWaitOp, tile.AwaitOp)
 
 
-@dataclass(frozen=True)
 class InsertBarriers(KernelPass):
     """Makes the statements of each thread range take effect in order, in all memory.
 

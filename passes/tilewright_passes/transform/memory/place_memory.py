@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE, SHARED_BYTES
 from tilewright_ir.diagnostics import KernelError, place, remark
 from tilewright_ir.targets import MBARRIER_BYTES, TARGETS
 from tilewright_ir.types import element_of, shape_of, space_of
 
 from ...analysis.buffers import is_ring, label_of, shared_layout
-from ...analysis.channels import PRODUCER, ROLE
+from ...analysis.channels import PRODUCER
 from ...analysis.effects import accesses
 from ...analysis.fetches import by_threads
 from ...analysis.lifetimes import scope_of
-from ...analysis.pool import SHARED_BYTES, Pool, plan_pool
+from ...analysis.pool import Pool, plan_pool
 from ...analysis.structure import Op, attribute, identity, origin, target_of, users, walk
 from ...base import KernelPass
 from ...edit import after, before, set_attribute
@@ -27,7 +26,6 @@ _COST_OF_REFILLING = 0.05
 _COST_OF_WAITING = 0.2
 
 
-@dataclass(frozen=True)
 class PlaceMemory(KernelPass):
     """Sets `offset` on shared buffers, and `tile.shared_bytes` on the kernel.
 
@@ -55,7 +53,6 @@ class PlaceMemory(KernelPass):
         _order_takeovers(kernel, pool)
 
 
-@dataclass(frozen=True)
 class PlaceBarriers(KernelPass):
     """Sets `offset` on mbarriers, which follow the buffers, once all of them are known.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import place, remark
@@ -16,7 +14,6 @@ from ...base import KernelPass
 from ...edit import before, in_role
 
 
-@dataclass(frozen=True)
 class RestartBlocks(KernelPass):
     """Ends each tile of a persistent block with what the end of a block does for its author.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 
@@ -19,7 +19,6 @@ from ...analysis.structure import Op, identity, origin, threads_of, users, walk
 from ...base import KernelPass
 
 
-@dataclass(frozen=True)
 class ShareRings(KernelPass):
     """Replaces a ring by an earlier one with the same slots, whose loop is over by then.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
@@ -22,7 +21,6 @@ from ...analysis.tensor_memory import stretch
 from ...base import KernelPass
 
 
-@dataclass(frozen=True)
 class SinkBuffers(KernelPass):
     """Moves a shared allocation into a loop around a pipelined one, if each round replaces it.
 

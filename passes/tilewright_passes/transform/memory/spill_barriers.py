@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -16,7 +14,6 @@ from ...edit import before
 from ..schedule.channels import new_channel
 
 
-@dataclass(frozen=True)
 class SpillBarriers(KernelPass):
     """Turns each `tile.sync` of a range that gets no barrier id into a commit and an await.
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import CLUSTER, ROLE
 from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import label_of
-from ...analysis.channels import PRODUCER, ROLE
+from ...analysis.channels import PRODUCER
 from ...analysis.fetches import by_threads, can_fence_refills, owes_proxy_fence
 from ...analysis.structure import Op, attribute, body, origin, users
 from ...edit import after, flatten_slices, set_attribute, slot_of
@@ -54,7 +55,7 @@ def await_mmas(kernel: Op, label: str, issuer: str | None = None, scope: str | N
 
 def hold_producer(kernel: Op) -> None:
     """Emits what holds the producer until the author's threads of its cluster have got here."""
-    scope = "cluster" if attribute(kernel, "tile.cluster", 1) > 1 else None
+    scope = "cluster" if attribute(kernel, CLUSTER, 1) > 1 else None
     room = new_channel(kernel, "room", scope=scope)
     in_role_of(PRODUCER, tile.CommitOp(room, in_role_of(PRODUCER, tile.AcquireOp(room)).result))
     tile.await_(room)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
@@ -54,7 +53,6 @@ Key = tuple[ir.Value, int]
 """A value of the loop's body, in the iteration of that number."""
 
 
-@dataclass(frozen=True)
 class ExpandLoops(KernelPass):
     """Builds the prologue, steady state and epilogue of each schedule, and waits for wgmmas.
 

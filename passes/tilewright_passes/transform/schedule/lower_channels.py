@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import CLUSTER
 from tilewright_ir.builders import constant
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import integer
@@ -33,7 +33,6 @@ from ...edit import at_end, before, in_role, new_barriers, replace, set_attribut
 _BY_ONE_THREAD = ("one", "mma")
 
 
-@dataclass(frozen=True)
 class LowerChannels(KernelPass):
     """Gives each slot of a channel a `full` and an `empty` mbarrier, and turns a named barrier.
 
@@ -64,7 +63,7 @@ class _Ring:
     def __init__(self, channel: tile.ChannelOp, uses: list[Op], paired: bool) -> None:
         self._uses, self._depth, self._paired = uses, channel.depth.value, paired
         self._scope, label = attribute(channel, "scope"), channel.label.value
-        self._blocks = attribute(kernel_of(channel), "tile.cluster", 1)
+        self._blocks = attribute(kernel_of(channel), CLUSTER, 1)
         self._counts = _Counts(channel, self._depth)
         commits = [op for op in uses if isinstance(op, tile.CommitOp)]
         releases = [op for op in uses if isinstance(op, tile.ReleaseOp)]

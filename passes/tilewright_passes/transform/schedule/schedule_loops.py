@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import AHEAD, ORDER, STAGE, TURN
+from tilewright_ir.attributes import AHEAD, ORDER, ROLE, STAGE, TURN
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import MAX_BLOCK_THREADS, WARP_THREADS, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of
 
 from ...analysis.buffers import label_of
 from ...analysis.by_hand import ByHand
-from ...analysis.channels import MMA, PRODUCER, ROLE
+from ...analysis.channels import MMA, PRODUCER
 from ...analysis.dependences import Dependences
 from ...analysis.fetches import inputs_of, stages_of
 from ...analysis.hazards import meeting_in
@@ -54,7 +54,6 @@ _CONTENDED = 0.75
 """Special functions that take this share of the MMAs' time stall each other if they meet."""
 
 
-@dataclass(frozen=True)
 class ScheduleLoops(KernelPass):
     """Gives each statement a role, and those of a loop a stage and an order.
 

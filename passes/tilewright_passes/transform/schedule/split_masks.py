@@ -48,7 +48,6 @@ class _Mask:
     """This holds if each of these values is at most that far from zero."""
 
 
-@dataclass(frozen=True)
 class SplitMasks(KernelPass):
     """Splits a loop of products into iterations that evaluate a mask and iterations that need not.
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, nvvm
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM, ROLE
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import space_of
 
-from ...analysis.channels import MMA, PRODUCER, ROLE
+from ...analysis.channels import MMA, PRODUCER
 from ...analysis.effects import accesses_by_root, own_effects, ptx_of
 from ...analysis.fetches import inputs_of
 from ...analysis.instructions import Effect
@@ -44,7 +44,6 @@ Rings = dict[ir.Value, OpenRing]
 Buffers = Container[ir.Value]
 
 
-@dataclass(frozen=True)
 class SplitRoles(KernelPass):
     """Moves the ops that have a `tile.role` to warps of their own, after the author's threads.
 
@@ -111,7 +110,7 @@ def _split(
 
 def _plan(kernel: tile.KernelOp, moved: list[Op]) -> Resources:
     sharers = max(blocks_per_sm(kernel, placed_pool(kernel)), 1)
-    set_attribute(kernel, "tile.blocks_per_sm", sharers)
+    set_attribute(kernel, BLOCKS_PER_SM, sharers)
     plan = plan_resources(kernel, moved, peak_registers(kernel), sharers)
     remark(kernel, "roles", f"{plan.producer} only copy")
     if plan.mma is not None:

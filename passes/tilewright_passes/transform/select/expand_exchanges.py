@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 
 from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.builders import empty_parallel
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.layout import Digit, Layout
@@ -25,7 +25,6 @@ from tilewright_ir.types import (
 )
 
 from ...analysis.affine import Bounds
-from ...analysis.buffers import SCRATCH
 from ...analysis.conversions import exchange_cost
 from ...analysis.effects import is_effect_free
 from ...analysis.mma import plan_mma
@@ -54,7 +53,6 @@ _GROUPS_PER_THREAD = 8
 """With more partial results than this, lanes share them and shuffle once more."""
 
 
-@dataclass(frozen=True)
 class ExpandExchanges(KernelPass):
     """Writes out as shared-memory accesses what registers and shuffles cannot do, or cost more.
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.layout import blocked
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import element_bytes, element_of, shape_of, space_of, tile_type
@@ -21,17 +20,29 @@ from ...edit import before
 from ...fills import copy_by_points
 
 
-@dataclass(frozen=True)
 class ExpandThreadCopies(KernelPass):
     """Turns each `tile.copy` via threads into a `tile.parallel` with the widest accesses.
 
     A copy between buffers that may overlap reads all of its source before it writes.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<256xf16>) threads(32) grid(1) {
+          %s = tile.alloc "s" : !tile.shared<256xf16>
+          tile.copy %x to %s via "threads" : !tile.global<256xf16>, !tile.shared<256xf16>
+        }
+
+    After:
+
+        tile.parallel (%i) in [256] ... registers = [8: d0*1], threads = [32: d0*8]
+          %v = tile.load %x[%i]
+          tile.store %v, %s[%i]
     """
 
     name = "tile-expand-thread-copies"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        may_alias = "tile.may_alias" in kernel.attributes
+        may_alias = MAY_ALIAS in kernel.attributes
         for copy in walk(kernel, tile.CopyOp):
             if attribute(copy, "via") == "threads" and not is_filling(copy):
                 both_global = space_of(copy.source) == space_of(copy.target) == "global"

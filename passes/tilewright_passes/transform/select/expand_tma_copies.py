@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.types import space_of
 
 from ...analysis.buffers import overlap, placement, root_of
@@ -30,13 +30,24 @@ from ...edit import at_end, before, inherit_choices
 from ..schedule.channels import new_channel
 
 
-@dataclass(frozen=True)
 class ExpandTmaCopies(KernelPass):
     """Turns each `tile.copy` via TMA into its start and its wait.
 
     It runs after barriers are in place. Neighbouring loads all start before the threads wait, on
     a channel of their own. A store is awaited only until it has read its source, unless the
     kernel could see the result. The kernel ends by waiting for the stores of staged writes.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<256xf16>) threads(32) grid(1) {
+          %s = tile.alloc "s" {offset = 0} : !tile.shared<256xf16>
+          tile.copy %x to %s via "tma" : !tile.global<256xf16>, !tile.shared<256xf16>
+        }
+
+    After:
+
+        tile.tma_load %x to %s signal %landed[...]
+        tile.wait %landed[...]
     """
 
     name = "tile-expand-tma-copies"
@@ -100,7 +111,7 @@ def _seen(stores: list[Op], kernel: tile.KernelOp) -> list[Op]:
     return [
         store
         for store in stores
-        if "tile.may_alias" in kernel.attributes
+        if MAY_ALIAS in kernel.attributes
         or counts[root_of(store.target)] > 1
         or in_authors_loop(store)
         or asynchronous_use(store.target) is not None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, math
 
@@ -30,7 +28,6 @@ from ...base import KernelPass
 from ...edit import before, rebuilt, replace
 
 
-@dataclass(frozen=True)
 class FuseSums(KernelPass):
     """Moves what a loop adds to the result of an MMA into that MMA's accumulator.
 

@@ -29,7 +29,7 @@ from ...analysis.operands import plan_product
 from ...analysis.structure import (
     Op,
     body,
-    channels,
+    carries,
     definer,
     is_defined_in,
     threads_of,
@@ -45,7 +45,6 @@ from .place_conversions import FREE, Conversions, place_of_conversion
 _PINNED, _WHOLE, _RESULT, _OPERAND = range(4)
 
 
-@dataclass(frozen=True)
 class InferLayouts(KernelPass):
     """Gives every tile and every `tile.parallel` a layout, and removes `tile.name`.
 
@@ -281,7 +280,7 @@ def _carried_together(everything: list[Op]) -> list[list[ir.Value]]:
     groups: dict[ir.Value, list[ir.Value]] = {}
     for op in everything:
         tied = [[result] for result in op.results]
-        tied += [[*channel.source_values, *channel.targets] for channel in channels(op)]
+        tied += [[*carry.source_values, *carry.targets] for carry in carries(op)]
         tied += [[op.value, op.result]] if _passes_on(op) else []
         for values in (values for values in tied if is_tile(values[0])):
             parts = {id(g): g for g in (groups.setdefault(value, [value]) for value in values)}

@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BULK
 from tilewright_ir.diagnostics import KernelError, remark
 from tilewright_ir.types import space_of
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import shared_layout, window_of
 from ...analysis.structure import Op, attribute, is_disabled, target_of, walk
-from ...analysis.tma import (
-    BULK,
-    broken_global_rules,
-    broken_shared_rules,
-    fits_bulk,
-    starts_inside,
-)
+from ...analysis.tma import broken_global_rules, broken_shared_rules, fits_bulk, starts_inside
 from ...base import KernelPass
 from ...edit import set_attribute
 
 _COST_OF_THREADS = 0.05
 
 
-@dataclass(frozen=True)
 class SelectCopies(KernelPass):
     """Sets `via` on each `tile.copy`: a bulk copy, else a tensor map, else the threads.
 
     It needs swizzles. A copy that must use TMA and cannot is an error that lists each broken rule.
+
+    Before:
+
+        tile.kernel @k(%x: !tile.global<64x64xf16> {tile.aligned}) threads(32) grid(1) {
+          %s = tile.alloc "s" {swizzle = 128} : !tile.shared<64x64xf16>
+          tile.copy %x to %s : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
+        }
+
+    After:
+
+        tile.copy %x to %s via "tma"
     """
 
     name = "tile-select-copies"

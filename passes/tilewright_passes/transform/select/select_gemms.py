@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import takewhile
 
 from mlir import ir
@@ -25,7 +24,7 @@ from ...analysis.structure import (
     ancestors,
     attribute,
     body,
-    channels,
+    carries,
     definer,
     is_defined_in,
     is_disabled,
@@ -47,13 +46,24 @@ _FMA_SLOWDOWN, _MMA_SYNC_SLOWDOWN = 16, 1.5
 """How many times longer a product takes than with the best instruction."""
 
 
-@dataclass(frozen=True)
 class SelectGemms(KernelPass):
     """Gives each `tile.gemm` the fastest instruction that serves: tcgen05, wgmma or `mma.sync`.
 
     Operands move to where that instruction reads them, and narrow accumulators are widened around
     it. A product that tensor cores cannot do, such as one in float32, becomes a `tile.parallel` of
     fused multiply-adds.
+
+    Before:
+
+        !s = !tile.shared<64x64xf16>
+        tile.kernel @k() threads(128) grid(1) {
+          %a = tile.alloc "a" : !s
+          %d = tile.gemm %a, %a : !s, !s -> tensor<64x64xf32>
+        }
+
+    After:
+
+        %d = tile.gemm %a, %a via "wgmma"
     """
 
     name = "tile-select-gemms"
@@ -137,7 +147,7 @@ def _is_used_by_rows(gemm: tile.GemmOp) -> bool:
                 return True
             if isinstance(user, tile.GemmOp) and user.a == value and not user.transpose_a:
                 return True
-            flows = channels(parent(user) if isinstance(user, scf.YieldOp) else user)
+            flows = carries(parent(user) if isinstance(user, scf.YieldOp) else user)
             later = [v for flow in flows if value in flow.source_values for v in flow.targets]
             later += user.results if isinstance(user, tile.NameOp | tile.ParallelOp) else ()
             tiles += (v for v in later if shape_of(v) == shape_of(value) and v not in tiles)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -21,12 +19,23 @@ from ...base import KernelPass
 from ...edit import set_attribute
 
 
-@dataclass(frozen=True)
 class SelectSwizzles(KernelPass):
     """Gives each shared buffer that has no `swizzle` the widest that all its users can take.
 
     Operands of wgmma and tcgen05 must be swizzled. Other buffers are if threads access them as
     tiles, unless that would pad them or cost a copy its TMA.
+
+    Before:
+
+        !s = !tile.shared<64x64xf16>
+        tile.kernel @k() threads(128) grid(1) {
+          %a = tile.alloc "a" : !s
+          %d = tile.gemm %a, %a via "wgmma" : !s, !s -> tensor<64x64xf32>
+        }
+
+    After:
+
+        %a = tile.alloc "a" {swizzle = 128 : i64}
     """
 
     name = "tile-select-swizzles"

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES, SharedLayout
 from tilewright_ir.targets import WARP_THREADS
@@ -56,7 +57,6 @@ class _Kind:
     warp_columns: int
 
 
-@dataclass(frozen=True)
 class StageWrites(KernelPass):
     """Gives a staging buffer to each write of an accumulator's layout to global memory.
 
@@ -64,6 +64,20 @@ class StageWrites(KernelPass):
     warp works alone and does not wait for its stores. It takes the largest buffer that costs no
     block its place on an SM. A write whose result the kernel could read stays as it is, and one
     that a release may publish is awaited at once.
+
+    Before:
+
+        #mma = #tile.layout<registers = [2: d1*1, 2: d0*8, 8: d1*8],
+                            threads = [4: d1*2, 8: d0*1, 4: d0*16]>
+        tile.kernel @k(%y: !tile.global<64x64xf16> {tile.aligned}) threads(128) grid(1) {
+          %d = tile.undef : tensor<64x64xf16, #mma>
+          tile.write %d to %y : tensor<64x64xf16, #mma>, !tile.global<64x64xf16>
+        }
+
+    After:
+
+        %staging = tile.alloc ... : !tile.shared<4x2x16x64xf16>
+        tile.write %d to %y through(%staging
     """
 
     name = "tile-stage-writes"
@@ -118,7 +132,7 @@ def _kind_of(write: Op) -> _Kind | None:
 def _why_none_can(kernel: tile.KernelOp, tensor: ir.Value) -> str | None:
     if (op := asynchronous_use(tensor)) is not None:
         return f"the tensor is also accessed by hand at {place(op)}"
-    return "the arguments may overlap" if "tile.may_alias" in kernel.attributes else None
+    return "the arguments may overlap" if MAY_ALIAS in kernel.attributes else None
 
 
 def _excludes(first: Op, second: Op) -> bool:

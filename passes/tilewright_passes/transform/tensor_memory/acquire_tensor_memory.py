@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import CLUSTER, SCRATCH, SHARED_BYTES
 from tilewright_ir.diagnostics import KernelError, remark
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import buffer_type, integer
 
-from ...analysis.buffers import SCRATCH
-from ...analysis.pool import SHARED_BYTES
 from ...analysis.structure import attribute, body, target_of, walk
 from ...analysis.tensor_memory import PRODUCT_OPS, tensor_allocs, tensor_layout
 from ...base import KernelPass
@@ -21,7 +18,6 @@ from ...edit import at_start, before, replace, set_attribute
 from ..memory.place_memory import check_room
 
 
-@dataclass(frozen=True)
 class AcquireTensorMemory(KernelPass):
     """Replaces allocations in tensor memory by views of columns that the kernel takes at its start.
 
@@ -69,7 +65,7 @@ def _mailbox(kernel: tile.KernelOp, columns: int) -> ir.Value:
     start, room = attribute(kernel, SHARED_BYTES, 0), target_of(kernel).shared_bytes
     end = start + MBARRIER_BYTES
     check_room(kernel, end)
-    if attribute(kernel, "tile.cluster", 1) > 1:
+    if attribute(kernel, CLUSTER, 1) > 1:
         # A block that waits for columns holds up its cluster, which may hold the columns that
         # another needs. So each takes enough shared memory to keep one too many off its SM.
         share = (room + RESERVED_SHARED_BYTES) // (COLUMNS // columns + 1) - RESERVED_SHARED_BYTES

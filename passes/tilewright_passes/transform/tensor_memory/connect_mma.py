@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM, RING, ROLE
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.tensor_layout import COLUMNS
 from tilewright_ir.types import buffer_type, element_of, shape_of, space_of
 
 from ...analysis.accumulator_slots import LiveRange, Slots, columns_of, plan_slots, share_slots
-from ...analysis.buffers import RING, overlap, placement
-from ...analysis.channels import MMA, ROLE
+from ...analysis.buffers import overlap, placement
+from ...analysis.channels import MMA
 from ...analysis.effects import accesses
 from ...analysis.lifetimes import scope_of
 from ...analysis.mma_warp import fetched_operands, is_produced
@@ -24,7 +23,6 @@ from ...edit import after, at_start, before, replace, scratch, set_attribute, sl
 from ..schedule.channels import await_mmas, channel_of, in_role_of, new_channel
 
 
-@dataclass(frozen=True)
 class ConnectMma(KernelPass):
     """Replaces each blocking `tile.tensor_mma` by its start, and channel ops that wait for it.
 
@@ -69,7 +67,7 @@ def _connect_warp(kernel: tile.KernelOp, mmas: list[Op], scope: str | None) -> N
             _hand_over(inputs, [op], None, waits=True)
     else:
         remark(mmas[0], "roles", "a warp of its own issues the products, and runs ahead")
-        set_attribute(kernel, "tile.blocks_per_sm", plan_slots(kernel, shared))
+        set_attribute(kernel, BLOCKS_PER_SM, plan_slots(kernel, shared))
         for slots in shared:
             connector = _Connector(kernel, slots, scope)
             for live in slots.ranges:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import SCRATCH
 from tilewright_ir.diagnostics import KernelError, place
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import element_of, shape_of
 
-from ...analysis.buffers import SCRATCH, is_ring, root_of
+from ...analysis.buffers import is_ring, root_of
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -35,7 +36,6 @@ from ...base import KernelPass
 from ...edit import erase_dead, set_attribute
 
 
-@dataclass(frozen=True)
 class PlaceTensorMemory(KernelPass):
     """Sets `offset` on each buffer in tensor memory.
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import MAY_ALIAS, SCRATCH
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.layout import Digit, Layout
@@ -23,7 +22,7 @@ from tilewright_ir.types import (
     tile_type,
 )
 
-from ...analysis.buffers import SCRATCH, label_of, root_of
+from ...analysis.buffers import label_of, root_of
 from ...analysis.effects import accesses, changing_arguments, is_effect_free, orders_memory
 from ...analysis.registers import tile_registers
 from ...analysis.resources import consumer_registers
@@ -51,7 +50,6 @@ _HARMLESS = (tile.SyncOp, tile.ProxyFenceOp, tile.StoreWaitOp)
 """What the read of one of the compiler's accumulators can be put off beyond."""
 
 
-@dataclass(frozen=True)
 class SliceEpilogues(KernelPass):
     """Puts a read of tensor memory that would spill, and all that uses it, in a loop over columns.
 
@@ -125,7 +123,7 @@ def _epilogue(read: Op, kernel: tile.KernelOp) -> list[Op] | str:
     if isinstance(feeders, str):
         return feeders
     touched = [(a, number) for number, op in enumerate(members) for a in accesses(op)]
-    may_alias = "tile.may_alias" in kernel.attributes
+    may_alias = MAY_ALIAS in kernel.attributes
     for written, number in (pair for pair in touched if pair[0].writes):
         for access, other in touched:
             both_global = space_of(access.root) == space_of(written.root) == "global"

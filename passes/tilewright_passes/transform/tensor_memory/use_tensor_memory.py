@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ROLE
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
 from tilewright_ir.tensor_layout import COLUMNS
@@ -15,7 +14,6 @@ from tilewright_ir.types import integer, is_tile
 
 from ...analysis.accumulators import Web, fits_one_buffer, webs_of
 from ...analysis.buffers import root_of
-from ...analysis.channels import ROLE
 from ...analysis.structure import Op, block_of, identity, origin, statement_in, threads_of, walk
 from ...analysis.tcgen05 import is_tcgen05
 from ...analysis.tensor_memory import (
@@ -34,7 +32,6 @@ from ...edit import before, following, scratch_like
 _FLAGS = ("transpose_a", "transpose_b", "unsigned_a", "unsigned_b", "pair")
 
 
-@dataclass(frozen=True)
 class UseTensorMemory(KernelPass):
     """Turns each `tile.gemm` via tcgen05 into a blocking `tile.tensor_mma`.
 
