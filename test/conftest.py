@@ -53,6 +53,7 @@ def launch():
     It runs on the GPU if there is one for the target. Otherwise it runs in the simulator, which
     must find nothing, not even a warning. Either way `ptxas` must take the PTX without a note:
     it quietly repairs `wgmma` sequences, so a right result alone would prove too little.
+    Whatever the compiler declined must come with a way out.
     """
 
     def launch(kernel, *args, **kwargs):
@@ -66,7 +67,9 @@ def launch():
             result = _as_numpy(result)
         report = tw.sim.Report.merge(reports)
         assert not report.findings, str(report)
-        assert kernel.variant_for(*args).resources.notes == ()
+        variant = kernel.variant_for(*args)
+        assert variant.resources.notes == ()
+        assert [each.text for each in variant.remarks if not (each.taken or each.help)] == []
         return result
 
     return launch

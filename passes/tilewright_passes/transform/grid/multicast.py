@@ -54,7 +54,8 @@ def pair_blocks(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> 
     depth = max(sum(isinstance(op, LOOPS) for op in ancestors(fetch)) for fetch in fetches)
     if (units_of(kernel, None) or math.inf) <= sm_count(kernel) and depth < 2:
         text = "blocks do not share tiles, as one each would not repay a cluster's slower start"
-        remark(kernel, "grid", text, taken=False, help="", cost=0.0)
+        help = "launch more tiles than there are SMs"
+        remark(kernel, "grid", text, taken=False, help=help, cost=0.0)
         return None
     gain = _GAIN_WITH_TCGEN05 if target_of(kernel).has_tcgen05 else _GAIN
     options = []

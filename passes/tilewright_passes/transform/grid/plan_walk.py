@@ -192,7 +192,8 @@ def _why_not_persistent(
         return reason, "loop over the tiles with `T.Persistent`", 0.05
     pool = plan_pool(kernel)
     if asked is None and (sharers := blocks_per_sm(kernel, pool)) > 1:
-        return f"{sharers} blocks fit an SM and hide each other's start and end", "", 0.0
+        help = "ask for a walk with `tw.grid_policy`"
+        return f"{sharers} blocks fit an SM and hide each other's start and end", help, 0.0
     staging = kernel.threads.value // WARP_THREADS * _STAGING_BYTES_PER_WARP
     lasting = plan_pool(kernel, persistent=True, staging=staging)
     if not lasting.fits or lasting.stalls > pool.stalls:
