@@ -46,8 +46,11 @@ class ExpandTmaCopies(KernelPass):
 
     After:
 
-        tile.tma_load %x to %s signal %landed[...]
-        tile.wait %landed[...]
+        %loaded = tile.channel "loaded" depth 1
+        %slot = tile.acquire %loaded
+        tile.tma_load %x to %s signal %loaded[%slot]
+        tile.commit %loaded[%slot]
+        %landed = tile.await %loaded
     """
 
     name = "tile-expand-tma-copies"
