@@ -9,7 +9,7 @@
 // CHECK: %[[RANK:.+]] = tile.cluster_rank
 // CHECK: arith.muli %[[RANK]], %c64
 // CHECK: tile.fetch %b {tile.role = "producer"} : !tile.shared<3x128x64xf16>
-// CHECK: tile.gemm {{.*}} {pair}
+// CHECK: tile.gemm {{.*}} {pair, tile.role = "mma"}
 tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {tile.cluster = 2} {
   %a = tile.alloc "a" {swizzle = 128, tile.ring} : !ring
   %b = tile.alloc "b" {swizzle = 128, tile.ring} : !ring
@@ -22,7 +22,7 @@ tile.kernel @shared_b(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
     ^bb0(%into: !s):
       tile.copy %x to %into via "tma" : !g, !s
     }
-    %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
+    %d = tile.gemm %left, %right via "tcgen05" {tile.role = "mma"} : !s, !s -> tensor<128x128xf32>
   }
 }
 
@@ -47,7 +47,7 @@ tile.kernel @shared_a(%x: !g {tile.aligned}) threads(128) grid(2) attributes {ti
     ^bb0(%into: !s):
       tile.copy %x to %into via "tma" : !g, !s
     }
-    %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
+    %d = tile.gemm %left, %right via "tcgen05" {tile.role = "mma"} : !s, !s -> tensor<128x128xf32>
   }
 }
 
@@ -73,6 +73,6 @@ tile.kernel @threads_read_b_too(%x: !g {tile.aligned}) threads(128) grid(2) attr
       tile.copy %x to %into via "tma" : !g, !s
     }
     %held = tile.read %right : !s -> tensor<128x128xf16>
-    %d = tile.gemm %left, %right via "tcgen05" : !s, !s -> tensor<128x128xf32>
+    %d = tile.gemm %left, %right via "tcgen05" {tile.role = "mma"} : !s, !s -> tensor<128x128xf32>
   }
 }
