@@ -255,6 +255,6 @@ def _record(graph: Graph, schedule: Schedule) -> None:
         taken = (value for value in inputs_of(op) if is_defined_in(value, graph.loop))
         is_known = graph.is_steady and all(value in graph.free or value == index for value in taken)
         if ROLE not in op.attributes and is_known and rings.count(op.ring) == 1:
-            set_attribute(op, AHEAD, ahead := _ahead(graph, schedule, fetch))
+            set_attribute(op, AHEAD, ahead := max(_ahead(graph, schedule, fetch), 0))
             text = f"the threads start filling `{label_of(op.ring)}` {ahead} ahead"
             remark(op, "pipeline", text)
