@@ -20,6 +20,8 @@ from tilewright_passes.transform.schedule.modulo import Schedule
 
 from .reference import interpret, numpy_type
 
+_STEP_LIMIT = 8_000_000
+"""Updates that collide run in one thread, and in nested loops can pass the usual limit."""
 _GUARD = 64
 """How many elements lie on each side of a tensor."""
 _GUARD_VALUE = 5
@@ -112,7 +114,7 @@ def find_fault(source, target, assembles=True):
     try:
         with _applying(settings):
             kernel = tw.compile(_function(source), target=target, pass_configs=settings["OPTIONS"])
-            with tw.sim.recording() as reports:
+            with tw.sim.recording(step_limit=_STEP_LIMIT) as reports:
                 kernel(*arguments.values())
             notes = assembles and kernel.variant_for(*arguments.values()).resources.notes
     except tw.Error as error:
