@@ -350,4 +350,4 @@ def test_no_load_runs_ahead_of_a_wait_for_another_kernel(launch):
     kernel = gemm(first=until_published)
     assert "producer" in lost(kernel)
     assert "ld.global.nc" not in kernel.get_kernel_source()
-    run(launch, kernel, notes=np.ones(64, np.int32))
+    run(launch, kernel, notes=np.ones(NOTES, np.int32))

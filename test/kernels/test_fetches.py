@@ -304,12 +304,15 @@ def test_rows_that_an_iteration_skips_keep_their_contents(launch):
     assert "may fill only part of `a`" in str(kernel.explain())
 
 
-def test_an_eviction_policy_reaches_copies_by_the_threads(launch):
+def test_copies_by_the_threads_take_no_eviction_policy(launch):
+    """Before 13.4, `ptxas` may make an illegal instruction of a `cp.async` with one."""
+
     def streamed(x, order, pages, live, a, k):
         T.copy(x[k * SIDE + 1, 0], a, disable_tma=True, eviction_policy="evict_first")
 
     kernel = check(launch, loop_of(streamed), np.concatenate([X[1:], 0 * X[:1]]))
-    assert "cp.async.cg.shared.global.L2::cache_hint" in kernel.get_kernel_source()
+    assert "cp.async.cg.shared.global " in kernel.get_kernel_source()
+    assert "cache_hint" not in kernel.get_kernel_source()
 
 
 @pytest.mark.parametrize(

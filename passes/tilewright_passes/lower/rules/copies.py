@@ -21,7 +21,7 @@ from ..pairs import load_for_pair
 from ..points import Point, for_all_points
 from ..tma import TensorMap, cache_policy, commit_stores, in_cluster
 from ..upstream import i32, segments, type_of
-from ..views import GlobalMemory, Place, SharedMemory, View, shared_address, shared_pointer
+from ..views import GlobalMemory, Place, SharedMemory, View, shared_pointer
 from .identifiers import cluster_rank, cluster_size
 from .ordering import require_sm_90
 
@@ -172,15 +172,8 @@ def _start_copy(
     operands = [far.memory.pointer(cx, source)]
     if inside is not True:
         operands.append(emit.select(inside, "i32", emit.constant(size), emit.constant(0)))
-    policy = cache_policy(cx, node.op)
+    # It takes no cache hint: before 13.4, ptxas may make an illegal instruction of one that has.
     with emit.when(target.guard):
-        if policy:  # The `nvvm` op takes none.
-            rest = ", ".join(f"${number + 2}" for number in range(len(operands)))
-            text = f"cp.async.{level}.shared.global.L2::cache_hint [$0], [$1], {size}, {rest};"
-            address = cx.ints.value(shared_address(cx, target.offset))
-            constraints = ["r", "l", *"r" * (inside is not True), "l"]
-            emit.assembly(text, constraints, [address, *operands, *policy])
-        else:
-            operands.insert(0, shared_pointer(cx, target.offset))
-            modifier = enum_attr("LoadCacheModifierAttr", level)
-            emit.op("nvvm.cp.async.shared.global", operands, size=i32(size), modifier=modifier)
+        operands.insert(0, shared_pointer(cx, target.offset))
+        modifier = enum_attr("LoadCacheModifierAttr", level)
+        emit.op("nvvm.cp.async.shared.global", operands, size=i32(size), modifier=modifier)

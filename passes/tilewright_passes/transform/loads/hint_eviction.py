@@ -12,7 +12,7 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import element_bytes, shape_of, sizes_of, space_of
 
 from ...analysis.buffers import label_of, root_of
-from ...analysis.fetches import inputs_of, pipelined_loop, size_bytes
+from ...analysis.fetches import by_threads, inputs_of, pipelined_loop, size_bytes
 from ...analysis.slices import backward_slice
 from ...analysis.sources import DIVISIONS, sources_within
 from ...analysis.structure import (
@@ -42,7 +42,8 @@ class HintEviction(KernelPass):
 
     A fetch streams if its position follows the loop and each axis of the grid, and its tensor may
     not fit L2. Blocks may still meet at one address through a table, so it takes only loops that
-    wait for memory rather than for their products. A policy of the author's stays.
+    wait for memory rather than for their products. A policy of the author's stays. Only TMA follows
+    the hint, but the launch evens out the waves of any kernel that has it.
     """
 
     name = "tile-hint-eviction"
@@ -62,6 +63,7 @@ class HintEviction(KernelPass):
             if work < _MEMORY_BOUND * sum(map(size_bytes, fetches)):
                 for fetch in fetches:
                     set_attribute(fetch, "evict", "first")
+                for fetch in (fetch for fetch in fetches if not by_threads(fetch)):
                     text = f"L2 gives up `{label_of(fetch.ring)}` first, as it seems read once"
                     remark(fetch, "copy", text, help='eviction_policy="evict_normal" keeps it')
 

@@ -44,13 +44,18 @@ def channel_of(ring: ir.Value, scope: str | None = None) -> ir.Value:
         return tile.channel(label_of(ring), shape_of(ring)[0], payload=ring, scope=_word(scope))
 
 
-def await_mmas(kernel: Op, label: str, issuer: str | None = None, scope: str | None = None) -> None:
-    """Emits what holds the present threads until the tcgen05 MMAs so far are done."""
+def await_mmas(
+    kernel: Op, label: str, issuer: str | None = None, scope: str | None = None
+) -> ir.Value:
+    """Emits what holds the present threads until the tcgen05 MMAs so far are done.
+
+    Where that may run again, the caller must release the channel that it returns.
+    """
     channel = new_channel(kernel, label, scope=scope)
     number = in_role_of(issuer, tile.AcquireOp(channel)).result
     in_role_of(issuer, tile.CommitOp(channel, number, by=_word("mma")))
     tile.await_(channel)
-    tile.release(channel)
+    return channel
 
 
 def hold_producer(kernel: Op) -> None:

@@ -51,7 +51,7 @@ class ConnectMma(KernelPass):
             del op.attributes["blocking"]
             if ROLE not in op.attributes:
                 with after(op):
-                    await_mmas(kernel, "product")
+                    tile.release(await_mmas(kernel, "product"))
         if moved := [op for op in mmas if ROLE in op.attributes]:
             _connect_warp(kernel, moved, "pair" if moved[0].pair else None)
 
@@ -78,7 +78,7 @@ def _connect_warp(kernel: tile.KernelOp, mmas: list[Op], scope: str | None) -> N
     reused = (r for r in rings if any(overlap(placement(r), placement(v)) for v in written))
     for end in dict.fromkeys(scope_of([ring])[-1] for ring in reused):
         with after(end):
-            await_mmas(kernel, "operands", MMA, scope)
+            tile.release(await_mmas(kernel, "operands", MMA, scope))
 
 
 def _hand_over(inputs: ir.Value, run: list[Op], number: ir.Value | None, waits: bool) -> None:
