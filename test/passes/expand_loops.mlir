@@ -56,6 +56,31 @@ tile.kernel @under_a_condition(%live: !tile.global<?xi32>, %n: i32) threads(32) 
 
 // -----
 
+// The waits that an inner block gets must not count against the schedule around it.
+// CHECK-LABEL: @inner_block_waits
+// CHECK: tile.load
+// CHECK: scf.for
+// CHECK: tile.load
+// CHECK: tile.gemm {{.*}}in_flight
+// CHECK-NEXT: tile.mma_wait 0
+// CHECK: scf.yield
+// CHECK: tile.gemm {{.*}}in_flight
+tile.kernel @inner_block_waits(%y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %live = tile.alloc "live" : !tile.shared<64xi32>
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    %flag = tile.load %live[%k] {tile.stage = 0, tile.order = 0} : !tile.shared<64xi32>
+    %wanted = arith.cmpi eq, %flag, %c1 {tile.stage = 0, tile.order = 1} : i32
+    scf.if %wanted {
+      %d = tile.gemm %a, %a via "wgmma" : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+      tile.write %d to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+    } {tile.stage = 1, tile.order = 2}
+  }
+}
+
+// -----
+
 // CHECK-LABEL: @no_schedule
 // CHECK-NOT: scf.if
 tile.kernel @no_schedule(%n: i32) threads(32) grid(1) {
