@@ -95,9 +95,9 @@ class ExpandLoops(KernelPass):
                 if is_async and any(map(_is_blocking_wgmma, ops(block))):
                     dependences.forget()
                     _Expansion(Graph(block, dependences), is_async, rings, turns).build()
-                for op in ops(block):
-                    if op.regions and walk(op, _VISITED):
-                        visit(op, is_async)
+                # They are chosen first, since a loop may take in the releases that follow it.
+                for op in [op for op in ops(block) if op.regions and walk(op, _VISITED)]:
+                    visit(op, is_async)
 
         visit(kernel, False)
         for fetch in (op for op in walk(kernel, tile.FetchOp) if op.ring in rings):
