@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import BLOCKS_PER_SM, CLUSTER, LAUNCH, SHARED_BYTES
+from tilewright_ir.attributes import BLOCKS_PER_SM, CLUSTER, LAUNCH, SCRATCH, SHARED_BYTES
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError, spans
 from tilewright_ir.shared_layout import SharedLayout
@@ -21,7 +21,17 @@ from ..analysis.effects import accesses, changing_arguments, written_arguments
 from ..analysis.fetches import streaming_bytes
 from ..analysis.registers import launch_registers
 from ..analysis.signals import Signals
-from ..analysis.structure import Op, attribute, body, kernel_of, ops, target_of, walk, worker_of
+from ..analysis.structure import (
+    Op,
+    attribute,
+    body,
+    kernel_of,
+    ops,
+    target_of,
+    users,
+    walk,
+    worker_of,
+)
 from ..analysis.tensor_memory import tensor_layout
 from ..base import Pass
 from ..launch import KernelInfo, Line, SharedBuffer
@@ -146,7 +156,10 @@ def _shared_buffers(allocs: list[Op]) -> list[SharedBuffer]:
     found = accesses(kernel_of(allocs[0]), "shared")
 
     def lines(alloc: Op, writes: bool) -> tuple[Line, ...]:
-        own = (a.op for a in found if a.writes == writes and a.root == alloc.result)
+        own = [a.op for a in found if a.writes == writes and a.root == alloc.result]
+        if SCRATCH in alloc.attributes:
+            # LLVM can give a load the line of the op that uses its value.
+            own += [user for op in own if isinstance(op, tile.ReadOp) for user in users(op.result)]
         starts = (span for op in own for span in spans(op.location)[:1])
         return tuple(dict.fromkeys((span.file, span.line, span.column) for span in starts))
 

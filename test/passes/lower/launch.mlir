@@ -38,3 +38,18 @@ module attributes {tile.target = "sm_80"} {
     nvvm.griddepcontrol launch_dependents
   }
 }
+
+// -----
+
+// Buffers that overlap name the lines that read them. Scratch names its readers' users too.
+// CHECK: name = "own"{{.*}}read_at = {{\[\[}}"k.py", 1, 1]]
+// CHECK-SAME: name = "scratch"{{.*}}read_at = {{\[\[}}"k.py", 3, 1], ["k.py", 4, 1]]
+#rows = #tile.layout<registers = [4: d1*1, 8: d1*4], threads = [32: d0*1]>
+tile.kernel @overlaid(%out: !tile.global<32x32xf32>) threads(32) grid(1) {
+  %own = tile.alloc "own" {offset = 0} : !tile.shared<32x32xf32>
+  %scratch = tile.alloc "scratch" {offset = 0, tile.scratch} : !tile.shared<32x32xf32>
+  %a = tile.read %own : !tile.shared<32x32xf32> -> tensor<32x32xf32, #rows> loc("k.py":1:1)
+  tile.write %a to %out : tensor<32x32xf32, #rows>, !tile.global<32x32xf32> loc("k.py":2:1)
+  %c = tile.read %scratch : !tile.shared<32x32xf32> -> tensor<32x32xf32, #rows> loc("k.py":3:1)
+  tile.write %c to %out : tensor<32x32xf32, #rows>, !tile.global<32x32xf32> loc("k.py":4:1)
+}
