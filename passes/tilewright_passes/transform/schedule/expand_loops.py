@@ -136,7 +136,7 @@ def _is_scheduled(loop: scf.ForOp) -> bool:
 def _schedule_of(graph: Graph) -> Schedule:
     """Reads it from the statements, and leaves them with no trace of it."""
     if graph.loop is None:
-        return Schedule(dict.fromkeys(graph.statements, 0), graph.statements)
+        return Schedule.serial(graph)
     stages = {each: attribute(each.op, STAGE, 0) for each in graph.statements}
     order = sorted(graph.statements, key=lambda each: attribute(each.op, ORDER, -1))
     turn = [each for each in order if TURN in each.op.attributes]

@@ -29,6 +29,11 @@ class Schedule:
     turn: Sequence[Statement] = ()
     """The stretch of a trip that the warpgroups run one at a time."""
 
+    @staticmethod
+    def serial(graph: Graph) -> Schedule:
+        """One stage, in the order of the source."""
+        return Schedule(dict.fromkeys(graph.statements, 0), graph.statements)
+
     @property
     def last_stage(self) -> int:
         return max(self.stages.values(), default=0)
@@ -84,7 +89,7 @@ class Search:
             for source, distance, value in edges:
                 if source is not each and (distance == 0 or value is not None):
                     self._followers[source].append(each)
-        self.serial = self.estimate(Schedule(dict.fromkeys(graph.statements, 0), graph.statements))
+        self.serial = self.estimate(Schedule.serial(graph))
 
     def candidates(self) -> Iterator[Estimate]:
         cuts = [frozenset[Statement]()]

@@ -85,7 +85,7 @@ class ScheduleLoops(KernelPass):
         around = (enclosing(op, scf.ForOp) for op in (*overlapped, *own))
         for loop in {identity(loop): loop for loop in around if loop is not None}.values():
             graph = Graph(loop.body, dependences, loop)
-            schedule = Schedule(dict.fromkeys(graph.statements, 0), graph.statements)
+            schedule = Schedule.serial(graph)
             if (manual := by_hand.mma_in_flight(loop)) is not None:
                 _decline(loop, f"the MMA at {place(manual)} is scheduled by hand", _BY_HAND, 0.0)
             elif overlapped and any(each.via in ASYNC_MMAS for each in graph.statements):
