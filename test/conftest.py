@@ -1,6 +1,7 @@
 """What every test shares: a cache, verified passes, the `gpu` marker and the `launch` fixture."""
 
 import cProfile
+import gc
 import os
 import sys
 import tempfile
@@ -16,6 +17,12 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
     os.environ["TILEWRIGHT_VERIFY"] = "1"
+
+
+def pytest_collection_finish():
+    # Searching the imported modules for garbage, again and again, would take a sixth of the time.
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def pytest_runtest_setup(item):
