@@ -106,7 +106,10 @@ class Tile_OneOf<list<string> words> : StringBasedAttr<
     Or<!foreach(word, words, CPred<
         "::llvm::isa<::mlir::StringAttr>($_self) && "
         "::llvm::cast<::mlir::StringAttr>($_self).getValue() == \"" # word # "\"">)>,
-    "one of " # !interleave(words, ", ")>;
+    "one of " # !interleave(words, ", ")> {
+  // The Python builders then take a string.
+  let baseAttr = StrAttr;
+}
 
 defvar Tile_Eviction = OptionalAttr<Tile_OneOf<["first", "normal", "last"]>>;
 

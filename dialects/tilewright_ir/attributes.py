@@ -69,7 +69,6 @@ def _one_of(*words: str) -> Form:
 
 
 _UNIT = Form("unit", "a flag")
-_INTEGER = Form("integer", "an integer", least=-(2**63))
 _NATURAL = Form("integer", "a non-negative integer")
 _POSITIVE = Form("integer", "a positive integer", least=1)
 _AXIS = Form("integer", "an axis, 0 to 2", most=2)

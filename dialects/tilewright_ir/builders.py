@@ -78,14 +78,3 @@ def reduction(
     with ir.InsertionPoint(block):
         tile.yield_(combine(arguments[: len(tiles)], arguments[len(tiles) :]))
     return list(op.results)
-
-
-def atomic(
-    kind: str,
-    buffer: ir.Value,
-    indices: Sequence[ir.Value],
-    values: Sequence[ir.Value],
-    order: str | None = None,
-) -> ir.Value:
-    ordering = None if order is None else ir.StringAttr.get(order)
-    return tile.atomic(ir.StringAttr.get(kind), buffer, indices, values, order=ordering)

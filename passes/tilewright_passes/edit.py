@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from mlir import ir
-from mlir.dialects import arith, nvvm, scf
+from mlir.dialects import nvvm, scf
 
 from tilewright_ir import _native, tile
 from tilewright_ir.attributes import BULK, SCRATCH
@@ -26,7 +26,6 @@ from .analysis.buffers import label_of, root_of
 from .analysis.structure import (
     Op,
     attribute,
-    block_of,
     blocks,
     body,
     ops,
@@ -37,6 +36,7 @@ from .analysis.structure import (
 )
 
 ValueMap = dict[ir.Value, ir.Value]
+_Side = Callable[[], Sequence[ir.Value]]
 
 
 @contextmanager
@@ -177,6 +177,29 @@ def when(condition: ir.Value) -> Iterator[ir.Block]:
         yield block
 
 
+def either(condition: ir.Value, like: Sequence[ir.Value], yes: _Side, no: _Side) -> scf.IfOp:
+    """Emits an `scf.if` with results `like` those. Each function emits a side and gives its own."""
+    branch = scf.IfOp(condition, [value.type for value in like], has_else=True)
+    for block, side in zip(blocks(branch), (yes, no), strict=True):
+        with ir.InsertionPoint(block):
+            scf.YieldOp(list(side()))
+    return branch
+
+
+def only_if(condition: ir.Value, op: Op) -> None:
+    """Puts `op` under a branch. Where it is skipped, its results are zero."""
+    types = list(op.results.types)
+    with before(op):
+        branch = scf.IfOp(condition, types, has_else=bool(types))
+        for old, new in zip(op.results, branch.results, strict=True):
+            old.replace_all_uses_with(new)
+        with ir.InsertionPoint(branch.then_block):
+            op.move_before(scf.YieldOp(list(op.results)))
+        for block in branch.regions[1].blocks:
+            with ir.InsertionPoint(block):
+                scf.YieldOp([constant(0, each) for each in types])
+
+
 @contextmanager
 def in_role(first: int, last: int) -> Iterator[ir.Block]:
     """Builds the body of a `tile.role` that has no results."""
@@ -185,12 +208,6 @@ def in_role(first: int, last: int) -> Iterator[ir.Block]:
         end = tile.YieldOp([])
     with ir.InsertionPoint(end):
         yield block
-
-
-def following(op: Op) -> list[Op]:
-    """The ops after `op` in its block."""
-    statements = ops(block_of(op))
-    return statements[statements.index(op) + 1 :]
 
 
 def read(buffer: ir.Value) -> ir.Value:
@@ -252,25 +269,6 @@ def loop_like(loop: scf.ForOp, first: ir.Value, last: ir.Value, start: Sequence[
     return new
 
 
-@contextmanager
-def if_it_runs(loop: scf.ForOp) -> Iterator[tuple[list[ir.Value], Op]]:
-    """Replaces `loop` by code that may assume one iteration or more.
-
-    The caller builds that code and appends its results to the list. The op that it also gets ends
-    the branch for no iterations.
-    """
-    results: list[ir.Value] = []
-    with before(loop):
-        runs = arith.cmpi(arith.CmpIPredicate.slt, loop.lowerBound, loop.upperBound)
-        guard = scf.IfOp(runs, [result.type for result in loop.results], has_else=True)
-        with ir.InsertionPoint(guard.else_block):
-            otherwise = scf.YieldOp(list(loop.initArgs))
-        with ir.InsertionPoint(guard.then_block):
-            yield results, otherwise
-            scf.YieldOp(results)
-    replace(loop, list(guard.results))
-
-
 def scheduling_fence() -> None:
     """`ptxas` moves waits and barriers past any arithmetic, but moves nothing past this."""
     nvvm.pmevent(event_id=0)
@@ -286,7 +284,7 @@ def slot_of(ring: ir.Value, number: ir.Value) -> ir.Value:
 def flatten_slices(slot: ir.Value) -> None:
     """Makes each window on a ring's slot a window on the ring."""
     whole = origin(slot)
-    for part in (user for user in users(slot) if isinstance(user, tile.SliceOp)):
+    for part in users(slot, tile.SliceOp):
         with before(part):
             start, dims = [whole.indices[0], *part.indices], [dim + 1 for dim in part.dims]
             replace(part, [tile.slice(part.result.type, whole.source, start, dims)])

@@ -18,6 +18,7 @@ from .transform.control.even_trips import EvenTrips
 from .transform.control.form_roles import FormRoles
 from .transform.control.mask_lanes import MaskLanes
 from .transform.control.promote import Promote
+from .transform.control.raise_while import RaiseWhile
 from .transform.control.reconverge import Reconverge
 from .transform.control.repeat_in_roles import RepeatInRoles
 from .transform.control.simplify import Simplify
@@ -83,6 +84,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         CountTrips(),
         _TIDY,
         CheckIndices(),
+        RaiseWhile(),
         Unroll(),
         _TIDY,
         SplitConditions(),

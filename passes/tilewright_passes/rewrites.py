@@ -55,10 +55,6 @@ def move_to_space(fragment: ir.Value, space: Space) -> None:
         del attributes["layout"]
 
 
-def atomic(kind: str, buffer: ir.Value, indices: Sequence[ir.Value], *values: ir.Value) -> ir.Value:
-    return tile.atomic(ir.StringAttr.get(kind), buffer, list(indices), list(values))
-
-
 def count_trips(loop: scf.ForOp, trips: ir.Value) -> None:
     """Makes `loop` count from 0 to `trips`. Its body computes the counter that it had."""
     first, step, trip = loop.lowerBound, loop.step, loop.induction_variable

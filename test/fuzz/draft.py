@@ -198,7 +198,13 @@ class Draft(random.Random):
         ids = Uniform("block", self.blocks), Uniform("by", self.grid[1]), Uniform("0", 1)
         keys = [self.choice(ids)] + [self.scope.counter] * bool(by_trip and self.scope.counter)
         name = self.indices([key.limit for key in keys], 0, limit)
-        return Uniform(f"{name}[{', '.join(map(str, keys))}]", limit)
+        text = f"{name}[{', '.join(map(str, keys))}]"
+        if len(keys) == 1 and not self.syncs_by_hand and self.chance(0.15):
+            # One thread tells the others, so that no producer can know it.
+            cell = self.allocate((1,), "int32", "shared", plain=True)
+            self.setup += ["if tx == 0:", f"    {cell}[0] = {text}"]
+            text = f'T.cast({cell}[0], "int32")'
+        return Uniform(text, limit)
 
     def pick(self, wanted=lambda buffer: True):
         """A written buffer that suits, by preference one that nothing has read yet."""
@@ -360,7 +366,11 @@ class Draft(random.Random):
         waits = any("mbarrier" in line or "atomic_load" in line for line in work)
         if waits or self.policy or not self.chance(0.2 if self.is_tuned else 0.03):
             return self.grid, "bx, by", work
-        workers, (columns, rows) = self.randint(1, 3), self.grid
+        workers, (columns, rows) = self.choice((1, 2, 3, 4, 4)), self.grid
+        if self.chance(0.2):
+            start = ['tile = T.alloc_var("int32", worker)', f"while tile < {self.blocks}:"]
+            work = [f"by, bx = tile // {columns}, tile % {columns}", *work, f"tile += {workers}"]
+            return (workers, 1), "worker, _", [*start, *(f"    {line}" for line in work)]
         if self.chance(0.6):
             loop = f"for by, bx in T.Persistent([{rows}, {columns}], {workers}, worker):"
         else:

@@ -178,7 +178,9 @@ def _assign(draft, tile, value, mask):
 
 def _at_loaded_place(draft, tile, along):
     """As a block-sparse loop reads its list of live blocks."""
-    _whole(draft, tile, along | {draft.choice(list(along) or [0]): draft.loaded(3)})
+    _whole(
+        draft, tile, along | {draft.choice(list(along) or [0]): draft.loaded(3, draft.chance(0.7))}
+    )
 
 
 def _under_condition(draft, tile, along):

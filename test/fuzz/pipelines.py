@@ -116,6 +116,9 @@ def _loops(draft, steps, meddle):
     """Runs the steps in a pipelined loop, or in two or three in turn."""
     extras = {meddle: 0.12 if draft.is_tuned else 0.4, leave: 0.1}
     extras |= {signals.clock: 0.03, signals.ticket: 0.02}
+    peeled = draft.choice(("first", "last")) if draft.deviates(0.15) else None
+    if peeled == "first":
+        _one_trip(draft, steps)
     for _ in range(draft.choice((2, 2, 3)) if len(steps) < 8 and draft.deviates(0.25) else 1):
         body = list(steps)
         for extra, probability in extras.items():
@@ -123,6 +126,15 @@ def _loops(draft, steps, meddle):
                 body.insert(draft.randint(0, len(body)), partial(extra, draft))
         with counted(draft, pipelined=True):
             _play(draft, body)
+    if peeled == "last":
+        _one_trip(draft, steps)
+
+
+def _one_trip(draft, steps):
+    """Writes the steps outside any loop of their own."""
+    with draft.inner_scope("if True:", counter=draft.loaded(2, by_trip=False)):
+        for step in steps:
+            step()
 
 
 @contextlib.contextmanager

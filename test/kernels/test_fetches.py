@@ -251,6 +251,100 @@ def test_a_load_and_its_use_under_one_condition(launch):
     check(launch, loop, X * np.repeat(ORDER[:TRIPS] % 2, SIDE)[:, None])
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80", "sm_100a"])
+@pytest.mark.parametrize("load", [whole, gather], ids=lambda load: load.__name__)
+def test_peeled_iterations_use_the_ring_of_their_loop(launch, load, target):
+    @T.macro
+    def step(x, order, pages, live, a, b, acc, k):
+        T.macro(load)(x, order, pages, live, a, k)
+        T.gemm(a, b, acc, transpose_B=True)
+
+    @T.macro
+    def loop(*buffers):
+        step(*buffers, 0)
+        for k in T.Pipelined(1, TRIPS - 1, num_stages=3):
+            step(*buffers, k)
+        step(*buffers, TRIPS - 1)
+
+    kernel = check(launch, loop, X if load is whole else X[ORDER], target)
+    (info,) = kernel.variants[0].kernels.values()
+    assert [each.layout.shape for each in info.buffers if each.name == "a"] == [(3, SIDE, SIDE)]
+
+
+def test_a_load_in_order_between_loops_that_follow_a_peeled_iteration(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        T.copy(x[0, 0], a)
+        T.gemm(a, b, acc, transpose_B=True)
+        for first in (1, 3):
+            for k in T.Pipelined(first, first + live // LIVE, num_stages=2):
+                T.copy(x[k * SIDE, 0], a)
+                T.gemm(a, b, acc, transpose_B=True)
+            for k in T.serial(first + 1, first + 1 + live // LIVE):
+                held = T.alloc_fragment((SIDE, SIDE), HALF)
+                T.copy(x[k * SIDE, 0], held)
+                T.copy(held, a)
+                T.gemm(a, b, acc, transpose_B=True)
+
+    check(launch, loop, X)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80", "sm_100a"])
+@pytest.mark.parametrize("form", ["read once", "read in the loop", "a barrier in the loop"])
+def test_a_position_that_one_thread_tells_the_others(launch, form, target):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        cell = T.alloc_shared((1,), "int32")
+        if T.get_thread_binding() == 0:
+            cell[0] = live - LIVE + SIDE
+        first = cell[0]
+        for k in T.Pipelined(TRIPS - 1, num_stages=4):
+            start = cell[0] if form == "read in the loop" else first
+            T.copy(x[start + k * SIDE, 0], a)
+            if form == "a barrier in the loop":
+                T.sync_threads()
+            T.gemm(a, b, acc, transpose_B=True)
+
+    assert "the threads start filling `a`" in str(check(launch, loop, X[SIDE:], target).explain())
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_a_producer_fetches_one_operand_and_the_threads_the_other(launch, is_guarded, target):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        cell, right = T.alloc_shared((1,), "int32"), T.alloc_shared((SIDE, SIDE), HALF)
+        if T.get_thread_binding() == 0:
+            cell[0] = live - LIVE
+        T.copy(x[0, 0], a)
+        T.copy(x[0, 0], right)
+        T.gemm(a, right, acc)
+        for k in T.Pipelined(1, TRIPS, num_stages=3):
+            if not is_guarded or order[k] >= 0:
+                T.copy(x[cell[0] + k * SIDE, 0], a)
+                T.copy(x[k * SIDE, 0], right)
+                T.gemm(a, right, acc)
+
+    kernel = tw.compile(product(loop, HALF), out_idx=[-1], target=target)
+    tiles = X.reshape(TRIPS, SIDE, SIDE).astype("float32")
+    np.testing.assert_array_equal(launch(kernel, X, W, ORDER, PAGES, LIVE), (tiles @ tiles).sum(0))
+    said = str(kernel.explain())
+    assert "only copy" in said and "no producer fills `a`" in said
+
+
+def test_a_position_that_changes_in_the_loop_is_read_in_order(launch):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        cell = T.alloc_shared((1,), "int32")
+        for k in T.Pipelined(TRIPS, num_stages=3):
+            if T.get_thread_binding() == 0:
+                cell[0] = k * SIDE
+            T.copy(x[cell[0], 0], a)
+            T.gemm(a, b, acc, transpose_B=True)
+
+    check(launch, loop, X, fetches=False)
+
+
 def test_a_load_before_a_break(launch):
     @T.macro
     def loop(x, order, pages, live, a, b, acc):
@@ -323,6 +417,44 @@ def test_streaming_blocks_come_in_even_waves(blocks, streaming_bytes, sharers):
     info = KernelInfo("k", 160, 72000, (), (), (), 1, 3, False, False)
     info = dataclasses.replace(info, streaming_bytes=streaming_bytes)
     assert Launch(info, (blocks, 1, 1), ()).blocks_per_sm(3, sm_count=132) == sharers
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_tma_takes_over_the_bytes_of_a_gather_that_nothing_reads(launch, target):
+    @T.prim_func
+    def main(
+        x: T.Tensor((ROWS, SIDE), HALF),
+        order: T.Tensor((ROWS,), "int32"),
+        y: T.Tensor((SIDE, SIDE), HALF),
+    ):
+        with T.Kernel(1):
+            unread, passing = (T.alloc_shared((SIDE, SIDE), HALF) for _ in range(2))
+            for k in T.Pipelined(TRIPS, num_stages=3):
+                for i, j in T.Parallel(SIDE, SIDE):
+                    unread[i, j] = x[order[k * SIDE + i], j]
+            for k in T.Pipelined(TRIPS, num_stages=2):
+                T.copy(x[k * SIDE, 0], passing)
+            T.copy(passing, y)
+
+    options = {"tl.disable_warp_specialized": True}
+    kernel = tw.compile(main, out_idx=[-1], target=target, pass_configs=options)
+    np.testing.assert_array_equal(launch(kernel, X, ORDER), X[-SIDE:])
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_tma_and_threads_take_turns_to_fill_a_ring_that_nothing_reads(launch, target):
+    @T.macro
+    def loop(x, order, pages, live, a, b, acc):
+        unread = T.alloc_shared((SIDE, SIDE), HALF)
+        for k in T.Pipelined(TRIPS, num_stages=3):
+            if k % 2 == 1:
+                T.copy(x[k * SIDE, 0], unread)
+            else:
+                T.clear(unread)
+            T.copy(x[k * SIDE, 0], a)
+            T.gemm(a, b, acc, transpose_B=True)
+
+    check(launch, loop, X, target)
 
 
 def test_the_producer_fences_what_the_threads_have_read(launch):

@@ -169,3 +169,18 @@ def test_a_serial_sum_keeps_its_order(launch):
     w[0] = 2**24
     out = launch(kernel_around(dot_inside, False), x, w)
     np.testing.assert_array_equal(out, np.full_like(out, 2**24))
+
+
+@pytest.mark.parametrize(("length", "used", "is_staged"), [(4096, 3, True), (64, 60, False)])
+def test_a_loop_over_the_start_of_a_fragment(launch, length, used, is_staged):
+    @T.prim_func
+    def main(x: T.Tensor((length,), "float32"), out: T.Tensor((used, 128), "float32")):
+        with T.Kernel(1, threads=128):
+            f = T.alloc_fragment((length,), "float32")
+            T.copy(x, f)
+            for i, j in T.Parallel(used, 128):
+                out[i, j] = f[i] + j
+
+    kernel, x = tw.compile(main, out_idx=[-1]), np.arange(length, dtype=np.float32) * 1000
+    np.testing.assert_array_equal(launch(kernel, x), x[:used, None] + np.arange(128))
+    assert any("covers little of it" in text for text in conversions(kernel)) == is_staged

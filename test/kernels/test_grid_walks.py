@@ -218,10 +218,8 @@ def test_uneven_work_is_drawn_from_a_counter(launch, sms, target):
         np.testing.assert_array_equal(c, expected)
 
 
-@pytest.mark.parametrize("form", ["T.Persistent", "strided", "waves"])
-def test_an_authors_own_loop_over_tiles_keeps_its_workers_and_gets_pairs(launch, sms, form):
-    sms(4)
-    m, n, k = 192, 128, 128
+def own_loop(form, m, n, k, **options):
+    """Four workers take the six tiles of a product."""
 
     @T.macro
     def one(a, b, c, x, y):
@@ -248,16 +246,36 @@ def test_an_authors_own_loop_over_tiles_keeps_its_workers_and_gets_pairs(launch,
             elif form == "strided":
                 for number in range(worker, 6, 4):
                     one(a, b, c, number // 2, number % 2)
+            elif form == "while":
+                number = T.alloc_var("int32", worker)
+                while number < 6:
+                    one(a, b, c, number // 2, number % 2)
+                    number += 4
             else:
                 for wave in T.serial(2):
                     number = wave * 4 + worker
                     if number < 6:
                         one(a, b, c, number // 2, number % 2)
 
-    kernel = tw.compile(main)
+    return tw.compile(main, **options)
+
+
+@pytest.mark.parametrize("form", ["T.Persistent", "strided", "while", "waves"])
+def test_an_authors_own_loop_over_tiles_keeps_its_workers_and_gets_pairs(launch, sms, form):
+    sms(4)
+    kernel = own_loop(form, 192, 128, 128)
     remarks = str(kernel.explain())
     assert "each load half of `left`" in remarks and "longest" not in remarks
-    check_product(launch, kernel, m, n, k)
+    check_product(launch, kernel, 192, 128, 128)
+
+
+@pytest.mark.parametrize("form", ["T.Persistent", "strided"])
+def test_more_workers_than_sms_are_folded_and_not_paired(launch, sms, form):
+    sms(2)
+    kernel = own_loop(form, 192, 128, 128, pass_configs=STREAM_K)
+    remarks = str(kernel.explain())
+    assert "longest" in remarks and "each load half" not in remarks
+    check_product(launch, kernel, 192, 128, 128)
 
 
 @pytest.mark.parametrize(

@@ -51,3 +51,23 @@ def test_shared_buffer_that_a_loop_allocates_is_one_buffer_for_all_trips(launch)
     y = np.zeros((3, 128), np.float32)
     launch(main, y)
     np.testing.assert_array_equal(y, np.minimum.outer(np.arange(3), np.arange(128) // 32))
+
+
+def test_conversions_that_share_bytes_around_a_loop_leave_nothing_over(launch):
+    @T.prim_func
+    def main(a: T.Tensor((64, 32), "float16"), trips: T.int32, y: T.Tensor((64, 32), "float32")):
+        with T.Kernel(1, threads=128):
+            left, right = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 32), "float16")
+            acc = T.alloc_fragment((64, 32), "float32")
+            owners = T.Fragment((64, 32), forward_thread_fn=lambda i, j: i + j // 2 % 2 * 64)
+            T.annotate_layout({acc: owners})
+            T.copy(a, left)
+            T.copy(a[:32, :], right)
+            T.gemm(left, right, acc, clear_accum=True)
+            for _ in T.serial(trips):
+                T.gemm(left, right, acc)
+            T.copy(acc, y)
+
+    a = np.random.default_rng(0).integers(-3, 4, (64, 32)).astype(np.float16)
+    kernel = tw.compile(main, out_idx=[-1], target="sm_80")
+    np.testing.assert_array_equal(launch(kernel, a, 2), 3 * (np.float32(a) @ np.float32(a[:32])))

@@ -114,3 +114,24 @@ tile.kernel @too_deep_for_a_condition(%n: i32, %wanted: i1) threads(32) grid(1) 
     }
   }
 }
+
+// -----
+
+// Whether a later fill is due depends on the index, though where it loads does not.
+// CHECK-LABEL: @a_late_fetch_of_one_place
+// CHECK: %[[LAST:.*]] = scf.for
+// CHECK: scf.yield
+// CHECK: arith.{{addi|subi}} {{.*}}%[[LAST]]
+// CHECK: tile.await
+tile.kernel @a_late_fetch_of_one_place(%x: !tile.global<64xf64>, %n: i32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %ring = tile.alloc "row" {tile.ring} : !tile.shared<2x64xf64>
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    %row = tile.fetch %ring {tile.stage = 1, tile.order = 0, tile.ahead = 1} : !tile.shared<2x64xf64> -> !tile.shared<64xf64> {
+    ^bb0(%slot: !tile.shared<64xf64>):
+      tile.copy %x to %slot via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
+    }
+    tile.release %ring {tile.stage = 1, tile.order = 1} : !tile.shared<2x64xf64>
+  }
+}

@@ -64,7 +64,7 @@ tile.kernel @stays_in_order(%x: !tile.global<8x64xf32>, %y: !tile.global<8x64xf3
 
 // -----
 
-// Slots are released oldest first, so the inner copy goes into the outer one's slot, in order.
+// The last read may need either copy, so the inner one goes into the outer one's slot, in order.
 // CHECK-LABEL: @nested_copies
 // CHECK: %[[SLOT:.*]] = tile.fetch
 // CHECK: scf.if
@@ -81,6 +81,32 @@ tile.kernel @nested_copies(%x: !tile.global<64xf64>, %y: !tile.global<64xf64>, %
       %v = tile.load %row[%k] : !tile.shared<64xf64>
       tile.print "%f", %v : f64
     }
+    %last = tile.load %row[%c1] : !tile.shared<64xf64>
+    tile.print "%f", %last : f64
+  } {tile.stages = 2}
+}
+
+// -----
+
+// A peeled iteration takes a slot of the loop's ring, and gives it back before the loop.
+// CHECK-LABEL: @peeled
+// CHECK: %[[FIRST:.*]] = tile.fetch %[[RING:[a-z_0-9]+]]
+// CHECK: tile.load %[[FIRST]]
+// CHECK-NEXT: tile.release %[[RING]]
+// CHECK: scf.for
+// CHECK: %[[SLOT:.*]] = tile.fetch %[[RING]]
+// CHECK: tile.load %[[SLOT]]
+// CHECK-NEXT: tile.release %[[RING]]
+// CHECK-NOT: tile.release
+tile.kernel @peeled(%x: !tile.global<64xf64>, %y: !tile.global<64xf64>, %n: i32) threads(32) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %row = tile.alloc "row" : !tile.shared<64xf64>
+  tile.copy %x to %row via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
+  %first = tile.load %row[%c1] : !tile.shared<64xf64>
+  scf.for %k = %c1 to %n step %c1 : i32 {
+    tile.copy %y to %row via "tma" : !tile.global<64xf64>, !tile.shared<64xf64>
+    %v = tile.load %row[%k] : !tile.shared<64xf64>
+    tile.print "%f %f", %first, %v : f64, f64
   } {tile.stages = 2}
 }
 

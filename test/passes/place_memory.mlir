@@ -109,3 +109,22 @@ tile.kernel @ring_after_buffer(%x: !tile.global<8192xf64>, %n: i32, %v: f64) thr
     tile.release %ring : !tile.shared<3x8192xf64>
   } {tile.stages = 3}
 }
+
+// -----
+
+// Where the author places the barriers, only the compiler's own buffers take turns, to fit.
+// CHECK-LABEL: @barriers_by_hand
+// CHECK: tile.alloc "first" {offset = 0 : i64
+// CHECK: tile.alloc "second" {offset = 0 : i64
+// CHECK: tile.alloc "authors" {offset = 131072 : i64
+module attributes {tile.disable = ["barriers"]} {
+  // expected-remark @+1 {{take turns in}}
+  tile.kernel @barriers_by_hand(%x: !tile.global<32768xf32>, %y: !tile.global<64xf32>) threads(128) grid(1) {
+    %first = tile.alloc "first" {tile.scratch} : !tile.shared<32768xf32>
+    tile.copy %x to %first : !tile.global<32768xf32>, !tile.shared<32768xf32>
+    %second = tile.alloc "second" {tile.scratch} : !tile.shared<32768xf32>
+    tile.copy %x to %second : !tile.global<32768xf32>, !tile.shared<32768xf32>
+    %authors = tile.alloc "authors" : !tile.shared<64xf32>
+    tile.copy %y to %authors : !tile.global<64xf32>, !tile.shared<64xf32>
+  }
+}

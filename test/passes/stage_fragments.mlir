@@ -95,3 +95,20 @@ tile.kernel @indexed_by_thread() threads(32) grid(1) {
   // expected-remark @+1 {{`common` lives in shared memory}}
   tile.store %t, %common[%t] : !tile.fragment<32xi32>
 }
+
+// -----
+
+// Widened to 48 columns, the loop would have 48 times its iterations.
+// CHECK-LABEL: @one_column_in_an_outer_product
+// CHECK: tile.alloc "f" {tile.scratch} : !tile.shared<100x48xi32>
+// CHECK-NOT: !tile.shared<100x1x72xi32>
+tile.kernel @one_column_in_an_outer_product(%x: !tile.global<100x48xi32>) threads(256) grid(1) {
+  %f = tile.alloc "f" : !tile.fragment<100x48xi32>
+  %g = tile.alloc "g" : !tile.fragment<100x1x72xi32>
+  tile.copy %x to %f : !tile.global<100x48xi32>, !tile.fragment<100x48xi32>
+  // expected-remark @+1 {{`f` goes through shared memory, because the loop covers little of it}}
+  tile.parallel (%i, %j, %k) in [100, 1, 72] {
+    %v = tile.load %f[%i, %j] : !tile.fragment<100x48xi32>
+    tile.store %v, %g[%i, %j, %k] : !tile.fragment<100x1x72xi32>
+  }
+}

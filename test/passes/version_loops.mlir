@@ -58,3 +58,26 @@ tile.kernel @not_known_ahead(%live: !tile.global<?xi32>, %y: !tile.global<64x64x
   }
   tile.write %end to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
 }
+
+// -----
+
+// Threads that disagree would run the MMA in different loops.
+// CHECK-LABEL: @differs_by_thread
+// CHECK-NOT: scf.while
+tile.kernel @differs_by_thread(%y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c1000 = arith.constant 1000 : i32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %t = tile.thread_id
+  %some = arith.cmpi slt, %t, %n : i32
+  %start = tile.read %y : !tile.global<64x64xf32> -> tensor<64x64xf32>
+  %end = scf.for %k = %c0 to %n step %c1 iter_args(%acc = %start) -> tensor<64x64xf32> : i32 {
+    %sum = tile.gemm %a, %a into %acc via "wgmma" : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    scf.if %some {
+      scf.for %i = %c0 to %c1000 step %c1 : i32 { tile.print "%d", %i : i32 }
+    }
+    scf.yield %sum : tensor<64x64xf32>
+  }
+  tile.write %end to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+}

@@ -101,6 +101,8 @@ def test_plain_attention_hides_its_exponentials_and_balances_its_blocks():
 MAY_DIFFER = {
     # The author asks for three stages, and the grid is then a single wave.
     "gemm: two loops in turn": ("stages", "multicasts"),
+    # Only the author's threads know the tile, so they start its loads, and no block persists.
+    "gemm: a ticket picks the tile": ("consumers_load", "multicasts", "mmas_by_block"),
     # The last MMA of each loop is awaited.
     "gemm: K in three loops": ("drains",),
     # Each warpgroup awaits its MMA earlier, while the other's keeps the tensor cores busy.

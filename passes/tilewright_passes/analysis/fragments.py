@@ -11,6 +11,9 @@ from tilewright_ir.types import layout_from, shape_of
 
 from .structure import Op, body, definer, int_of
 
+Use = tuple[ir.Value, tuple[int, ...]]
+"""A fragment, and the loop dimension of each of its indices."""
+
 SMALL_FRAGMENT = 32
 """Each thread can afford a copy of a fragment with this many elements."""
 
@@ -55,7 +58,7 @@ def constant_position(access: Op) -> list[int] | None:
     return inside if len(inside) == len(position) else None
 
 
-def widened_shape(loop: tile.ParallelOp, maps: list[tuple[ir.Value, tuple[int, ...]]]) -> list[int]:
+def widened_shape(loop: tile.ParallelOp, maps: list[Use]) -> list[int]:
     """The loop's extents, each grown to the largest fragment dimension that it indexes."""
     shape = list(loop.shape)
     for fragment, dims in maps:

@@ -1,13 +1,12 @@
-"""The accesses that no barrier has ordered yet, and which new ones they conflict with.
+"""Which pending accesses a new one conflicts with.
 
 It covers shared, global and tensor memory. What a channel orders is no hazard.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Hashable
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import scf
@@ -19,20 +18,20 @@ from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import is_tile, shape_of, space_of
 
 from .affine import Bounds
-from .buffers import is_ring, label_of, overlap, shared_layout, window_of
+from .buffers import is_ring, label_of, shared_layout, window_of
 from .channels import CHANNEL_OPS, taking_of
 from .effects import Access, changing_arguments, own_accesses, own_effects
 from .fetches import is_filling
 from .footprints import ANYWHERE, Footprint, footprint
 from .instructions import Effect
+from .pending import Hazard, Loop, Memory, Pending, Status, Use, joined
 from .structure import (
     LOOPS,
     Op,
-    Threads,
     ancestors,
     attribute,
-    block_of,
     definer,
+    following,
     identity,
     int_of,
     is_defined_in,
@@ -40,7 +39,6 @@ from .structure import (
     is_same,
     is_within,
     kernel_of,
-    ops,
     origin,
     threads_of,
     users,
@@ -50,153 +48,8 @@ from .tensor_memory import PRODUCT_OPS, tensor_layout, transfer_layout
 from .uniformity import Uniformity
 from .warpgroups import Spread, spread_of
 
-_MAX_AGE = 8
-"""Older wgmma groups are not told apart."""
 _MAX_PENDING = 128
 """Each access is compared with all that are pending, so no more are told apart."""
-
-
-@dataclass(eq=False)
-class Memory:
-    """An allocation or an argument."""
-
-    root: ir.Value
-    space: str | None
-    is_scratch: bool = False
-    placement: range = range(0)
-    """Its bytes or columns. Empty for an argument, and before it has been placed."""
-
-    @property
-    def is_global(self) -> bool:
-        return self.space == "global"
-
-    def overlaps(self, other: Memory, may_alias: bool) -> bool:
-        if self is other or self.space != other.space:
-            return self is other
-        return may_alias if self.is_global else overlap(self.placement, other.placement)
-
-
-@dataclass(frozen=True, eq=False)
-class Use:
-    """All that one access does while `statement` runs once. Without one, it may be anywhere."""
-
-    access: Access
-    memory: Memory
-    threads: Threads
-    is_async_proxy: bool
-    needs_fence: bool
-    """Threads make it, and TMA or the tensor cores touch the same bytes."""
-    statement: Op | None
-    taking: Op | None
-    """The op that gave the slot of a ring in which it lies."""
-
-    def __str__(self) -> str:
-        verb = "written" if self.access.writes else "read"
-        return f"`{label_of(self.memory.root)}` was {verb} at {place(self.access.op)}"
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    op: Op
-    depth: int
-
-
-class Hazard(NamedTuple):
-    use: Use
-    earlier_in: Loop | None = None
-    """The outermost loop that has gone round since."""
-    age: int | None = None
-    """For an operand of a wgmma in flight, how many groups came after it."""
-
-
-class Status(NamedTuple):
-    unfenced: bool
-    ordered_for: Threads | None = None
-    ordered_in_warpgroups: bool = False
-
-    def joined(self, other: Status) -> Status:
-        """What holds whichever of the two ways control came."""
-        ours, theirs = self.ordered_for, other.ordered_for
-        common = None
-        if ours is not None and theirs is not None:
-            common = Threads(max(ours.first, theirs.first), min(ours.last, theirs.last))
-        in_warpgroups = self.ordered_in_warpgroups and other.ordered_in_warpgroups
-        return Status(self.unfenced or other.unfenced, common, in_warpgroups)
-
-
-Pending = dict[Hazard, Status]
-"""Never changed in place, since branches and loops share one."""
-
-
-def hull(first: Threads, second: Threads) -> Threads:
-    return Threads(min(first.first, second.first), max(first.last, second.last))
-
-
-def joined(first: Pending, second: Iterable[tuple[Hazard, Status]]) -> Pending:
-    both = dict(first)
-    for hazard, status in second:
-        if both.setdefault(hazard, status) != status:
-            both[hazard] = both[hazard].joined(status)
-    return both
-
-
-def with_uses(pending: Pending, uses: Iterable[Use], age: int | None = None) -> Pending:
-    return joined(pending, ((Hazard(use, None, age), Status(use.needs_fence)) for use in uses))
-
-
-def after_fence(pending: Pending, threads: Threads, with_global: bool) -> Pending:
-    def is_covered(use: Use) -> bool:
-        return threads.holds(use.threads) and (with_global or not use.memory.is_global)
-
-    return {
-        hazard: status._replace(unfenced=False)
-        if status.unfenced and is_covered(hazard.use)
-        else status
-        for hazard, status in pending.items()
-    }
-
-
-def after_barrier(pending: Pending, threads: Threads, is_whole_block: bool) -> Pending:
-    kept = {}
-    for hazard, status in pending.items():
-        if hazard.age is not None or not threads.holds(hazard.use.threads):
-            kept[hazard] = status
-        elif not is_whole_block:
-            kept[hazard] = Status(
-                status.unfenced, hull(status.ordered_for or threads, threads), True
-            )
-    return kept
-
-
-def after_warpgroup_barriers(pending: Pending, threads: Threads) -> Pending:
-    """Each warpgroup of the threads has met on its own."""
-    return {
-        hazard: status._replace(ordered_in_warpgroups=True)
-        if hazard.age is None and threads.holds(hazard.use.threads)
-        else status
-        for hazard, status in pending.items()
-    }
-
-
-def after_group(pending: Pending, threads: Threads) -> Pending:
-    """The threads have started one more wgmma group."""
-
-    def aged(hazard: Hazard) -> Hazard:
-        if hazard.age is None or not threads.holds(hazard.use.threads):
-            return hazard
-        return Hazard(hazard.use, hazard.earlier_in, min(hazard.age + 1, _MAX_AGE))
-
-    return joined({}, ((aged(hazard), status) for hazard, status in pending.items()))
-
-
-def after_mma_wait(pending: Pending, threads: Threads, unfinished: int) -> Pending:
-    def retired(hazard: Hazard) -> Hazard:
-        done = hazard.age is not None and hazard.age >= min(unfinished, _MAX_AGE)
-        if done and threads.overlaps(hazard.use.threads):
-            return Hazard(hazard.use, hazard.earlier_in)
-        return hazard
-
-    return joined({}, ((retired(hazard), status) for hazard, status in pending.items()))
 
 
 class Hazards:
@@ -239,6 +92,17 @@ class Hazards:
             )
             use = Use(access, memory, threads_of(op), is_async, needs_fence, op, taking)
             self._uses.setdefault(identity(op), []).append(use)
+            fills = access.writes and not is_async and isinstance(taking, tile.AcquireOp)
+            if fills and any(w and memory.overlaps(other, False) for other, w, _ in asynchronous):
+                self._read_at_awaits(memory, taking)
+
+    def _read_at_awaits(self, ring: Memory, acquire: Op) -> None:
+        """A fill by threads ends at the wait for its slot, which owes a fence as a read would."""
+        for wait in users(acquire.channel, tile.AwaitOp):
+            access = Access(wait, ring.root, False)
+            self._uses[identity(wait)] = [
+                Use(access, ring, threads_of(wait), False, True, None, wait)
+            ]
 
     def uses_of(self, op: Op) -> list[Use]:
         """The accesses of `op` itself that can conflict with any."""
@@ -269,6 +133,8 @@ class Hazards:
             return False
         if status.unfenced and later.is_async_proxy:
             return True
+        if isinstance(use.access.op, tile.AwaitOp) or isinstance(later.access.op, tile.AwaitOp):
+            return False
         if status.ordered_for is not None and status.ordered_for.holds(later.threads):
             return False
         key = use, earlier.earlier_in, later
@@ -375,10 +241,9 @@ def _size(root: ir.Value) -> int:
 def _follows_fence(access: Access) -> bool:
     """Whether it fills a slot whose filler fences as soon as the slot is free."""
     taking = taking_of(access.buffer)
-    if not isinstance(taking, tile.AcquireOp):
-        return False
-    statements = ops(block_of(taking))
-    return isinstance(statements[statements.index(taking) + 1], tile.ProxyFenceOp)
+    return isinstance(taking, tile.AcquireOp) and isinstance(
+        following(taking)[0], tile.ProxyFenceOp
+    )
 
 
 def _taking_of(buffer: ir.Value) -> Op | None:

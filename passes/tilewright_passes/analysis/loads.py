@@ -22,7 +22,7 @@ from .buffers import label_of, root_of, views_of
 from .by_hand import ByHand
 from .coverage import is_written_once, written_elements
 from .effects import accesses, changing_arguments
-from .fetches import counters_of, inputs_of, stages_of
+from .fetches import counters_of, inputs_of, pipelined_loop, stages_of
 from .signals import Signals
 from .slices import backward_slice, is_repeatable
 from .sources import is_scalar, sources_within
@@ -32,14 +32,18 @@ from .structure import (
     block_of,
     blocks,
     body,
+    following,
     identity,
+    is_within,
     ops,
     parent,
     statement_in,
     terminator,
+    threads_of,
     users,
     walk,
 )
+from .uniformity import Uniformity
 
 _VIEWS = tile.SliceOp | tile.ReinterpretOp
 
@@ -130,7 +134,7 @@ class _Reach:
     """None for the stretch before there has been any."""
     end: float
     outer: _Reach | None = None
-    first_use: Op | None = None
+    last_use: Op | None = None
     """Leaving out those in a reach nested in this one."""
 
 
@@ -139,7 +143,7 @@ class Loads:
 
     def __init__(self, kernel: tile.KernelOp) -> None:
         self._kernel, self._changing = kernel, changing_arguments(kernel)
-        self._signals = Signals(kernel)
+        self._signals, self._uniformity = Signals(kernel), Uniformity(kernel)
         self._reaches: dict[Fill, _Reach] = {}
 
     def fills_of(self, buffer: ir.Value) -> list[Fill]:
@@ -154,7 +158,7 @@ class Loads:
                 current = current.outer
             fill = next((own[n] for n in map(identity, (use, *ancestors(use))) if n in own), None)
             if fill is None:
-                current.first_use = use if current.first_use is None else current.first_use
+                current.last_use = use
             elif fill is not current.fill:
                 current = self._reaches[fill] = self._follow(current, fill)
         return fills
@@ -162,7 +166,7 @@ class Loads:
     def why_in_order(self, fill: Fill) -> Obstacle | None:
         """Why one that `fills_of` gave may not run ahead, into a buffer of its own."""
         name, buffer = label_of(fill.buffer), fill.buffer
-        if any(isinstance(op, tile.ReinterpretOp) for v in views_of(buffer) for op in users(v)):
+        if any(users(view, tile.ReinterpretOp) for view in views_of(buffer)):
             return Obstacle(f"`{name}` is also used through a reshaped view", _OWN_BUFFER)
         if (manager := self.by_hand.manager_of(buffer)) is not None:
             return Obstacle(f"`{name}` is scheduled by hand, as at {place(manager)}", _OWN_BUFFER)
@@ -171,14 +175,12 @@ class Loads:
             return obstacle
         around = self._reaches[fill].outer
         while around is not None:
-            if (use := around.first_use) is not None:
+            use, outer = around.last_use, around.fill
+            block = body(self._kernel) if outer is None else block_of(outer.statements[0])
+            if use is not None and not self._stands_before(use, fill.statements[0], block):
                 text = (
                     f"the use of `{name}` at {place(use)} may need it after its iteration has ended"
                 )
-                return Obstacle(text, _OWN_BUFFER)
-            rival = around.fill
-            if rival is not None and rival.reads_memory and (rival.stages or not fill.stages):
-                text = f"it overwrites what the load at {place(rival.movers[0])} may run ahead for"
                 return Obstacle(text, _OWN_BUFFER)
             around = around.outer
         return None
@@ -186,11 +188,20 @@ class Loads:
     def why_not_early(
         self, readers: Sequence[Op], inputs: Sequence[ir.Value], statements: Sequence[Op]
     ) -> Obstacle | None:
-        """Why other threads, at an earlier time, may not read from global memory what these do.
+        """Why any thread, at an earlier time, may not read from global memory what these do.
 
-        They are, or are part of, the statements, and take those inputs from outside.
+        They are, or are part of, the statements, and take those inputs from outside. What only the
+        author's threads can compute must be known before the pipelined loop.
         """
-        steering = backward_slice(inputs, statements).ops.values()
+        steering = list(backward_slice(inputs, statements).ops.values())
+        loop, threads = pipelined_loop(statements[0]), threads_of(statements[0])
+        own = [op for op in steering if not is_repeatable(op, self._changing)]
+        if (
+            own
+            and loop is not None
+            and not any(self._uniformity.varies(v, threads) for v in inputs)
+        ):
+            steering = [op for op in steering if op not in own or is_within(op, loop)]
         roles = [op for op in ancestors(statements[0]) if isinstance(op, tile.RoleOp)]
         reads = [
             access
@@ -227,11 +238,14 @@ class Loads:
     def _position(self, op: Op) -> int:
         return self._positions[identity(op)]
 
+    def _stands_before(self, first: Op, second: Op, block: ir.Block) -> bool:
+        """Whether it is part of an earlier statement of a block that holds both."""
+        statement = statement_in(block, second)
+        return statement is not None and self._position(first) < self._position(statement)
+
     def _follow(self, current: _Reach, fill: Fill) -> _Reach:
         last = fill.statements[-1]
-        block, earlier = block_of(last), current.fill
-        statements = ops(block)
-        fill.reach = statements[statements.index(last) + 1 :]
+        block, earlier, fill.reach = block_of(last), current.fill, following(last)
         end = math.inf if parent(last) == self._kernel else self._position(terminator(block))
         if earlier is None or block_of(earlier.statements[0]) != block:
             return _Reach(fill, end, current)

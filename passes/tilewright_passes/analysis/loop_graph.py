@@ -16,8 +16,9 @@ from tilewright_ir.types import shape_of
 from .dependences import Dependences, Summary, conflicts
 from .effects import own_accesses
 from .instructions import Effect
+from .signals import Signals
 from .slices import is_repeatable
-from .structure import Op, attribute, body, operands_within, ops, terminator, walk
+from .structure import Op, attribute, body, kernel_of, operands_within, ops, terminator, walk
 
 
 class Edge(NamedTuple):
@@ -110,7 +111,8 @@ class Graph:
     def _open(self, loop: scf.ForOp, dependences: Dependences) -> list[Op]:
         carried = list(self.block.arguments)[1:]
         self.yielded = dict(zip(carried, terminator(self.block).operands, strict=True))
-        self.is_steady = not dependences.of(loop).effects & (Effect.ACQUIRE | Effect.LAUNCH)
+        orders = dependences.of(loop).effects & (Effect.ACQUIRE | Effect.LAUNCH)
+        self.is_steady = not orders or Signals(kernel_of(loop)).is_steady(loop)
         bound = set(carried)
 
         def statements(block: ir.Block) -> list[Op]:

@@ -9,7 +9,7 @@ from tilewright_ir.attributes import ROLE, SCRATCH
 from tilewright_ir.diagnostics import place
 from tilewright_ir.types import space_of
 
-from .buffers import root_of
+from .buffers import is_ring, root_of
 from .channels import CHANNEL_OPS
 from .effects import accesses, changing_arguments
 from .fetches import is_filling
@@ -21,7 +21,7 @@ from .tensor_memory import tensor_allocs
 
 def is_produced(root: ir.Value) -> bool:
     """Whether it is a ring that the producer fills."""
-    return any(isinstance(op, tile.FetchOp) and ROLE in op.attributes for op in users(root))
+    return any(ROLE in op.attributes for op in users(root, tile.FetchOp))
 
 
 def fetched_operands(mma: Op) -> list[ir.Value]:
@@ -42,7 +42,9 @@ def why_no_mma_warp(kernel: tile.KernelOp, mmas: list[Op]) -> str | None:
     """It needs the roles of the fetches."""
     if is_disabled(kernel, "overlap"):
         return "overlap is turned off"
-    if not any(map(fetched_operands, mmas)):
+    roots = {root_of(v) for op in mmas for v in (op.a, op.b) if space_of(v)}
+    # The warp cannot tell the slots of a ring that the author's threads fill.
+    if {is_produced(root) for root in roots if is_ring(root)} != {True}:
         return "no producer fetches the operands"
     if any(enclosing(op, tile.RoleOp) for op in mmas):
         return "only some of the threads run a product"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import BLOCKS_PER_SM, SHARED_BYTES
+from tilewright_ir.attributes import BLOCKS_PER_SM, SCRATCH, SHARED_BYTES
 from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
@@ -29,6 +29,7 @@ from .structure import (
     is_disabled,
     is_persistent,
     kernel_of,
+    origin,
     sm_count,
     target_of,
     walk,
@@ -123,7 +124,7 @@ class Demand:
         claims = self.claims if claims is None else claims
         pool = self._packed(claims, lambda first, second: False)
         if is_disabled(self._kernel, "barriers"):
-            return pool
+            return pool if pool.fits else self._packed(claims, self._share_scratch)
         most = self._target.sm_threads // self._kernel.threads.value
         asked = attribute(self._kernel, BLOCKS_PER_SM, 1)
         for may_share, wanted in (
@@ -147,6 +148,12 @@ class Demand:
 
     def _share_cheaply(self, first: Claim, second: Claim) -> bool:
         return not _in_one_loop(first, second) and self._share_freely(first, second)
+
+    def _share_scratch(self, first: Claim, second: Claim) -> bool:
+        """The compiler orders its own buffers even where the author places all other barriers."""
+        buffers = first.buffer, second.buffer
+        are_ours = all(each is not None and SCRATCH in origin(each).attributes for each in buffers)
+        return are_ours and self._share_freely(first, second)
 
     def _follows(self, ring: Claim, other: Claim) -> bool:
         """Whether it is a ring, and the other may have been in use before it."""

@@ -13,7 +13,14 @@ from tilewright_ir.types import space_of
 
 from .buffers import root_of
 from .dependences import may_precede, precedes
-from .effects import changing_arguments, own_accesses, own_effects, pointer_accesses, ptx_of
+from .effects import (
+    changing_arguments,
+    effects_within,
+    own_accesses,
+    own_effects,
+    pointer_accesses,
+    ptx_of,
+)
 from .instructions import Effect, summarise
 from .slices import backward_slice
 from .structure import Op, controls, threads_of, users, walk
@@ -64,6 +71,17 @@ class Signals:
             if may_precede(store, op) or not threads_of(op).overlaps(threads_of(store)):
                 return op
         return None
+
+    def is_steady(self, loop: Op) -> bool:
+        """Whether the tensors that the kernel only reads are the same throughout a loop.
+
+        A barrier of the block changes that only if it can pass on what some thread has waited for.
+        """
+        effects = effects_within(loop)
+        if Effect.LAUNCH in effects or Effect.ACQUIRE not in effects:
+            return Effect.LAUNCH not in effects
+        outside = self._with(Effect.ACQUIRE | Effect.DEVICE) + self._with(Effect.LAUNCH)
+        return not (outside or self.waits)
 
     @cached_property
     def _changing(self) -> set[ir.Value]:

@@ -34,6 +34,18 @@ def ops(block: ir.Block) -> list[Op]:
     return list(block.operations)
 
 
+def following(op: Op) -> list[Op]:
+    """The ops after `op` in its block."""
+    statements = ops(block_of(op))
+    return statements[statements.index(op) + 1 :]
+
+
+def preceding(op: Op) -> list[Op]:
+    """The ops before `op` in its block, latest first."""
+    statements = ops(block_of(op))
+    return statements[: statements.index(op)][::-1]
+
+
 def terminator(block: ir.Block) -> Op:
     return block.operations[len(block.operations) - 1]
 
@@ -111,8 +123,9 @@ def is_defined_in(value: ir.Value, op: Op) -> bool:
     return is_within(source, op) and (source != op or definer(value) is None)
 
 
-def users(value: ir.Value) -> list[Op]:
-    return [use.owner for use in value.uses]
+def users(value: ir.Value, kinds: Any = Op) -> list[Op]:
+    """Those of `kinds`, once for each operand that it is."""
+    return [op for use in value.uses if isinstance(op := use.owner, kinds)]
 
 
 def operands_within(op: Op) -> list[ir.Value]:

@@ -154,11 +154,14 @@ def _shared_buffers(allocs: list[Op]) -> list[SharedBuffer]:
     if all(a.offset_bytes + a.layout.size_bytes <= b.offset_bytes for a, b in pairs):
         return buffers
     found = accesses(kernel_of(allocs[0]), "shared")
+    scratch = {op.result for op in allocs if SCRATCH in op.attributes}
 
     def lines(alloc: Op, writes: bool) -> tuple[Line, ...]:
-        own = [a.op for a in found if a.writes == writes and a.root == alloc.result]
-        if SCRATCH in alloc.attributes:
-            # LLVM can give a load the line of the op that uses its value.
+        # LLVM can give a load the line of the op that uses its value, or of a loop that carries it.
+        # So the compiler's own buffers, which it always writes first, all count as one.
+        roots = scratch if alloc.result in scratch else {alloc.result}
+        own = [a.op for a in found if a.writes == writes and a.root in roots]
+        if alloc.result in scratch:
             own += [user for op in own if isinstance(op, tile.ReadOp) for user in users(op.result)]
         starts = (span for op in own for span in spans(op.location)[:1])
         return tuple(dict.fromkeys((span.file, span.line, span.column) for span in starts))

@@ -11,7 +11,6 @@ from typing import Any, TypeGuard
 from mlir import ir
 
 from tilewright_ir.attributes import (
-    _KERNEL,
     BLOCKS_PER_SM,
     CLUSTER,
     FILL,
@@ -55,7 +54,7 @@ class Launch:
             "grid": attribute([size if isinstance(size, int) else _dynamic() for size in grid]),
         }
         point, location = ir.InsertionPoint(trace.module.body), trace.location()
-        kernel = ir.Operation.create(_KERNEL, [], [], attributes, None, 1, location, point)
+        kernel = ir.Operation.create("tile.kernel", [], [], attributes, None, 1, location, point)
         self.op = kernel.operation
         block = self.op.regions[0].blocks.append()
         self.scope = Scope(

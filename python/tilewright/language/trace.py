@@ -44,7 +44,6 @@ class Scope:
     is_inlined: bool = False
     """Its ops were moved to the parent."""
     is_speculatable: bool = True
-    is_isolated: bool = False
     guarded: Scope | None = None
     """The branch in it that holds the author's statements, if the language put them in one."""
     made: dict[object, ir.Value] = field(default_factory=dict)
@@ -162,7 +161,7 @@ class Trace:
         while scope is not None:
             if key in scope.made:
                 return scope.made[key]
-            scope = None if scope.is_isolated else scope.parent
+            scope = scope.parent
         made = self.inner.made[key] = make()
         return made
 
@@ -195,13 +194,6 @@ class Trace:
             yield
         finally:
             parent.point, self.scope = end, inner
-
-    @contextmanager
-    def revisiting(self, scope: Scope) -> Iterator[None]:
-        """Adds to a block that others have been built after, and so uses none of their values."""
-        scope.is_isolated = True
-        with self.inside(scope):
-            yield
 
     def checkpoint(self) -> Callable[[ir.Operation], None]:
         """A function that erases one op built after now, and forgets what that op held."""

@@ -11,8 +11,8 @@ from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.types import is_tile
 
-from ...analysis.effects import changing_arguments, effects_within
-from ...analysis.instructions import Effect
+from ...analysis.effects import changing_arguments
+from ...analysis.signals import Signals
 from ...analysis.slices import Slice, backward_slice, is_repeatable
 from ...analysis.structure import (
     Op,
@@ -59,9 +59,7 @@ class CountAhead(KernelPass):
                 text = f"iterations do not overlap, as the value at {place(steering)} ends the loop"
                 way_out = "work out the number of trips before the loop"
                 remark(loop, "schedule", text, taken=False, help=way_out, cost=0.2)
-            elif counter is not None and not effects_within(loop) & (
-                Effect.ACQUIRE | Effect.LAUNCH
-            ):
+            elif counter is not None and Signals(kernel).is_steady(loop):
                 _split(loop, mark, control, *counter)
 
 

@@ -29,8 +29,8 @@ from ...analysis.structure import (
 )
 from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
-from ...edit import at_start, before, replace, scratch, variable, when
-from ...rewrites import atomic, count_trips
+from ...edit import at_start, before, only_if, replace, scratch, variable, when
+from ...rewrites import count_trips
 
 _ORDER = arith.CmpIPredicate
 _DIVISIONS = ("div", "rem", "floordiv", "ceildiv", "floormod")
@@ -185,17 +185,8 @@ def _guard(op: Op, active: ir.Value) -> None:
     """Threads that are not active get zeros for its results."""
     divides = op.operation.name.partition(".")[2].startswith(_DIVISIONS)
     is_safe = not op.regions and is_effect_free(op) and not (divides and not int_of(op.operands[1]))
-    if is_safe or not all(map(is_scalar, op.results)):
-        return
-    kinds = [result.type for result in op.results]
-    with before(op):
-        branch = scf.IfOp(active, kinds, has_else=True)
-        for old, new in zip(op.results, branch.results, strict=True):
-            old.replace_all_uses_with(new)
-        with ir.InsertionPoint(branch.else_block):
-            scf.YieldOp([constant(0, kind) for kind in kinds])
-        with ir.InsertionPoint(branch.then_block):
-            op.move_before(scf.YieldOp(list(op.results)))
+    if not is_safe and all(map(is_scalar, op.results)):
+        only_if(active, op)
 
 
 def _trips(loop: scf.ForOp, active: ir.Value) -> ir.Value:
@@ -212,5 +203,5 @@ def _greatest(value: ir.Value, at: Op) -> ir.Value:
     cell, zero = scratch(buffer_type("shared", [1], value.type), "vote", 0), [constant(0)]
     with when(arith.cmpi(_ORDER.eq, tile.thread_id(), constant(threads_of(at).first))):
         tile.store(constant(0, value.type), cell, zero)
-    atomic("umax", cell, zero, value)
+    tile.atomic("umax", cell, zero, [value])
     return tile.load(cell, zero)

@@ -14,7 +14,17 @@ from tilewright_ir.diagnostics import place, remark
 from ...analysis.dependences import Dependences
 from ...analysis.loop_graph import Graph
 from ...analysis.slices import backward_slice
-from ...analysis.structure import Op, attribute, body, is_defined_in, is_disabled, ops, walk
+from ...analysis.structure import (
+    Op,
+    attribute,
+    body,
+    is_defined_in,
+    is_disabled,
+    ops,
+    threads_of,
+    walk,
+)
+from ...analysis.uniformity import Uniformity
 from ...analysis.work import body_cost, cost_of
 from ...base import KernelPass
 from ...edit import ValueMap, before, clone, clone_body, loop_like, replace
@@ -28,7 +38,8 @@ class VersionLoops(KernelPass):
     """Runs the iterations that take a loop's heavy branches in a loop of their own, with no branch.
 
     `ptxas` serialises a wgmma that is in flight under a predicate, so only that version can overlap
-    its MMAs. The conditions must follow from the index. An iteration that fails one runs alone.
+    its MMAs. The conditions must follow from the index, and be the same in all threads. An
+    iteration that fails one runs alone.
 
     ```mlir
     scf.for %k = 0 to %n {              scf.while %k < %n {
@@ -51,7 +62,8 @@ class VersionLoops(KernelPass):
             heavy = [op for op in statements if isinstance(op, scf.IfOp) and _is_heavy(op, loop)]
             if not heavy:
                 continue
-            free = Graph(body(loop), Dependences(kernel), loop).free
+            free, uniformity = Graph(body(loop), Dependences(kernel), loop).free, Uniformity(kernel)
+            heavy = [op for op in heavy if not uniformity.splits(op, threads_of(op))]
             known = [
                 op for op in heavy if op.condition in free or not is_defined_in(op.condition, loop)
             ]

@@ -41,7 +41,6 @@ from ...analysis.uniformity import Uniformity
 from ...analysis.updates import Update, commuting_updates
 from ...base import KernelPass
 from ...edit import before, move_to_end, replace, variable
-from ...rewrites import atomic
 from ..check.check_shares import refuse_own_values
 from .reduce_updates import discard, pattern_of, reduce_after
 
@@ -227,7 +226,7 @@ def _make_atomic(kind: str, updates: list[Update]) -> None:
         with before(update.load):
             update.old.replace_all_uses_with(update.combiner.start(update.old.type))
         with before(store):
-            atomic(kind, store.buffer, store.indices, update.new)
+            tile.atomic(kind, store.buffer, store.indices, [update.new])
         discard(update)
 
 
@@ -268,7 +267,7 @@ def _retry(site: Site, span: list[Op]) -> None:
 
     with before(span[-1]):
         cell = variable(label_of(buffer), element)
-        loop = scf.WhileOp([element], [atomic("load", buffer, indices)])
+        loop = scf.WhileOp([element], [tile.atomic("load", buffer, indices, [])])
         attempt, again = (region.blocks.append(element) for region in loop.regions)
         with ir.InsertionPoint(again):
             scf.YieldOp(list(again.arguments))
@@ -276,7 +275,7 @@ def _retry(site: Site, span: list[Op]) -> None:
             (seen,) = attempt.arguments
             tile.store(seen, cell, [])
             new = tile.LoadOp(cell, [])
-            found = atomic("cas", buffer, indices, seen, new.result)
+            found = tile.atomic("cas", buffer, indices, [seen, new.result])
             scf.ConditionOp(arith.cmpi(arith.CmpIPredicate.ne, bits(found), bits(seen)), [found])
     for statement in span:
         statement.move_before(new)

@@ -31,6 +31,7 @@ from ...analysis.structure import (
     Op,
     block_of,
     body,
+    following,
     is_defined_in,
     kernel_of,
     ops,
@@ -46,7 +47,6 @@ from ...edit import (
     before,
     clone,
     erase_dead,
-    following,
     is_unused,
     rebuilt,
     replace,
@@ -154,7 +154,7 @@ def _candidates(loop: tile.ParallelOp, products: set[ir.Value]) -> list[Op]:
             return False
         # What comes from global memory is better fetched ahead.
         is_computed = all(space_of(root) == "shared" for root in roots)
-        is_operand = any(isinstance(u, tile.GemmOp) and u.a == op.buffer for u in users(op.buffer))
+        is_operand = any(gemm.a == op.buffer for gemm in users(op.buffer, tile.GemmOp))
         fits = points_held(loop) <= MAX_THREAD_REGISTERS
         return shape in taken or shape[::-1] in taken or (is_operand and is_computed and fits)
 

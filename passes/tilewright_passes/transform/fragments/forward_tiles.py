@@ -20,10 +20,11 @@ from ...analysis.structure import (
     Op,
     attribute,
     block_of,
+    following,
     kernel_of,
     operands_within,
-    ops,
     parent,
+    preceding,
     statement_in,
     target_of,
     threads_of,
@@ -31,7 +32,7 @@ from ...analysis.structure import (
     walk,
 )
 from ...base import KernelPass
-from ...edit import following, replace
+from ...edit import replace
 
 
 class ForwardTiles(KernelPass):
@@ -68,9 +69,7 @@ class ForwardTiles(KernelPass):
 
 def _earlier(op: Op) -> list[Op]:
     """The statements that have run just before `op`, latest first, back to the nearest loop."""
-    statements = ops(block_of(op))
-    found = statements[: statements.index(op)][::-1]
-    return found + _earlier(parent(op)) if isinstance(parent(op), scf.IfOp) else found
+    return preceding(op) + (_earlier(parent(op)) if isinstance(parent(op), scf.IfOp) else [])
 
 
 def _writes(statement: Op, root: ir.Value) -> bool:

@@ -15,13 +15,10 @@ from tilewright_ir.types import element_of, layout_from, shape_of, space_of, til
 
 from ...analysis.buffers import label_of
 from ...analysis.effects import accesses
-from ...analysis.fragments import constant_position, loop_dims, widened_shape
+from ...analysis.fragments import Use, constant_position, loop_dims, widened_shape
 from ...analysis.structure import Op, body, ops, origin, threads_of, walk
 from ...base import KernelPass
 from ...edit import before, move_to_end, read, replace, variable, when
-
-Use = tuple[ir.Value, tuple[int, ...]]
-"""A fragment, and the loop dimension of each of its indices."""
 
 
 class LiftFragments(KernelPass):

@@ -23,6 +23,7 @@ from ...analysis.parts import Parts, parts_of
 from ...analysis.structure import (
     Op,
     body,
+    following,
     identity,
     is_within,
     threads_of,
@@ -30,7 +31,7 @@ from ...analysis.structure import (
     users,
     walk,
 )
-from ...edit import after, before, following, read, replace, show_index
+from ...edit import after, before, read, replace, show_index
 from ..control.unroll import unroll
 
 _MAX_OPS = 2048

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from mlir import ir
 
@@ -14,6 +15,7 @@ from tilewright_ir.types import shape_of
 from ...analysis.buffers import label_of, views_of
 from ...analysis.effects import ELEMENT_OPS, Access, accesses, accesses_by_root
 from ...analysis.fragments import (
+    Use,
     constant_position,
     is_held_whole,
     loop_dims,
@@ -39,6 +41,9 @@ from ...base import KernelPass
 from ...edit import after, before, same_view, scratch_like, set_attribute
 from ...rewrites import move_to_space
 from .fragment_views import erase_unused_views
+
+_MOST_WIDENING = 4
+"""Past this, idle iterations cost more than a trip through shared memory."""
 
 
 class StageFragments(KernelPass):
@@ -124,7 +129,7 @@ def _irregular_in_loop(loop: tile.ParallelOp) -> dict[int, str]:
     found = accesses(loop, "fragment")
     written = {access.root for access in found if access.writes}
     reasons: dict[ir.Value, str] = {}
-    maps: list[tuple[ir.Value, tuple[int, ...]]] = []
+    maps: list[Use] = []
     for access in found:
         op, root = access.op, access.root
         dims = loop_dims(op, loop) if access.buffer == root else None
@@ -134,7 +139,10 @@ def _irregular_in_loop(loop: tile.ParallelOp) -> dict[int, str]:
             maps.append((root, dims))
         elif root in written or not (is_held_whole(access.buffer) and constant_position(op)):
             reasons[root] = "its indices are not plain loop variables"
-    shape = widened_shape(loop, [(root, dims) for root, dims in maps if root not in reasons])
+    for root in _too_long(loop, [(root, dims) for root, dims in maps if root not in reasons]):
+        reasons[root] = "the loop covers little of it"
+    maps = [(root, dims) for root, dims in maps if root not in reasons]
+    shape = widened_shape(loop, maps)
     for root, dims in maps:
         if any(dim >= 0 and shape[dim] != n for dim, n in zip(dims, shape_of(root), strict=True)):
             reasons[root] = "the loop also indexes a larger fragment"
@@ -143,6 +151,16 @@ def _irregular_in_loop(loop: tile.ParallelOp) -> dict[int, str]:
         elif root in written and math.prod(shape_of(root)) != math.prod(shape):
             reasons[root] = "several iterations write one element"
     return {_key(a): reasons[a.root] for a in found if a.root in reasons}
+
+
+def _too_long(loop: tile.ParallelOp, maps: list[Use]) -> Iterator[ir.Value]:
+    """The fragments to leave out, lest the widened loop dwarf both them and the loop as written."""
+    sizes = [math.prod(shape_of(root)) for root, _ in maps]
+    most = _MOST_WIDENING * max(math.prod(loop.shape), threads_of(loop).count, *sizes)
+    while math.prod(widened_shape(loop, maps)) > most:
+        longest, _ = max(maps, key=lambda use: math.prod(widened_shape(loop, [use])))
+        yield longest
+        maps = [use for use in maps if use[0] != longest]
 
 
 def _key(access: Access) -> int:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import arith
 
 from tilewright_ir.builders import constant
 from tilewright_ir.types import integer
+
+from ...edit import either
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +84,7 @@ class Count:
         if self.known is not None:
             return list(map(count, (yes if self.known else no)()))
         others = [count(each).value for each in no()]
-        op = scf.IfOp(self.value, [value.type for value in others], has_else=True)
-        with ir.InsertionPoint(op.then_block):
-            scf.YieldOp([count(each).value for each in yes()])
-        with ir.InsertionPoint(op.else_block):
-            scf.YieldOp(others)
+        op = either(self.value, others, lambda: [count(n).value for n in yes()], lambda: others)
         return list(map(Count, op.results))
 
     def _with(

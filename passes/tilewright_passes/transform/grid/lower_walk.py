@@ -26,7 +26,7 @@ from ...analysis.structure import (
 )
 from ...analysis.tcgen05 import PAIR
 from ...base import KernelPass
-from ...edit import before, replace, scratch, set_attribute
+from ...edit import before, only_if, replace, scratch, set_attribute
 from ...workspaces import new_workspace
 from .counts import Count
 from .multicast import workers_of
@@ -207,13 +207,4 @@ def _work_loop(first: ir.Value, last: Count, step: ir.Value) -> scf.ForOp:
 def _guard(grid: tile.WalkOp, is_real: ir.Value) -> None:
     """The partner beyond the end of an odd axis changes nothing, and its atomics give zero."""
     for op in filter(is_seen_outside, walk(grid)):
-        with before(op):
-            kinds = [result.type for result in op.results]
-            guard = scf.IfOp(is_real, kinds, has_else=bool(kinds))
-            for old, new in zip(op.results, guard.results, strict=True):
-                old.replace_all_uses_with(new)
-            with ir.InsertionPoint(guard.then_block):
-                op.move_before(scf.YieldOp(list(op.results)))
-            if kinds:
-                with ir.InsertionPoint(guard.else_block):
-                    scf.YieldOp([constant(0, kind) for kind in kinds])
+        only_if(is_real, op)

@@ -43,11 +43,14 @@ def workers_of(kernel: tile.KernelOp, paired: int | None) -> int:
     return max(sm_count(kernel) // (1 if paired is None else PAIR), 1)
 
 
-def pair_blocks(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> int | None:
+def pair_blocks(
+    kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op], folded: int | None
+) -> int | None:
     """Makes clusters of neighbours that fetch the same tiles, and gives their axis.
 
     Each then loads half of such a tile for both. The two must run the same fetches. An axis of
     unknown size is paired only if the author asked for panels, which says that the grid is large.
+    Along the `folded` axis, a block takes tiles from both ends, so it has no steady neighbour.
     """
     if is_disabled(kernel, "multicast") or not any(map(_can_halve, fetches)):
         return None
@@ -60,7 +63,9 @@ def pair_blocks(kernel: tile.KernelOp, fetches: list[Op], feeding: list[Op]) -> 
     gain = _GAIN_WITH_TCGEN05 if target_of(kernel).has_tcgen05 else _GAIN
     options = []
     for axis, size in enumerate(grid_of(kernel)):
-        shared = [] if size == 1 else _same_in_pairs(fetches, Differences(feeding, axis, True))
+        if size == 1 or axis == folded:
+            continue
+        shared = _same_in_pairs(fetches, Differences(feeding, axis, True))
         # The partner at the end of an odd axis idles.
         waste = float(PANEL not in kernel.attributes) if size is None else size % PAIR / size
         if shared and waste < gain:

@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.attributes import ROLE
-from tilewright_ir.builders import atomic, constant
+from tilewright_ir.builders import constant
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import shape_of
 
@@ -55,8 +55,8 @@ def _draw(op: tile.TicketOp, channel: ir.Value) -> None:
     with before(op), in_role(threads.first, min(threads.first + WARP_THREADS, threads.last)):
         slot, zero = tile.acquire(channel), constant(0)
         with in_role(threads.first, threads.first + 1):
-            number = atomic("add", op.counter, [zero], [constant(1)])
+            number = tile.atomic("add", op.counter, [zero], [constant(1)])
             tile.store(number, op.slots, [slot])
             with when((Count(number) + 1).equals(Count(op.count)).value):
-                atomic("store", op.counter, [zero], [zero])
+                tile.atomic("store", op.counter, [zero], [zero])
         tile.commit(channel, slot)

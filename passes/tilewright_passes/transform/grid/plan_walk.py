@@ -87,21 +87,20 @@ class PlanWalk(KernelPass):
         feeding = [op for op in walk(kernel) if op in needed]
         work = _work(fetches, feeding)
         policy = _policy(kernel, work, by_hand) if fetches else "hardware"
-        paired = None
+        paired, uneven = None, None if policy == "static" else work.axis
         if policy in ("static", "longest_first"):
-            paired = pair_blocks(kernel, fetches, feeding)
+            paired = pair_blocks(kernel, fetches, feeding, uneven)
         shared = _shared_loop(kernel, fetches, paired) if policy == "static" else None
         panel, panel_axis = _panel(kernel, fetches) if work.axis is None else (None, None)
         if policy == "hardware" and panel is None and not work.grows:
             return
-        uneven = None if policy == "static" else work.axis
         if uneven is not None:
             then = ", then the shortest" * (policy == "longest_first")
             remark(kernel, "grid", f"along axis {uneven}, blocks take the longest tile left{then}")
         statements = [op for op in ops(body(kernel)) if not (op.results and is_ring(op.results[0]))]
         with ir.InsertionPoint(body(kernel)):
             grid = tile.WalkOp(
-                ir.StringAttr.get(policy if shared is None else "stream_k"),
+                policy if shared is None else "stream_k",
                 panel=panel,
                 panel_axis=panel_axis,
                 pair_axis=paired,

@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
-from tilewright_ir.builders import atomic, constant, empty_parallel
+from tilewright_ir.builders import constant, empty_parallel
 from tilewright_ir.targets import WARPGROUP_THREADS
 from tilewright_ir.types import (
     buffer_type,
@@ -28,6 +28,7 @@ from ...analysis.structure import (
     body,
     constant_of,
     definer,
+    following,
     kernel_of,
     ops,
     threads_of,
@@ -36,7 +37,7 @@ from ...analysis.structure import (
 )
 from ...analysis.sums import leading_to_fetches
 from ...analysis.work import cost_of
-from ...edit import before, following, in_role, move_to_end, replace, scratch, when
+from ...edit import before, in_role, move_to_end, replace, scratch, when
 from ...workspaces import new_workspace
 from .counts import Count
 
@@ -249,10 +250,10 @@ def expand_combine(op: tile.CombineOp, piece: Piece, most_tiles: int, most_slots
         tile.sync()
         with in_role(0, 1):
             at, operands = [piece.tile.below(most_tiles).value], list(map(constant, values))
-            found = atomic(kind, counters, at, operands, order)
+            found = tile.atomic(kind, counters, at, operands, order=order)
             tile.store(found, op.cell, [zero.value])
             with when(Count(found).equals(piece.parts - 1).value):
-                atomic("store", counters, at, [zero.value])
+                tile.atomic("store", counters, at, [zero.value])
         tile.sync()
         return Count(tile.load(op.cell, [zero.value])).equals(piece.parts - 1)
 

@@ -14,7 +14,7 @@ from tilewright_ir.types import element_of, shape_of
 from ...analysis.buffers import views_of
 from ...analysis.coverage import written_elements
 from ...analysis.dependences import precedes
-from ...analysis.effects import accesses, own_accesses
+from ...analysis.effects import accesses, accesses_by_root, own_accesses
 from ...analysis.loads import Loads, filled_by
 from ...analysis.sources import is_speculable, sources_within
 from ...analysis.structure import (
@@ -25,9 +25,9 @@ from ...analysis.structure import (
     definer,
     is_defined_in,
     is_within,
-    ops,
     origin,
     parent,
+    preceding,
     users,
     walk,
 )
@@ -74,9 +74,7 @@ def _is_clear(op: Op, buffer: ir.Value) -> bool:
 
 
 def _clear_just_before(loop: Op, buffer: ir.Value) -> Op | None:
-    statements = ops(block_of(loop))
-    earlier = reversed(statements[: statements.index(loop)])
-    last = next((op for op in earlier if any(a.root == buffer for a in accesses(op))), None)
+    last = next((op for op in preceding(loop) if buffer in accesses_by_root(op)), None)
     return last if last is not None and _is_clear(last, buffer) else None
 
 

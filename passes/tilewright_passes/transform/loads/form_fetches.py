@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from mlir import ir
 
 from tilewright_ir import tile
@@ -16,6 +18,7 @@ from ...analysis.loads import Fill, Loads, Obstacle, filled_by, loaders_in, move
 from ...analysis.structure import (
     Op,
     enclosing,
+    holders_of,
     identity,
     origin,
     threads_of,
@@ -42,8 +45,9 @@ class FormFetches(KernelPass):
 
     It needs `via` on each copy. Copies and parallel loops, under any scalar control, make one fetch
     if together they replace a buffer that no later iteration needs, from memory that does not
-    change, at positions that any thread can work out. Each such buffer gets a ring with a slot for
-    each stage. TMA loads outside the loops then get a ring of one slot.
+    change, at positions that follow from the index and what is known before the loop. Each such
+    buffer gets a ring with a slot for each stage. A load outside the loops, such as a peeled one,
+    uses its buffer's ring too, or if it is by TMA gets a ring of one slot.
     """
 
     name = "tile-form-fetches"
@@ -64,29 +68,16 @@ class FormFetches(KernelPass):
         for loop in (loop for loop in loops if pipelined_loop(loop) is None):
             for op in (op for op in loaders_in(loop) if identity(op) not in judged):
                 _explain_stray(op)
-        chosen = [fill for fill in free if fill.stages]
-        if not chosen:
+        if not (pipelined := {fill.buffer for fill in free if fill.stages}):
             return
-        slots = _slots(chosen)
-        chosen += [f for f in free if f.buffer not in slots and not _needs_threads(f)]
-        rings = {b: new_ring(kernel, b, count) for b, count in _slots(chosen).items()}
+        chosen = [f for f in free if f.buffer in pipelined or not any(map(by_threads, f.movers))]
+        chosen.sort(key=lambda fill: not fill.stages)
+        rings = {b: _new_ring(kernel, b, chosen) for b in dict.fromkeys(f.buffer for f in chosen)}
         for fill in chosen:
-            _form(fill, rings[fill.buffer])
-        for fill in chosen:
-            for mover in fill.movers:
-                mover.erase()
+            _form(fill, rings[fill.buffer], chosen)
+        for mover in (mover for fill in chosen for mover in fill.movers):
+            mover.erase()
         erase_dead(kernel)
-
-
-def _needs_threads(fill: Fill) -> bool:
-    return any(map(by_threads, fill.movers))
-
-
-def _slots(fills: list[Fill]) -> dict[ir.Value, int]:
-    slots: dict[ir.Value, int] = {}
-    for fill in fills:
-        slots[fill.buffer] = max(slots.get(fill.buffer, 1), fill.stages)
-    return slots
 
 
 def _explain_stray(op: Op) -> None:
@@ -118,8 +109,8 @@ def _why_no_ring(fill: Fill) -> Obstacle | None:
     return None
 
 
-def _form(fill: Fill, ring: ir.Value) -> None:
-    """Leaves the fill's own movers, since other fills may still count on their places."""
+def _form(fill: Fill, ring: ir.Value, chosen: list[Fill]) -> None:
+    """Leaves its movers, as others count on their places. The slot goes back before the next."""
     buffer, first = fill.buffer, fill.movers[0]
     with before(fill.statements[-1]), first.location:
         fetch = tile.FetchOp(buffer.type, ring)
@@ -130,13 +121,16 @@ def _form(fill: Fill, ring: ir.Value) -> None:
     for mover in [op for copy in copies for op in movers_in(copy) or ()]:
         if filled_by(mover) != buffer:
             mover.erase()
-    redirect([fetch], buffer, block.arguments[0])
-    last = redirect(fill.reach, buffer, fetch.result)
+    _redirect([fetch], buffer, block.arguments[0])
+    later = holders_of(other.statements[0] for other in chosen if other.buffer == buffer)
+    reach = takewhile(lambda op: identity(op) not in later, fill.reach)
+    last = _redirect(list(reach), buffer, fetch.result)
     with after(fetch if last is None else last), first.location:
         tile.release(ring)
 
 
-def new_ring(kernel: tile.KernelOp, buffer: ir.Value, slots: int) -> ir.Value:
+def _new_ring(kernel: tile.KernelOp, buffer: ir.Value, fills: list[Fill]) -> ir.Value:
+    slots = max(fill.stages for fill in fills if fill.buffer == buffer) or 1
     ring = buffer_type("shared", (slots, *shape_of(buffer)), element_of(buffer))
     with at_start(kernel), origin(buffer).location:
         alloc = tile.AllocOp(ring, label_of(buffer), swizzle=swizzle_of(buffer) or 0)
@@ -144,7 +138,7 @@ def new_ring(kernel: tile.KernelOp, buffer: ir.Value, slots: int) -> ir.Value:
     return alloc.result
 
 
-def redirect(statements: list[Op], buffer: ir.Value, slot: ir.Value) -> Op | None:
+def _redirect(statements: list[Op], buffer: ir.Value, slot: ir.Value) -> Op | None:
     """Makes the statements use `slot` for `buffer`, and returns the last one that does."""
     last = None
     for statement in statements:

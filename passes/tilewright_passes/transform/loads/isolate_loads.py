@@ -15,8 +15,10 @@ from tilewright_ir.types import is_tile, shape_of, space_of
 
 from ...analysis.buffers import root_of, views_of
 from ...analysis.dependences import precedes
-from ...analysis.effects import accesses, own_accesses
+from ...analysis.effects import accesses, effects_within, own_accesses
 from ...analysis.fetches import counters_of, inputs_of, pipelined_loop
+from ...analysis.fragments import constant_position
+from ...analysis.instructions import Effect
 from ...analysis.loads import Loads, filled_by, loaders_in
 from ...analysis.slices import backward_slice
 from ...analysis.sources import is_scalar, sources_within, steering_within
@@ -55,7 +57,8 @@ class IsolateLoads(KernelPass):
         tile.store %v, %a[%i, %j] } }
     ```
 
-    Indices and conditions that pass through a fragment or buffer are read from their tensor again.
+    Indices and conditions that pass through a fragment or buffer are read from their tensor again,
+    or else before the loop.
     A tile that goes through registers, as in a converting copy, becomes one parallel loop, or stays
     in them if it is only the A of products. A load that is written for each thread becomes one too.
     Inner loops join theirs, and a loop that fills several buffers is split. A masked load also sets
@@ -77,6 +80,7 @@ class IsolateLoads(KernelPass):
             share_thread_loads(loop, loads)
             for op in loaders_in(loop):
                 _forward_steering(op, elements)
+                _hoist_steering(op, loads)
             for op in loaders_in(loop):
                 if isinstance(op, tile.ParallelOp):
                     _split(_without_inputs(op))
@@ -276,6 +280,30 @@ def _forward_steering(loader: Op, elements: _Elements) -> None:
                 continue
         if element is not None:
             replace(op, [element])
+
+
+def _hoist_steering(loader: Op, loads: Loads) -> None:
+    """An index that stays on the chip is read before the loop, if that cannot change it."""
+    loop = pipelined_loop(loader)
+    assert loop is not None
+    scalars = [value for value in inputs_of(loader) if not is_tile(value)]
+    steering = [*steering_within(loader)[0], *backward_slice(scalars, [loader]).ops.values()]
+    for op in steering:
+        is_cell = isinstance(op, tile.LoadOp) and space_of(op.buffer) == "shared"
+        if not (is_cell or isinstance(op, tile.ExtractOp)) or not is_within(op, loop):
+            continue
+        if any(is_defined_in(value, loop) for value in op.operands):
+            continue
+        if not is_cell or _holds_still(op, loop, loads):
+            op.move_before(loop)
+
+
+def _holds_still(load: Op, loop: Op, loads: Loads) -> bool:
+    root = root_of(load.buffer)
+    if constant_position(load) is None or loads.by_hand.manager_of(root) is not None:
+        return False
+    is_written = any(access.writes and access.root == root for access in accesses(loop))
+    return not is_written and not effects_within(loop) & Effect.ACQUIRE
 
 
 def _without_inputs(loop: tile.ParallelOp) -> Op:

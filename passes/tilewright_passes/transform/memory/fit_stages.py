@@ -145,7 +145,7 @@ def _share_lost(stages: int) -> float:
 def _resize(ring: ir.Value, slots: int) -> None:
     ring.set_type(buffer_type("shared", (slots, *shape_of(ring)[1:]), element_of(ring)))
     count = f"{slots} slots" if slots > 1 else "one slot"
-    for fetch in (op for op in reversed(users(ring)) if isinstance(op, tile.FetchOp)):
+    for fetch in reversed(users(ring, tile.FetchOp)):
         remark(fetch, "pipeline", f"`{label_of(ring)}` is fetched ahead, into a ring of {count}")
 
 

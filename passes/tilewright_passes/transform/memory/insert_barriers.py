@@ -16,11 +16,12 @@ from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import KernelError, remark
 from tilewright_ir.targets import WARPGROUP_THREADS
 
-from ...analysis import hazards
+from ...analysis import hazards, pending
 from ...analysis.buffers import label_of
 from ...analysis.channels import authors_role
-from ...analysis.hazards import Hazard, Hazards, Loop, Pending, Status, Use
+from ...analysis.hazards import Hazards
 from ...analysis.named_barriers import free_ids
+from ...analysis.pending import Hazard, Loop, Pending, Status, Use
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -198,26 +199,26 @@ class _Orderer:
             if isinstance(op, tile.RoleOp):
                 return self._role(step, state)
             first, *others = (self._block(region, state) for region in step.regions)
-            return hazards.joined(first, (others[0] if others else state).items())
+            return pending.joined(first, (others[0] if others else state).items())
         if isinstance(op, _HANDS_OVER):
             state = self._fence(step, state, threads)
             if step.is_per_warpgroup:
-                return hazards.after_warpgroup_barriers(state, threads)
+                return pending.after_warpgroup_barriers(state, threads)
             return self._synced(state, threads) if _is_barrier_for(op, threads) else state
         if isinstance(op, tile.ProxyFenceOp):
-            return hazards.after_fence(state, threads, bool(op.with_global))
+            return pending.after_fence(state, threads, bool(op.with_global))
         if isinstance(op, tile.MmaWaitOp):
-            return hazards.after_mma_wait(state, threads, op.pending.value)
+            return pending.after_mma_wait(state, threads, op.pending.value)
         if isinstance(op, _COPY_WAITS):
-            return hazards.with_uses(state, self._awaited_by(step))
+            return pending.with_uses(state, self._awaited_by(step))
         if step.publishes:
             state = self._publish(step, state)
         state = self._order(step, state, step.own)
         if step.arrives or (self._hazards.is_disabled and any(u.is_async_proxy for u in step.own)):
             state = self._fence(step, state, threads)
         if isinstance(op, tile.GemmOp) and op.in_flight:
-            return hazards.with_uses(hazards.after_group(state, threads), step.own, age=0)
-        return hazards.with_uses(state, filter(_is_done_by_its_end, step.own))
+            return pending.with_uses(pending.after_group(state, threads), step.own, age=0)
+        return pending.with_uses(state, filter(_is_done_by_its_end, step.own))
 
     def _order(
         self,
@@ -233,7 +234,7 @@ class _Orderer:
                 if can_wait(hazard, use):
                     continue
                 if not self._is_narrow(step, hazard, use):
-                    both = hazards.hull(hazard.use.threads, use.threads)
+                    both = pending.hull(hazard.use.threads, use.threads)
                     threads = both if self._roles_order_themselves and can_sync(both) else None
                     state = self._barrier(step, state, threads or step.threads, str(hazard.use))
                     break
@@ -288,7 +289,7 @@ class _Orderer:
         step.prelude.append(_Step(sync, threads, is_per_warpgroup=True))
         self._inserted += 1
         remark(step.op, "sync", f"a barrier within each warpgroup comes first, because {reason}")
-        return hazards.after_warpgroup_barriers(state, threads)
+        return pending.after_warpgroup_barriers(state, threads)
 
     def _barrier(self, step: _Step, state: Pending, threads: Threads, reason: str) -> Pending:
         assert not self._in_turn, f"warpgroups take turns, though they must meet: {reason}"
@@ -321,10 +322,10 @@ class _Orderer:
         with before(step.op):
             step.prelude.append(_Step(tile.ProxyFenceOp(with_global=any(unfenced)), step.threads))
         self._inserted += 1
-        return hazards.after_fence(state, step.threads, any(unfenced))
+        return pending.after_fence(state, step.threads, any(unfenced))
 
     def _synced(self, state: Pending, threads: Threads) -> Pending:
-        return hazards.after_barrier(state, threads, threads == self._everyone)
+        return pending.after_barrier(state, threads, threads == self._everyone)
 
     def _publish(self, step: _Step, state: Pending) -> Pending:
         """A releasing atomic stands for the whole range, so all its accesses must be done."""
@@ -375,21 +376,21 @@ class _Orderer:
     def _loop(self, step: _Step, loop: Loop, state: Pending) -> Pending:
         """Barriers for what came before the loop stand before it, not in every iteration."""
         entry = self._order(step, state, [use for use in step.uses if use.threads == step.threads])
-        start = hazards.joined(entry, step.carried.items())
+        start = pending.joined(entry, step.carried.items())
         while True:
             inserted, end, ends = self._inserted, start, []
             for region in step.regions:
                 end = self._block(region, end)
                 ends.append(end)
-            carried = hazards.joined({}, _gone_round(end, step, loop))
+            carried = pending.joined({}, _gone_round(end, step, loop))
             step.carried = {h: s for h, s in carried.items() if h.earlier_in is loop}
             # A new barrier may have ended hazards that the last round still carried.
-            wider = hazards.joined(start if inserted == self._inserted else entry, carried.items())
+            wider = pending.joined(start if inserted == self._inserted else entry, carried.items())
             if inserted == self._inserted and wider == start:
                 break
             start = wider
         runs = isinstance(step.op, scf.WhileOp) or trip_count(step.op)
-        return ends[0] if runs else hazards.joined(ends[0], entry.items())
+        return ends[0] if runs else pending.joined(ends[0], entry.items())
 
 
 def _gone_round(state: Pending, step: _Step, loop: Loop) -> Iterator[tuple[Hazard, Status]]:

@@ -91,8 +91,7 @@ def _await_operands(kernel: tile.KernelOp) -> bool:
 
 
 def _producers_fetches(buffer: ir.Value) -> list[Op]:
-    fetches = (op for op in users(buffer) if isinstance(op, tile.FetchOp))
-    return [op for op in fetches if attribute(op, ROLE) == PRODUCER]
+    return [op for op in users(buffer, tile.FetchOp) if attribute(op, ROLE) == PRODUCER]
 
 
 def _order_takeovers(kernel: tile.KernelOp, pool: Pool) -> None:

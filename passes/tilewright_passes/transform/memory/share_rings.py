@@ -60,7 +60,7 @@ class ShareRings(KernelPass):
 
 
 def _fetches(ring: ir.Value) -> list[Op]:
-    return [op for op in users(ring) if isinstance(op, tile.FetchOp)]
+    return users(ring, tile.FetchOp)
 
 
 def _kind(ring: ir.Value) -> Hashable:

@@ -14,12 +14,8 @@ from ...analysis.buffers import label_of
 from ...analysis.channels import PRODUCER
 from ...analysis.fetches import by_threads, can_fence_refills, owes_proxy_fence
 from ...analysis.structure import Op, attribute, body, origin, users
-from ...edit import after, flatten_slices, set_attribute, slot_of
+from ...edit import after, before, drop, flatten_slices, set_attribute, slot_of
 from ...fills import start_fill
-
-
-def _word(text: str | None) -> ir.Attribute | None:
-    return None if text is None else ir.StringAttr.get(text)
 
 
 def in_role_of(role: str | None, op: Op) -> Op:
@@ -32,16 +28,12 @@ def in_role_of(role: str | None, op: Op) -> Op:
 def new_channel(kernel: Op, label: str, depth: int = 1, scope: str | None = None) -> ir.Value:
     """One without a payload."""
     with ir.InsertionPoint.at_block_begin(body(kernel)):
-        return tile.channel(label, depth, scope=_word(scope))
-
-
-def new_turns(kernel: Op, groups: int) -> ir.Value:
-    return new_channel(kernel, "turn", groups, "turns")
+        return tile.channel(label, depth, scope=scope)
 
 
 def channel_of(ring: ir.Value, scope: str | None = None) -> ir.Value:
     with after(origin(ring)):
-        return tile.channel(label_of(ring), shape_of(ring)[0], payload=ring, scope=_word(scope))
+        return tile.channel(label_of(ring), shape_of(ring)[0], payload=ring, scope=scope)
 
 
 def await_mmas(
@@ -53,7 +45,7 @@ def await_mmas(
     """
     channel = new_channel(kernel, label, scope=scope)
     number = in_role_of(issuer, tile.AcquireOp(channel)).result
-    in_role_of(issuer, tile.CommitOp(channel, number, by=_word("mma")))
+    in_role_of(issuer, tile.CommitOp(channel, number, by="mma"))
     tile.await_(channel)
     return channel
 
@@ -84,27 +76,30 @@ class OpenRing:
         if self.fences_refills:
             tile.proxy_fence()
         start_fill(fetch, slot_of(fetch.ring, number), self.channel, number)
-        tile.commit(self.channel, number, by=_word(self.by))
+        tile.commit(self.channel, number, by=self.by)
 
-    def wait(self, fetch: tile.FetchOp) -> None:
-        """Emits the second half, whose slot takes the place of the fetch's result."""
-        slot = slot_of(fetch.ring, tile.await_(self.channel))
-        if self.needs_fence:
-            tile.proxy_fence()
-        fetch.result.replace_all_uses_with(slot)
-        flatten_slices(slot)
+    def expand(self, fetch: tile.FetchOp, starts: bool, waits: bool) -> None:
+        """Replaces a fetch by the halves of it that are wanted here."""
+        with before(fetch):
+            if starts:
+                self.start(fetch)
+            if waits:
+                slot = slot_of(fetch.ring, tile.await_(self.channel))
+                if self.needs_fence:
+                    tile.proxy_fence()
+                fetch.result.replace_all_uses_with(slot)
+                flatten_slices(slot)
+        drop(fetch)
 
 
 def open_ring(ring: ir.Value, paired: bool = False) -> OpenRing:
     """Gives it a channel, which takes over its releases and drains."""
-    uses = users(ring)
-    fetches = [op for op in uses if isinstance(op, tile.FetchOp)]
+    fetches = users(ring, tile.FetchOp)
     shared = any(op.multicast for op in fetches)
     by, needs_fence = "copies" if any(map(by_threads, fetches)) else "one", owes_proxy_fence(ring)
     channel = channel_of(ring, "pair" if paired else "cluster" if shared else None)
-    for op in uses:
-        if isinstance(op, tile.ReleaseOp | tile.DrainOp):
-            op.operands[0] = channel
+    for op in users(ring, tile.ReleaseOp | tile.DrainOp):
+        op.operands[0] = channel
     # A fence covers the shared memory of its own block alone.
     is_produced = not (shared or paired) and all(ROLE in op.attributes for op in fetches)
     return OpenRing(channel, by, needs_fence, is_produced and can_fence_refills(ring))

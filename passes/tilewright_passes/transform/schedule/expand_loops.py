@@ -27,7 +27,10 @@ from ...analysis.structure import (
     block_of,
     blocks,
     body,
+    enclosing,
+    following,
     is_disabled,
+    is_same,
     ops,
     walk,
 )
@@ -36,8 +39,8 @@ from ...edit import (
     after,
     before,
     clone,
+    either,
     erase_dead,
-    following,
     loop_like,
     replace,
     scheduling_fence,
@@ -45,7 +48,7 @@ from ...edit import (
     when,
 )
 from ...steps import first_index, later_bounds, stepped, takes
-from .channels import OpenRing, new_turns, open_ring
+from .channels import OpenRing, new_channel, open_ring
 from .modulo import Schedule
 
 _VISITED = tile.GemmOp | tile.FetchOp | scf.ForOp
@@ -77,11 +80,10 @@ class ExpandLoops(KernelPass):
         if not (found := walk(kernel, _VISITED)):
             return
         by_hand, dependences = ByHand(kernel), Dependences(kernel)
-        rings = {
-            r: open_ring(r)
-            for r in dict.fromkeys(op.ring for op in found if AHEAD in op.attributes)
-        }
-        turns = cache(lambda: new_turns(kernel, kernel.threads.value // WARPGROUP_THREADS))
+        unproduced = dict.fromkeys(op.ring for op in found if AHEAD in op.attributes)
+        rings = {ring: open_ring(ring) for ring in unproduced}
+        groups = kernel.threads.value // WARPGROUP_THREADS
+        turns = cache(lambda: new_channel(kernel, "turn", groups, "turns"))
 
         def visit(outer: Op, is_async: bool) -> None:
             """Outer blocks come first, since their schedules count on the inner as they were."""
@@ -101,11 +103,7 @@ class ExpandLoops(KernelPass):
 
         visit(kernel, False)
         for fetch in (op for op in walk(kernel, tile.FetchOp) if op.ring in rings):
-            with before(fetch):
-                if AHEAD not in fetch.attributes:
-                    rings[fetch.ring].start(fetch)
-                rings[fetch.ring].wait(fetch)
-            fetch.erase()
+            rings[fetch.ring].expand(fetch, starts=AHEAD not in fetch.attributes, waits=True)
         erase_dead(kernel)
 
 
@@ -127,10 +125,8 @@ def _opening(events: list[Event], first: Statement) -> Statement:
 
 
 def _is_scheduled(loop: scf.ForOp) -> bool:
-    guarded = (
-        op for outer in ops(body(loop)) if isinstance(outer, scf.IfOp) for op in ops(body(outer))
-    )
-    return any(ORDER in op.attributes for op in (*ops(body(loop)), *guarded))
+    ordered = (op for op in walk(loop)[1:] if ORDER in op.attributes)
+    return any(is_same(enclosing(op, scf.ForOp), loop) for op in ordered)
 
 
 def _schedule_of(graph: Graph) -> Schedule:
@@ -197,23 +193,25 @@ class _Expansion:
         self._values = values
 
     def _replace_loop(self) -> Op:
-        loop, last, releases = self._loop, self._last, self._releases_after()
+        loop, releases = self._loop, self._releases_after()
+
+        def too_short() -> Sequence[ir.Value]:
+            results = loop.initArgs if self._last == 1 else loop.clone().results
+            for op in releases:
+                op.clone()
+            return list(results)
+
         with before(loop):
             indices = [loop.lowerBound]
             if self._graph.guard is not None:
                 indices = [first_index(loop, loop.lowerBound, self._lets_through)]
             runs = takes(loop, indices[0])
-            for trips in range(1, last):
+            for trips in range(1, self._last):
                 index, exists = stepped(loop, indices[0], trips)
                 indices, runs = [*indices, index], arith.andi(runs, exists)
-            choice = scf.IfOp(runs, [result.type for result in loop.results], has_else=True)
-            with ir.InsertionPoint(choice.then_block):
-                scf.YieldOp(self._pipeline(indices, releases))
-            with ir.InsertionPoint(choice.else_block):
-                results = list(loop.initArgs) if last == 1 else list(clone(loop, {}).results)
-                for op in releases:
-                    clone(op, {})
-                scf.YieldOp(results)
+            choice = either(
+                runs, loop.results, lambda: self._pipeline(indices, releases), too_short
+            )
         for op in releases:
             op.erase()
         replace(loop, list(choice.results))
@@ -248,21 +246,16 @@ class _Expansion:
 
         self._values = {(self._index, last): index, **dict(zip(state, carried, strict=True))}
         with ir.InsertionPoint(new.body):
-            scf.YieldOp(trip() if self._graph.guard is None else self._guarded(trip, carried))
+            if self._graph.guard is None:
+                scf.YieldOp(trip())
+            else:
+                condition = self._value((self._graph.condition, last))
+                scf.YieldOp(list(either(condition, carried, trip, lambda: carried).results))
         self._values = dict(zip(state, new.results, strict=True))
         for op in releases:
-            clone(op, {})
+            op.clone()
         self._emit(epilogue)
         return [self._value((value, last)) for value in yielded]
-
-    def _guarded(self, trip: Callable[[], list[ir.Value]], state: list[ir.Value]) -> list[ir.Value]:
-        condition = self._value((self._graph.condition, self._last))
-        guard = scf.IfOp(condition, [value.type for value in state], has_else=True)
-        with ir.InsertionPoint(guard.then_block):
-            scf.YieldOp(trip())
-        with ir.InsertionPoint(guard.else_block):
-            scf.YieldOp(state)
-        return list(guard.results)
 
     def _lets_through(self, index: ir.Value) -> ir.Value:
         self._values = {(self._index, 0): index}
@@ -273,7 +266,8 @@ class _Expansion:
         graph, last = self._graph, self._last
         wanted = [(value, last) for value in graph.yielded]
         for each, stage in self._schedule.stages.items():
-            wanted += [(value, last - stage) for value in inputs_of(each.op)]
+            index = [self._index] * (AHEAD in each.op.attributes)
+            wanted += [(value, last - stage) for value in inputs_of(each.op) + index]
         state: dict[Key, None] = {}
         for value, iteration in map(self._canonical, wanted):
             if value in graph.free:

@@ -18,11 +18,9 @@ from ...analysis.structure import (
     Op,
     Threads,
     attribute,
-    block_of,
-    is_same,
     kernel_of,
-    ops,
     parent,
+    preceding,
     threads_of,
     users,
     walk,
@@ -51,26 +49,24 @@ class LowerChannels(KernelPass):
         channels = walk(kernel, tile.ChannelOp)
         paired = any(attribute(op, "scope") == "pair" for op in channels)
         for channel in channels:
-            if uses := users(channel.result):
-                if attribute(channel, "scope") == "turns":
-                    _lower_turns(channel, uses)
-                else:
-                    _Ring(channel, uses, paired).lower()
+            if (uses := users(channel.result)) and attribute(channel, "scope") == "turns":
+                _lower_turns(channel, uses)
+            elif uses:
+                _Ring(channel, paired).lower()
             channel.erase()
 
 
 class _Ring:
-    def __init__(self, channel: tile.ChannelOp, uses: list[Op], paired: bool) -> None:
-        self._uses, self._depth, self._paired = uses, channel.depth.value, paired
+    def __init__(self, channel: tile.ChannelOp, paired: bool) -> None:
+        self._channel, self._depth, self._paired = channel.result, channel.depth.value, paired
         self._scope, label = attribute(channel, "scope"), channel.label.value
         self._blocks = attribute(kernel_of(channel), CLUSTER, 1)
         self._counts = _Counts(channel, self._depth)
-        commits = [op for op in uses if isinstance(op, tile.CommitOp)]
-        releases = [op for op in uses if isinstance(op, tile.ReleaseOp)]
+        commits = users(self._channel, tile.CommitOp)
         self._alone = all(attribute(op, "by") in _BY_ONE_THREAD for op in commits)
         with before(channel):
             self._full = new_barriers(f"{label} full", self._depth, self._arrivals(commits) or 1)
-            count = self._arrivals(releases)
+            count = self._arrivals(users(self._channel, tile.ReleaseOp))
             self._empty = new_barriers(f"{label} empty", self._depth, count) if count else None
 
     def _arrivals(self, signals: list[Op]) -> int:
@@ -90,11 +86,11 @@ class _Ring:
         return self._scope == "cluster" and isinstance(signal, tile.ReleaseOp)
 
     def lower(self) -> None:
-        for load in (op for op in self._uses if isinstance(op, tile.TmaLoadOp)):
+        for load in users(self._channel, tile.TmaLoadOp):
             load.operation.replace_uses_of_with(load.barriers, self._full)
             if self._scope == "pair":
                 set_attribute(load, "pair")
-        for op in (op for op in self._uses if not isinstance(op, tile.TmaLoadOp)):
+        for op in users(self._channel):
             with before(op):
                 results = self._emit(op, threads_of(op))
             replace(op, results)
@@ -135,21 +131,14 @@ class _Ring:
         by, everywhere = attribute(op, "by"), self._is_everywhere(op)
         if by == "mma":
             tile.tensor_commit(barriers, slot, everywhere=everywhere, pair=self._paired)
-        elif by == "one" and (load := _load_just_before(op, barriers)) is not None:
-            set_attribute(load, "arrive")
+        elif by == "one" and (load := preceding(op)[0]) in users(barriers, tile.TmaLoadOp):
+            set_attribute(load, "arrive")  # Its count of bytes carries the arrival.
         else:
             if by == "copies":
                 tile.arrive(barriers, slot, after_copies=True)
             block = constant(0) if self._scope == "pair" else None
-            once_per = ir.StringAttr.get("range" if by == "one" else "warp")
+            once_per = "range" if by == "one" else "warp"
             tile.arrive(barriers, slot, block=block, everywhere=everywhere, once_per=once_per)
-
-
-def _load_just_before(commit: Op, barriers: ir.Value) -> Op | None:
-    """A TMA load whose count of bytes can carry the arrival."""
-    statements = ops(block_of(commit))
-    load = statements[statements.index(commit) - 1]
-    return load if isinstance(load, tile.TmaLoadOp) and is_same(load.barriers, barriers) else None
 
 
 class _Counts:

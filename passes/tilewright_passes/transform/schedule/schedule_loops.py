@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
+from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
@@ -21,12 +23,9 @@ from ...analysis.hazards import meeting_in
 from ...analysis.in_flight import Step, Wait
 from ...analysis.loop_graph import Graph, Statement
 from ...analysis.mma_warp import why_no_mma_warp
-from ...analysis.registers import (
-    launch_registers,
-    least_at_launch,
-    peak_registers,
-)
+from ...analysis.registers import launch_registers, least_at_launch, peak_registers
 from ...analysis.resources import consumer_registers, plan_resources
+from ...analysis.slices import backward_slice, is_repeatable
 from ...analysis.structure import (
     Op,
     attribute,
@@ -79,7 +78,9 @@ class ScheduleLoops(KernelPass):
         if not fetches and not mmas:
             return
         by_hand, dependences = ByHand(kernel), Dependences(kernel)
-        _assign_roles(kernel, fetches, list(filter(is_tcgen05, mmas)), by_hand)
+        _assign_roles(
+            kernel, fetches, list(filter(is_tcgen05, mmas)), by_hand, dependences.changing
+        )
         own = [op for op in fetches if ROLE not in op.attributes]
         overlapped = [] if is_disabled(kernel, "overlap") else mmas
         around = (enclosing(op, scf.ForOp) for op in (*overlapped, *own))
@@ -104,8 +105,7 @@ class ScheduleLoops(KernelPass):
         search = Search(graph)
         best = _fastest(kernel, search)
         _explain(search, best.schedule)
-        for ring in dict.fromkeys(fetch.op.ring for fetch in graph.fetches()):
-            taken = sum(fetch.op.ring == ring for fetch in graph.fetches())
+        for ring, taken in Counter(s.op.ring for s in graph.fetches() if stages_of(s.op)).items():
             if shape_of(ring)[0] < 2 * taken:
                 reason = f"`{label_of(ring)}` has too few stages"
                 _decline(loop, reason, f"ask for {2 * taken} stages, with tiles that fit", 0.3)
@@ -117,8 +117,10 @@ def _decline(loop: Op, reason: str, way_out: str, cost: float) -> None:
     remark(loop, "schedule", text, taken=False, help=way_out, cost=cost)
 
 
-def _assign_roles(kernel: Op, fetches: list[Op], tcgen05: list[Op], by_hand: ByHand) -> None:
-    private = {op.ring for op in fetches if enclosing(op, tile.RoleOp)}
+def _assign_roles(
+    kernel: Op, fetches: list[Op], tcgen05: list[Op], by_hand: ByHand, changing: set[ir.Value]
+) -> None:
+    private = {op.ring for op in fetches if _is_private(op, changing)}
     shared = [op for op in fetches if op.ring not in private]
     pipelined = [op for op in shared if stages_of(op)]
     if pipelined and (declined := _why_no_producer(kernel, shared, by_hand)):
@@ -134,6 +136,17 @@ def _assign_roles(kernel: Op, fetches: list[Op], tcgen05: list[Op], by_hand: ByH
     else:
         for op in tcgen05:
             set_attribute(op, ROLE, MMA)
+
+
+def _is_private(fetch: Op, changing: set[ir.Value]) -> bool:
+    """Whether only its own threads can tell where and whether it loads."""
+    steering = backward_slice(inputs_of(fetch), [fetch]).ops.values()
+    own = next((op for op in steering if not is_repeatable(op, changing)), None)
+    if own is not None and not enclosing(fetch, tile.RoleOp):
+        text = f"no producer fills `{label_of(fetch.ring)}`, as it lacks the value at {place(own)}"
+        way_out = "compute that from scalars and tensors that are only read"
+        remark(fetch, "roles", text, taken=False, help=way_out, cost=0.15)
+    return own is not None
 
 
 def _why_no_producer(kernel: Op, fetches: list[Op], by_hand: ByHand) -> tuple[str, str] | None:
@@ -216,7 +229,7 @@ def _turn(search: Search, chosen: Estimate) -> list[Statement]:
     works = any(isinstance(each.op, tile.ParallelOp | tile.ReduceOp) for each in later)
     if search.groups < 2 or len(mmas) < 2 or not works or any(each.via for each in later):
         return []
-    if enclosing(loop, tile.RoleOp) or not any(ROLE in s.op.attributes for s in order):
+    if {attribute(op, ROLE) for op in walk(loop, tile.FetchOp)} != {PRODUCER}:
         return []
     special = [search.cycles[each].special for each in later]
     if search.groups > 2:

@@ -26,13 +26,13 @@ from ...analysis.structure import (
     Op,
     Threads,
     attribute,
-    block_of,
     blocks,
     body,
     holders_of,
     identity,
     ops,
     origin,
+    preceding,
     users,
     walk,
 )
@@ -78,10 +78,10 @@ class SplitRoles(KernelPass):
 
 def _release_by_mma(ring: ir.Value, alone: bool) -> None:
     """The tensor cores release once all earlier MMAs are done, so they ask as soon as they can."""
-    for release in (op for op in users(ring) if isinstance(op, tile.ReleaseOp)):
-        statements = ops(block_of(release))
-        earlier = reversed(statements[: statements.index(release)])
-        with after(next((op for op in earlier if ring in accesses_by_root(op)), release)):
+    for release in users(ring, tile.ReleaseOp):
+        with after(
+            next((op for op in preceding(release) if ring in accesses_by_root(op)), release)
+        ):
             in_role_of(MMA, tile.ReleaseOp(ring))
         if alone:
             release.erase()
@@ -172,12 +172,8 @@ def _prune(outer: Op, needed: Slice, kept: set[int], launches: set[int]) -> None
 def _open_fetches(role: Op, rings: Rings, awaited: Buffers) -> None:
     """Replaces each by the halves of it that fall to this role."""
     for fetch in walk(role, tile.FetchOp):
-        with before(fetch):
-            if attribute(fetch, ROLE) == attribute(role, ROLE):
-                rings[fetch.ring].start(fetch)
-            if fetch.ring in awaited:
-                rings[fetch.ring].wait(fetch)
-        drop(fetch)
+        starts = attribute(fetch, ROLE) == attribute(role, ROLE)
+        rings[fetch.ring].expand(fetch, starts, waits=fetch.ring in awaited)
 
 
 def _finish_producer(role: Op, rings: Rings) -> None:

@@ -39,6 +39,7 @@ from ...analysis.structure import (
     block_of,
     body,
     definer,
+    following,
     identity,
     operands_within,
     threads_of,
@@ -47,7 +48,7 @@ from ...analysis.structure import (
 )
 from ...analysis.work import body_cost, conversion_of, share_of_time
 from ...base import KernelPass
-from ...edit import before, erase_dead, following, replace, scratch_like, set_attribute, when
+from ...edit import before, erase_dead, replace, scratch_like, set_attribute, when
 
 _GROUPS_PER_THREAD = 8
 """With more partial results than this, lanes share them and shuffle once more."""

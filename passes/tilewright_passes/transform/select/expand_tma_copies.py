@@ -100,7 +100,7 @@ def _load(kernel: tile.KernelOp, run: list[Op]) -> None:
         with before(copy):
             inherit_choices(tile.TmaLoadOp(copy.source, copy.target, loaded, number), copy)
     with before(run[-1]):
-        tile.commit(loaded, number, by=ir.StringAttr.get("one"))
+        tile.commit(loaded, number, by="one")
         tile.await_(loaded)
         # No thread may miss a round. A barrier between two rounds sees to that as well.
         syncs = (op for op in ops(block_of(run[0])) if isinstance(op, tile.SyncOp))

@@ -30,6 +30,7 @@ from ...analysis.structure import (
     Op,
     ancestors,
     body,
+    following,
     identity,
     operands_within,
     origin,
@@ -39,7 +40,7 @@ from ...analysis.structure import (
     walk,
 )
 from ...base import KernelPass
-from ...edit import after, at_start, before, following, move_to_end
+from ...edit import after, at_start, before, move_to_end
 from ...windows import part_of
 
 _WORKING_REGISTERS = 56

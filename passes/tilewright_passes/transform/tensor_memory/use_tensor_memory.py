@@ -14,7 +14,16 @@ from tilewright_ir.types import integer, is_tile
 
 from ...analysis.accumulators import Web, fits_one_buffer, webs_of
 from ...analysis.buffers import root_of
-from ...analysis.structure import Op, block_of, identity, origin, statement_in, threads_of, walk
+from ...analysis.structure import (
+    Op,
+    block_of,
+    following,
+    identity,
+    origin,
+    statement_in,
+    threads_of,
+    walk,
+)
 from ...analysis.tcgen05 import is_tcgen05
 from ...analysis.tensor_memory import (
     Claim,
@@ -27,7 +36,7 @@ from ...analysis.tensor_memory import (
 )
 from ...analysis.unset import unset_name
 from ...base import KernelPass
-from ...edit import before, following, scratch_like
+from ...edit import before, scratch_like
 
 _FLAGS = ("transpose_a", "transpose_b", "unsigned_a", "unsigned_b", "pair")
 

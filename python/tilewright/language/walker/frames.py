@@ -9,8 +9,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright_ir.attributes import _KERNEL
-
 from ..captures.states import State
 from ..dtypes import DType
 from ..places import Cursor, describe_error, refusal
@@ -157,7 +155,7 @@ def conditional_scope() -> Scope | None:
     """The innermost open block that may run other than once."""
     trace = active.get()
     scope = None if trace is None else trace.scope
-    while scope is not None and scope.op.name in (_KERNEL, "tile.role"):
+    while scope is not None and scope.op.name in ("tile.kernel", "tile.role"):
         scope = scope.parent
     return scope
 
