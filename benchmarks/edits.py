@@ -103,7 +103,7 @@ class Gemm:
     signal: str | None = None
     """A "clock" read before the loop, a "timer" read in it, or a "ticket" or "flag" after it."""
     walk: str | None = None
-    """By "T.Persistent", the same "by hand", or "two tiles" for each block."""
+    """By "T.Persistent", the same "by hand" or by "while", "two tiles" a block, or a "ticket"."""
     loops: int = 1
     stages: int = 4
     through_shared: bool = False
@@ -180,6 +180,18 @@ class Gemm:
                 with T.Kernel(workers, threads=256) as worker:
                     for number in T.serial(worker, rows * columns, workers):
                         tile(a, b, ids, notes, c, number % rows, number // rows)
+            elif edit.walk == "while":
+                with T.Kernel(workers, threads=256) as worker:
+                    number = T.alloc_var("int32", worker)
+                    while number < rows * columns:
+                        tile(a, b, ids, notes, c, number % rows, number // rows)
+                        number += workers
+            elif edit.walk == "ticket":
+                with T.Kernel(rows * columns, threads=256):
+                    drawn = T.alloc_shared((1,), "int32")
+                    if T.get_thread_binding() == 0:
+                        drawn[0] = T.atomic_add(notes[0], 1) % (rows * columns)
+                    tile(a, b, ids, notes, c, drawn[0] % rows, drawn[0] // rows)
             elif edit.walk == "two tiles":
                 with T.Kernel(rows // 2, columns, threads=256) as (x, y):
                     tile(a, b, ids, notes, c, 2 * x, y)
@@ -318,6 +330,8 @@ EDITS = {
     "gemm: a flag after the store": Gemm(signal="flag"),
     "gemm: T.Persistent": Gemm(walk="T.Persistent"),
     "gemm: persistent by hand": Gemm(walk="by hand"),
+    "gemm: persistent by a while loop": Gemm(walk="while"),
+    "gemm: a ticket picks the tile": Gemm(walk="ticket"),
     "gemm: two loops in turn": Gemm(walk="two tiles", stages=3),
     "gemm: K in three loops": Gemm(loops=3),
     "gemm: output through shared memory": Gemm(through_shared=True),
