@@ -117,9 +117,11 @@ def Tile_AsyncCopyOp : Tile_Op<"async_copy"> {
   let summary = "Starts a copy to shared memory by all threads, as one `cp.async` group";
   let description = [{
     Where alignment rules out `cp.async`, the copy is done at once and the group is empty.
+    `layout` says which thread copies each element, and so may read it after its own wait.
   }];
   let arguments = (ins Arg<Tile_Global, "", [MemRead]>:$source,
-                       Arg<Tile_Shared, "", [MemWrite]>:$target);
+                       Arg<Tile_Shared, "", [MemWrite]>:$target,
+                       OptionalAttr<Tile_Layout>:$layout);
   let assemblyFormat = [{
     $source `to` $target attr-dict `:` qualified(type($source)) `,` qualified(type($target))
   }];

@@ -4,13 +4,12 @@ Names load on first use, so that importing the simulator does not load MLIR.
 """
 
 import importlib
-import importlib.util
 import sys
+from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
-from tilewright import forks
+from tilewright import fallback, forks
 from tilewright.errors import CompileError, Error, LaunchError
-from tilewright.lacking import LackingModules, lacking_name
 
 if TYPE_CHECKING:
     from tilewright import autotuner, language, layout, math, ops, profiler, sim, testing
@@ -49,12 +48,13 @@ __all__ = [
     "next_power_of_2",
     "ops",
     "profiler",
+    "replace_tilelang",
     "sim",
     "testing",
     "torch_op",
 ]
 
-sys.meta_path.append(LackingModules())
+sys.meta_path.append(fallback.Finder)
 forks.protect()
 
 _HOMES = {
@@ -64,11 +64,16 @@ _HOMES = {
     "profiler": ("Profiler", "TensorSupplyType"),
     "runtime.cache": ("clear_cache", "disable_cache", "enable_cache"),
     "runtime.jit": ("JitFunction", "check", "compile", "jit"),
-    "runtime.kernel": ("JITKernel", "Kernel"),
+    "runtime.kernel": ("Kernel",),
     "runtime.options": ("PassConfigKey",),
     "runtime.torch_op": ("torch_op",),
     "sim": ("TensorMap",),
 }
+
+
+def replace_tilelang() -> None:
+    """From now on, `import tilelang` gives Tilewright in this process."""
+    fallback.compat("switch").replace_tilelang()
 
 
 def __getattr__(name: str) -> Any:
@@ -78,9 +83,9 @@ def __getattr__(name: str) -> Any:
             return globals()[name]
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+    if name.isidentifier() and PathFinder.find_spec(f"{__name__}.{name}", __path__):
         return importlib.import_module(f"{__name__}.{name}")
-    raise lacking_name(name)
+    return fallback.compat("modules").attribute("", name)
 
 
 def __dir__() -> list[str]:

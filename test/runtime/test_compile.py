@@ -240,10 +240,10 @@ def test_names_load_lazily_and_all_exist():
 
 
 def test_a_name_that_only_tilelang_has():
-    with pytest.raises(ImportError, match="lacks TileLang's `tvm`: it is built on MLIR"):
-        from tilewright import tvm  # noqa: F401
-    with pytest.raises(ImportError, match=r"lacks TileLang's `carver\.template`: list the config"):
-        from tilewright.carver.template import MatmulTemplate  # noqa: F401
+    with pytest.raises(ImportError, match=r"lacks TileLang's `tvm\.te`: it is built on MLIR"):
+        from tilewright.tvm import te  # noqa: F401
+    with pytest.raises(ImportError, match=r"lacks TileLang's `carver\.template\.ConvTemplate`"):
+        from tilewright.carver.template import ConvTemplate  # noqa: F401
     assert not hasattr(tw, "nonsense")
 
 

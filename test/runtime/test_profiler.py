@@ -5,12 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+from tilewright.carver.arch import driver
+from tilewright.utils.tensor import get_tensor_supply, torch_assert_close
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright.carver.arch import driver
 from tilewright.runtime.supply import supply
-from tilewright.utils.tensor import get_tensor_supply, torch_assert_close
 
 Supply = tw.TensorSupplyType
 INF, NAN = np.inf, np.nan

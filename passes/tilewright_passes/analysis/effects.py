@@ -57,6 +57,7 @@ _EFFECTS: dict[type, Effect] = {
     tile.WarpReduceOp: Effect.NONE,
     nvvm.ShflOp: Effect.NONE,
     nvvm.VoteSyncOp: Effect.NONE,
+    nvvm.MatchSyncOp: Effect.NONE,
     nvvm.SyncWarpOp: FENCE,
     nvvm.BarrierOp: _BARRIER | Effect.ALL_THREADS,
     nvvm.MembarOp: FENCE | Effect.DEVICE,

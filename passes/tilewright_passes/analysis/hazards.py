@@ -20,7 +20,7 @@ from tilewright_ir.types import is_tile, shape_of, space_of
 from .affine import Bounds
 from .buffers import is_ring, label_of, shared_layout, window_of
 from .channels import CHANNEL_OPS, taking_of
-from .effects import Access, changing_arguments, own_accesses, own_effects
+from .effects import Access, changing_arguments, own_accesses, own_effects, pointer_accesses
 from .fetches import is_filling
 from .footprints import ANYWHERE, Footprint, footprint
 from .instructions import Effect
@@ -95,6 +95,21 @@ class Hazards:
             fills = access.writes and not is_async and isinstance(taking, tile.AcquireOp)
             if fills and any(w and memory.overlaps(other, False) for other, w, _ in asynchronous):
                 self._read_at_awaits(memory, taking)
+        self._copied_by_hand = dict.fromkeys(
+            (memory, threads_of(op))
+            for op in walk(kernel, tile.PtxOp)
+            if Effect.COPY_GROUP in own_effects(op)
+            for memory in (self._memory(a.root) for a in pointer_accesses(op) if a.writes)
+            if any(memory.overlaps(other, False) for other, _, _ in asynchronous)
+        )
+
+    def unfenced_at(self, wait: tile.AsyncWaitOp) -> list[Use]:
+        """The author orders a `cp.async` in PTX, but cannot know which later op needs a fence."""
+        return [
+            Use(Access(wait, memory.root, True), memory, threads, False, True, None, None)
+            for memory, threads in self._copied_by_hand
+            if threads_of(wait).holds(threads)
+        ]
 
     def _read_at_awaits(self, ring: Memory, acquire: Op) -> None:
         """A fill by threads ends at the wait for its slot, which owes a fence as a read would."""
@@ -133,7 +148,7 @@ class Hazards:
             return False
         if status.unfenced and later.is_async_proxy:
             return True
-        if isinstance(use.access.op, tile.AwaitOp) or isinstance(later.access.op, tile.AwaitOp):
+        if any(isinstance(u.access.op, tile.AwaitOp | tile.AsyncWaitOp) for u in (use, later)):
             return False
         if status.ordered_for is not None and status.ordered_for.holds(later.threads):
             return False

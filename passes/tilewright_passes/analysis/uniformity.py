@@ -27,7 +27,7 @@ from .structure import (
 )
 from .tables import Tables
 
-WARP_OPS = (nvvm.ShflOp, nvvm.VoteSyncOp, nvvm.SyncWarpOp, tile.WarpReduceOp)
+WARP_OPS = (nvvm.ShflOp, nvvm.VoteSyncOp, nvvm.MatchSyncOp, nvvm.SyncWarpOp, tile.WarpReduceOp)
 _SAME_IN_ALL_THREADS = ("tile.", "arith.", "math.", "scf.", "vector.", "llvm.call_intrinsic")
 
 
@@ -81,7 +81,9 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
         """Whether it gives one result to all the threads, whatever values they bring."""
         if not isinstance(op, WARP_OPS) or len(warps_of(threads)) > 1:
             return False
-        if isinstance(op, nvvm.ShflOp) and not _is_broadcast(op):
+        if isinstance(op, nvvm.MatchSyncOp) or (
+            isinstance(op, nvvm.ShflOp) and not _is_broadcast(op)
+        ):
             return False
         mask = tables.spread(op.operands[mask_operand(op)]).constant
         return mask is not None and not lanes_of(threads) & ~mask

@@ -6,10 +6,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from tilewright.cli import cache, check, explain, info
+from tilewright.cli import cache, check, explain, info, run
 from tilewright.errors import Error
 
 _COMMANDS = {
+    "run": (run, "run a command in which `import tilelang` gives Tilewright"),
     "check": (check, "run a script or a PTX file in the simulator, and report races"),
     "explain": (explain, "say what the compiler chose for a script's kernels, and why"),
     "info": (info, "print the versions, GPUs and settings found"),

@@ -2,10 +2,10 @@
 
 # ruff: noqa: F401
 
-import types as _types
 from typing import Any as _Any
 
-from . import arithmetic, compatibility, debugging, dtypes, lacking, maths, ptx, reductions
+from ..fallback import compat as _compat
+from . import arithmetic, debugging, dtypes, maths, ptx, reductions
 from .allocation import (
     alloc_buffer,
     alloc_fragment,
@@ -47,16 +47,7 @@ from .atomics import (
     atomic_xor,
 )
 from .builder import Builder, PrimFunc, annotate_pass_configs, func_attr
-from .casts import Cast, cast, reinterpret
-from .compatibility import (
-    annotate_consumer_reg_alloc,
-    annotate_l2_hit_ratio,
-    annotate_producer_reg_dealloc,
-    annotate_restrict_buffers,
-    evaluate,
-    no_set_max_nreg,
-    tma_store_arrive,
-)
+from .casts import cast, reinterpret
 from .copies import clear, copy, fill, im2col, transpose
 from .debugging import assume, device_assert
 from .dtypes import (
@@ -92,12 +83,11 @@ from .kernels import (
     get_thread_bindings,
     get_thread_extent,
     get_thread_extents,
-    thread_binding,
     use_swizzle,
     ws,
 )
 from .layouts import Fragment, Layout, annotate_layout
-from .loops import Persistent, Pipelined, index_to_coordinates, serial, unroll, vectorized
+from .loops import Persistent, Pipelined, grid, index_to_coordinates, serial, unroll, vectorized
 from .maths import (
     acos,
     acosh,
@@ -141,6 +131,7 @@ from .maths import (
     max_value,
     min_value,
     nearbyint,
+    nextafter,
     popcount,
     rsqrt,
     sigmoid,
@@ -153,6 +144,7 @@ from .maths import (
 )
 from .parallel import Parallel
 from .products import GemmWarpPolicy, dp4a, gemm, wait_wgmma, wgmma_gemm
+from .random import rng_init, rng_rand, rng_rand_float
 from .reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from .reductions import (
     cummax,
@@ -169,7 +161,7 @@ from .reductions import (
     reduce_min,
     reduce_sum,
 )
-from .regions import if_then_else
+from .regions import Else, If, Then, if_then_else
 from .scalars import dynamic
 from .schedules import (
     alloc_barrier,
@@ -202,21 +194,28 @@ from .tensor_cores import (
     tcgen05_mma_arrive,
     tcgen05_sf_warp_transpose,
 )
+from .walker.branches import thread_return
 from .walker.functions import macro
 from .walker.statements import loop_break
 from .warps import (
+    activemask,
     all_sync,
     any_sync,
     ballot_sync,
     get_lane_idx,
     get_warp_group_idx,
     get_warp_idx,
+    match_all_sync,
+    match_any_sync,
     shfl_down,
     shfl_sync,
     shfl_up,
     shfl_xor,
     shuffle_elect,
     sync_warp,
+    syncthreads_and,
+    syncthreads_count,
+    syncthreads_or,
     warp_reduce_bitand,
     warp_reduce_bitor,
     warp_reduce_max,
@@ -237,7 +236,6 @@ bool = dtypes.boolean
 round = maths.round_
 __cos = maths.fast_cos
 __ffs = maths.ffs
-__ldg = compatibility.ldg
 __exp = maths.fast_exp
 __exp10 = maths.fast_exp10
 __log = maths.fast_log
@@ -248,34 +246,12 @@ __tan = maths.fast_tan
 all_of = reductions.all_of_
 any_of = reductions.any_of_
 
-# Other spellings that TileLang has.
-And, Or = all_of, any_of
-Buffer = FragmentBuffer = LocalBuffer = SharedBuffer = Tensor
-Serial, Unroll, Vectorized, parallel = serial, unroll, vectorized, Parallel
-WarpSpecialize = ws
-ballot = ballot_sync
-barrier_arrive, barrier_wait = mbarrier_arrive, mbarrier_wait_parity
-c2d_im2col = im2col
-cdiv = ceildiv
-disable_warp_group_reg_alloc = no_set_max_nreg
-fabs, fmod = abs, truncmod
-float8_e4m3, half, float, double = float8_e4m3fn, float16, float32, float64
-get_warp_idx_sync = get_warp_idx
-handle = ptr
-inline = macro
-short, int, uint, long, ulong = int16, int32, uint32, int64, uint64
-symbolic = dynamic
-cluster_arrive, cluster_wait = ptx.cluster_arrive, ptx.cluster_wait
-tcgen05_after_thread_sync = ptx.tcgen05_fence_after
-tcgen05_before_thread_sync = ptx.tcgen05_fence_before
-warpgroup_wait = wait_wgmma
-
-__all__ = sorted(
-    name
-    for name, value in globals().items()
-    if not name.startswith("_") and not isinstance(value, _types.ModuleType)
-)
-
 
 def __getattr__(name: str) -> _Any:
-    raise lacking.lacking_name(name, __all__)
+    """TileLang's other spellings and hints, and `__all__`, which lists those too."""
+    globals()[name] = found = _compat("language").attribute(name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __getattr__("__all__")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .allocation import allocate
 from .buffers import Buffer, Cell, buffer_of, cell_of, place_of
 from .casts import cast
 from .copies import elements, outgrows_registers, paired
@@ -94,20 +95,27 @@ atomic_and, atomic_or, atomic_xor = map(_updater, ("and", "or", "xor"))
 atomic_exchange = _updater("exchange")
 
 
-def _add_run(count: int, dst: Any, value: Any) -> None:
+def _add_run(count: int, dst: Any, value: Any, return_prev: bool) -> Buffer | None:
     target, source = (cell_of(x, "an operand").window([count]) for x in (dst, value))
+    held = Buffer(allocate("local", count, target.dtype)) if return_prev else None
     with each([count], per_thread=True) as position:
-        _atomic("add", target.at(position), [source.at(position)], None)
+        old = _atomic("add", target.at(position), [source.at(position)], None)
+        if held is not None:
+            held.at(position).write(old)
+    return held
 
 
-def atomic_addx2(dst: Any, value: Any) -> None:
-    """Adds the two elements from `value` on to the two from `dst` on, each atomically."""
-    _add_run(2, dst, value)
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Buffer | None:
+    """Adds the two elements from `value` on to the two from `dst` on, each atomically.
+
+    With `return_prev` it gives what they held, as a local buffer.
+    """
+    return _add_run(2, dst, value, return_prev)
 
 
-def atomic_addx4(dst: Any, value: Any) -> None:
-    """Adds the four elements from `value` on to the four from `dst` on, each atomically."""
-    _add_run(4, dst, value)
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Buffer | None:
+    """As `atomic_addx2`, for four elements."""
+    return _add_run(4, dst, value, return_prev)
 
 
 def atomic_cas(dst: Any, expected: Any, value: Any, memory_order: str | None = None) -> Scalar:

@@ -29,11 +29,6 @@ def cast(value: Any, dtype: object) -> Scalar:
     return _float_to_integer(value, target) if value.dtype.is_float else _resize(value, target)
 
 
-def Cast(dtype: object, value: Any) -> Scalar:
-    """`cast`, with the type first."""
-    return cast(value, dtype)
-
-
 def reinterpret(value: Any, dtype: Any) -> Scalar:
     """The bits of `value` as another type of the same width. The arguments may be swapped."""
     if isinstance(value, str):

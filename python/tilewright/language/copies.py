@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from .allocation import allocate
-from .arithmetic import minimum, select
+from .arithmetic import all_of, minimum, select
 from .buffers import Buffer, Cell, Size, buffer_of, is_same_size, place_of, spell
 from .casts import cast
 from .layouts import Fragment
 from .parallel import Parallel, each
 from .places import refusal
 from .reducers import Reducer
+from .regions import when
 from .scalars import static
 from .tiles import Tile, are_tiles, is_per_thread, simplest, squeeze
 from .trace import current
@@ -41,7 +42,7 @@ def paired(src: Any, dst: Any, what: str = "copy") -> tuple[Buffer, Buffer]:
         source = source.opposite(target) if isinstance(target, Buffer) else buffer_of(source, "")
     if isinstance(target, Cell):
         target = target.opposite(source)
-    have, want = squeeze(source.shape), squeeze(target.shape)
+    have, want = source.squeezed().shape or (1,), target.squeezed().shape or (1,)
     pairs = [(static(a), static(b)) for a, b in zip(have, want, strict=False)]
     if len(have) != len(want) or any(a != b and None not in (a, b) for a, b in pairs):
         raise refusal(
@@ -59,7 +60,8 @@ def elements(*buffers: Buffer, layout: Fragment | None = None) -> Iterator[list[
     """Loops over matching elements, as far as the shortest run-time extent."""
     windows = [buffer.squeezed() for buffer in buffers]
     if not all(window.shape for window in windows):
-        yield [Cell(window.storage, window.start) for window in windows]
+        with when(all_of(*(size > 0 for window in windows for size in window.shape))):
+            yield [Cell(window.storage, window.start) for window in windows]
         return
     shape = [_shortest(sizes) for sizes in zip(*(w.shape for w in windows), strict=True)]
     is_own = is_per_thread(*buffers)

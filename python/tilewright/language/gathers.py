@@ -17,7 +17,9 @@ from .trace import attribute, current
 _WIDTHS_BYTES = (4, 8, 16)
 
 
-def access_ptr(base: Any, access_type: str = "r", *extents: Any, offset: int = 0) -> Any:
+def access_ptr(
+    base: Any, access_type: str = "r", *extents: Any, offset: int = 0, extent: Any = None
+) -> Any:
     """The element itself, which stands for its address wherever one is taken."""
     cell = cell_of(base, "what is pointed at")
     return Cell(cell.storage, (*cell.indices[:-1], *(last + offset for last in cell.indices[-1:])))

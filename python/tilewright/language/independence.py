@@ -34,7 +34,7 @@ def are_independent(loop: Scope, variable: Scalar, accesses: Sequence[tuple[Cell
     for cell, _ in accesses:
         if not _is_same(cell, written.get(cell.storage.root, cell)):
             return False
-    return all(any(_moves(i, variable) for i in cell.indices) for cell in written.values())
+    return all(any(stride_along(i, variable) for i in cell.indices) for cell in written.values())
 
 
 def _op_names(block: ir.Block) -> Iterator[str]:
@@ -55,8 +55,8 @@ def _is_same(a: Cell, b: Cell) -> bool:
     return a.storage is b.storage and next(forms) == next(forms)
 
 
-def _moves(index: Size, variable: Scalar) -> bool:
-    """Whether an index is a multiple of the variable, plus what is the same in every trip."""
+def stride_along(index: Size, variable: Scalar) -> int | None:
+    """The multiple of the variable that an index is, if the rest is the same in every trip."""
     verdicts: dict[int, bool] = {id(variable): False}
     steady: set[Atom] = set()
 
@@ -70,5 +70,6 @@ def _moves(index: Size, variable: Scalar) -> bool:
         return verdicts[id(value)]
 
     is_steady(whole := scalar(index), 0)
-    moving = [atom for atom, _ in whole.linear.sum.terms if atom not in steady]
-    return moving == [atom for atom, _ in variable.linear.sum.terms]
+    moving = {atom: factor for atom, factor in whole.linear.sum.terms if atom not in steady}
+    is_linear = not moving or list(moving) == [atom for atom, _ in variable.linear.sum.terms]
+    return sum(moving.values()) if is_linear else None

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from mlir import ir
 
@@ -32,6 +32,9 @@ from .regions import Region
 from .scalars import Scalar, Symbol, constant_attribute, integer, static_int
 from .trace import Scope, attribute, collective, current, in_kernel
 
+if TYPE_CHECKING:
+    from .random import Generator
+
 
 class Launch:
     """One `tile.kernel`, with what the host needs in order to start it."""
@@ -48,6 +51,7 @@ class Launch:
         self.remaps: dict[Storage, Remap] = {}
         self.finishers: dict[object, Callable[[], None]] = {}
         """What to do once all the uses of the kernel's buffers are known."""
+        self.generator: Generator | None = None
         attributes = {
             "sym_name": attribute(self.symbol),
             "threads": attribute(math.prod(threads)),
@@ -212,17 +216,6 @@ def get_thread_binding(dim: int = 0) -> Scalar:
     extents, axis = get_thread_extents(), _axis(dim)
     index = thread_id() // math.prod(extents[:axis])
     return cast(index if math.prod(extents[axis + 1 :]) == 1 else index % extents[axis], int32)
-
-
-def thread_binding(start: int, stop: int | None = None, thread: str = "threadIdx.x") -> Scalar:
-    """`get_thread_binding` by CUDA's name for the axis. The range must be the block's."""
-    axes = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
-    if thread not in axes:
-        raise refusal(f"the axis is one of {', '.join(axes)}, not {thread!r}")
-    extent = get_thread_extent(axes.index(thread))
-    if ((0, start) if stop is None else (start, stop)) != (0, extent):
-        raise refusal(f"{thread} runs from 0 to {extent}", help="set `T.Kernel(threads=...)`")
-    return get_thread_binding(axes.index(thread))
 
 
 def get_thread_bindings() -> list[Scalar]:

@@ -21,6 +21,7 @@ from .buffers import Buffer, Shape, Size, Storage, buffer_of, spell
 from .places import refusal
 from .scalars import static_int
 from .specs import sizes_from
+from .tiles import squeeze
 from .trace import attribute, current
 
 Table = NDArray[np.int64]
@@ -100,7 +101,7 @@ class Fragment(Layout):
 
     def for_tile(self, shape: Sequence[Size], what: str) -> digits.Layout:
         """In the dialect's digits. Only ownership matters, so registers may be renumbered."""
-        if tuple(shape) != self.shape:
+        if squeeze(shape) != squeeze(self.shape):
             raise refusal(f"the layout is for {spell(self.shape)}, but {what} is {spell(shape)}")
         thread = self._thread - self._thread.min()
         most = len(current().launch.scope.threads)
@@ -120,8 +121,8 @@ class Fragment(Layout):
             )
         counts = np.bincount(thread)
         if (counts == counts[0]).all():
-            table = self._number[order].reshape(len(counts), -1)
-            if found := digits.fit(table, self.shape) or digits.fit(np.sort(table), self.shape):
+            table, sizes = self._number[order].reshape(len(counts), -1), tuple(map(int, shape))
+            if found := digits.fit(table, sizes) or digits.fit(np.sort(table), sizes):
                 return found
         raise refusal(
             f"the layout of {what} is not regular",
@@ -183,6 +184,8 @@ def annotate_layout(layout_map: dict[Any, Any]) -> None:
             layout = Layout(buffer.shape, layout)
         if buffer.space == "shared" and buffer.storage.parent is not None:
             continue  # A buffer with views is row-major, which changes no result.
+        if buffer.space == "local" and isinstance(layout, Fragment):
+            continue  # Each thread has all of it, whatever the layout says.
         if not buffer.is_whole or buffer.storage.parent is not None:
             raise refusal(f"a layout belongs to all of `{buffer.name}`, not to a view or slice")
         if not isinstance(layout, Layout) or isinstance(layout, Fragment) != (

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from tilewright_ir.attributes import STAGES, UNROLL, VECTORIZED
 
 from .arithmetic import align_up, all_of, ceildiv, maximum, minimum, select
-from .buffers import Size
+from .buffers import Cell, Size
 from .casts import cast
 from .dtypes import DType, boolean, int32, int64, uint64
 from .independence import are_independent
@@ -194,6 +194,14 @@ def unroll(
     return Serial(start, stop, step, unroll=True)
 
 
+@runtime_checkable
+class VectorScope(Protocol):
+    """A mark under which the body of a `vectorized` loop may become something else."""
+
+    def replace(self, loop: Serial, index: Scalar, accesses: Sequence[tuple[Cell, bool]]) -> bool:
+        """Builds at the end of the body, and says whether it did."""
+
+
 class vectorized(Serial):
     """A serial loop whose neighbouring accesses are merged, if its iterations are independent."""
 
@@ -206,6 +214,9 @@ class vectorized(Serial):
         first = len(accesses)
         with super().opened() as index:
             yield index
+            scope = current().innermost(VectorScope)  # type: ignore[type-abstract]
+            if scope is not None and scope.replace(self, index, accesses[first:]):
+                return
         if are_independent(self.scope, index, accesses[first:]):
             self.scope.op.attributes[VECTORIZED] = attribute(True)
 
@@ -284,6 +295,25 @@ class Persistent(Serial):
         with when(self._is_inside(point)):
             self.scope.guarded = current().inner
             yield point
+
+
+class grid(Serial):
+    """Nested serial loops as one, with the last index running fastest."""
+
+    def __init__(self, *extents: Any) -> None:
+        self._extents = [maximum(integer(size, "the extent of a loop"), 0) for size in extents]
+        if not extents:
+            raise refusal("`T.grid` needs at least one extent")
+        self._coordinate_type = _index_type(*self._extents)
+        wide = (size if isinstance(size, int) else int64(size) for size in self._extents)
+        super().__init__(math.prod(wide))
+
+    __reversed__ = None  # type: ignore[assignment]
+
+    def _at(self, index: Scalar) -> Any:
+        sizes = [maximum(size, 1) for size in self._extents]
+        point = tuple(map(self._coordinate_type, index_to_coordinates(index, sizes)))
+        return point if len(point) > 1 else point[0]
 
 
 def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:

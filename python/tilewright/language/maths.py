@@ -128,6 +128,17 @@ def hypot(x: Any, y: Any) -> Scalar:
     return _in_floats(rule, x, y)
 
 
+def nextafter(x1: Any, x2: Any) -> Scalar:
+    """The neighbour of `x1` in the direction of `x2`, in their own type."""
+    dtype = _rounding_type([operand(x1), operand(x2)])
+    start, goal, bits = cast(x1, dtype), cast(x2, dtype), DType(f"int{dtype.bits}")
+    step = select((start < goal) == (start > 0), 1, -1)
+    moved = reinterpret(cast(reinterpret(start, bits) + step, bits), dtype)
+    tiny = copysign(reinterpret(constant(1, bits), dtype), goal)
+    beside = select(start == goal, goal, select(start == 0, tiny, moved))
+    return cast(select(isnan(start) | isnan(goal), start + goal, beside), dtype)
+
+
 def clamp(dst: Any, min_val: Any, max_val: Any) -> Any:
     return minimum(maximum(dst, min_val), max_val)
 

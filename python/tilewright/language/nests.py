@@ -26,6 +26,8 @@ class ParallelNest:
     variables: list[Scalar]
     inner: list[ir.Operation] = field(default_factory=list)
     """The `T.Parallel` loops inside it. Each is built as an `scf.for`, and may be fused later."""
+    is_by_threads: bool = False
+    """Its result depends on which thread runs an iteration, so that is not left to inference."""
 
 
 def fuse(nest: ParallelNest) -> None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tilewright_ir.builders import empty_parallel
+from tilewright_ir.layout import blocked
 from tilewright_ir.types import layout_attr
 
 from .allocation import MAX_ON_CHIP_ELEMENTS
@@ -110,6 +111,9 @@ class Parallel(Loop):
         if self._layout is not None:
             pinned = self._layout.for_tile(scope.nest.shape, "this loop")
             loop.attributes["layout"] = layout_attr(pinned)
+        elif scope.nest.is_by_threads:
+            dealt = blocked(tuple(scope.nest.shape), len(scope.threads), _ROUND_ITERATIONS)
+            loop.attributes["layout"] = layout_attr(dealt)
 
 
 def _upper_bound(extent: Size) -> int | None:

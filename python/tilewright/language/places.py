@@ -19,7 +19,7 @@ from ..source_errors import render
 Node = ast.expr | ast.stmt | ast.arg
 
 _PACKAGE = Path(__file__).parent
-_OURS = (str(_PACKAGE), str(_PACKAGE.parent / "layout.py"))
+_OURS = (str(_PACKAGE), *(str(_PACKAGE.parent / n) for n in ("layout.py", "compat")))
 _WALKER = str(_PACKAGE / "walker")
 
 

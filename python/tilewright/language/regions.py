@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from .allocation import allocate
-from .arithmetic import select, truth
+from .arithmetic import logical_not, select, truth
 from .casts import cast
 from .dtypes import DType, boolean, float32, float64, loose_float
-from .places import describe_error
+from .places import describe_error, refusal
 from .scalars import (
     NotConstant,
     Operand,
@@ -159,6 +159,32 @@ def when(condition: Any) -> Iterator[None]:
     else:
         with Branch(condition).then():
             yield
+
+
+class If(Region):
+    """Holds a `T.Then` and perhaps a `T.Else`. Unlike `if`, it works in plain Python code too."""
+
+    def __init__(self, condition: Any) -> None:
+        self.test = truth(plain(condition))
+
+    def opened(self) -> AbstractContextManager[None]:
+        return current().under(self)
+
+
+class Then(Region):
+    def __init__(self) -> None:
+        if (branch := current().innermost(If)) is None:
+            raise refusal(f"`T.{type(self).__name__}` belongs under `with T.If(...)`")
+        self.test = branch.test
+
+    def opened(self) -> AbstractContextManager[None]:
+        return when(self.test)
+
+
+class Else(Then):
+    def __init__(self) -> None:
+        super().__init__()
+        self.test = logical_not(self.test)
 
 
 def choose(condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:

@@ -10,12 +10,13 @@ from mlir import ir
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
-from tilewright_ir.types import barriers_type
+from tilewright_ir.types import barriers_type, layout_attr
 
 from .buffers import Buffer, Size
 from .casts import cast
 from .copies import eviction, paired
 from .dtypes import int32
+from .layouts import Fragment
 from .places import refusal
 from .scalars import integer, plain, static, static_int
 from .tiles import are_tiles
@@ -209,11 +210,17 @@ def tma_store_wait(count: int = 0, read: bool = True) -> None:
 
 
 def async_copy(
-    src: Any, dst: Any, *, coalesced_width: int | None = None, annotations: Any = None
+    src: Any,
+    dst: Any,
+    *,
+    coalesced_width: int | None = None,
+    annotations: Any = None,
+    loop_layout: Fragment | None = None,
 ) -> None:
     """Starts a copy to shared memory as one `cp.async` group. `ptx_wait_group` waits for it."""
     source, target = _transfer("`T.async_copy`", src, dst, ("global", "shared"))
-    current().effect("tile.async_copy", [source.value, target.value])
+    layout = loop_layout and layout_attr(loop_layout.for_tile(target.shape, "this copy"))
+    current().effect("tile.async_copy", [source.value, target.value], attributes={"layout": layout})
 
 
 def ptx_wait_group(num: int = 0) -> None:

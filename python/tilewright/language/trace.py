@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mlir import ir
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .kernels import Launch
     from .nests import ParallelNest
     from .scalars import Symbol
+
+Mark = TypeVar("Mark")
 
 MAX_OPS = 100_000
 MAX_REGION_DEPTH = 64
@@ -69,6 +71,7 @@ class Trace:
         """Loads of one element in one epoch give one value."""
         self.accesses: list[tuple[Cell, bool]] = []
         """Each element that an op has named, and whether the op writes it."""
+        self._marks: list[object] = []
         self._op_count = 0
         self._locations: dict[tuple[Span, ...], ir.Location] = {}
         self._removable: list[tuple[ir.Operation, ir.Value | None]] = []
@@ -183,6 +186,18 @@ class Trace:
             yield scope
         finally:
             self.scope, scope.is_open = outer, False
+
+    @contextmanager
+    def under(self, mark: object) -> Iterator[None]:
+        """Lets what is built meanwhile find `mark`, as `T.Then` finds its `T.If`."""
+        self._marks.append(mark)
+        try:
+            yield
+        finally:
+            self._marks.pop()
+
+    def innermost(self, kind: type[Mark]) -> Mark | None:
+        return next((mark for mark in reversed(self._marks) if isinstance(mark, kind)), None)
 
     @contextmanager
     def before(self, scope: Scope) -> Iterator[None]:

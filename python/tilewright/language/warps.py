@@ -1,4 +1,4 @@
-"""Exchanges between the threads of a warp."""
+"""Exchanges between the threads of a warp, and votes of whole ranges."""
 
 from __future__ import annotations
 
@@ -10,13 +10,18 @@ from mlir import ir
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import WARP_THREADS
 
+from .allocation import scratch
+from .arithmetic import select
 from .casts import cast, reinterpret
 from .combiners import COMBINERS
 from .dtypes import DType, boolean, float32, int32, uint32, uint64, unsigned
 from .kernels import thread_id
+from .maths import ffs, popcount
 from .places import refusal
+from .regions import when
 from .scalars import Scalar, scalar, static_int
-from .trace import by_threads
+from .schedules import sync_threads
+from .trace import by_threads, collective
 
 ALL_LANES = 0xFFFFFFFF
 _KINDS = {"sum": "add", "bitand": "and", "bitor": "or"}
@@ -128,6 +133,47 @@ def any_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
 def all_sync(predicate: Any, mask: Any = ALL_LANES) -> Any:
     """Whether the predicate holds in every lane."""
     return _ballot(~cast(predicate, boolean), mask) == 0
+
+
+def activemask() -> Scalar:
+    """One bit for each lane that is here, as a `uint64`."""
+    return ballot_sync(True)
+
+
+def match_any_sync(value: Any, mask: Any = ALL_LANES) -> Scalar:
+    """One bit for each lane whose value has the same bits as this one's."""
+    number = scalar(value)
+    bits = number if number.dtype is boolean else reinterpret(number, unsigned(number.dtype.bits))
+    operands = [_word(mask), bits.value if bits.dtype is uint64 else _word(bits)]
+    attributes = {"kind": enum_attr("MatchSyncKindAttr", "any")}
+    op = by_threads("a vote").effect("nvvm.match.sync", operands, [uint32.mlir()], 0, attributes)
+    return Scalar(uint32, op.result)
+
+
+def match_all_sync(value: Any, mask: Any = ALL_LANES) -> Any:
+    """One bit for each lane if all have the same value, and else zero."""
+    alike = match_any_sync(value, mask)
+    return select(alike == _ballot(True, mask), alike, 0)
+
+
+def syncthreads_count(predicate: Any) -> Any:
+    """A barrier for the current range, which gives the number of threads where it holds."""
+    threads = collective("a vote of the block").inner.threads
+    warps = range(threads.start // WARP_THREADS, -(-threads.stop // WARP_THREADS))
+    counts = scratch("shared", len(warps), int32, "votes")
+    count = popcount(_ballot(predicate, ALL_LANES))
+    with when(get_lane_idx() == ffs(_ballot(True, ALL_LANES)) - 1):
+        counts[get_warp_idx() - warps.start] = count
+    sync_threads()
+    return sum(counts[warp] for warp in range(len(warps)))
+
+
+def syncthreads_or(predicate: Any) -> Scalar:
+    return cast(syncthreads_count(predicate) != 0, int32)
+
+
+def syncthreads_and(predicate: Any) -> Scalar:
+    return cast(syncthreads_count(~cast(predicate, boolean)) == 0, int32)
 
 
 def sync_warp(mask: Any = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import numbers
 import weakref
@@ -96,10 +97,14 @@ class JitFunction:
         self._by_source: MutableMapping[Hashable, Kernel] = weakref.WeakValueDictionary()
         functools.update_wrapper(self, fn, updated=())
 
+    @property
+    def signature(self) -> inspect.Signature:
+        return self.staged.signature
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         staged = self.staged
         if staged.is_factory:
-            return self.compile(*args, **kwargs)
+            return self.resolve(*args, **kwargs)[0]
         form: tuple[Hashable, ...] = staged.watch.last(), len(args)
         values = args
         if kwargs:

@@ -179,10 +179,6 @@ class Kernel:
         return None
 
 
-JITKernel = Kernel
-"""TileLang's name for it."""
-
-
 @contextmanager
 def observing(observer: Callable[[Kernel], None]) -> Iterator[None]:
     """Shows `observer` each kernel that any thread makes meanwhile."""

@@ -26,10 +26,16 @@ class Machine:
     architecture: str
     """What `ptxas` assembles for. It is the GPU's own where the target is the portable one."""
     sm_count: int
+    capability: tuple[int, int]
+    """That of the GPU, or else of the card that was named."""
 
     @property
     def target(self) -> str:
         return self.card.name
+
+    @property
+    def simulated_name(self) -> str:
+        return f"Tilewright's simulator of {self.architecture}"
 
 
 def forced_backend() -> str | None:
@@ -78,11 +84,11 @@ def _machine(named: str, device: Device | None, sm_count: int | None) -> Machine
     is_portable = card.name == _PORTABLE_TARGET
     if device is None or not runs_on(card.name, device):
         architecture = named if is_portable and named in ARCHITECTURES else card.name
-        return Machine(card, architecture, sm_count or card.typical_sms)
+        return Machine(card, architecture, sm_count or card.typical_sms, divmod(int(named[3:]), 10))
     present = ARCHITECTURES.get(device.architecture, SMALL_CARD)
     card = card.within(present.limits | {"shared_bytes": device.shared_bytes})
     architecture = device.architecture if is_portable else card.name
-    return Machine(card, architecture, sm_count or device.sm_count)
+    return Machine(card, architecture, sm_count or device.sm_count, device.capability)
 
 
 def _architecture_named(target: object) -> str | None:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilewright_ir.builders import enum_attr
+from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Shape, blocked
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
-from tilewright_ir.types import shape_of
+from tilewright_ir.types import layout_from, shape_of
 
 from ...analysis.tma import TmaPlan, plan_tma
 from .. import accesses
@@ -113,6 +114,11 @@ def _tma_store(cx: Lowering, node: Node) -> None:
 def _async_copy(cx: Lowering, node: Node) -> None:
     (far, near), shape = map(cx.one, node.operands), shape_of(node.operands[0])
     layout = blocked(shape, cx.range.count, VECTOR_BYTES // far.memory.element_bytes)
+    if node.op.layout is not None:
+        layout = layout_from(node.op.layout)
+        if layout.threads != cx.range.count:
+            counts = f"is for {layout.threads} threads, but {cx.range.count} run it"
+            raise KernelError(node.location, f"the layout of this copy {counts}")
 
     def copy(points: list[Point]) -> None:
         sources = [far.locate(cx, point.position) for point in points]

@@ -357,6 +357,8 @@ class _Orderer:
                 for use in step.own
                 if is_awaited(use.access.op) and wait.threads.holds(use.threads) and not use.taking
             ]
+            if isinstance(wait.op, tile.AsyncWaitOp):
+                self._awaited[wait] += self._hazards.unfenced_at(wait.op)
         return self._awaited[wait]
 
     def _role(self, role: _Step, state: Pending) -> Pending:

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_OURS = frozenset(("tilewright", "tilewright_ir", "tilewright_passes", "mlir"))
+_OURS = frozenset(("tilewright", "tilewright_ir", "tilewright_passes", "mlir", "tilelang"))
 _NUMERIC = frozenset(("numpy", "ml_dtypes", "scipy", "torch", "jax", "jaxlib", "cupy", "triton"))
 _LIBRARIES = _OURS | _NUMERIC | sys.stdlib_module_names - {"__main__"}
 _STANDARD_FOLDER = os.path.dirname(os.__file__)

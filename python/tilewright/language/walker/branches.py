@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from ...errors import CompileError
+from ...source_errors import render
 from ..arithmetic import logical_not, truth
 from ..kernels import Kernel, ws
 from ..loops import Loop
-from ..places import refusal
-from ..regions import Branch, carried_out, is_at_hand, is_number, is_same
+from ..places import here, refusal
+from ..regions import Branch, Then, carried_out, is_at_hand, is_number, is_same
 from ..scalars import Scalar
-from ..trace import Scope
+from ..trace import Scope, current
 from .changes import entered
 from .expressions import assign, evaluate, rule
 from .frames import BREAK, JUMPS, RESULT, RETURN, SKIP, Frame, Slot, Unusable
@@ -169,6 +171,9 @@ def _run_under(items: Sequence[ast.withitem], node: ast.With, frame: Frame) -> N
             manager, node, item.optional_vars, lambda: _run_under(items[1:], node, frame), frame
         )
         return
+    if isinstance(manager, Then):
+        branch(manager.test, frame, names, lambda: _run_under(items[1:], node, frame), lambda: None)
+        return
     if isinstance(manager, Kernel):
         frame.walk.before_kernel()
     with entered(frame.walk, manager) as value:
@@ -177,7 +182,7 @@ def _run_under(items: Sequence[ast.withitem], node: ast.With, frame: Frame) -> N
         _run_under(items[1:], node, frame)
     if isinstance(manager, ws) and manager.scope is not None:
         _leave_role(manager.scope, before, frame)
-    elif isinstance(manager, Kernel) and frame.jump(SKIP) is not True:
+    elif isinstance(manager, Kernel) and (frame.jump(SKIP) is not True or has_exited(frame)):
         # A run-time `return` ends the thread, not the function that launches kernels.
         frame.set_jumps(False, *JUMPS)
         frame.slots.pop(RESULT, None)
@@ -200,6 +205,32 @@ def _leave_role(scope: Scope, before: dict[str, Slot | None], frame: Frame) -> N
 
 def _jump(frame: Frame, *names: str) -> None:
     frame.set_jumps(True, SKIP, *names)
+
+
+class thread_return:
+    """Ends the thread, also from inside a macro. It is a statement of its own."""
+
+    def __init__(self, test: bool | Scalar = True) -> None:
+        self._test, spans = test, here()
+
+        def refuse() -> None:
+            message = "this ends threads, so it must be called as a statement of its own"
+            raise CompileError(render(spans, message))
+
+        current().launch.finishers[self] = refuse
+
+    def leave(self, frame: Frame) -> None:
+        def jump() -> None:
+            frame.slots[RESULT] = Slot(thread_return)
+            _jump(frame, BREAK, RETURN)
+
+        del current().launch.finishers[self]
+        branch(self._test, frame, changeable([]), jump, lambda: None)
+
+
+def has_exited(frame: Frame) -> bool:
+    """Whether the threads that have left the function did so by `thread_return`."""
+    return frame.slots.get(RESULT, Slot(None)).value is thread_return
 
 
 @rule(ast.Break, ast.Continue)

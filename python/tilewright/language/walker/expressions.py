@@ -338,7 +338,7 @@ def assign(target: ast.expr, value: Any, frame: Frame, rebind: bool = False) -> 
     """With `rebind`, a name that stood for a variable no longer does."""
     outer, frame.cursor.node = frame.cursor.node, target
     if isinstance(target, ast.Name):
-        _assign_name(target.id, value, frame, rebind)
+        _assign_name(target, value, frame, rebind)
     elif isinstance(target, ast.Tuple | ast.List):
         for part, item in _unpacked(target.elts, value, frame):
             assign(part, item, frame, rebind)
@@ -351,12 +351,13 @@ def assign(target: ast.expr, value: Any, frame: Frame, rebind: bool = False) -> 
     frame.cursor.node = outer
 
 
-def _assign_name(name: str, value: Any, frame: Frame, rebind: bool) -> None:
-    slot = frame.slots.get(name)
+def _assign_name(target: ast.Name, value: Any, frame: Frame, rebind: bool) -> None:
+    slot = frame.slots.get(name := target.id)
     if slot is not None and not rebind and _stores(slot.value, value):
         slot.value.write(value)
         return
-    if slot is not None and not rebind and isinstance(slot.value, Buffer) and is_number(value):
+    hides = slot is not None and not rebind and isinstance(slot.value, Buffer) and is_number(value)
+    if hides and not _is_computed_with(target, frame):
         raise refusal(
             f"`{name}` is a buffer, and this would make it a number",
             help=f"assign to `{name}[...]`, or use `T.fill`",
@@ -366,6 +367,17 @@ def _assign_name(name: str, value: Any, frame: Frame, rebind: bool) -> None:
     elif isinstance(value, Barriers):
         value.name_as(name)
     frame.slots[name] = Slot(value)
+
+
+def _is_computed_with(target: ast.Name, frame: Frame) -> bool:
+    """Whether later arithmetic takes the name, which shows that no subscript was forgotten."""
+    return any(
+        isinstance(child, ast.Name) and child.id == target.id and child.lineno > target.lineno
+        for node in ast.walk(frame.function)
+        if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Assign | ast.AugAssign)
+        for child in ast.iter_child_nodes(node)
+        if isinstance(getattr(child, "ctx", None), ast.Load)
+    )
 
 
 def _unpacked(

@@ -195,6 +195,7 @@ class Slot:
 class Frame:
     def __init__(self, walk: Walk, cursor: Cursor, outer: Frame | Mapping[str, Any]) -> None:
         self.walk, self.cursor, self.outer = walk, cursor, outer
+        self.function = cursor.node
         self.slots: dict[str, Slot] = {}
         self.loops: list[ast.stmt] = []
         self.is_entry = False

@@ -20,9 +20,9 @@ from ..places import Cursor, cursor, here, is_ours, line_span, refusal
 from ..scalars import NotConstant
 from ..specs import Ref
 from . import loops, statements  # noqa: F401 (they register their rules)
-from .branches import run_block
+from .branches import has_exited, run_block, thread_return
 from .expressions import assign, evaluate, loaded, rule
-from .frames import RESULT, SKIP, Frame, Lessons, Restart, Slot, Unusable, Walk, walking
+from .frames import RESULT, RETURN, SKIP, Frame, Lessons, Restart, Slot, Unusable, Walk, walking
 from .source import Source, source_of, surroundings
 
 MAX_CALL_DEPTH = 48
@@ -77,6 +77,8 @@ def run_body(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Any:
     if isinstance(node, ast.Lambda):
         return evaluate(node.body, frame)
     run_block(node.body, frame)
+    if has_exited(frame):
+        return thread_return(frame.jump(RETURN))
     result = frame.slots.get(RESULT, Slot(None)).value
     if isinstance(result, Unusable):
         raise result.error()

@@ -16,7 +16,7 @@ from ..places import refusal
 from ..regions import Region, is_number
 from ..scalars import Scalar
 from ..trace import in_kernel
-from .branches import leave_iteration
+from .branches import leave_iteration, thread_return
 from .changes import run_plain
 from .expressions import (
     OPERATORS,
@@ -45,6 +45,8 @@ def _expression(node: ast.Expr, frame: Frame) -> None:
     value = evaluate(node.value, frame)
     if value is loop_break:
         leave_iteration(ast.Break(), frame)
+    elif isinstance(value, thread_return):
+        value.leave(frame)
     elif isinstance(value, Region):
         raise refusal(
             f"this does nothing unless a `{'for' if isinstance(value, Loop) else 'with'}` opens it"

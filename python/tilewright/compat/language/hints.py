@@ -4,9 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright.language.buffers import buffer_of
+from tilewright.language.ptx.inline import wait_for
+
+__all__ = [
+    "__ldg",
+    "annotate_consumer_reg_alloc",
+    "annotate_l2_hit_ratio",
+    "annotate_producer_reg_dealloc",
+    "annotate_restrict_buffers",
+    "disable_warp_group_reg_alloc",
+    "evaluate",
+    "meta_var",
+    "no_set_max_nreg",
+    "tma_store_arrive",
+    "warpgroup_fence_operand",
+]
+
 
 def no_set_max_nreg() -> None:
     """Registers are moved between warpgroups only by `set_max_nreg`, or for an added producer."""
+
+
+disable_warp_group_reg_alloc = no_set_max_nreg
 
 
 def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
@@ -29,10 +49,24 @@ def tma_store_arrive() -> None:
     """`tma_copy` commits its own group."""
 
 
-def ldg(value: Any, index: Any = None) -> Any:
+def __ldg(value: Any, index: Any = None) -> Any:
     """Every tensor that a kernel does not write is read through the read-only cache."""
     return value if index is None else value[index]
 
 
-def evaluate(value: Any) -> None:
+def evaluate(value: Any) -> Any:
     """A call takes effect where it stands."""
+    return value
+
+
+def meta_var(value: Any) -> Any:
+    """Every Python value stays one."""
+    return value
+
+
+def warpgroup_fence_operand(
+    buffer_or_ptr: Any, offset: Any = 0, num_regs: Any = None, dtype: object = None
+) -> None:
+    """No use of a fragment moves past the wait for its product. A local row is held as asked."""
+    if buffer_of(buffer_or_ptr, "what is fenced").space == "local":
+        wait_for("", [buffer_or_ptr], "wgmma")

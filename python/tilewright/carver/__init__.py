@@ -1,1 +1,0 @@
-"""The one part of TileLang's `carver` that kernels need: facts about the GPU."""

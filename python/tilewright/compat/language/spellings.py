@@ -1,0 +1,70 @@
+"""Other names that TileLang and TVM have for what the language does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tilewright.language as T
+from tilewright.language.places import refusal
+from tilewright.language.scalars import Scalar
+
+And, Or = T.all_of, T.any_of
+Buffer = FragmentBuffer = LocalBuffer = SharedBuffer = T.Tensor
+Max, Min = T.max, T.min
+Serial, Unroll, Vectorized, parallel = T.serial, T.unroll, T.vectorized, T.Parallel
+WarpSpecialize = T.ws
+ballot = T.ballot_sync
+barrier_arrive, barrier_wait = T.mbarrier_arrive, T.mbarrier_wait_parity
+c2d_im2col = T.im2col
+cdiv = T.ceildiv
+fabs, fmod = T.abs, T.truncmod
+float8_e4m3, half, float, double = T.float8_e4m3fn, T.float16, T.float32, T.float64
+get_warp_idx_sync = T.get_warp_idx
+handle = T.ptr
+inline = T.macro
+short, int, uint, long, ulong = T.int16, T.int32, T.uint32, T.int64, T.uint64
+symbolic = T.dynamic
+cluster_arrive, cluster_wait = T.ptx.cluster_arrive, T.ptx.cluster_wait
+mbarrier_expect_tx = T.ptx.mbarrier_expect_tx
+tcgen05_after_thread_sync = T.ptx.tcgen05_fence_after
+tcgen05_before_thread_sync = T.ptx.tcgen05_fence_before
+warpgroup_wait = T.wait_wgmma
+
+
+def Cast(dtype: object, value: Any) -> Scalar:
+    return T.cast(value, dtype)
+
+
+def buffer_store(buffer: Any, value: Any, indices: Any) -> None:
+    buffer[indices] = value
+
+
+def cluster_arrive_relaxed() -> None:
+    T.ptx.cluster_arrive(relaxed=True)
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str = "threadIdx.x") -> Scalar:
+    """`get_thread_binding` by CUDA's name for the axis. The range must be the block's."""
+    axes = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
+    if thread not in axes:
+        raise refusal(f"the axis is one of {', '.join(axes)}, not {thread!r}")
+    extent = T.get_thread_extent(axes.index(thread))
+    if ((0, start) if stop is None else (start, stop)) != (0, extent):
+        raise refusal(f"{thread} runs from 0 to {extent}", help="set `T.Kernel(threads=...)`")
+    return T.get_thread_binding(axes.index(thread))
+
+
+def _mask_first(shuffle: Any) -> Any:
+    def reordered(mask: Any, value: Any, lane: Any, width: Any, warp_size: Any) -> Any:
+        return shuffle(value, lane, width, mask)
+
+    return reordered
+
+
+tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down, tvm_warp_shuffle_xor = map(
+    _mask_first, (T.shfl_sync, T.shfl_up, T.shfl_down, T.shfl_xor)
+)
+tvm_warp_activemask = T.activemask
+
+_IMPORTED = ("annotations", "Any", "Scalar", "T", "refusal")
+__all__ = [name for name in globals() if name not in _IMPORTED and not name.startswith("_")]

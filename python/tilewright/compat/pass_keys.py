@@ -1,0 +1,43 @@
+"""TileLang's keys of `pass_configs` that change no result, and have nothing to steer here."""
+
+IGNORED = {
+    # These ask for what Tilewright always does, or always shows in `kernel.explain()`.
+    "TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE": "tl.enable_aggressive_shared_memory_merge",
+    "TL_ENABLE_PTXAS_VERBOSE_OUTPUT": "tl.enable_ptxas_verbose_output",
+    "TL_LAYOUT_VISUALIZATION_ENABLE": "tl.layout_visualization_enable",
+    "TL_LAYOUT_VISUALIZATION_FORMATS": "tl.layout_visualization_formats",
+    "TL_ENABLE_AUTO_SCHEDULE": "tl.enable_auto_schedule",
+    "TL_ENABLE_AUTO_WARP_SPECIALIZATION": "tl.enable_auto_warp_specialization",
+    # These steer checks and optimisations that Tilewright does not have, and change no result.
+    "TL_CONFIG_INDEX_BITWIDTH": "tl.config_index_bitwidth",
+    "TL_DISABLE_BUFFER_INIT_CHECK": "tl.disable_buffer_init_check",
+    "TL_DISABLE_DATA_RACE_CHECK": "tl.disable_data_race_check",
+    "TL_DISABLE_OUT_OF_BOUND_WARNING": "tl.disable_out_of_bound_warning",
+    "TL_DISABLE_SAFE_MEMORY_ACCESS": "tl.disable_safe_memory_legalize",
+    "TL_DISABLE_SHUFFLE_ELECT": "tl.disable_shuffle_elect",
+    "TL_DISABLE_VECTORIZE_256": "tl.disable_vectorize_256",
+    "TL_ENABLE_ASYNC_COPY": "tl.enable_async_copy",
+    "TL_ENABLE_LOWER_LDGSTG": "tl.enable_lower_ldgstg",
+    "TIR_DISABLE_VECTORIZE": "tirx.disable_vectorize",
+    "TIR_DISABLE_CSE": "tirx.disable_cse_tir",
+    "TIR_DISABLE_STORAGE_REWRITE": "tirx.disable_storage_rewrite",
+    "TIR_ENABLE_EQUIV_TERMS_IN_CSE": "tir.enable_equiv_terms_in_cse_tir",
+    "TIR_MERGE_STATIC_SMEM": "tirx.merge_static_smem",
+    "TIR_NOALIAS": "tirx.noalias",
+    "TIR_SIMPLIFY": "tirx.Simplify",
+    "TIR_USE_ASYNC_COPY": "tirx.use_async_copy",
+    "TL_DEVICE_COMPILE_FLAGS": "tl.device_compile_flags",
+    "TL_DISABLE_LOOP_UNSWITCHING": "tl.disable_loop_unswitching",
+    "TL_DISABLE_PRELOWER_SEMANTIC_CHECK": "tl.disable_prelower_semantic_check",
+    "TL_DISABLE_SHARED_MEMORY_REUSE": "tl.disable_shared_memory_reuse",
+    "TL_EMIT_LINE_DIRECTIVES": "tl.emit_line_directives",
+    "TL_ENABLE_LOWER_LDGSTG_PREDICATED": "tl.enable_lower_ldgstg_predicated",
+    "TL_FORCE_LET_INLINE": "tl.force_let_inline",
+    "TL_IF_STMT_BINDING_INLINE_REPLAYABLE_BINDS": "tl.if_stmt_binding_inline_replayable_binds",
+    "TL_LAYOUT_COST_MODEL": "tl.layout_cost_model",
+    "TL_LOOP_UNSWITCHING_ALLOW_NON_TRIVIAL_ELSE": "tl.loop_unswitching_allow_non_trivial_else",
+    "TL_REDUCER_FORCE_BASELINE": "tl.reducer_force_baseline",
+    "TL_SIMPLIFY": "tl.Simplify",
+    "TL_STORAGE_REWRITE_DETECT_INPLACE": "tl.storage_rewrite_detect_inplace",
+}
+"""Each value by its name in `PassConfigKey`."""

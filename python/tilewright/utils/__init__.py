@@ -1,1 +1,0 @@
-"""Where TileLang keeps some helpers."""

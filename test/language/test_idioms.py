@@ -1,0 +1,151 @@
+"""Ways of writing that released TileLang packages rely on."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+
+
+def test_if_then_else_as_regions(launch):
+    def plain_python(out, me):
+        with T.If(me % 3 == 0):
+            with T.Then():
+                out[0, me] = 1
+            with T.Else():
+                out[0, me] = 2
+
+    @T.prim_func
+    def main(out: T.Tensor((2, 32), "int32")):
+        with T.Kernel(1, threads=32):
+            me, number = T.get_thread_binding(), 5
+            plain_python(out, me)
+            with T.If(me < 4), T.Then():
+                number = me
+            out[1, me] = number
+
+    at = np.arange(32)
+    assert_array_equal(launch(main, out_idx=0), [2 - (at % 3 == 0), np.where(at < 4, at, 5)])
+
+
+def test_thread_return_ends_the_thread_from_a_macro(launch):
+    @T.macro
+    def stop_at(k, me):
+        if k == me:
+            T.thread_return()
+
+    @T.prim_func
+    def main(out: T.Tensor(32, "int32")):
+        with T.Kernel(1, threads=32):
+            me = T.get_thread_binding()
+            for k in range(8):
+                stop_at(k, me)
+                out[me] += 1
+            out[me] += 100
+
+    launch(main, out := np.zeros(32, np.int32))
+    assert out.tolist() == [*range(8), *[108] * 24]
+
+
+def test_thread_return_in_plain_python_is_refused():
+    with pytest.raises(tw.CompileError, match="statement of its own"), T.Builder(), T.Kernel(1):
+        T.thread_return()
+
+
+def test_grid_counts_with_the_last_index_fastest(launch):
+    @T.prim_func
+    def main(rows: T.int32, out: T.Tensor((3, 4), "int32")):
+        with T.Kernel(1, threads=1):
+            count = 0
+            for i, j in T.grid(rows, 4):
+                out[i, j] = count = count + 1
+
+    launch(main, 2, out := np.zeros((3, 4), np.int32))
+    assert out.ravel().tolist() == [*range(1, 9), 0, 0, 0, 0]
+
+
+def test_matches_and_votes_of_the_block(launch):
+    @T.prim_func
+    def main(out: T.Tensor((7, 80), "int64")):
+        with T.Kernel(1, threads=80):
+            me = T.get_thread_binding()
+            out[0, me] = T.activemask()
+            out[1, me] = T.match_any_sync(T.float32(me // 4))
+            out[2, me] = T.match_all_sync(T.int64(me < 40))
+            out[3, me] = T.syncthreads_count(me % 3 == 0)
+            out[4, me] = T.syncthreads_or(me == 79)
+            out[5, me] = T.syncthreads_and(me < 79)
+            out[6, me] = T.syncthreads_and(me < 80)
+
+    at = np.arange(80)
+    lanes = np.where(at < 64, 2**32 - 1, 2**16 - 1)
+    rows = [lanes, 15 << at % 32 // 4 * 4, lanes * (at // 32 != 1), 27, 1, 0, 1]
+    assert_array_equal(launch(main, out_idx=0), np.broadcast_arrays(*rows))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_nextafter(apply, dtype):
+    values = np.array([0, -0.0, 1, -1, 1e-7, np.finfo(dtype).max, np.inf, -np.inf, np.nan], dtype)
+    x, y = (each.ravel() for each in np.meshgrid(values, values))
+    with np.errstate(over="ignore"):
+        assert_array_equal(apply(T.nextafter, x, y), np.nextafter(x, y))
+
+
+def test_paired_atomics_give_what_was_there(launch):
+    @T.prim_func
+    def main(total: T.Tensor(8, "float32"), x: T.Tensor(8, "float32")):
+        with T.Kernel(1, threads=2):
+            first = T.get_thread_binding() * 4
+            old = T.atomic_addx4(total[first], x[first], return_prev=True)
+            for k in range(4):
+                x[first + k] = old[k]
+
+    launch(main, total := np.arange(8, dtype=np.float32), x := np.ones(8, np.float32))
+    assert (total.tolist(), x.tolist()) == ([*range(1, 9)], [*range(8)])
+
+
+def test_a_thread_reads_what_the_layout_let_it_copy_with_no_barrier(launch):
+    rows = T.Fragment((32, 16), lambda i, j: (i, j))
+
+    @T.prim_func
+    def main(x: T.Tensor((32, 16), "float32"), out: T.Tensor(32, "float32")):
+        with T.Kernel(1, threads=32):
+            me, held = T.get_thread_binding(), T.alloc_shared((32, 16), "float32")
+            T.async_copy(x, held, loop_layout=rows)
+            T.ptx_wait_group(0)
+            out[me] = held[me, 0] + held[me, 15]
+
+    x = np.arange(512, dtype=np.float32).reshape(32, 16)
+    configs = {tw.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True}
+    assert_array_equal(launch(main, x, out_idx=1, pass_configs=configs), x[:, 0] + x[:, 15])
+
+
+@pytest.mark.parametrize("count, expected", [(1, [-1, 7, 7]), (2, [1, 0, 7]), (3, [1, 0, 7])])
+def test_a_run_time_extent_opposite_one_element(launch, count, expected):
+    @T.prim_func
+    def main(n: T.int32, x: T.Tensor(3, "int32"), out: T.Tensor(3, "int32")):
+        with T.Kernel(1, threads=32):
+            held = T.alloc_fragment(1, "int32")
+            T.fill(held, -1)
+            T.copy(x[1:n], held)
+            T.copy(held, out[0:1])
+            T.clear(held)
+            T.copy(held, out[1:n])
+
+    launch(main, count, np.arange(3, dtype=np.int32), out := np.full(3, 7, np.int32))
+    assert out.tolist() == expected
+
+
+def test_a_tensor_gives_its_name_to_a_number_and_a_local_buffer_takes_any_layout(launch):
+    @T.prim_func
+    def main(gain: T.Tensor(32, "float32"), out: T.Tensor(32, "float32")):
+        with T.Kernel(1, threads=32):
+            own = T.alloc_local(1, "float32")
+            T.annotate_layout({own: T.Fragment(1, forward_thread_fn=lambda i: i)})
+            own[0] = gain[T.get_thread_binding()]
+            if own[0] >= 0:
+                gain = own[0] + 1
+                out[T.get_thread_binding()] = gain * gain
+
+    assert_array_equal(launch(main, x := np.arange(32, dtype=np.float32), out_idx=1), (x + 1) ** 2)
