@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ import numpy as np
 from tilewright.cases import Case, Judge, outputs_of, within
 from tilewright.comparison import Tolerance, as_numpy
 from tilewright.errors import Error, LaunchError
-from tilewright.runtime import driver
+from tilewright.runtime import driver, machine
 from tilewright.runtime.frameworks import current_stream
 from tilewright.runtime.poison import leftovers
 from tilewright.runtime.supply import TensorSupplyType, supply
@@ -43,6 +44,9 @@ def do_bench(
     backend: str = "event",
     return_mode: str = "mean",
     cache_size: int = 256,
+    *,
+    device: Any = None,
+    early_stop_baseline: float | None = None,
 ) -> Any:
     """The milliseconds that `fn` keeps the current stream busy, from a cold L2 cache.
 
@@ -50,10 +54,11 @@ def do_bench(
         warmup, rep: Milliseconds to warm up and to measure for.
         _n_warmup, _n_repeat: Counts of runs, to use instead.
         quantiles: Gives these quantiles instead, as a list if there are several.
-        fast_flush, backend: Taken for TileLang's sake. Every backend times with CUDA events, and
-            the flush before each run hides the time that the host takes to launch.
+        fast_flush, backend, early_stop_baseline: Taken for TileLang's sake. Every backend times
+            with CUDA events, and the flush before each run hides the host's time to launch.
         return_mode: `min`, `max`, `mean` or `median`.
         cache_size: MiB to write before each run.
+        device: A number or a `torch.device`. By default the current GPU.
     """
     for name, value, known in (
         ("backend", backend, _BACKENDS),
@@ -61,10 +66,16 @@ def do_bench(
     ):
         if value not in known:
             raise Error(f"{name} is {value!r}, and must be one of {', '.join(known)}")
-    if (device := driver.default_device()) is None:
+    ordinal = device if isinstance(device, int | None) else device.index
+    if machine.is_checking():
+        fn()
+        times = [math.nan]
+    elif (gpu := driver.default_device()) is None:
         raise LaunchError(f"timing needs a GPU, and {driver.absence()}")
-    effort = Effort(warmup, rep, _n_warmup, _n_repeat, cache_size * 2**20)
-    times = times_ms(fn, device, current_stream(device.ordinal), effort)
+    else:
+        gpu = gpu if ordinal is None else driver.device(ordinal)
+        effort = Effort(warmup, rep, _n_warmup, _n_repeat, cache_size * 2**20)
+        times = times_ms(fn, gpu, current_stream(gpu.ordinal), effort)
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     found = np.quantile(times, quantiles).tolist()

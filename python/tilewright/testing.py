@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.comparison import Tolerance, compare
-from tilewright.runtime import driver
+from tilewright.runtime import driver, machine
 
 __all__ = [
     "assert_close",
@@ -100,7 +100,7 @@ def _skip_unless(condition: bool, needed: str) -> Any:
 
 
 def requires_cuda(test: Callable[..., Any]) -> Any:
-    return _skip_unless(bool(driver.devices()), "a GPU")(test)
+    return _skip_unless(machine.is_checking() or bool(driver.devices()), "a GPU")(test)
 
 
 def requires_package(*names: str) -> Any:
@@ -109,7 +109,7 @@ def requires_package(*names: str) -> Any:
 
 def requires_cuda_compute_version(major: int, minor: int = 0, mode: str = "ge") -> Any:
     """`mode` is `ge`, `gt`, `eq`, `le` or `lt`."""
-    gpu = driver.default_device()
+    gpu = machine.choose("auto", None) if machine.is_checking() else driver.default_device()
     fits = gpu is not None and getattr(operator, mode)(gpu.capability, (major, minor))
     return _skip_unless(fits, f"a GPU whose compute capability is {mode} {major}.{minor}")
 

@@ -1,4 +1,4 @@
-"""`tilewright check`: runs a PTX file, or every launch of a script, in the simulator."""
+"""`tilewright check`: runs a PTX file, or each launch of a script or command, in the simulator."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import argparse
 import contextlib
 import math
 import runpy
+import shutil
+import subprocess
 import sys
 import traceback
 from argparse import ArgumentTypeError
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tilewright.cli.run import environment
 from tilewright.cli.scripts import as_main_program, awaiting_threads
 from tilewright.errors import Error, LaunchError
 
@@ -41,7 +45,12 @@ class _UsageError(Exception):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog, parser.formatter_class = _ARGUMENT_FORMS, argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
-    add("file", type=Path, help="a .py script, or a file of PTX")
+    add(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="a .py script, a file of PTX, or a command such as pytest, with its arguments",
+    )
     add("--args", nargs="+", action="extend", default=[], metavar="ARG",
         help="the kernel's arguments, or the script's; write --args=-x for a dash")  # fmt: skip
     add("--only", type=_sizes, action="append", metavar="X,Y,Z",
@@ -58,9 +67,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save", type=Path, metavar="FILE.npz", help="save the arrays after the run")
 
 
+def split_command(argv: Sequence[str]) -> tuple[Sequence[str], Sequence[str] | None]:
+    """Our arguments, and the command if one is to be checked. All after its name is its own."""
+    for number, word in enumerate(argv):
+        is_value = number and argv[number - 1] in ("--only", "--step-limit")
+        if not (word.startswith("-") or is_value):
+            if shutil.which(word) and Path(word).suffix not in (".py", ".ptx"):
+                return argv[: number + 1], argv[number:]
+            break
+    return argv, None
+
+
 def run(args: argparse.Namespace) -> int:
     options = _given(blocks=args.only, step_limit=args.step_limit)
     check = _check_script if args.file.suffix == ".py" else _check_ptx
+    check = check if args.checked is None else _check_command
     try:
         # What kernels and scripts print must not spoil the JSON.
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
@@ -181,8 +202,7 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
     from tilewright import sim
     from tilewright.sim.recorder import recording_children
 
-    if given := [name for name in _PTX_OPTIONS if getattr(args, name) is not None]:
-        raise _UsageError(f"--{given[0].replace('_', '-')} is for a PTX file, not a script")
+    _refuse_ptx_options(args)
     if not args.file.is_file():
         raise _UsageError(f"there is no file {args.file}")
     has_failed = False
@@ -190,7 +210,7 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
     with (
         program,
         sim.recording(**options) as reports,
-        recording_children() as elsewhere,
+        recording_children(**options) as elsewhere,
         awaiting_threads() as failures,
     ):
         try:
@@ -212,3 +232,24 @@ def _check_script(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Re
     if not reports and not has_failed:
         raise _UsageError(f"{args.file} launched no kernel, so nothing was checked")
     return sim.Report.merge(reports), has_failed
+
+
+def _refuse_ptx_options(args: argparse.Namespace) -> None:
+    if given := [name for name in _PTX_OPTIONS if getattr(args, name) is not None]:
+        raise _UsageError(f"--{given[0].replace('_', '-')} is for a PTX file, not a script")
+
+
+def _check_command(args: argparse.Namespace, options: dict[str, Any]) -> tuple[Report, bool]:
+    from tilewright import sim
+    from tilewright.sim.recorder import recording_children
+
+    _refuse_ptx_options(args)
+    with recording_children(**options) as reports:
+        variables = environment("check") | {"TILEWRIGHT_BACKEND": "sim"}
+        output = sys.__stderr__ if args.json else None
+        status = subprocess.call(args.checked, env=variables, stdout=output)
+    if status:
+        print(f"{args.file} exited with {status}", file=sys.stderr)
+    elif not reports:
+        raise _UsageError(f"{args.file} launched no kernel, so nothing was checked")
+    return sim.Report.merge(reports), bool(status)

@@ -11,7 +11,7 @@ from tilewright.errors import Error
 
 _COMMANDS = {
     "run": (run, "run a command in which `import tilelang` gives Tilewright"),
-    "check": (check, "run a script or a PTX file in the simulator, and report races"),
+    "check": (check, "run a script, a command or a PTX file in the simulator, and report races"),
     "explain": (explain, "say what the compiler chose for a script's kernels, and why"),
     "info": (info, "print the versions, GPUs and settings found"),
     "cache": (cache, "show or clear the cache of compiled kernels"),
@@ -23,7 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (module, summary) in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    args = parser.parse_args(argv)
+    words, checked = list(sys.argv[1:] if argv is None else argv), None
+    if words[:1] == ["check"]:
+        words[1:], checked = check.split_command(words[1:])
+    args = parser.parse_args(words, argparse.Namespace(checked=checked))
     # Reports quote source lines, which the terminal's encoding may not cover.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -16,8 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """The command takes this process's place, and so its signals and its exit status."""
-    variables = os.environ | compat("switch").environment()
+    variables = environment("run")
     try:
         os.execvpe(args.program, [args.program, *args.args], variables)
     except OSError as error:
         raise Error(f"cannot start {args.program}: {error.strerror}") from None
+
+
+def environment(command: str) -> dict[str, str]:
+    """That under which `startup.py` prepares each Python process."""
+    path = compat("switch").python_path()
+    return {**os.environ, "TILEWRIGHT_COMMAND": command, "PYTHONPATH": path}

@@ -31,14 +31,9 @@ def replace_tilelang() -> None:
         sys.path.insert(0, _SITE)
 
 
-def environment() -> dict[str, str]:
-    """The variables under which each Python process starts with the switch made.
-
-    `tilewright.pth` reads the first, so a script that sets its own path keeps the switch. The path
-    serves an interpreter that reads no such file.
-    """
-    path = os.pathsep.join(filter(None, (_SITE, os.environ.get("PYTHONPATH"))))
-    return {"TILEWRIGHT_AS_TILELANG": "1", "PYTHONPATH": path}
+def python_path() -> str:
+    """The `PYTHONPATH` that makes the switch in an interpreter that reads no `tilewright.pth`."""
+    return os.pathsep.join(filter(None, (_SITE, os.environ.get("PYTHONPATH"))))
 
 
 class _Finder:

@@ -173,6 +173,9 @@ class Kernel:
         """For a call with no array, a tensor on the GPU if its outputs are to be PyTorch's."""
         if "torch" not in sys.modules or any(hasattr(arg, "__dlpack__") for arg in args):
             return None
+        if machine.is_checking():
+            torch = sys.modules["torch"]
+            return torch.empty(0, device="cuda" if torch.cuda.is_available() else "cpu")
         device = torch_device() == "cuda" and machine.default_device()
         if device and machine.runs_on(self._usual.machine.target, device):
             return sys.modules["torch"].empty(0, device="cuda")

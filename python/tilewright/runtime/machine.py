@@ -45,6 +45,11 @@ def forced_backend() -> str | None:
     return backend
 
 
+def is_checking() -> bool:
+    """Whether `tilewright check` runs this program, which then believes that it has a GPU."""
+    return os.environ.get("TILEWRIGHT_COMMAND") == "check"
+
+
 def default_device() -> Device | None:
     """The GPU that host arrays would be copied to."""
     return None if forced_backend() == "sim" else driver.default_device()

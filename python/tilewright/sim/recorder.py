@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import pickle
 import tempfile
@@ -10,9 +11,12 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from tilewright.sim.machine.shape import Dims
 from tilewright.sim.report import Report
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,8 @@ class _Recording:
 
 _SPOOL = "TILEWRIGHT_SIM_SPOOL"
 """Names a file to which every process appends its id and its reports."""
+_STEERING = "TILEWRIGHT_SIM_STEERING"
+"""JSON of what replaces the options of each run."""
 
 # Oldest first.
 _open: list[_Recording] = []
@@ -55,15 +61,19 @@ def recording(
 
 
 @contextlib.contextmanager
-def recording_children() -> Iterator[list[Report]]:
-    """Once the block ends, the list has the reports of the processes that started in it."""
+def recording_children(**options: Any) -> Iterator[list[Report]]:
+    """Once the block ends, the list has the reports of the processes that started in it.
+
+    `options` are those of `recording`.
+    """
     reports: list[Report] = []
-    (handle, path), parent, outer = tempfile.mkstemp(), os.getpid(), os.environ.get(_SPOOL)
-    os.environ[_SPOOL] = path
+    (handle, path), parent = tempfile.mkstemp(), os.getpid()
+    outer = {name: os.environ.get(name, "") for name in (_SPOOL, _STEERING)}
+    os.environ.update({_SPOOL: path, _STEERING: json.dumps([parent, options])})
     try:
         yield reports
     finally:
-        os.environ[_SPOOL] = outer or ""
+        os.environ.update(outer)
         # A child of `os.fork` gets here too.
         if os.getpid() == parent:
             os.unlink(path)
@@ -76,11 +86,17 @@ def recording_children() -> Iterator[list[Report]]:
 def chosen_blocks(given: Iterable[Dims] | None) -> Iterable[Dims] | None:
     """The blocks that a run is limited to."""
     chosen = (each.blocks for each in _steering() if each.blocks is not None)
-    return next(chosen, given)
+    return next(chosen, _inherited("blocks", given))
 
 
 def step_limit(given: int) -> int:
-    return next((each.step_limit for each in _steering() if each.step_limit is not None), given)
+    limits = (each.step_limit for each in _steering() if each.step_limit is not None)
+    return next(limits, _inherited("step_limit", given))
+
+
+def _inherited(option: str, default: T) -> T:
+    parent, options = json.loads(os.environ.get(_STEERING) or "[0, {}]")
+    return default if parent == os.getpid() else options.get(option, default)
 
 
 def publish(report: Report) -> None:
