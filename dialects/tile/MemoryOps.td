@@ -108,7 +108,9 @@ def Tile_AtomicOp : Tile_Op<"atomic", [AttrSizedOperandSegments,
   let summary = "Updates one element atomically and returns what it held";
   let description = [{
     `load` takes no value, `cas` takes the expected and the new value, and the other
-    kinds take one. The scope is the device.
+    kinds take one. The scope is the device. `nibble` takes four bits and 0 or 1, and
+    stores them in that half of a byte. It returns nothing of use, and a thread that
+    stores both halves needs no atomic.
 
     ```mlir
     %old = tile.atomic "add" %count[%c0], %c1 : !tile.global<1xi32>, i32
@@ -116,7 +118,7 @@ def Tile_AtomicOp : Tile_Op<"atomic", [AttrSizedOperandSegments,
   }];
   let arguments = (ins
       Tile_OneOf<["add", "max", "min", "umax", "umin", "and", "or", "xor", "exchange", "cas",
-                  "load", "store"]>:$kind,
+                  "load", "store", "nibble"]>:$kind,
       Arg<Tile_Buffer, "", [MemRead, MemWrite]>:$buffer, Variadic<Tile_Index>:$indices,
       Variadic<Tile_Scalar>:$values,
       OptionalAttr<Tile_OneOf<["acquire", "release", "acq_rel", "seq_cst"]>>:$order);

@@ -136,6 +136,12 @@ LogicalResult LoadOp::verify() { return verifyIndices(*this, getBuffer(), getInd
 LogicalResult StoreOp::verify() { return verifyIndices(*this, getBuffer(), getIndices().size()); }
 
 LogicalResult AtomicOp::verify() {
+  if (getKind() == "nibble") {
+    Type types[] = {IntegerType::get(getContext(), 8), IntegerType::get(getContext(), 32)};
+    if (getType() != types[0] || getValues().getTypes() != TypeRange(ArrayRef<Type>(types)))
+      return emitOpError("needs a buffer of bytes, an i8 and an i32");
+    return verifyIndices(*this, getBuffer(), getIndices().size());
+  }
   size_t count = getKind() == "load" ? 0 : getKind() == "cas" ? 2 : 1;
   if (getValues().getTypes() != TypeRange(SmallVector<Type>(count, getType())))
     return emitOpError("needs ") << count << " values of type " << getType();

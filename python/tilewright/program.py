@@ -57,6 +57,14 @@ class TensorParam:
     """The caller passes an argument; the launch allocates the others."""
     is_cleared: bool = False
     """Whether each call fills it with zeros before its first kernel."""
+    packs: str = ""
+    """The type of which each byte holds two, if any. Any array of bytes may then be passed."""
+
+    @property
+    def torch_type(self) -> str:
+        return {"int4": "int8", "float4_e2m1fn": "float4_e2m1fn_x2"}.get(
+            self.packs, self.dtype.name
+        )
 
 
 @dataclass(frozen=True)

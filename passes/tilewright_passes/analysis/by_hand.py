@@ -80,7 +80,7 @@ class ByHand:
         if any(isinstance(op, tile.RoleOp) for op in self._ops):
             for op, effects in self._effects:
                 is_flag = isinstance(op, tile.AtomicOp) and space_of(op.buffer) == "shared"
-                if is_flag or Effect.WAITS in effects:
+                if (is_flag and op.kind.value != "nibble") or Effect.WAITS in effects:
                     return op
         return next(iter(self._addresses("shared")), None)
 

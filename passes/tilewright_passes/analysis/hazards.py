@@ -371,4 +371,4 @@ def commutes(op: Op) -> str | None:
     if not isinstance(op, tile.AtomicOp) or next(iter(op.result.uses), None) is not None:
         return None
     kind: str = op.kind.value
-    return None if op.order is not None or kind in ("exchange", "cas", "store") else kind
+    return None if op.order is not None or kind in ("exchange", "cas", "store", "nibble") else kind

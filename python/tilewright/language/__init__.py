@@ -52,16 +52,20 @@ from .copies import clear, copy, fill, im2col, transpose
 from .debugging import assume, device_assert
 from .dtypes import (
     bfloat16,
+    float4_e2m1fn,
     float8_e4m3fn,
     float8_e5m2,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
+    int4,
     int8,
     int16,
     int32,
     int64,
     tfloat32,
+    uint4,
     uint8,
     uint16,
     uint32,
@@ -194,6 +198,7 @@ from .tensor_cores import (
     tcgen05_mma_arrive,
     tcgen05_sf_warp_transpose,
 )
+from .vectors import Broadcast, Ramp
 from .walker.branches import thread_return
 from .walker.functions import macro
 from .walker.statements import loop_break
@@ -248,7 +253,9 @@ any_of = reductions.any_of_
 
 
 def __getattr__(name: str) -> _Any:
-    """TileLang's other spellings and hints, and `__all__`, which lists those too."""
+    """Vector types; TileLang's other spellings and hints; and `__all__`, which lists those."""
+    if (vector := dtypes.named(name)) is not None and vector.lanes > 1:
+        return vector
     globals()[name] = found = _compat("language").attribute(name)
     return found
 

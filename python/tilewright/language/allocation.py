@@ -11,9 +11,10 @@ from tilewright_ir.types import Space
 
 from .buffers import Buffer, Storage, Variable, buffer_of, spell
 from .dtypes import DType, float32, int64
+from .packing import carried
 from .places import refusal
 from .scalars import Scalar, scalar, static_int
-from .specs import sizes_from
+from .specs import TensorSpec, sizes_from
 from .trace import attribute, current, in_kernel
 
 MAX_ON_CHIP_ELEMENTS = 2**20
@@ -40,18 +41,23 @@ def allocate(space: Space, shape: Any, dtype: object, name: str = "") -> Storage
             f"a {space} buffer belongs to all threads, so `T.Parallel` cannot allocate one",
             help="allocate it before the loop, or use `T.alloc_local`",
         )
-    storage = Storage(space, sizes, DType(dtype), name or space, is_named=bool(name))
-    with trace.launch.at_top(when=space not in ("local", "fragment")):
-        storage.alloc = trace.effect("tile.alloc", [], [storage.type], 0, {"label": storage.name})
-        storage.scope = trace.inner
-    return storage
+
+    def make(spec: TensorSpec) -> Storage:
+        storage = Storage(space, spec.shape, spec.dtype, name or space, is_named=bool(name))
+        with trace.launch.at_top(when=space not in ("local", "fragment")):
+            label = {"label": storage.name}
+            storage.alloc = trace.effect("tile.alloc", [], [storage.type], 0, label)
+            storage.scope = trace.inner
+        return storage
+
+    return carried(space, TensorSpec(sizes, DType(dtype)), make)
 
 
 def scratch(space: Space, shape: Any, dtype: object, name: str) -> Buffer:
     """A buffer of the language's own. The author cannot order its uses, so the compiler must."""
     storage = allocate(space, shape, dtype, name)
-    if space == "shared" and storage.alloc is not None:
-        storage.alloc.attributes[SCRATCH] = attribute(True)
+    if space == "shared" and (alloc := storage.plain.alloc) is not None:
+        alloc.attributes[SCRATCH] = attribute(True)
     return Buffer(storage)
 
 
@@ -91,9 +97,13 @@ def _launch_tensor(shape: Any, dtype: object, source: Any) -> Buffer:
     sizes = sizes_from(shape, "a tensor's shape")
     if not all(isinstance(size, int) or size.is_expression for size in sizes):
         raise refusal("a tensor's shape may depend only on dynamic sizes and scalar arguments")
-    storage = Storage("global", sizes, DType(dtype), trace.unique(source), source=source)
-    trace.params.append(storage)
-    return Buffer(storage)
+
+    def make(spec: TensorSpec) -> Storage:
+        storage = Storage("global", spec.shape, spec.dtype, trace.unique(source), source=source)
+        trace.params.append(storage)
+        return storage
+
+    return Buffer(carried("global", TensorSpec(sizes, DType(dtype)), make))
 
 
 def alloc_global(shape: Any, dtype: object, scope: str = "global") -> Buffer:
@@ -109,7 +119,7 @@ def empty(*shape: Any, dtype: object = float32) -> Buffer:
 def zeros(*shape: Any, dtype: object = float32) -> Buffer:
     """A tensor that each call allocates and clears, to add to or to write only in part."""
     tensor = _output("T.zeros", shape, dtype)
-    tensor.storage.is_cleared = True
+    tensor.storage.plain.is_cleared = True
     return tensor
 
 
@@ -131,14 +141,29 @@ def view(src: Any, shape: Any = None, dtype: object = None) -> Buffer:
         )
     target = source.dtype if dtype is None else DType(dtype)
     sizes = source.shape if shape is None else sizes_from(shape, "the shape of a view", least=1)
-    if shape is None and sizes and target.bytes != source.dtype.bytes:
-        sizes = (*sizes[:-1], sizes[-1] * source.dtype.bytes // target.bytes)
+    old, new = (
+        each.bytes * 8 if each.bits != 4 else 4 * each.lanes for each in (source.dtype, target)
+    )
+    if shape is None and sizes and old != new:
+        common = math.gcd(old, new)
+        sizes = (*sizes[:-1], sizes[-1] * (old // common) // (new // common))
+    are_apart = source.space in ("local", "fragment") and 4 in (source.dtype.bits, target.bits)
+    if are_apart and source.dtype.element is not target.element:
+        raise refusal(
+            "registers hold values of four bits one to a byte, so no view packs or unpacks them",
+            help="use `T.reinterpret` with a vector type, such as float4_e2m1fnx8",
+        )
     if source.space != "global":
         sizes = tuple(static_int(size, "the shape of a view on the chip") for size in sizes)
     if not all(isinstance(size, int) or size.is_expression for size in sizes):
         raise refusal("a view's shape may depend only on dynamic sizes and scalar arguments")
     root = source.storage.root
-    view = Storage(source.space, sizes, target, source.name, parent=root)
+    seen = carried(
+        source.space,
+        TensorSpec(sizes, target),
+        lambda spec: Storage(source.space, spec.shape, spec.dtype, source.name, parent=root),
+    )
+    view = seen.plain
     (have, have_sizes), (want, want_sizes) = _size_bytes(root), _size_bytes(view)
     if not have_sizes and not want_sizes and have != want:
         raise refusal(
@@ -149,7 +174,7 @@ def view(src: Any, shape: Any = None, dtype: object = None) -> Buffer:
     if have != want or forms[0] != forms[1]:
         room = math.prod(have_sizes, start=int64(have))
         view.fits = math.prod(want_sizes, start=int64(want)) <= room
-    return Buffer(view)
+    return Buffer(seen)
 
 
 def _size_bytes(storage: Storage) -> tuple[int, list[Any]]:

@@ -245,7 +245,7 @@ def _refuse_floats(*values: Operand) -> None:
 def _bit_type(*values: Operand) -> DType:
     """As in NumPy, a narrow integer keeps its type beside a Python integer that it holds."""
     _refuse_floats(*values)
-    own = [value.dtype for value in values if isinstance(value, Scalar)]
+    own = [value.dtype.decoded for value in values if isinstance(value, Scalar)]
     numbers = [int(value) for value in values if not isinstance(value, Scalar)]
     keeps = len(own) == 1 and own[0] is not boolean and all(map(own[0].holds, numbers))
     return own[0] if keeps else common_type(*values)

@@ -34,7 +34,8 @@ def _atomic(kind: str, cell: Cell, values: list[Any], order: str | None) -> Scal
             f"each thread has its own `{cell.storage.name}`, so it needs no atomic",
             help="use an ordinary assignment",
         )
-    if dtype.kind == "bool" or dtype.is_fp8 or (dtype.is_float and kind in ("and", "or", "xor")):
+    is_plain = dtype.kind != "bool" and not (dtype.is_fp8 or dtype.is_coded or dtype.lanes > 1)
+    if not is_plain or (dtype.is_float and kind in ("and", "or", "xor")):
         raise refusal(f"there is no atomic `{kind}` of {dtype}")
     if dtype.kind == "uint" and kind in ("max", "min"):
         kind = f"u{kind}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mlir import ir
 
@@ -19,6 +19,10 @@ from .linear import opaque
 from .places import here, refusal
 from .scalars import Place, Scalar, difference, integer, operand, scalar, static
 from .trace import Scope, current
+from .vectors import Ramp, Vector
+
+if TYPE_CHECKING:
+    from .packing import Lanes
 
 Size = int | Scalar
 Shape = tuple[int, ...]
@@ -44,10 +48,19 @@ class Storage:
     spans: tuple[Span, ...] = field(default_factory=here)
     is_cleared: bool = False
     """Whether each call fills it with zeros before its first kernel."""
+    carrier: Storage | None = None
+    """What holds its elements in the IR, if they are vectors or share bytes. See `packing.py`."""
+    packs: DType | None = None
+    """For a carrier, the type of which each byte holds two."""
+
+    @property
+    def plain(self) -> Storage:
+        """Itself, or its last carrier."""
+        return self if self.carrier is None else self.carrier.plain
 
     @property
     def root(self) -> Storage:
-        return self.parent or self
+        return self.plain.parent or self.plain
 
     @property
     def type(self) -> ir.Type:
@@ -56,6 +69,11 @@ class Storage:
     @property
     def value(self) -> ir.Value:
         trace = current()
+        if self.carrier is not None:
+            raise refusal(
+                f"this operation cannot take `{self.name}`, a buffer of {self.dtype}",
+                help="copy it to a buffer of another type, or take a `T.view` of its bytes",
+            )
         if self.parent is not None:
             return trace.once(self, self._reinterpreted)
         if self.alloc is None or self.scope is None:
@@ -80,6 +98,10 @@ class Storage:
     def name_as(self, name: str) -> None:
         """Takes the name of the first Python variable that holds it."""
         if self.is_named:
+            return
+        if self.carrier is not None:
+            self.carrier.name_as(name)
+            self.name, self.is_named = self.carrier.name, True
             return
         is_param = self.space == "global" and self.parent is None
         self.name, self.is_named = current().unique(name) if is_param else name, True
@@ -173,8 +195,8 @@ class Buffer:
             )
         if self.is_whole:
             return self.storage.value
-        result = buffer_type(self.space, self.static_shape("this operation"), self.dtype.mlir())
         operands = [self.storage.value, *map(index_value, self.start)]
+        result = buffer_type(self.space, self.static_shape("this operation"), self.dtype.mlir())
         return current().value("tile.slice", operands, result, {"dims": list(self.dims)})
 
     def squeezed(self) -> Buffer:
@@ -212,19 +234,31 @@ class Buffer:
         raise refusal(f"cannot iterate over the buffer `{self.name}`", help="loop over its indices")
 
     def __getitem__(self, key: Any) -> Any:
-        part = self.part(key)
-        return part.read() if isinstance(part, Cell) else part
+        part = self._lanes(key) or self.part(key)
+        return part if isinstance(part, Buffer) else part.read()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         from .copies import copy, fill
 
-        part = self.part(key)
-        if isinstance(part, Cell):
+        part = self._lanes(key) or self.part(key)
+        if not isinstance(part, Buffer):
             part.write(value)
         elif isinstance(value, Buffer):
             copy(value, part)
         else:
             fill(part, value)
+
+    def _lanes(self, key: Any) -> Lanes | None:
+        """What a subscript that ends in a `T.Ramp` names."""
+        *rest, ramp = key if isinstance(key, tuple | list) and key else [key]
+        if not isinstance(ramp, Ramp):
+            return None
+        from .packing import Lanes
+
+        first = self.part((*rest, ramp.base))
+        if not isinstance(first, Cell) or self.dims[-1] != len(self.start) - 1:
+            raise refusal("a ramp must be the index of the last dimension", self.describe())
+        return Lanes(first, ramp)
 
     def at(self, offsets: Sequence[Size]) -> Cell:
         """The element at these offsets, which may lie outside."""
@@ -298,6 +332,10 @@ class Cell(Place):
 
     def operands(self, writes: bool = True) -> list[ir.Value]:
         """The buffer and the indices, as ops on one element take them."""
+        if self.storage.carrier is not None:
+            from .packing import first_in_carrier
+
+            return first_in_carrier(self).operands(writes)
         current().accesses.append((self, writes))
         remap = self.storage.remap
         storage, indices = remap(self.indices) if remap else (self.storage, self.indices)
@@ -315,6 +353,10 @@ class Cell(Place):
         )
 
     def read(self) -> Scalar:
+        if self.storage.carrier is not None:
+            from . import packing
+
+            return packing.read(self)
         trace = current()
         value = trace.value(
             "tile.load", self.operands(False), self.dtype.mlir(), None, self._is_free_to_read()
@@ -323,6 +365,10 @@ class Cell(Place):
         return Element(self, value, opaque(id(self.storage), trace.epoch, *forms))
 
     def write(self, value: Any) -> None:
+        if self.storage.carrier is not None:
+            from . import packing
+
+            return packing.write(self, value)
         current().effect("tile.store", [cast(value, self.dtype).value, *self.operands()])
 
     @property
@@ -381,7 +427,7 @@ class Variable(Cell):
 
 def place_of(value: Any, what: str) -> Buffer | Cell:
     """The memory that an argument names."""
-    value = value.cell if isinstance(value, Element) else value
+    value = value.cell if isinstance(value, Element | Vector) and value.cell is not None else value
     if hasattr(value, "undeclared"):
         raise value.undeclared()
     if not isinstance(value, Buffer | Cell):

@@ -17,6 +17,7 @@ from .buffers import Buffer, Storage
 from .dtypes import DType, float32
 from .host import Host
 from .loops import While
+from .packing import carried
 from .places import cursor, refusal
 from .regions import Branch
 from .scalars import Scalar, Symbol
@@ -90,13 +91,21 @@ class Builder:
         """Declares the next parameter as a tensor. `shape` may also be a `T.Tensor(...)`."""
         self._claim(name)
         spec = shape if isinstance(shape, TensorSpec) else TensorSpec.of(shape, dtype, strides)
-        storage = Storage("global", spec.shape, spec.dtype, name, True, spec.strides)
-        self._trace.params.append(storage)
+        storage = carried(
+            "global",
+            spec,
+            lambda own: Storage("global", own.shape, own.dtype, name, True, own.strides),
+        )
+        self._trace.params.append(storage.plain)
         return Buffer(storage)
 
     def scalar(self, name: str, dtype: object) -> Scalar:
         """Declares the next parameter as a number."""
         self._claim(name)
+        if DType(dtype).is_coded or DType(dtype).lanes > 1:
+            raise refusal(
+                f"a scalar argument cannot be a {DType(dtype)}", help="pass a wider number"
+            )
         symbol = Symbol(name, DType(dtype), is_size=False)
         self._trace.params.append(symbol)
         return symbol
@@ -114,12 +123,14 @@ class Builder:
     def returns(self, *tensors: Any) -> None:
         """Says which tensors a call gives back."""
         for tensor in tensors:
-            is_whole = isinstance(tensor, Buffer) and tensor.is_whole and not tensor.storage.parent
+            is_whole = (
+                isinstance(tensor, Buffer) and tensor.is_whole and not tensor.storage.plain.parent
+            )
             if not is_whole or tensor.space != "global":
                 raise refusal(f"a function can return only whole tensors, not {tensor!r}")
-            if tensor.storage.source == "scratch":
-                tensor.storage.source = "output"
-        self._returns = [tensor.storage for tensor in tensors]
+            if tensor.storage.plain.source == "scratch":
+                tensor.storage.plain.source = "output"
+        self._returns = [tensor.storage.plain for tensor in tensors]
 
     def finish(self, order: Mapping[str, int] | None = None) -> PrimFunc:
         """The function. `order` gives parameters other places than those of their declarations."""

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from .dtypes import DType, bfloat16, boolean, float32, float64, int32, int64, unsigned
 from .places import refusal
-from .scalars import Scalar, apply, constant, intrinsic, op, operand, scalar, with_precise
+from .scalars import Scalar, apply, constant, intrinsic, op, operand, plain, scalar, with_precise
 
 
-def cast(value: Any, dtype: object) -> Scalar:
+def cast(value: Any, dtype: object, round: str = "", sat: bool = True, rbits: Any = None) -> Scalar:
     """`value` as a `dtype`. docs/language.md gives the rounding."""
-    target, value = DType(dtype).stored, operand(value)
+    target, value = DType(dtype).stored, plain(value)
+    if target.lanes > 1:
+        from .vectors import lanewise, spread
+
+        lane = functools.partial(cast, dtype=target.element, round=round, sat=sat, rbits=rbits)
+        return lanewise(lane)(spread(value, target.lanes))
+    if round or not sat or rbits is not None:
+        from .roundings import rounded
+
+        return rounded(scalar(value), target, round, sat, rbits)
+    value = operand(value)
     if not isinstance(value, Scalar):
         return constant(value, target)
     if value.precise is not None:
@@ -21,6 +32,14 @@ def cast(value: Any, dtype: object) -> Scalar:
         return value
     if value.number is not None:
         return constant(value.number, target)
+    if value.dtype.is_coded or target.is_coded:
+        from . import codes
+
+        return (
+            cast(codes.decode(value), target)
+            if value.dtype.is_coded
+            else codes.encode(value, target)
+        )
     if target is boolean:
         nonzero: Scalar = value != 0
         return nonzero
@@ -33,8 +52,17 @@ def reinterpret(value: Any, dtype: Any) -> Scalar:
     """The bits of `value` as another type of the same width. The arguments may be swapped."""
     if isinstance(value, str):
         value, dtype = dtype, value
-    source, target = scalar(value), DType(dtype).stored
-    if source.dtype.bits != target.bits:
+    if (target := DType(dtype).stored).lanes > 1 or hasattr(value := plain(value), "lanes"):
+        from .vectors import regrouped
+
+        return regrouped(plain(value), target)
+    source = scalar(value)
+    widths = {source.dtype.bits, target.bits}
+    if widths <= {4, 8} and (source.dtype.is_coded or target.is_coded):
+        from .codes import bits_of, from_bits
+
+        return from_bits(bits_of(source), target)
+    if len(widths) > 1:
         raise refusal(
             f"cannot reinterpret the {source.dtype.bits} bits of a {source.dtype} "
             f"as the {target.bits} of a {target}",
@@ -69,7 +97,7 @@ def _float_to_integer(value: Scalar, target: DType) -> Scalar:
 def _to_float(value: Scalar, target: DType) -> Scalar:
     source = value.dtype
     if target.bits < 32 and source is not float32:
-        value = _float32_for_narrowing(value, target)
+        value = float32_for_narrowing(value, target)
     elif target is float64 and source.is_float and source is not float32:
         value = cast(value, float32)
     if value.dtype.is_float:
@@ -79,7 +107,7 @@ def _to_float(value: Scalar, target: DType) -> Scalar:
     return apply("float", target, [value], op(name, target))
 
 
-def _float32_for_narrowing(value: Scalar, target: DType) -> Scalar:
+def float32_for_narrowing(value: Scalar, target: DType) -> Scalar:
     """A float32 that rounds to `target` as `value` does: exact, or else rounded to odd."""
     from .arithmetic import select
 
@@ -98,4 +126,4 @@ def _float32_for_narrowing(value: Scalar, target: DType) -> Scalar:
     sticky = (value | (value & low) + low) >> low.bit_length() << low.bit_length()
     magnitude = cast(abs(value), unsigned(source.bits))
     wide = cast(select(magnitude >> digits != 0, sticky, value), exact)
-    return wide if exact is float32 else _float32_for_narrowing(wide, target)
+    return wide if exact is float32 else float32_for_narrowing(wide, target)

@@ -23,7 +23,7 @@ class Combiner:
         if self.name.startswith("bit") and dtype.is_float:
             raise refusal(f"`{self.name}` needs integers, not {dtype}")
         rounds = dtype.is_fp8 or (dtype.is_float and dtype.bits < 32 and self.name == "sum")
-        return float32 if rounds else dtype.stored
+        return float32 if rounds else dtype.stored.decoded
 
     def keeping_nan(self) -> Combiner:
         """The same, except that a NaN wins."""

@@ -12,6 +12,7 @@ from .arithmetic import all_of, minimum, select
 from .buffers import Buffer, Cell, Size, buffer_of, is_same_size, place_of, spell
 from .casts import cast
 from .layouts import Fragment
+from .packing import in_carrier
 from .parallel import Parallel, each
 from .places import refusal
 from .reducers import Reducer
@@ -55,6 +56,16 @@ def paired(src: Any, dst: Any, what: str = "copy") -> tuple[Buffer, Buffer]:
     return source, target
 
 
+def as_stored(source: Buffer, target: Buffer) -> tuple[Buffer, Buffer]:
+    """The windows of their carriers, where copying those does the same."""
+    while source.dtype is target.dtype:
+        have, want = in_carrier(source), in_carrier(target)
+        if have is None or want is None:
+            break
+        source, target = have, want
+    return source, target
+
+
 @contextmanager
 def elements(*buffers: Buffer, layout: Fragment | None = None) -> Iterator[list[Cell]]:
     """Loops over matching elements, as far as the shortest run-time extent."""
@@ -94,6 +105,8 @@ def copy(
         places[1].write(places[0].read())
         return
     source, target = map(simplest, paired(src, dst))
+    if loop_layout is None:
+        source, target = as_stored(source, target)
     if loop_layout is not None or not are_tiles(source, target):
         _copy_elements(source, target, loop_layout)
     elif (
@@ -134,12 +147,14 @@ def _snapshot(source: Buffer) -> Buffer:
 
 def read_tile(source: Buffer) -> Tile:
     """Its contents, wherever a `T.Layout` has moved them."""
-    return Tile.read(source if source.storage.remap is None else _snapshot(source))
+    return Tile.read(
+        _snapshot(source) if source.storage.remap or source.storage.carrier else source
+    )
 
 
 def write_tile(tile: Tile, target: Buffer) -> None:
     """Writes each element where a `T.Layout` puts it."""
-    if target.storage.remap is None:
+    if not (target.storage.remap or target.storage.carrier):
         tile.write(target)
         return
     held = Buffer(allocate("fragment", target.shape, target.dtype))

@@ -174,11 +174,11 @@ class Entry:
                 if value is None:
                     self._left_out.add(size.name)
                 else:
-                    self._solve(size.name, value, kind, dim, len(sizes))
+                    self._solve(size.name, value, kind, dim, annotation)
         return self._builder.tensor(name, annotation)
 
-    def _solve(self, name: str, argument: Argument, kind: str, dim: int, rank: int) -> None:
-        ndim = observe(argument.actual, "ndim", None)
+    def _solve(self, name: str, argument: Argument, kind: str, dim: int, spec: TensorSpec) -> None:
+        ndim, rank = observe(argument.actual, "ndim", None), len(spec.shape)
         if ndim is None and argument.actual is not None:
             raise LaunchError(
                 f"{self._function.__name__} cannot take `{argument.name}`: "
@@ -187,6 +187,10 @@ class Entry:
         if ndim not in (None, rank):
             raise refusal(f"`{argument.name}` has {ndim} dimensions, but is declared with {rank}")
         if (number := argument.fact(kind, dim)) is not None:
+            if (dim == rank - 1) == (kind == "shape") and not isinstance(
+                argument.actual, TensorSpec
+            ):
+                number = number * (2 if spec.dtype.bits == 4 else 1) // spec.dtype.lanes
             self._sizes[name], self._lessons.are_new = number, True
 
     def constant(self, name: str) -> Any:

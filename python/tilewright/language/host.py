@@ -31,6 +31,8 @@ class Host:
         }
         given = [p for p in tensors if p.source == "argument"]
         shapes = [_expression(size, p) for p in given for size in p.shape]
+        steps = [_expression(step, p) for p in given if p.packs for step in p.strides or ()]
+        shapes += steps
         while found := {n.unknown(self._known) for n in shapes if not isinstance(n, int)} - {None}:
             self._known |= found
 
@@ -45,6 +47,7 @@ class Host:
                 None if p.strides is None else self.sizes(p.strides, p),
                 p.source,
                 p.is_cleared,
+                p.packs or "",
             )
             for p in self._params
         )

@@ -294,5 +294,7 @@ def annotate_safe_value(safe_value_map: dict[Any, Any]) -> None:
         storage = buffer_of(tensor, "what has a safe value").storage
         if storage.space != "global" or storage.parent is not None:
             raise refusal(f"only a tensor has a safe value, and `{storage.name}` is not one")
+        if storage.carrier is not None:
+            raise refusal(f"a tensor of {storage.dtype} has no safe value but zero")
         number = cast(value, storage.dtype).known("a safe value")
         current().launch.fills[storage] = constant_attribute(number, storage.dtype)

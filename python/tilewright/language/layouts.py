@@ -182,8 +182,11 @@ def annotate_layout(layout_map: dict[Any, Any]) -> None:
         buffer = buffer_of(key, "what has a layout")
         if callable(layout) and not isinstance(layout, Layout):
             layout = Layout(buffer.shape, layout)
-        if buffer.space == "shared" and buffer.storage.parent is not None:
-            continue  # A buffer with views is row-major, which changes no result.
+        is_indirect = buffer.storage.parent is not None or buffer.storage.carrier is not None
+        if buffer.space == "shared" and is_indirect:
+            continue  # The compiler's choice changes no result.
+        if buffer.storage.carrier is not None:
+            raise refusal(f"a {buffer.space} buffer of {buffer.dtype} takes no layout")
         if buffer.space == "local" and isinstance(layout, Fragment):
             continue  # Each thread has all of it, whatever the layout says.
         if not buffer.is_whole or buffer.storage.parent is not None:

@@ -212,7 +212,8 @@ class vectorized(Serial):
     def opened(self) -> Iterator[Any]:
         accesses = current().accesses
         first = len(accesses)
-        with super().opened() as index:
+        with super().opened() as index, current().under(self):
+            self.index = index
             yield index
             scope = current().innermost(VectorScope)  # type: ignore[type-abstract]
             if scope is not None and scope.replace(self, index, accesses[first:]):

@@ -18,7 +18,6 @@ from .dtypes import (
     float8_e5m2,
     float32,
     float64,
-    int16,
     int32,
     int64,
     uint8,
@@ -26,6 +25,7 @@ from .dtypes import (
     unsigned,
 )
 from .places import refusal
+from .roundings import directed
 from .scalars import (
     Operand,
     Scalar,
@@ -50,7 +50,7 @@ def _in_floats(rule: Callable[..., Scalar], *values: Any) -> Scalar:
         dtype = common_type(*operands)
         wide = at_least_float32(dtype)
         result = rule(*(cast(value, wide) for value in operands))
-        return cast(result, dtype) if dtype.is_float and not dtype.is_fp8 else result
+        return cast(result, dtype) if dtype.is_float and not dtype.saturates else result
 
     return scalar(compute(*values))
 
@@ -243,21 +243,13 @@ def _ieee(name: str, arity: int, negates_last: bool = False) -> Callable[..., Sc
         if dtype is wide:
             return rounded(rounding_mode)
         if rounding_mode != "rn":
-            return _narrowed(rounded(rounding_mode), dtype, rounding_mode)
+            # Two roundings in one direction give what one would.
+            return directed(rounded(rounding_mode), dtype, _ROUNDING_MODES[rounding_mode])
         # Rounded to odd, a float32 rounds again as the exact result would.
         down, up = rounded("rd"), rounded("ru")
         return cast(select(reinterpret(down, int32) & 1, down, up), dtype)
 
     return function
-
-
-def _narrowed(value: Scalar, dtype: DType, mode: str) -> Scalar:
-    """Two roundings in one direction give what one would."""
-    near = cast(value, dtype)
-    back, bits = cast(near, value.dtype), int32 if dtype is float32 else int16
-    is_wrong = {"rz": abs(back) > abs(value), "ru": back < value, "rd": back > value}[mode]
-    step = select(abs(back) > abs(value), -1, 1)
-    return reinterpret(cast(reinterpret(near, bits) + select(is_wrong, step, 0), bits), dtype)
 
 
 ieee_add, ieee_sub = _ieee("add", 2), _ieee("add", 2, negates_last=True)

@@ -12,7 +12,7 @@ from .arithmetic import logical_not
 from .buffers import Buffer, buffer_of, cell_of
 from .casts import cast
 from .copies import copy, matrix, read_tile, write_tile
-from .dtypes import DType, at_least_float32, int8, int32, tfloat32, uint8
+from .dtypes import DType, at_least_float32, float8_e4m3fn, int8, int32, tfloat32, uint8
 from .places import refusal
 from .scalars import Scalar, plain, static_int
 from .tiles import Tile
@@ -91,6 +91,8 @@ def _product(
     a, b = matrix(left, "the first operand"), matrix(right, "the second operand")
     c = matrix(result, "the result")
     check_product(a, b, c, transpose_a, transpose_b)
+    if not in_flight:
+        a, b = _widened(a, b.dtype), _widened(b, a.dtype)
     if policy not in _POLICIES:
         raise refusal(
             f"the policy is Square, FullRow or FullCol of `T.GemmWarpPolicy`, not {policy!r}"
@@ -123,6 +125,17 @@ def _product(
 def staged(operand: Buffer) -> Buffer:
     """A copy in shared memory, which the compiler orders."""
     tile = scratch("shared", operand.shape, operand.dtype, f"{operand.name}_tile")
+    copy(operand, tile)
+    return tile
+
+
+def _widened(operand: Buffer, other: DType) -> Buffer:
+    """A 4-bit operand in a type that holds it exactly, and that the other can be multiplied by."""
+    if operand.dtype.bits != 4 or operand.dtype.lanes > 1:
+        return operand
+    own = float8_e4m3fn if operand.dtype.is_float else operand.dtype.decoded
+    dtype = other if other.is_float and other.bits >= 16 else own
+    tile = scratch("shared", operand.shape, dtype, f"{operand.name}_widened")
     copy(operand, tile)
     return tile
 
@@ -161,7 +174,8 @@ def check_product(a: Buffer, b: Buffer, c: Buffer, transpose_a: bool, transpose_
 def accumulator_type(a: Buffer, b: Buffer, c: Buffer) -> DType:
     left, right = a.dtype.stored, b.dtype.stored
     are_bytes = left in (int8, uint8) and right in (int8, uint8)
-    if not (are_bytes or (left.is_fp8 and right.is_fp8) or (left is right and left.is_float)):
+    is_plain_float = left.is_float and not left.is_coded and left.lanes == 1
+    if not (are_bytes or (left.is_fp8 and right.is_fp8) or (left is right and is_plain_float)):
         raise refusal(
             f"a gemm cannot multiply {left} by {right}",
             a.describe(),

@@ -19,7 +19,18 @@ from mlir import ir
 from tilewright_ir.linear import Int
 
 from ..errors import CompileError
-from .dtypes import DType, Number, boolean, float32, float64, int32, literal_type, promote
+from .dtypes import (
+    DType,
+    Number,
+    boolean,
+    float4_e2m1fn,
+    float8_e8m0fnu,
+    float32,
+    float64,
+    int32,
+    literal_type,
+    promote,
+)
 from .linear import opaque
 from .places import describe_error, refusal
 from .sizes import MEANINGS
@@ -40,7 +51,12 @@ def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: Any) -> Any:
         from . import arithmetic
 
-        return getattr(arithmetic, name)(*(operands[::-1] if reflected else operands))
+        function, operands = getattr(arithmetic, name), operands[::-1] if reflected else operands
+        if any(getattr(getattr(each, "dtype", 0), "lanes", 1) > 1 for each in operands):
+            from .vectors import lanewise
+
+            function = lanewise(function)
+        return function(*operands)
 
     return method
 
@@ -221,6 +237,8 @@ def operand(value: Any) -> Operand:
         return value
     if hasattr(value, "undeclared"):
         raise value.undeclared()
+    if hasattr(value, "lanes"):
+        raise refusal(f"one number is needed here, not a {value.dtype}", help="take a lane: `x[0]`")
     if hasattr(value, "storage"):
         advice = "index it, as in `for i, j in T.Parallel(...): y[i, j] = x[i, j] + 1`"
         raise refusal(f"`{value.name}` is a buffer, where one number is needed", help=advice)
@@ -267,7 +285,7 @@ def keeping_digits(function: Callable[..., Any]) -> Callable[..., Any]:
 def common_type(*values: Operand) -> DType:
     scalars = [value for value in values if isinstance(value, Scalar)]
     loose = [value for value in scalars if value.dtype.is_float and not is_typed_float(value)]
-    typed = [value.dtype for value in scalars if not any(value is other for other in loose)]
+    typed = [x.dtype.decoded for x in scalars if not any(x is other for other in loose)]
     dtype = functools.reduce(promote, typed) if typed else None
     for number in [value for value in values if not isinstance(value, Scalar)] + [0.0] * len(loose):
         own = literal_type(number, dtype)
@@ -323,9 +341,11 @@ def constant(number: Number, dtype: DType) -> Scalar:
 
 
 def constant_attribute(number: Number, dtype: DType) -> ir.Attribute:
-    if dtype.is_float:
+    if dtype.is_float and dtype.is_coded:
+        number = int(np.array(number, dtype.numpy).view(np.uint8))
+    elif dtype.is_float:
         return ir.FloatAttr.get(dtype.mlir(), float(number), loc=current().location())
-    half = 1 << dtype.bits - 1
+    half = 1 << dtype.mlir().width - 1
     return ir.IntegerAttr.get(dtype.mlir(), (int(number) + half) % (2 * half) - half)
 
 
@@ -338,7 +358,10 @@ def _converted(number: Number, dtype: DType) -> Number:
             return 0 if math.isnan(number) else int(min(max(number, least), greatest))
         return int((number - least) % (1 << dtype.bits) + least)
     if isinstance(number, float) and math.isnan(number):
-        return number
+        return greatest if dtype is float4_e2m1fn else number
+    if dtype is float8_e8m0fnu:
+        fraction, exponent = math.frexp(min(max(abs(number), least), greatest))
+        return math.ldexp(1, exponent - (fraction == 0.5))
     rounded = abs(number)
     if 0 < rounded <= 2 * greatest and rounded != math.inf:
         # Rounds once, straight to the type's spacing at this magnitude.
@@ -351,7 +374,7 @@ def _converted(number: Number, dtype: DType) -> Number:
             odd = rounded >> step & 1
             rounded = (rounded + (1 << step - 1) - 1 + odd) >> step << step
     if rounded > greatest:
-        rounded = greatest if dtype.is_fp8 else math.inf
+        rounded = greatest if dtype.saturates else math.inf
     return math.copysign(rounded, number if isinstance(number, float) else (number >= 0) - 0.5)
 
 

@@ -14,7 +14,7 @@ from tilewright_ir.types import barriers_type, layout_attr
 
 from .buffers import Buffer, Size
 from .casts import cast
-from .copies import eviction, paired
+from .copies import as_stored, eviction, paired
 from .dtypes import int32
 from .layouts import Fragment
 from .places import refusal
@@ -159,7 +159,7 @@ def fence_proxy_async() -> None:
 
 def _transfer(what: str, src: Any, dst: Any, *routes: tuple[str, str]) -> tuple[Buffer, Buffer]:
     collective(what)
-    source, target = (buffer.squeezed() for buffer in paired(src, dst))
+    source, target = (buffer.squeezed() for buffer in as_stored(*paired(src, dst)))
     if (source.space, target.space) not in routes:
         allowed = " or ".join(f"from {a} to {b}" for a, b in routes)
         raise refusal(

@@ -8,6 +8,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+
+def _halved(count: int) -> int:
+    if count % 2:
+        raise ValueError(f"two elements share a byte, and {count} is odd")
+    return count // 2
+
+
 MEANINGS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -27,6 +34,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
     "ceildiv": lambda a, b: -(-a // b),
+    "halved": _halved,
     "min": min,
     "max": max,
     "abs": abs,
@@ -73,11 +81,14 @@ class Computed:
 
     def unknown(self, known: Collection[str]) -> str | None:
         sought = self._sought(known)
-        is_invertible = self.operator in ("+", "-", "*") and len(sought) == 1
+        is_invertible = self.operator in ("+", "-", "*", "halved") and len(sought) == 1
         return sought[0].unknown(known) if is_invertible else None
 
     def invert(self, total: int, values: Mapping[str, int]) -> int:
-        (sought,), (left, right) = self._sought(values), self.operands
+        (sought,) = self._sought(values)
+        if self.operator == "halved":
+            return sought.invert(2 * total, values)
+        left, right = self.operands
         other = _value(right if sought is left else left, values)
         if self.operator == "-":
             return sought.invert(total + other if sought is left else other - total, values)

@@ -131,7 +131,9 @@ def is_per_thread(*buffers: Buffer) -> bool:
 
 def are_tiles(*buffers: Buffer) -> bool:
     """Whether ops on whole tiles can serve these buffers here."""
-    plain = all(b.is_static and b.shape and b.storage.remap is None for b in buffers)
+    plain = all(
+        b.is_static and b.shape and not (b.storage.remap or b.storage.carrier) for b in buffers
+    )
     return plain and not is_per_thread(*buffers) and not all(map(_is_vast, buffers))
 
 

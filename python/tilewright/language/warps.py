@@ -62,6 +62,10 @@ def _shuffle(kind: str, value: Any, offset: Any, width: Any, mask: Any) -> Scala
         shuffle = trace.effect("nvvm.shfl.sync", operands, [dtype.mlir()], 0, attributes)
         return Scalar(dtype, shuffle.result)
 
+    if number.dtype.is_coded:
+        return cast(
+            _shuffle(kind, cast(number, number.dtype.decoded), offset, width, mask), number.dtype
+        )
     if number.dtype is int32:  # A cast to `uint32` would stop `tile-widen-indices`.
         return moved(number, int32)
     if number.dtype is boolean:

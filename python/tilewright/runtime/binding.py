@@ -58,7 +58,10 @@ class Arguments:
             with _Blaming(bound.program, name):
                 made[name] = allocator()
                 view = bound.framework.view(made[name], self.stream)
-                if view.geometry.dtype != (wanted := bound.geometries[name].dtype):
+                if (
+                    view.geometry.dtype.itemsize
+                    != (wanted := bound.geometries[name].dtype).itemsize
+                ):
                     raise TypeError(f"its framework made {view.geometry.dtype}, not {wanted}")
             self.views[name] = View(view.address, bound.geometries[name], view.device, True, view)
         return made
@@ -128,11 +131,11 @@ def bind(
             views[name] = (framework.exported if foreign else framework.view)(array, stream)
     geometries = solver.solve({name: view.geometry for name, view in views.items()})
     solver.require(used)
-    allocators = {}
+    allocators, tensors = {}, {p.name: p for p in program.params if isinstance(p, TensorParam)}
     for name, geometry in geometries.items():
         if name not in given:
             with _Blaming(program, name):
-                allocators[name] = lead.allocator(like, geometry.shape, geometry.dtype)
+                allocators[name] = lead.allocator(like, geometry.shape, tensors[name])
         elif name in views and geometry.size and views[name].address % geometry.dtype.itemsize:
             reason = f"its address is not a multiple of {geometry.dtype.itemsize} bytes"
             raise refusal(program, name, reason)
@@ -217,6 +220,10 @@ class _Solver:
         for number, symbol, value in implied_sizes(equations, self.values):
             param, dim = dims[number]
             self.give(symbol, value, f"solved from dimension {dim} of `{param.name}`")
+        for param, geometry in (pair for pair in passed if pair[0].packs):
+            steps = list(zip(param.strides or (), geometry.strides, strict=False))
+            for dim, symbol, value in implied_sizes(steps, self.values):
+                self.give(symbol, value, f"twice stride {dim} of `{param.name}`")
         return {param.name: self._checked(param, given.get(param.name)) for param in tensors}
 
     def require(self, needed: Collection[str]) -> None:
@@ -238,7 +245,7 @@ class _Solver:
         return grid
 
     def _learn_shape(self, param: TensorParam, geometry: Geometry) -> None:
-        if geometry.dtype != param.dtype:
+        if geometry.dtype != param.dtype and not (param.packs and geometry.dtype.itemsize == 1):
             reason = f"its elements are {geometry.dtype}, and must be {param.dtype}"
             raise refusal(self.program, param.name, reason)
         if len(geometry.shape) != len(param.shape):

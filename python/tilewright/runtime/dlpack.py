@@ -22,6 +22,7 @@ _OTHER_TYPES = {
     (6, 8): np.bool_,
     (10, 8): ml_dtypes.float8_e4m3fn,
     (12, 8): ml_dtypes.float8_e5m2,
+    (14, 8): ml_dtypes.float8_e8m0fnu,
 }
 
 

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, cast
 import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and the fp8 types.)
 import numpy as np
 
+from tilewright.program import TensorParam
 from tilewright.runtime import dlpack, machine
 from tilewright.runtime.torch_state import is_wrapper
 from tilewright.runtime.views import DType, Geometry, Shape, View, host_bytes
@@ -77,12 +78,12 @@ class Framework:
         """Source that reads a variable's address. Only a framework with streams needs it."""
         raise NotImplementedError
 
-    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+    def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
         """Makes row-major arrays on the device of `like`, without keeping `like` alive."""
         if not hasattr(like, "__array_namespace__"):
             raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
         space = like.__array_namespace__()
-        element = getattr(space, dtype.name)
+        element = getattr(space, param.dtype.name)
         return functools.partial(space.empty, shape, dtype=element, device=like.device)
 
     def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
@@ -101,8 +102,8 @@ class _NumPy(Framework):
     def view(self, array: Any, stream: int) -> View:
         return View(array.ctypes.data, _geometry(array), None, array.flags.writeable, array)
 
-    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
-        return functools.partial(np.empty, shape, dtype)
+    def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
+        return functools.partial(np.empty, shape, param.dtype)
 
     def copy(self, array: Any) -> Any:
         low, high = _geometry(array).reach_bytes
@@ -183,9 +184,9 @@ class _Torch(Framework):
     def address_source(self, name: str) -> str:
         return f"{name}.data_ptr()"
 
-    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+    def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
         torch = sys.modules["torch"]
-        element = getattr(torch, dtype.name)
+        element = getattr(torch, param.torch_type)
         return functools.partial(torch.empty, shape, dtype=element, device=like.device)
 
     def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
@@ -221,12 +222,12 @@ class _CuPy(Framework):
     def address_source(self, name: str) -> str:
         return f"{name}.data.ptr"
 
-    def allocator(self, like: Any, shape: Shape, dtype: DType) -> Allocator:
+    def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
         cupy, ordinal = sys.modules["cupy"], like.device.id
 
         def allocate() -> Any:
             with cupy.cuda.Device(ordinal):
-                return cupy.empty(shape, dtype)
+                return cupy.empty(shape, param.dtype)
 
         return allocate
 
@@ -248,7 +249,7 @@ class _Jax(Framework):
 
 @functools.cache
 def _numpy_dtype(dtype: Any) -> DType:
-    return np.dtype(str(dtype).removeprefix("torch."))
+    return np.dtype(str(dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8"))
 
 
 def _geometry(array: Any) -> Geometry:

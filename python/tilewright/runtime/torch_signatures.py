@@ -60,7 +60,7 @@ def outputs(program: Program, *args: Any) -> Any:
         except KeyError as error:
             reason = f"no argument gives the size {error.args[0]} of `{param.name}`"
             raise LaunchError(f"{program.name} cannot be traced: {reason}") from None
-        return torch.empty(shape, dtype=getattr(torch, param.dtype.name), device=device)
+        return torch.empty(shape, dtype=getattr(torch, param.torch_type), device=device)
 
     return as_returned([empty(tensors[name]) for name in made_names(program)])
 

@@ -7,6 +7,7 @@ from mlir import ir
 from ...analysis.structure import attribute, users
 from .. import accesses, updates
 from ..engine import Lowering, lockstep
+from ..nibbles import store_nibbles
 from ..nodes import Node
 from ..registers import Scalar, bits_of, held_as
 from ..views import Memory, Place
@@ -21,6 +22,10 @@ def _atomic(cx: Lowering, node: Node) -> None:
     only_adds = kind == "add" and order is None and not users(op.result) and node.type != "i1"
     results: dict[int, Scalar] = {}
     for memory, places in element_places(cx, op.buffer, list(op.indices)).items():
+        if kind == "nibble":
+            rows = [(place, columns[0][n], columns[1][n]) for n, place in places.items()]
+            store_nibbles(cx, node, memory, rows)
+            continue
         if only_adds:
             accesses.accumulate(cx, memory, list(places.values()), [columns[0][n] for n in places])
             continue

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from mlir import ir
+from mlir.dialects import arith
 
 from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError, NamedLayout, place, remark
@@ -31,6 +33,7 @@ from ...analysis.structure import (
     body,
     carries,
     definer,
+    int_of,
     is_defined_in,
     threads_of,
     users,
@@ -218,9 +221,21 @@ class _Graph:
                 times = node.frequency / (math.prod(idle) if moving <= set(variables) else 1)
                 along = (dim for dim, index in enumerate(variables) if forms[-1].get(index) == 1)
                 node.traffic += [_traffic(dim, access.buffer, times) for dim in along]
+                # Two elements to a byte.
+                if element_bytes(access.buffer) == 1 and (whole := self._halved(forms[-1])):
+                    along = (dim for dim, index in enumerate(variables) if whole.get(index) == 1)
+                    node.traffic += [_traffic(dim, access.buffer, times / 2) for dim in along]
         maps = [tuple(dims) for dims in op.maps]
         inputs = [_Port(i, False, dims) for i, dims in enumerate(maps[:count])]
         self._add(op, node, inputs + [_Port(i, True, d) for i, d in enumerate(maps[count:])])
+
+    def _halved(self, terms: Mapping[ir.Value, int]) -> Mapping[ir.Value, int] | None:
+        """The terms of `x`, if `x // 2` is one of these."""
+        for value, factor in terms.items():
+            op = definer(value)
+            if factor == 1 and isinstance(op, arith.FloorDivSIOp) and int_of(op.rhs) == 2:
+                return self._bounds.form(op.lhs).terms
+        return None
 
     def _along_axis(self, op: tile.ReduceOp | tile.UnstackOp | tile.StackOp) -> None:
         """The operands have the axis and the results lack it, or for a stack the reverse."""

@@ -6,14 +6,14 @@ import types
 from typing import Any
 
 import tilewright.language as T
-from tilewright.compat.language import attributes, hints, spellings
+from tilewright.compat.language import attributes, hints, packed, spellings
 from tilewright.compat.language.lacking import lacking_name
 
 _NAMES = {
     name: getattr(module, name)
     for module in (attributes, hints, spellings)
     for name in module.__all__
-}
+} | packed.NAMES
 
 
 def attribute(name: str) -> Any:

@@ -36,7 +36,7 @@ def asm(text: str, *operands: Any, results: Any = ()) -> Any:
                 help="they count from `$0`, results first; write `$$` for a dollar sign",
             )
     for dtype in (*types, *(number.dtype for number in numbers)):
-        if dtype.bits == 8:
+        if dtype.bits in (4, 8):
             raise refusal(f"PTX has no registers of {dtype}", help="use a type of 16 bits")
     given = run(text, numbers, results=types)
     return given[0] if is_one else tuple(given)
