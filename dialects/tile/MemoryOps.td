@@ -46,15 +46,18 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Tile_ReinterpretOp : Tile_Op<"reinterpret", [Pure]> {
+def Tile_ReinterpretOp : Tile_Op<"reinterpret", [Pure, AttrSizedOperandSegments]> {
   let summary = "The bytes of a whole row-major buffer with another shape or element type";
   let description = [{
     `sizes` gives the result's dynamic sizes, which only a global buffer may have.
+
+    With `address`, the result is the global memory there. The source then only stands
+    for all such memory, so that any two accesses to it count as possibly the same.
   }];
-  let arguments = (ins Tile_Buffer:$source, Variadic<Tile_Index>:$sizes);
+  let arguments = (ins Tile_Buffer:$source, Variadic<Tile_Index>:$sizes, Optional<I64>:$address);
   let results = (outs Tile_Buffer:$result);
   let assemblyFormat = [{
-    $source (`sizes` `` custom<Indices>($sizes, type($sizes))^)? attr-dict
+    $source (`sizes` `` custom<Indices>($sizes, type($sizes))^)? (`at` $address^)? attr-dict
     `:` type($source) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -66,9 +69,9 @@ def Tile_AddressOp : Tile_Op<"address", [Pure]> {
     A global address is an `i64`. Shared and tensor-memory addresses are `i32`. A
     shared buffer whose address is taken keeps its memory for the whole kernel, and
     is row-major unless its `swizzle` is set. The author orders accesses made
-    through the address.
+    through the address. One in a local buffer can only be passed to `tile.call`.
   }];
-  let arguments = (ins AnyTypeOf<[Tile_Global, Tile_Shared, Tile_Tmem, Tile_Barriers]>:$buffer,
+  let arguments = (ins AnyTypeOf<[Tile_Buffer, Tile_Barriers]>:$buffer,
                        Variadic<Tile_Index>:$indices);
   let results = (outs Tile_Index:$result);
   let assemblyFormat = [{

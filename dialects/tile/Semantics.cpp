@@ -123,6 +123,8 @@ LogicalResult ReinterpretOp::verify() {
     return emitOpError("must stay in the same memory");
   if (getSizes().size() != result.getNumDynamicDims())
     return emitOpError("needs one operand for each dynamic size");
+  if (getAddress())
+    return isa<GlobalType>(source) ? success() : emitOpError("takes an address only in global memory");
   auto bytes = [](ShapedType type) {
     return type.getNumElements() * llvm::divideCeil(type.getElementTypeBitWidth(), 8);
   };
@@ -131,7 +133,14 @@ LogicalResult ReinterpretOp::verify() {
   return success();
 }
 
-LogicalResult AddressOp::verify() { return verifyIndices(*this, getBuffer(), getIndices().size()); }
+LogicalResult AddressOp::verify() {
+  Type type = getBuffer().getType();
+  bool isPassed = llvm::all_of(getResult().getUsers(), llvm::IsaPred<CallOp>);
+  if (isa<FragmentType>(type) || (isa<LocalType>(type) && !isPassed))
+    return emitOpError("names registers, which have no address");
+  return verifyIndices(*this, getBuffer(), getIndices().size());
+}
+
 LogicalResult LoadOp::verify() { return verifyIndices(*this, getBuffer(), getIndices().size()); }
 LogicalResult StoreOp::verify() { return verifyIndices(*this, getBuffer(), getIndices().size()); }
 
@@ -280,6 +289,14 @@ LogicalResult PtxOp::verify() {
   if (tied > getInputs().size() || tied > getOutputs().size() ||
       !llvm::equal(getInputs().take_front(tied).getTypes(), getOutputs().take_front(tied).getTypes()))
     return emitOpError("ties ") << tied << " results to operands, which must have their types";
+  return success();
+}
+
+LogicalResult CallOp::verify() {
+  size_t count = llvm::count_if(getTypes().getAsValueRange<StringAttr>(),
+                                [](StringRef type) { return !type.starts_with("\""); });
+  if (count != getInputs().size() + getNumResults())
+    return emitOpError("needs a type for each operand and result");
   return success();
 }
 

@@ -95,6 +95,9 @@ FAST_MATH = _declare("fast_math", _UNIT, _MODULE, "Allows approximate functions.
 DISABLE = _declare("disable", _STRINGS, _MODULE, "The automation to leave out.")
 POLICY = _declare("policy", _one_of("static", "dynamic", "stream_k"), _MODULE,
     "How blocks walk the grid, if the author chose.")
+CUDA_FLAGS = _declare("cuda_flags", _STRINGS, _MODULE, "For NVRTC, where a kernel calls CUDA C++.")
+PTX_DEFINITIONS = _declare("ptx_definitions", _STRING, _MODULE,
+    "PTX of the functions and variables that inlined CUDA C++ uses.")
 LAUNCH = _declare("launch", _RECORDS, _MODULE,
     "What a launch must know about each kernel, once they are lowered.")
 

@@ -16,6 +16,7 @@ from .transform.control.count_ahead import CountAhead
 from .transform.control.count_trips import CountTrips
 from .transform.control.even_trips import EvenTrips
 from .transform.control.form_roles import FormRoles
+from .transform.control.inline_cuda import InlineCuda
 from .transform.control.mask_lanes import MaskLanes
 from .transform.control.promote import Promote
 from .transform.control.raise_while import RaiseWhile
@@ -87,6 +88,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         RaiseWhile(),
         Unroll(),
         _TIDY,
+        InlineCuda(),
         SplitConditions(),
         FormRoles(),
         LocalizeFragments(),

@@ -81,6 +81,8 @@ class KernelCall:
     grid: tuple[Size, ...]
     arguments: tuple[str, ...]
     """For each argument of the kernel, the name of a parameter or of a dynamic size."""
+    is_cooperative: bool = False
+    """Its blocks wait for each other, so all must run at once."""
 
 
 @dataclass(frozen=True)

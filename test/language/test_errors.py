@@ -47,7 +47,7 @@ BODIES = {
     "T.use_swizzle(2**70)": "too large a number here",
     "T.serial(4)": "does nothing unless a `for` opens it",
     "T.cpy(x, a)": "no `T.cpy`; did you mean `T.copy`?",
-    "T.call_extern('f')": "lacks TileLang's `T.call_extern`: it emits PTX",
+    "T.make_tensor(0, (4, 4), strides=(8, 1))": "must be row-major",
     # Run-time values where Python needs them
     "y = [1, 2][n]": "the index of a Python list must be known at compile time",
     "y = {3: 5}.get(n)": "a key in Python must be known at compile time",
@@ -128,7 +128,7 @@ BODIES = {
     "with T.ws(0, 2): pass": "neighbouring warpgroups",
     "T.tma_copy(x[0, 0], a)": "a TMA load needs a barrier",
     "T.tma_copy(x[0, 0], a, cluster_mask=3)": "lacks TileLang's `cluster_mask`",
-    "T.Kernel(1, prelude='#include <x>')": "takes no C++ prelude",
+    "T.call_extern('int32', 'f', T.alloc_fragment(4, 'int32'))": "C++ cannot address",
     "layout.make_gemm_fragment_8x8()": "has no `layout.make_gemm_fragment_8x8`: write it",
     "T.tma_copy(x, c)": "not from global to fragment",
     "T.ptx_cp_async(a[0, 0], x[0, 0], 3)": "copies 4, 8 or 16 bytes, not 6",
@@ -166,7 +166,6 @@ FILES = {
     "T.Fragment((2, 2), lambda i, j: i)": "must give a thread and a register",
     "T.Fragment((2, 2), lambda i, j: (i / 2, j))": "a layout must give integers",
     "T.Fragment((2, 2), lambda i, j: (i, j), replicate=2)": "needs a function of 3 numbers",
-    "T.Tensor(4, T.ptr)": "lacks TileLang's tensors of pointers",
     "T.alloc_shared(4, 'int8')": "none is being built",
     "T.macro(eval('lambda: 0'))": "cannot find the source",
 }

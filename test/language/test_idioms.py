@@ -149,3 +149,37 @@ def test_a_tensor_gives_its_name_to_a_number_and_a_local_buffer_takes_any_layout
                 out[T.get_thread_binding()] = gain * gain
 
     assert_array_equal(launch(main, x := np.arange(32, dtype=np.float32), out_idx=1), (x + 1) ** 2)
+
+
+def test_further_keywords_are_compiled_in(launch):
+    @tw.jit
+    def shifted(x, **options):
+        x: T.Tensor(4, "int32")
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(4):
+                x[i] += options.get("by", 1)
+
+    x = np.zeros(4, np.int32)
+    for options in ({}, {"by": 10}, {"by": 100}, {"by": 10}):
+        shifted(x, **options)
+    assert x.tolist() == [121] * 4
+
+
+def test_a_fragment_derived_from_another(launch):
+    quad = T.Fragment((2, 4), lambda i, j: (i * 2 + j // 2, j % 2))
+    derived = quad.repeat([2, 4], True, lower_dim_first=False).repeat([1, 2]).replicate(2)
+
+    def place(i, j, copy):
+        return i % 2 * 2 + j % 4 // 2 + (
+            i // 2 + j % 16 // 4 * 2
+        ) * 4 + copy * 32, j % 2 + j // 16 * 2
+
+    assert derived.is_equal(T.Fragment((4, 32), place, replicate=2)) and not derived.is_equal(quad)
+
+    @T.prim_func
+    def main(out: T.Tensor((4, 32), "int32")):
+        with T.Kernel(1, threads=64):
+            for i, j in T.Parallel(4, 32, loop_layout=derived):
+                out[i, j] = T.get_thread_binding()
+
+    assert_array_equal(launch(main, out_idx=0), place(*np.indices((4, 32)), 0)[0])

@@ -54,6 +54,11 @@ def root_of(buffer: ir.Value) -> ir.Value:
     return buffer
 
 
+def is_at_address(base: ir.Value) -> bool:
+    """Whether it is a tensor at an address that the kernel computed."""
+    return isinstance(op := definer(base), tile.ReinterpretOp) and op.address is not None
+
+
 def views_of(root: ir.Value) -> list[ir.Value]:
     """`root` and every window, reinterpretation and slot made from it."""
     views = [root]
@@ -132,6 +137,11 @@ def global_facts(base: ir.Value) -> GlobalFacts:
     if (given := argument_attribute(base, STRIDES)) is not None:
         strides = [None if stride < 0 else stride for stride in given]
     aligned = argument_attribute(root, ALIGNED) is not None
+    if is_at_address(base):
+        # Rows of whole vectors are taken to start on one.
+        row = sizes[-1] if sizes else 1
+        aligned = row is not None and row * element_bytes(base) % VECTOR_BYTES == 0
+        return GlobalFacts(sizes, tuple(strides[: len(sizes)]), element_bytes(base), aligned, None)
     return GlobalFacts(
         sizes,
         tuple(strides[: len(sizes)]),

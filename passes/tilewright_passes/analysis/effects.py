@@ -114,7 +114,7 @@ def ptx_of(op: Op) -> str | None:
     """The text of inline PTX. A call counts as the instruction that makes it."""
     if isinstance(op, tile.PtxOp):
         return str(op.text.value)
-    if isinstance(op, llvm.InlineAsmOp):
+    if isinstance(op, llvm.InlineAsmOp) and op.has_side_effects:
         return str(op.asm_string.value)
     return "call;" if isinstance(op, llvm.CallOp) else None
 

@@ -13,7 +13,7 @@ from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_from, layout_of
 
 from .affine import Bounds
-from .buffers import window_of
+from .buffers import is_at_address, window_of
 from .effects import ELEMENT_OPS, Access
 from .structure import Op, body, definer, enclosing, int_of, is_defined_in, threads_of
 from .uniformity import Uniformity
@@ -64,6 +64,8 @@ ANYWHERE = Footprint(None, ())
 def footprint(access: Access, statement: Op, bounds: Bounds, uniformity: Uniformity) -> Footprint:
     """The footprint of all that `access` does while `statement`, which holds it, runs once."""
     op, window, threads = access.op, window_of(access.buffer), threads_of(access.op)
+    if is_at_address(window.base):
+        return ANYWHERE
     forms = [bounds.form(index) for index in window.start]
     extents = list(window.extents)
     if isinstance(op, ELEMENT_OPS):

@@ -69,7 +69,7 @@ class Hazards:
         found = [
             (access, self._memory(access.root))
             for op in walk(kernel)
-            for access in own_accesses(op)
+            for access in own_accesses(op) or _ordered_accesses(op)
             if not isinstance(op, (*CHANNEL_OPS, tile.FetchOp))
             and (space_of(access.buffer) in ("shared", "tmem") or access.root in changing)
         ]
@@ -362,6 +362,11 @@ def polls(op: Op) -> bool:
 def publishes(op: Op) -> bool:
     """Whether it is an atomic that releases."""
     return isinstance(op, tile.AtomicOp) and Effect.RELEASE in own_effects(op)
+
+
+def _ordered_accesses(op: Op) -> list[Access]:
+    is_ordered = isinstance(op, tile.PtxOp) and op.ordered
+    return [a for a in pointer_accesses(op) if space_of(a.buffer) == "shared"] if is_ordered else []
 
 
 def commutes(op: Op) -> str | None:

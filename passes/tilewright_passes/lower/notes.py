@@ -164,6 +164,12 @@ def unset_array(
     _note(cx, f"unset.array {_quoted(name)}, $0, {_braced(shape)}, {size}", ["l"], [pointer])
 
 
+def mapped(cx: Lowering, address: ir.Value, size_bytes: Int) -> ir.Value:
+    """The same address. The simulator has addresses of its own, and gives its own for it."""
+    operands = [address, cx.ints.value(size_bytes, 64)]
+    return _note(cx, "map $0, $2", ["=l", "0", "l"], operands, "i64").result
+
+
 def _note(
     cx: Lowering,
     text: str,

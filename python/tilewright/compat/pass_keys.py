@@ -26,7 +26,6 @@ IGNORED = {
     "TIR_NOALIAS": "tirx.noalias",
     "TIR_SIMPLIFY": "tirx.Simplify",
     "TIR_USE_ASYNC_COPY": "tirx.use_async_copy",
-    "TL_DEVICE_COMPILE_FLAGS": "tl.device_compile_flags",
     "TL_DISABLE_LOOP_UNSWITCHING": "tl.disable_loop_unswitching",
     "TL_DISABLE_PRELOWER_SEMANTIC_CHECK": "tl.disable_prelower_semantic_check",
     "TL_DISABLE_SHARED_MEMORY_REUSE": "tl.disable_shared_memory_reuse",

@@ -49,6 +49,7 @@ from .atomics import (
 from .builder import Builder, PrimFunc, annotate_pass_configs, func_attr
 from .casts import cast, reinterpret
 from .copies import clear, copy, fill, im2col, transpose
+from .cuda import address_of, call_extern, import_source
 from .debugging import assume, device_assert
 from .dtypes import (
     bfloat16,
@@ -73,6 +74,7 @@ from .dtypes import (
 )
 from .entry import const, match_buffer, prim_func
 from .gathers import access_ptr, ptx_commit_group, ptx_cp_async
+from .grids import make_tensor, sync_grid
 from .kernels import (
     ClusterKernel,
     Kernel,

@@ -157,7 +157,9 @@ def view(src: Any, shape: Any = None, dtype: object = None) -> Buffer:
         sizes = tuple(static_int(size, "the shape of a view on the chip") for size in sizes)
     if not all(isinstance(size, int) or size.is_expression for size in sizes):
         raise refusal("a view's shape may depend only on dynamic sizes and scalar arguments")
-    root = source.storage.root
+    root, made = source.storage.root, source.storage.plain
+    if made.address is not None:
+        raise refusal(f"`{source.name}` has no views", help="make another tensor at its address")
     seen = carried(
         source.space,
         TensorSpec(sizes, target),

@@ -18,7 +18,7 @@ from .dtypes import DType, int32, int64
 from .linear import opaque
 from .places import here, refusal
 from .scalars import Place, Scalar, difference, integer, operand, scalar, static
-from .trace import Scope, current
+from .trace import Scope, current, segments
 from .vectors import Ramp, Vector
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Storage:
     parent: Storage | None = None
     fits: Scalar | None = None
     """For a view of run-time size, whether its parent is large enough."""
+    address: Scalar | None = None
+    """For a tensor that the kernel made, where it lies. Its parent stands for all such."""
     alloc: ir.Operation | None = None
     scope: Scope | None = None
     spans: tuple[Span, ...] = field(default_factory=here)
@@ -88,7 +90,9 @@ class Storage:
                 message = f"a view of `{self.root.name}` is larger than it"
                 current().effect("tile.assert", [self.fits.value], attributes={"message": message})
         sizes = [index_value(size) for size in self.shape if isinstance(size, Scalar)]
-        return current().value("tile.reinterpret", [self.root.value, *sizes], self.type)
+        groups = [self.root.value], sizes, [] if self.address is None else [self.address.value]
+        operands = [value for group in groups for value in group]
+        return current().value("tile.reinterpret", operands, self.type, segments(*groups))
 
     @property
     def remap(self) -> Remap | None:

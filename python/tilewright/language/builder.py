@@ -146,6 +146,7 @@ class Builder:
                 launch.symbol,
                 host.sizes(launch.grid, launch),
                 tuple(host.name(param, launch) for param, _ in launch.arguments.values()),
+                launch.is_cooperative,
             )
             for launch in trace.launches
         ]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from .arithmetic import all_of, maximum, minimum, select
-from .buffers import Buffer, Cell, Storage, cell_of
+from .buffers import Buffer, Storage, cell_of
 from .casts import cast
+from .cuda import Address, address_of
 from .dtypes import uint32
 from .layouts import spans_of
 from .places import refusal
@@ -20,9 +21,12 @@ _WIDTHS_BYTES = (4, 8, 16)
 def access_ptr(
     base: Any, access_type: str = "r", *extents: Any, offset: int = 0, extent: Any = None
 ) -> Any:
-    """The element itself, which stands for its address wherever one is taken."""
-    cell = cell_of(base, "what is pointed at")
-    return Cell(cell.storage, (*cell.indices[:-1], *(last + offset for last in cell.indices[-1:])))
+    """The address of an element, or of the one that lies `offset` further on."""
+    if isinstance(cell := address_of(base), Address):
+        return Address(
+            cell.storage, (*cell.indices[:-1], *(last + offset for last in cell.indices[-1:]))
+        )
+    return cell
 
 
 def ptx_cp_async(dst: Any, src: Any, num_elems: int, predicate: Any = True) -> None:

@@ -23,7 +23,7 @@ from tilewright_ir.attributes import (
 )
 from tilewright_ir.targets import MAX_BLOCK_THREADS, MAX_GRID, WARPGROUP_THREADS
 
-from .buffers import Remap, Size, Storage, buffer_of
+from .buffers import Buffer, Remap, Size, Storage, buffer_of
 from .casts import cast
 from .dtypes import int32
 from .linear import opaque
@@ -51,6 +51,8 @@ class Launch:
         self.remaps: dict[Storage, Remap] = {}
         self.finishers: dict[object, Callable[[], None]] = {}
         """What to do once all the uses of the kernel's buffers are known."""
+        self.own_tensors: dict[str, Buffer] = {}
+        self.is_cooperative = False
         self.generator: Generator | None = None
         attributes = {
             "sym_name": attribute(self.symbol),
@@ -145,8 +147,7 @@ class Kernel(Region):
     def __init__(
         self, *blocks: Any, threads: Any = None, cluster_dims: Any = None, prelude: Any = None
     ) -> None:
-        if prelude:
-            raise refusal("Tilewright emits PTX, so it takes no C++ prelude", help="use `T.macro`")
+        self.prelude = prelude
         if len(blocks) > len(MAX_GRID):
             raise refusal(f"a grid has at most three dimensions, not {len(blocks)}")
         self.grid = tuple(integer(size, "the size of a grid") for size in blocks or (1,))
@@ -176,6 +177,10 @@ class Kernel(Region):
         if self.cluster > 1:
             launch.op.attributes[CLUSTER] = attribute(self.cluster)
         with trace.inside(launch.scope):
+            if self.prelude is not None:
+                from .cuda import import_source
+
+                import_source(self.prelude)
             blocks = tuple(get_block_binding(axis) for axis in range(len(self.grid)))
             yield blocks if len(blocks) > 1 else blocks[0]
             launch.close()

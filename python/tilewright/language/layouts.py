@@ -95,9 +95,43 @@ class Fragment(Layout):
         number = np.arange(math.prod(self.shape)).reshape(*self.shape, 1)
         tables = np.broadcast_arrays(thread, index, number, copy)
         self._thread, self._index, self._number = (table.ravel() for table in tables[:3])
+        self._tables = tables[:2]
+        """The thread and the register, by position and copy."""
 
     def get_thread_size(self) -> int:
         return int(np.ptp(self._thread)) + 1
+
+    def repeat(
+        self, repeats: Sequence[int], repeat_on_thread: bool = False, lower_dim_first: bool = True
+    ) -> Fragment:
+        """Tiles a larger shape with it, in further registers or on further threads."""
+        if len(repeats := [static_int(n, "a count", 1) for n in repeats]) != len(self.shape):
+            raise refusal(f"a layout for {spell(self.shape)} cannot repeat {spell(repeats)} times")
+        steps = [self.get_thread_size(), 0] if repeat_on_thread else [0, self._index.max() + 1]
+
+        def place(*position: Any) -> list[Any]:
+            tiles, within = zip(*map(divmod, position, self.shape), strict=False)
+            number = np.ravel_multi_index(tiles, repeats, order="C" if lower_dim_first else "F")
+            at = (*within, *(position[len(within) :] or [0]))
+            return [own[at] + step * number for own, step in zip(self._tables, steps, strict=True)]
+
+        shape = [size * count for size, count in zip(self.shape, repeats, strict=True)]
+        return Fragment(shape, place, replicate=self._tables[0].shape[-1])
+
+    def replicate(self, replicate: int) -> Fragment:
+        """Puts that many copies of it on groups of threads side by side."""
+        threads, registers = self._tables
+        own, rank = threads.shape[-1], len(self.shape)
+
+        def place(*position: Any) -> list[Any]:
+            group, copy = divmod((*position, 0)[rank], own)
+            at = (*position[:rank], copy)
+            return [threads[at] + group * self.get_thread_size(), registers[at]]
+
+        return Fragment(self.shape, place, replicate=own * static_int(replicate, "a count", 1))
+
+    def is_equal(self, other: Fragment) -> bool:
+        return all(map(np.array_equal, self._tables, other._tables))
 
     def for_tile(self, shape: Sequence[Size], what: str) -> digits.Layout:
         """In the dialect's digits. Only ownership matters, so registers may be renumbered."""

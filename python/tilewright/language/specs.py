@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .buffers import Size
-from .dtypes import DType, float32
+from .dtypes import DType, float32, int64
 from .places import refusal
 from .scalars import integer
 
@@ -34,9 +34,7 @@ class TensorSpec:
 
     @staticmethod
     def of(shape: Any, dtype: object, strides: Any) -> TensorSpec:
-        if dtype is ptr:
-            advice = "put the tensors in one, and pass a tensor of offsets"
-            raise refusal("Tilewright lacks TileLang's tensors of pointers", help=advice)
+        dtype = int64 if dtype is ptr else dtype
         sizes = sizes_from(shape, "a tensor's shape")
         steps = None if strides is None else sizes_from(strides, "a tensor's strides")
         if steps is not None and len(steps) != len(sizes):
@@ -79,7 +77,10 @@ class StridedTensor(metaclass=_Annotation):
 
 
 class ptr:
-    """Marks a parameter as a tensor whose shape `T.match_buffer` gives later."""
+    """Marks a parameter as a tensor whose shape `T.match_buffer` gives later.
+
+    As the element type of a tensor, it is the `int64` of an address.
+    """
 
 
 class Ref:

@@ -55,8 +55,9 @@ class Staged:
         parameters = self.signature.parameters.values()
         self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._is_simple = all(
-            p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters
+            p.kind not in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters
         )
+        self._keywords = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self._absent = dict.fromkeys(self.signature.parameters, _ABSENT)
         source = find_source(self._fn)
         nodes = [] if source is None else list(own_nodes(source.node.body))  # type: ignore[arg-type]
@@ -166,9 +167,7 @@ class Staged:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The value of each parameter, and the keywords that name none."""
         if not self._is_simple:
-            raise CompileError(
-                f"`{self._name}` holds kernels, so it cannot take `/`, `*args` or `**kwargs`"
-            )
+            raise CompileError(f"`{self._name}` holds kernels, so it cannot take `/` or `*args`")
         if len(args) > len(self._positional):
             raise LaunchError(
                 f"`{self._name}` takes {len(self._positional)} arguments, not {len(args)}"
@@ -178,7 +177,9 @@ class Staged:
         for name, value in kwargs.items():
             if name in given:
                 raise LaunchError(f"`{self._name}` got two values for `{name}`")
-            (given if name in self._absent else sizes)[name] = value
+            (given if name in self._absent and name != self._keywords else sizes)[name] = value
+        if self._keywords:
+            given[self._keywords] = dict(sizes)
         return self._absent | self._defaults() | given, sizes
 
     def _defaults(self) -> dict[str, Any]:
@@ -203,7 +204,7 @@ class Staged:
         entry = Entry(self._fn, values | arguments, sizes)
         with self.watch.tracing():
             func = entry.build()
-        if unknown := sizes.keys() - entry.constants:
+        if not self._keywords and (unknown := sizes.keys() - entry.constants):
             raise LaunchError(
                 f"`{self._name}` has no parameter or `T.const` named `{min(unknown)}`"
             )

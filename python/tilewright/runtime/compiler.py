@@ -24,6 +24,7 @@ from tilewright.source_errors import compile_error
 from tilewright_ir import _native
 from tilewright_ir.attributes import (
     ALIGNED,
+    CUDA_FLAGS,
     DISABLE,
     EXACT,
     FAST_MATH,
@@ -44,6 +45,7 @@ SOURCE_STAGE = "source"
 
 # Upstream's parser takes the location of an `nvvm.barrier` for its optional attribute.
 _BARRIER_LOCATION = re.compile(r"^( *nvvm\.barrier\b.*) loc\(#\w+\)$", re.MULTILINE)
+_QUOTED_INCLUDE = re.compile(r"include(?: |\\09)*(?:\\22|</)")
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,19 @@ class Lowered:
 
 
 def lower(job: Job) -> Lowered:
-    fields = json.loads(cache.cached("ptx", (job, fingerprint()), lambda: _compile(job)))
+    make = functools.partial(_compile, job)
+    fields = json.loads(
+        make() if _reads_files(job) else cache.cached("ptx", (job, fingerprint()), make)
+    )
     kernels = {kernel["symbol"]: KernelInfo.from_fields(kernel) for kernel in fields["kernels"]}
     remarks = tuple(map(_decode_remark, fields["remarks"]))
     return Lowered(fields["ptx"], kernels, fields["scalar_bytes"], remarks)
+
+
+def _reads_files(job: Job) -> bool:
+    """Whether it may compile headers of the author's, which the key of the cache would miss."""
+    has_paths = any("include" in flag for flag in job.options.cuda_flags)
+    return "tile.call " in job.ir and (has_paths or bool(_QUOTED_INCLUDE.search(job.ir)))
 
 
 def stages(job: Job) -> Generator[tuple[str, ir.Module], None, None]:
@@ -112,6 +123,7 @@ def fingerprint() -> str:
     """A hash of the compiler. The native module stands for the MLIR that it was built against."""
     roots = (Path(package.__file__ or "").parent for package in (tilewright_ir, tilewright_passes))
     sources = [path for root in roots for path in sorted(root.rglob("*.py"))]
+    sources += sorted(Path(tilewright_passes.__file__).with_name("cuda").glob("include/*"))
     digest = hashlib.sha256()
     for path in (*sources, Path(__file__), Path(_native.__file__)):
         digest.update(path.read_bytes())
@@ -155,6 +167,8 @@ def _module(job: Job) -> Iterator[ir.Module]:
             attributes[FAST_MATH] = ir.UnitAttr.get()
         if features := [ir.StringAttr.get(feature) for feature in job.options.disabled]:
             attributes[DISABLE] = ir.ArrayAttr.get(features)
+        if flags := [ir.StringAttr.get(flag) for flag in job.options.cuda_flags]:
+            attributes[CUDA_FLAGS] = ir.ArrayAttr.get(flags)
         if job.options.grid_policy:
             attributes[POLICY] = ir.StringAttr.get(job.options.grid_policy)
         assumptions = dict(job.assumptions)

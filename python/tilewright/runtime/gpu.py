@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +23,9 @@ Words = Mapping[str, Any]
 """The address of each tensor, and the bytes of each scalar argument."""
 
 _SLOT_BYTES = 8
+_COOPERATIVE = "COOPERATIVE", "cooperative"
+_STARTS_EARLY = "PROGRAMMATIC_STREAM_SERIALIZATION", "programmaticStreamSerializationAllowed"
+"""It may start before the kernel ahead of it in the stream has ended."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,13 @@ class Packer:
         info, values = launch.info, launch.values
         function = load(device, cubin, info)
         self._handle, grid = function.handle, launch.grid(function.resident_clusters)
+        if launch.is_cooperative and math.prod(grid) > (
+            room := function.resident_clusters * info.cluster
+        ):
+            raise LaunchError(
+                f"{info.symbol} has a barrier for all its {math.prod(grid)} blocks, but {device} "
+                f"holds only {room} at once; use a smaller grid, and loop over the work"
+            )
         most = max(function.resident_clusters // device.sm_count, 1)
         if (sharers := launch.blocks_per_sm(most, device.sm_count)) < most:
             # Only by asking for more shared memory can a launch keep blocks off an SM.
@@ -91,7 +102,8 @@ class Packer:
                 info, shared_bytes=device.shared_bytes // (sharers + 1) + RESERVED_SHARED_BYTES
             )
         starts_early = info.dependent_launch and device.capability[0] >= 9
-        self._config = functools.lru_cache(functools.partial(_config, grid, info, starts_early))
+        flag = _COOPERATIVE if launch.is_cooperative else _STARTS_EARLY if starts_early else None
+        self._config = functools.lru_cache(functools.partial(_config, grid, info, flag))
         self._launch = driver.api().cuLaunchKernelEx
         self._offsets, self._table = [0] * len(values), 0
         for index in sorted(range(len(values)), key=lambda i: not isinstance(values[i], Map)):
@@ -147,17 +159,17 @@ class Packer:
 
 
 def _config(
-    grid: tuple[int, ...], info: KernelInfo, starts_early: bool = False, stream: int = 0
+    grid: tuple[int, ...], info: KernelInfo, flag: tuple[str, str] | None = None, stream: int = 0
 ) -> Any:
-    """If `starts_early`, it may start before the kernel ahead of it in the stream has ended."""
+    """`flag` is a launch attribute to set, and its field."""
     api = driver.api()
     config = api.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = grid
     config.blockDimX, config.blockDimY, config.blockDimZ = info.threads, 1, 1
     config.sharedMemBytes, config.hStream = info.shared_bytes, stream
-    if starts_early:
+    if flag:
         attribute = api.CUlaunchAttribute()
-        attribute.id = api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        attribute.value.programmaticStreamSerializationAllowed = 1
+        attribute.id = api.CUlaunchAttributeID[f"CU_LAUNCH_ATTRIBUTE_{flag[0]}"]
+        setattr(attribute.value, flag[1], 1)
         config.attrs, config.numAttrs = [attribute], 1
     return config

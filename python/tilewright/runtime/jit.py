@@ -17,7 +17,7 @@ from tilewright.language.staged import Staged
 from tilewright.program import Program, TensorParam
 from tilewright.runtime.kernel import CHECK_OPTIONS, Kernel
 from tilewright.runtime.machine import target_named
-from tilewright.runtime.options import Options
+from tilewright.runtime.options import Options, PassConfigKey, flag_words
 from tilewright.runtime.routes import Router
 from tilewright.runtime.torch_state import outside_dynamo
 from tilewright.tables import remember
@@ -29,7 +29,7 @@ OutIdx = int | Sequence[int] | None
 PassConfigs = Mapping[Any, Any] | None
 
 _TILELANG_SETTINGS = ("execution_backend", "target_host", "verbose", "compile_flags")
-"""They steer TileLang's C++ tool chain, which has no counterpart here."""
+"""All but the last steer TileLang's tool chain, and have no effect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,10 @@ class Settings:
             known = "out_idx, target and pass_configs"
             raise CompileError(f"there is no setting `{unknown[0]}`; there are {known}")
         Options.parse(configs)
-        return Settings(out_idx, target_named(target), dict(configs or {}))
+        configs, key = dict(configs or {}), PassConfigKey.TL_DEVICE_COMPILE_FLAGS
+        if flags := flag_words(rest.get("compile_flags")):
+            configs[key] = flag_words(configs.get(key)) + flags
+        return Settings(out_idx, target_named(target), configs)
 
     def apply(self, func: PrimFunc | Program) -> tuple[Program, str, Options]:
         """The arguments of `Kernel`."""

@@ -50,6 +50,7 @@ class Launch:
     info: KernelInfo
     logical_grid: Grid
     values: tuple[Value, ...]
+    is_cooperative: bool = False
 
     def grid(self, resident_clusters: int) -> Grid:
         """The grid to launch, on a device that holds that many clusters at once."""
@@ -66,7 +67,8 @@ class Launch:
         Blocks that stream at the speed of memory gain nothing from company, and a thin last wave
         cannot keep that speed. So the waves are evened out, if that takes no more of them.
         """
-        if self.info.persistent or self.info.cluster > 1 or not self.info.streaming_bytes:
+        is_fixed = self.info.persistent or self.info.cluster > 1 or self.is_cooperative
+        if is_fixed or not self.info.streaming_bytes:
             return most
         each = -(-math.prod(self.logical_grid) // sm_count)
         waves, enough = -(-each // most), -(-_STREAMING_BYTES // self.info.streaming_bytes)
@@ -85,7 +87,7 @@ def launches(bound: Bound, variant: Variant) -> Iterator[Launch]:
             )
         if all(grid):
             values = (_value(param, bound, variant, call, grid) for param in info.params)
-            yield Launch(info, grid, tuple(values))
+            yield Launch(info, grid, tuple(values), call.is_cooperative)
 
 
 def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid: Grid) -> Value:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import functools
+import os
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, EnumMeta
@@ -30,6 +32,7 @@ class PassConfigKey(str, Enum, metaclass=_KeysMeta):
     TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
     TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
     TL_DISABLE_WGMMA = "tl.disable_wgmma"
+    TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
     TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
     TW_DISABLE_PERSISTENT = "tw.disable_persistent"
     TW_DISABLE_MULTICAST = "tw.disable_multicast"
@@ -65,6 +68,17 @@ _DISABLES = {
     PassConfigKey.TW_DISABLE_STREAM_K: "stream_k",
 }
 _GRID_POLICIES = ("static", "dynamic", "stream_k")
+_NVRTC_NAMES = {
+    "include": "pre-include",
+    "isystem": "include-path",
+    "I": "include-path",
+    "D": "define-macro",
+    "U": "undefine-macro",
+}
+_WITH_VALUE = re.compile(rf"(-(?:{'|'.join(_NVRTC_NAMES)}))=?(.*)", re.DOTALL)
+_MEANINGFUL = re.compile(
+    r"--?(use_fast_math|std=|ftz=|fmad=|prec-div=|prec-sqrt=|pre-include=|include-path=)"
+)
 _REGISTER_USAGE_LEVELS = range(11)
 _OTHER_KEYS = (
     "`tw.PassConfigKey` lists the keys, and `kernel.explain()`, `kernel.mlir(stage)` and "
@@ -79,6 +93,8 @@ class Options:
     """The entries of the module's `tile.disable`."""
     ptxas_flags: tuple[str, ...] = ()
     grid_policy: str | None = None
+    cuda_flags: tuple[str, ...] = ()
+    """For NVRTC."""
 
     @staticmethod
     def parse(pass_configs: Mapping[Any, Any] | None) -> Options:
@@ -99,13 +115,36 @@ class Options:
         if policy is not None and policy not in _GRID_POLICIES:
             choices = ", ".join(map(repr, _GRID_POLICIES))
             raise CompileError(f"pass_configs: the grid policy is one of {choices}, not {policy!r}")
-        allowed = not switch(PassConfigKey.TL_DISABLE_FAST_MATH, default=True)
+        flags = _cuda_flags(configs.get(PassConfigKey.TL_DEVICE_COMPILE_FLAGS))
+        allowed = not switch(PassConfigKey.TL_DISABLE_FAST_MATH, "--use_fast_math" not in flags)
         return Options(
             switch(PassConfigKey.TL_ENABLE_FAST_MATH, default=allowed),
             tuple(feature for key, feature in _DISABLES.items() if switch(key)),
             () if level is None else (f"--register-usage-level={int(level)}",),
             policy,
+            flags,
         )
+
+
+def flag_words(flags: Any) -> list[str]:
+    """Those of `compile_flags`, which is a string or a list of them."""
+    given = [flags] if isinstance(flags, str) else flags or []
+    if not isinstance(given, list | tuple) or not all(isinstance(flag, str) for flag in given):
+        raise CompileError(f"compile_flags must be strings, not {flags!r}")
+    return [word for flag in given for word in ([flag] if os.path.exists(flag) else flag.split())]
+
+
+def _cuda_flags(flags: Any) -> tuple[str, ...]:
+    """The flags of `nvcc` that change what C++ means, as NVRTC spells them."""
+    found, words = [], iter(flag_words(flags))
+    for word in words:
+        if flag := _WITH_VALUE.fullmatch(word):
+            name, value = _NVRTC_NAMES[flag[1].lstrip("-")], flag[2] or next(words, "")
+            is_path = "include" in name and os.path.exists(value)
+            found.append(f"--{name}={os.path.abspath(value) if is_path else value}")
+        elif _MEANINGFUL.match(word):
+            found.append(f"--{word.lstrip('-')}")
+    return tuple(found)
 
 
 def _key(key: object) -> PassConfigKey:

@@ -14,7 +14,7 @@ from tilewright.runtime.binding import Arguments
 from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, Workspace, launches
 from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
-from tilewright.runtime.views import View, host_bytes
+from tilewright.runtime.views import View, host_bytes, is_mapped
 from tilewright.sim import recorder
 from tilewright.sim.launch import check_whole_grid
 from tilewright.sim.machine.tensor_memory import CELL_BYTES
@@ -54,6 +54,14 @@ def simulate(
         if not is_poisoned and (is_whole or len(memory) <= _MAX_FILLED_BYTES):
             memory.fill(_UNWRITTEN)
     sm_count, reports = variant.machine.sm_count, []
+
+    @functools.cache
+    def memory_at(address: int, size_bytes: int) -> np.ndarray | None:
+        if not is_mapped(address, address + size_bytes):
+            return None
+        found = host_bytes(address, address + size_bytes)
+        return found.copy() if is_check else found
+
     for launch in planned:
         info = launch.info
         reports.append(
@@ -67,6 +75,7 @@ def simulate(
                 sm_count=max(sm_count, info.cluster),
                 labels=list(_labels(launch, variant)),
                 fresh=fresh,
+                memory=memory_at,
                 **options,
             )
         )

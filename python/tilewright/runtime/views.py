@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,15 @@ class View:
 
 def host_bytes(low: int, high: int) -> NDArray[np.uint8]:
     return np.frombuffer(memoryview((ctypes.c_uint8 * (high - low)).from_address(low)), np.uint8)
+
+
+def is_mapped(low: int, high: int) -> bool:
+    """Whether this process may read and write all those bytes."""
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, rights = line.split()[:2]
+        start, end = (int(each, 16) for each in span.split(b"-"))
+        low = end if start <= low < end and rights.startswith(b"rw") else low
+    return low >= high
 
 
 def row_major(shape: Shape) -> Shape:

@@ -13,6 +13,7 @@ from tilewright.errors import LaunchError
 from tilewright.sim import arguments, limits, program, recorder
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import Pager
+from tilewright.sim.machine.pointers import Memory, Pointers
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
 from tilewright.sim.names import Names
@@ -36,6 +37,7 @@ def run(
     labels: Sequence[Label] = (),
     fresh: Sequence[Fresh] = (),
     pager: Pager | None = None,
+    memory: Memory | None = None,
     progress: bool | None = None,
 ) -> Report:
     """Runs a kernel on the CPU, in place on its arrays, and reports what is wrong with it.
@@ -54,6 +56,7 @@ def run(
         labels: Names for memory, used in findings.
         fresh: The arrays among the arguments that started with no contents.
         pager: Is told of each access to an array before it is made, to fill in those bytes.
+        memory: Gives the bytes at a host address that the kernel reads and makes a tensor of.
         progress: Whether long runs show a progress bar. By default they do on a terminal.
 
     Raises:
@@ -84,12 +87,14 @@ def run(
     if blocks is None:
         check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
+    windows = arguments.bind(kernel.symbols, args, labels, fresh, pager)
     machine = Machine(
         kernel,
         shape,
-        arguments.bind(kernel.symbols, args, labels, fresh, pager),
+        windows,
         Names(kernel.symbols, labels),
         _count("step_limit", step_limit),
+        Pointers(windows, memory),
     )
     bar = tqdm(
         desc=kernel.entry.name,

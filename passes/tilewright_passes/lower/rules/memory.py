@@ -9,9 +9,9 @@ from mlir import ir
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import MAX_THREAD_REGISTERS, VECTOR_BYTES
-from tilewright_ir.types import layout_of, shape_of, sizes_of, space_of
+from tilewright_ir.types import element_bytes, layout_of, shape_of, sizes_of, space_of
 
-from ...analysis.buffers import label_of, shared_layout
+from ...analysis.buffers import global_facts, label_of, shared_layout
 from ...analysis.unset import is_filled_first, stays_in_memory
 from .. import accesses, notes, tensor_memory, transfer
 from ..arguments import row_major_strides
@@ -98,13 +98,22 @@ def _reinterpret(cx: Lowering, node: Node, view: View, *dynamic: Scalar) -> View
     elif isinstance(old, GlobalMemory):
         given = zip(dynamic, node.operand_types[1:], strict=True)
         sizes = [_size(cx, *next(given)) if n is None else Int(n) for n in sizes_of(buffer)]
+        pointer, is_aligned = (
+            old.pointer(cx, first),
+            old.is_aligned and first.divisor % VECTOR_BYTES == 0,
+        )
+        if node.op.address is not None:
+            size_bytes = row_major_strides(cx, [Int(1), *sizes])[0] * element_bytes(buffer)
+            address = notes.mapped(cx, cx.registers.value(dynamic[-1], "i64"), size_bytes)
+            pointer = cx.emit.pure("llvm.inttoptr", pointer_to(old.address_space), address)
+            is_aligned = global_facts(buffer).aligned
         memory = GlobalMemory(
             element,
-            old.pointer(cx, first),
+            pointer,
             old.argument,
             sizes,
             row_major_strides(cx, sizes),
-            old.is_aligned and first.divisor % VECTOR_BYTES == 0,
+            is_aligned,
             old.is_constant,
             old.fill if element == old.element else None,
         )

@@ -80,6 +80,10 @@ class Unroll(KernelPass):
             is_ours = parallel is None and (
                 UNROLL in loop.attributes if collective else _indexes_fragment(loop)
             )
+            # C++ is compiled for each call, and sees only the constants that are known by then.
+            is_ours |= bool(walk(loop, tile.CallOp)) and (
+                is_marked(loop) or _indexes_registers(loop)
+            )
             if not is_ours and not is_marked(loop):
                 continue
             size = unrolled_size(loop)
@@ -145,7 +149,7 @@ def _indexes_registers(loop: scf.ForOp) -> bool:
     while pending:
         value = pending.pop()
         for op in users(value):
-            if not isinstance(op, ELEMENT_OPS):
+            if not isinstance(op, (*ELEMENT_OPS, tile.AddressOp)):
                 pending += (result for result in op.results if result not in seen)
                 seen.update(op.results)
             elif value in op.indices and may_be_registers(op.buffer):

@@ -6,16 +6,14 @@ import difflib
 import fnmatch
 from collections.abc import Iterable
 
-_NO_C = "it emits PTX, not CUDA C++; write the function as a `T.macro`"
 _ONE_INSTRUCTION = "use `T.gemm` and `T.copy`, or `T.ptx` for a single instruction"
 
 # Patterns of TileLang's names, each with what to use.
 _ADVICE = {
-    "call_extern call_pure_extern call_intrin import_source CUDASourceCodeKernel": _NO_C,
-    "address_of": "pass the buffer or its element itself",
-    "make_tensor make_tensor_from_addr": "pass the tensor as an argument",
+    "call_intrin": "use the function of `T`, or `T.call_extern`",
+    "CUDASourceCodeKernel": "make it a `__device__` function, for `T.call_extern`",
     "launch_thread": "use `T.Kernel(threads=...)` and `T.get_thread_binding`",
-    "sync_grid sync_global": "end the kernel, and start another in the same function",
+    "sync_global": "use `T.sync_grid`",
     "gemm_sp* mma_gemm_blockscaled": "use a dense `T.gemm`, and scale its result",
     "float6_* float4_* *fnuz": "keep the bits in `T.uint8` and unpack them",
     "*TileScheduler meta_class": "use `T.Persistent`; plain grids become persistent by themselves",

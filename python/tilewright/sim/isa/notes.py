@@ -91,3 +91,18 @@ def _unset_array(d: Decoder) -> Step:
         block.local_names[range(start, start + size_bytes)] = describe
 
     return step
+
+
+@rule("map")
+def _map(d: Decoder) -> Step:
+    term = d.term()
+    address, result, size = d.source("u64", term), d.result("u64", term), d.source("u64")
+
+    def step(block: Block, threads: Threads) -> None:
+        use, simulated = "is used as the address of a tensor", block.machine.pointers.simulated
+        columns = (block.defined(each, threads, use)[threads.select] for each in (address, size))
+        rows = list(zip(*(column.tolist() for column in columns), strict=True))
+        found = {row: simulated(*row) for row in set(rows)}
+        block.registers.write(result, np.array([found[row] for row in rows], np.uint64), threads)
+
+    return step

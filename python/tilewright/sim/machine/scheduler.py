@@ -19,6 +19,7 @@ from tilewright.sim.check.signals import Signals
 from tilewright.sim.machine.barriers import ClusterBarrier
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.memory import Window
+from tilewright.sim.machine.pointers import Pointers
 from tilewright.sim.machine.shape import Shape
 from tilewright.sim.report import Dim3, Kind, plural
 
@@ -68,6 +69,7 @@ class Machine:
     windows: dict[int, Window]
     names: Names
     step_limit: int
+    pointers: Pointers
     findings: Findings = field(default_factory=Findings)
     signals: Signals = field(default_factory=Signals)
     serials: Iterator[int] = field(default_factory=itertools.count)

@@ -1,0 +1,1 @@
+"""Turns calls of CUDA C++ into inline PTX, with NVRTC."""
