@@ -183,3 +183,8 @@ def test_a_fragment_derived_from_another(launch):
                 out[i, j] = T.get_thread_binding()
 
     assert_array_equal(launch(main, out_idx=0), place(*np.indices((4, 32)), 0)[0])
+
+
+def test_typed_constants_are_computed_outside_any_kernel():
+    assert float(T.max_value(T.float4_e2m1fn) * 2**-126) == 6 * 2**-126
+    assert float(T.float32(1) / 3 + T.float16(0.1)) == np.float32(1) / 3 + np.float16(0.1)

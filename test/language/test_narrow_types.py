@@ -97,6 +97,23 @@ def test_threads_that_share_a_byte_keep_each_others_halves(launch, space):
     assert_array_equal(unpacked(x.view(np.uint8), "uint4"), np.where(at % 3, at % 16, 7))
 
 
+def test_halves_of_new_memory_and_a_vectorized_run(launch):
+    @T.prim_func
+    def main(x: T.Tensor(6, "uint4"), y: T.Tensor(128, "uint4")):
+        with T.Kernel(1, threads=32):
+            me, staged = T.get_thread_binding(), T.alloc_shared(32, "uint4")
+            staged[me] = me
+            x[me] = staged[31 - me]
+            for k in T.vectorized(4):
+                y[me * 4 + k] = me + k
+
+    kernel = tw.compile(main, out_idx=[0, 1])
+    x, y = launch(kernel)
+    assert unpacked(x, "uint4").tolist() == [15, 14, 13, 12, 11, 10]
+    assert_array_equal(unpacked(y, "uint4"), np.add.outer(range(32), range(4)).ravel() % 16)
+    assert kernel.get_kernel_source().count("red.global.or") == 1
+
+
 @pytest.mark.parametrize(
     "a_type, b_type, sums", [("int4", "int4", "int32"), ("bfloat16", "float4_e2m1fn", "float32")]
 )

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright_ir.builders import enum_attr
 from tilewright_ir.linear import Int
 
 from .casts import cast
@@ -91,13 +90,10 @@ def _on_bits(
 
 
 def _ring(symbol: str, name: str, a: Scalar, b: Scalar, linear: Int | None) -> Scalar:
+    if a.dtype.is_float and a.number is not None and b.number is not None:
+        return constant(MEANINGS[symbol](a.number, b.number), a.dtype)
     if a.dtype.is_float:
-        return apply(
-            symbol,
-            a.dtype,
-            [a, b],
-            op(f"arith.{name}f", a.dtype, fastmath=enum_attr("Arith_FastMathAttr", "contract")),
-        )
+        return apply(symbol, a.dtype, [a, b], op(f"arith.{name}f", a.dtype, fastmath="contract"))
     return apply(symbol, a.dtype, [a, b], op(f"arith.{name}i", a.dtype), linear)
 
 
@@ -133,6 +129,8 @@ def _quotient_type(*values: Operand) -> DType:
 
 @_binary("/", _quotient_type)
 def divide(a: Scalar, b: Scalar) -> Scalar:
+    if a.number is not None and b.number:
+        return constant(a.number / b.number, a.dtype)
     wide = at_least_float32(a.dtype)
     return cast(apply("/", wide, [cast(a, wide), cast(b, wide)], op("arith.divf", wide)), a.dtype)
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from mlir import ir
 
-from tilewright_ir.builders import enum_attr
-
 from .arithmetic import maximum, minimum, select
 from .casts import cast, reinterpret
 from .dtypes import (
@@ -57,7 +55,7 @@ def _in_floats(rule: Callable[..., Scalar], *values: Any) -> Scalar:
 
 def _function(name: str, arity: int = 1, fast: bool = False) -> Callable[..., Scalar]:
     def rule(*values: Scalar) -> Scalar:
-        flags = {"fastmath": enum_attr("Arith_FastMathAttr", "afn")} if fast else {}
+        flags = {"fastmath": "afn"} if fast else {}
         dtype = values[0].dtype
         return apply("fast_" * fast + name, dtype, values, op(f"math.{name}", dtype, True, **flags))
 
@@ -108,7 +106,7 @@ def fast_exp10(x: Any) -> Scalar:
 
 def fast_rcp(x: Any) -> Scalar:
     def rule(x: Scalar) -> Scalar:
-        emit = op("arith.divf", x.dtype, fastmath=enum_attr("Arith_FastMathAttr", "afn"))
+        emit = op("arith.divf", x.dtype, fastmath="afn")
         return apply("fast_divide", x.dtype, [constant(1, x.dtype), x], emit)
 
     return _in_floats(rule, x)

@@ -85,6 +85,7 @@ def write(cell: Cell, value: Any) -> None:
         return
     values = [bits_of(cast(value, cell.dtype)).value, cast(cell.indices[-1] % 2, int32).value]
     buffer, *indices = first.operands()
+    current().accesses[-1] = cell, True  # Stores to the halves of one byte are independent.
     attributes = {"kind": "nibble", **segments([buffer], indices, values)}
     current().effect("tile.atomic", [buffer, *indices, *values], [uint8.mlir()], 0, attributes)
 

@@ -16,6 +16,7 @@ import ml_dtypes
 import numpy as np
 from mlir import ir
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.linear import Int
 
 from ..errors import CompileError
@@ -407,12 +408,13 @@ def apply(
 
 
 def op(
-    name: str, dtype: DType, speculatable: bool = True, **attributes: int | ir.Attribute
+    name: str, dtype: DType, speculatable: bool = True, fastmath: str = "", **attributes: Any
 ) -> Callable[..., ir.Value]:
     """An `emit` for `apply` that builds one op."""
 
     def emit(*values: ir.Value) -> ir.Value:
-        return current().value(name, values, dtype.mlir(), attributes, speculatable)
+        flags = {"fastmath": enum_attr("Arith_FastMathAttr", fastmath)} if fastmath else {}
+        return current().value(name, values, dtype.mlir(), attributes | flags, speculatable)
 
     return emit
 

@@ -55,12 +55,13 @@ def update(
     operation: tuple[str, str],
     operands: list[Array],
     undefined: Undefined | None = None,
+    replaces: bool = False,
 ) -> tuple[Array, Undefined | None]:
     """Applies an (operation, type) to each row in turn, and returns the bytes that each found."""
     cells, starts = piece.region.rows(piece.width), piece.starts
     # Subnormal float32 values survive in shared memory and in bulk reductions, but not otherwise.
     flushes = (operation[1], piece.region.space, actor.unit) == ("f32", "global", Unit.THREAD)
-    replaces = operation[0] == "exch"
+    replaces |= operation[0] == "exch"
     found = access.undefined_in(block, actor, piece, Effect.WRITE if replaces else Effect.UPDATE)
     before = cells[starts]
     old = before.copy()
@@ -81,6 +82,23 @@ def _turns(starts: Array) -> list[Array]:
     return [order[turn == number] for number in range(turn.max() + 1)]
 
 
+def _update_bytes(block: Block, actor: Actor, rows: access.Rows, name: str, operand: Array) -> bool:
+    """Does an `and` or an `or` that can change one byte of each word, as an access to that byte.
+
+    Four bits are stored so. Clearing them counts as setting the byte.
+    """
+    changed = operand != (0xFF if name == "and" else 0)
+    if changed.sum(axis=1).max() > 1 or (rows.addresses % rows.width).any():
+        return False
+    row, byte = changed.nonzero()
+    narrow = access.Rows(rows.space, rows.addresses[row] + byte, 1, rows.lanes[row], 1)
+    values = operand[row, byte, None]
+    sets = name == "and" and bool(np.isin(values, (0x0F, 0xF0)).all())
+    for piece in access.locate(block, actor, narrow, Effect.UPDATE):
+        update(block, actor, piece, (name, "u8"), [values[piece.chosen]], replaces=sets)
+    return True
+
+
 @rule("atom", "red")
 def _atom(d: Decoder) -> Step:
     d.cache_hints()
@@ -90,12 +108,15 @@ def _atom(d: Decoder) -> Step:
     pointer = d.pointer(d.space())
     sources = [d.source_vector(t) for _ in range(2 if name == "cas" else 1)]
     width = vector_bytes(d, sources[0], t)
+    is_masking = results is None and name in ("and", "or") and not order.releases
 
     def step(block: Block, threads: Threads) -> int | None:
         actor, registers = block.actor(threads, scope=order.scope), block.registers
         rows = access.Rows.per_thread(pointer.space, pointer.each(block, threads), width, threads)
         operands = [registers.gather_bytes(source, threads) for source in sources]
         given, found = registers.undefined_in(sources[-1], threads), None
+        if is_masking and given is None and _update_bytes(block, actor, rows, name, operands[0]):
+            return None
         old = np.zeros_like(operands[0])
         for piece in access.locate(block, actor, rows, Effect.UPDATE):
             parts, flags = [o[piece.chosen] for o in operands], given and given.rows(piece.chosen)
