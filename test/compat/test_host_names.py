@@ -72,3 +72,24 @@ def test_kinds_of_expression():
     assert isinstance(tirx.const(3, "int32"), tirx.IntImm)
     assert isinstance(T.dynamic("n"), tirx.Var) and isinstance(T.dynamic("n"), tirx.PrimExpr)
     assert not isinstance(3, tirx.PrimExpr) and not isinstance(T.float32(3), tirx.IntImm)
+
+
+def test_a_hook_on_cuda_source_fails_the_kernels_that_it_may_be_meant_for(monkeypatch):
+    from tilewright.compat import postproc
+    from tilewright.runtime import kernel
+
+    monkeypatch.setattr(kernel, "observers", hooks := [])
+    monkeypatch.setattr(postproc, "observers", hooks)
+
+    @T.prim_func
+    def main(x: T.Tensor(1, "int32")):
+        with T.Kernel(1):
+            x[0] = T.call_intrin("float16", "tl.max_nan", T.float16(x[0]), T.float16(1))
+
+    tw.register_cuda_postproc(eval("lambda code, target: code.replace('__syncthreads', '')"))
+    assert [param.name for param in main.buffer_map] == ["x"] and tw.compile(main)
+    for hook in (lambda code, target: code, eval("lambda code, target: '// ' + code")):
+        hooks.clear()
+        tw.register_cuda_postproc(hook)
+        with pytest.raises(tw.CompileError, match="registers a hook that rewrites its CUDA"):
+            tw.compile(main)

@@ -147,6 +147,19 @@ class _Marker(contextlib.nullcontext[None]):
         return math.nan
 
 
+class _DeviceGenerator:
+    """Kernels that draw random numbers take their seed and offset from it."""
+
+    def __init__(self, torch: Any) -> None:
+        self.initial_seed, self._offset = torch.initial_seed, 0
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> None:
+        self._offset = offset
+
+
 def _answer_for_a_card(torch: Any) -> None:
     found = machine.choose("auto", None)
     card, (major, minor) = found.card, found.capability
@@ -179,8 +192,12 @@ def _answer_for_a_card(torch: Any) -> None:
         "get_device_properties": properties,
         "mem_get_info": (memory_bytes, memory_bytes),
     }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, _answering(getattr(torch.cuda, name), answer))
+    answers |= {"current_accelerator": torch.device("cuda"), "current_device_index": 0}
+    for module in (torch.cuda, torch.accelerator):
+        for name in answers.keys() & vars(module):
+            setattr(module, name, _answering(getattr(module, name), answers[name]))
+    torch.accelerator.device_index = _Marker
+    torch.cuda.default_generators = (_DeviceGenerator(torch),)
     torch.cuda.device = torch.cuda.Event = torch.cuda.Stream = _Marker
 
 

@@ -12,7 +12,6 @@ _ADVICE = {
     "intrinsics": _ONE_INSTRUCTION,
     "ir": _NO_TVM,
     "lower": "use `tw.compile(...)`, then `kernel.mlir(stage)` or `kernel.get_kernel_source()`",
-    "register_cuda_postproc": _NO_CUDA_C,
     "tileop": "use `T.gemm`",
     "tools": "`kernel.explain()` gives layouts, with pictures, and the use of resources",
     "transform": "use `tw.PassConfigKey` for options, and `tile-opt` to run single passes",

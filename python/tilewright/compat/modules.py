@@ -18,6 +18,9 @@ _TENSORS = {
     "testing": "torch_assert_close",
 }
 _JIT_KERNEL = {"compat.host": "JITKernel"}
+_EMITTERS = {
+    "compat.emitters": "TensorCoreIntrinEmitter get_swizzle_layout make_mma_swizzle_layout"
+}
 _CACHE = "clear_cache disable_cache enable_cache"
 _DRIVER = {
     "compat.devices": "get_device_name get_max_dynamic_shared_size_bytes get_num_sms "
@@ -25,7 +28,11 @@ _DRIVER = {
 }
 
 _CONTENTS: dict[str, dict[str, str] | str] = {
-    "": {"compat.host": "JITKernel env par_compile set_log_level", "compat.tvm": "DataType"},
+    "": {
+        "compat.host": "JITKernel env par_compile set_log_level",
+        "compat.postproc": "register_cuda_postproc",
+        "compat.tvm": "DataType",
+    },
     "autotuner.tuner": {"autotuner": "AutoTuner autotune", "compat.host": "AutoTuneImpl"},
     "backend.target": {"compat.devices": "determine_target"},
     "cache": {"runtime.cache": _CACHE},
@@ -38,9 +45,18 @@ _CONTENTS: dict[str, dict[str, str] | str] = {
         "compat.devices": "get_target_arch get_target_compute_version have_fp8 have_tma is_hopper "
         "parse_compute_version"
     },
+    "cuda.intrinsics": _EMITTERS,
+    "cuda.intrinsics.layout.mma_layout": _EMITTERS,
+    "cuda.intrinsics.macro.mma_macro_generator": _EMITTERS,
+    "cuda.intrinsics.macro.wgmma_macro_generator": {
+        "compat.emitters": "TensorCoreIntrinEmitter=WgmmaEmitter"
+    },
     "cuda.language": "language",
     "cuda.target": {"compat.devices": "target_is_cuda target_is_hopper"},
     "dtypes": "language",
+    "intrinsics": _EMITTERS,
+    "intrinsics.mma_layout": _EMITTERS,
+    "intrinsics.mma_macro_generator": _EMITTERS,
     "jit": {"runtime.jit": "compile jit", "compat.host": "JITImpl JITKernel par_compile"},
     "jit.adapter": {"compat.host": "BaseKernelAdapter TVMFFIKernelAdapter"},
     "jit.adapter.base": {"compat.host": "BaseKernelAdapter"},
@@ -53,7 +69,7 @@ _CONTENTS: dict[str, dict[str, str] | str] = {
     "tileop.base": {"language": "GemmWarpPolicy"},
     "transform": {"runtime.options": "PassConfigKey", "compat.host": "simplify_prim_func"},
     "tvm": {"compat.tvm": "DataType"},
-    "tvm.ir": {"compat.tvm": "PrimExpr"},
+    "tvm.ir": {"compat.tvm": "Op PrimExpr"},
     "tvm.target": {"compat.devices": "Target"},
     "tvm.tir": "compat.tvm",
     "tvm.tirx": "compat.tvm",
@@ -64,7 +80,10 @@ _CONTENTS: dict[str, dict[str, str] | str] = {
     "utils.target": {"compat.devices": "determine_target target_is_cuda target_is_hopper"},
     "utils.tensor": _TENSORS,
 }
-"""For each module, the names that it takes from each of ours, or the one of ours that it is."""
+"""For each module, the names that it takes from each of ours, or the one of ours that it is.
+
+`theirs=ours` gives one another name.
+"""
 
 
 def has_children(path: str) -> bool:
@@ -83,11 +102,15 @@ def attribute(path: str, name: str) -> Any:
     """A name of the module at `path`, which is empty for the package itself."""
     contents, full = _CONTENTS.get(path), f"{path}.{name}".lstrip(".")
     homes = contents.items() if isinstance(contents, dict) else ()
+    found = {
+        each.partition("=")[0]: (home, each.rpartition("=")[2])
+        for home, names in homes
+        for each in names.split()
+    }
     if name == "__all__":
-        return [each for _, names in homes for each in names.split()]
-    for home, names in homes:
-        if name in names.split():
-            return getattr(_own(home), name)
+        return list(found)
+    if name in found:
+        return getattr(_own(found[name][0]), found[name][1])
     if _exists(full):
         return _own(full)
     raise AttributeError(lacking(full))

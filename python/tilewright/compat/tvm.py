@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import tilewright.language as T
@@ -56,6 +57,15 @@ class Var(metaclass=_Kind):
     @staticmethod
     def covers(value: Scalar) -> bool:
         return value.number is None
+
+
+class Op:
+    """An intrinsic is its name."""
+
+    get = str
+
+
+op = SimpleNamespace(Op=Op)
 
 
 def __getattr__(name: str) -> Any:

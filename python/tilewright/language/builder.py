@@ -12,7 +12,7 @@ from mlir import ir
 from tilewright_ir import _native, new_context, tile
 
 from ..errors import CompileError
-from ..program import KernelCall, Program
+from ..program import KernelCall, Program, ScalarParam, TensorParam
 from .buffers import Buffer, Storage
 from .dtypes import DType, float32
 from .host import Host
@@ -36,6 +36,15 @@ class PrimFunc:
     @property
     def name(self) -> str:
         return self.program.name
+
+    @property
+    def params(self) -> tuple[TensorParam | ScalarParam, ...]:
+        return self.program.params
+
+    @property
+    def buffer_map(self) -> dict[TensorParam, TensorParam]:
+        """The tensors among the `params`."""
+        return {param: param for param in self.params if isinstance(param, TensorParam)}
 
     def script(self) -> str:
         """The IR as written, without locations."""

@@ -130,6 +130,13 @@ class Fragment(Layout):
 
         return Fragment(self.shape, place, replicate=own * static_int(replicate, "a count", 1))
 
+    def map_forward_thread(self, indices: Sequence[Any]) -> list[Any]:
+        """The thread of the first copy, for the functions of another layout to use."""
+        return [self._tables[0][(*indices, 0)]]
+
+    def map_forward_index(self, indices: Sequence[Any]) -> list[Any]:
+        return [self._tables[1][(*indices, 0)]]
+
     def is_equal(self, other: Fragment) -> bool:
         return all(map(np.array_equal, self._tables, other._tables))
 

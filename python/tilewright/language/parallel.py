@@ -113,7 +113,7 @@ class Parallel(Loop):
             loop.attributes["layout"] = layout_attr(pinned)
         elif scope.nest.is_by_threads:
             dealt = blocked(tuple(scope.nest.shape), len(scope.threads), _ROUND_ITERATIONS)
-            loop.attributes["layout"] = layout_attr(dealt)
+            loop.attributes["layout"] = layout_attr(dealt.without_copies(tuple(scope.nest.shape)))
 
 
 def _upper_bound(extent: Size) -> int | None:

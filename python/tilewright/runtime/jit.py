@@ -104,6 +104,10 @@ class JitFunction:
     def signature(self) -> inspect.Signature:
         return self.staged.signature
 
+    @property
+    def out_idx(self) -> OutIdx:
+        return self.settings.out_idx
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         staged = self.staged
         if staged.is_factory:

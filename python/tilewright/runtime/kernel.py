@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 CHECK_OPTIONS = ("blocks", "step_limit", "progress")
 
-_observers: list[Callable[[Kernel], None]] = []
+observers: list[Callable[[Kernel], None]] = []
 
 
 class Kernel:
@@ -57,7 +57,7 @@ class Kernel:
         self.used = used_names(program, self._usual.kernels)
         """The names of what its code takes. None may be passed for any other tensor."""
         self.router = Router()
-        for observer in _observers:
+        for observer in observers:
             observer(self)
 
     def __repr__(self) -> str:
@@ -185,8 +185,8 @@ class Kernel:
 @contextmanager
 def observing(observer: Callable[[Kernel], None]) -> Iterator[None]:
     """Shows `observer` each kernel that any thread makes meanwhile."""
-    _observers.append(observer)
+    observers.append(observer)
     try:
         yield
     finally:
-        _observers.remove(observer)
+        observers.remove(observer)

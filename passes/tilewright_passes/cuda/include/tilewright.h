@@ -7,6 +7,8 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#define __builtin_memcpy memcpy
+#define __builtin_memset memset
 #define TL_DEVICE __device__ __forceinline__
 #define TL_DEVICE_NOINLINE __device__ __noinline__
 

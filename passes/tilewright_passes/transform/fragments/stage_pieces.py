@@ -63,8 +63,9 @@ class StagePieces(KernelPass):
         room = room_bytes(kernel)
         for loop in walk(kernel, tile.ParallelOp):
             for fragment, found in accesses_by_root(loop, "fragment").items():
-                pieces = pieces_of(fragment, room_at(loop, room))
-                if len(pieces) > 1 and _can_take_apart(loop, fragment, found):
+                if not _can_take_apart(loop, fragment, found):
+                    continue
+                if len(pieces := pieces_of(fragment, room_at(loop, room))) > 1:
                     text = f"goes through shared memory, in {len(pieces)} pieces"
                     say_staged(loop, fragment, text)
                     _take_apart(loop, fragment, [access.op for access in found], pieces)

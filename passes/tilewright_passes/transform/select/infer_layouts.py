@@ -25,7 +25,7 @@ from tilewright_ir.types import (
 )
 
 from ...analysis.affine import Bounds
-from ...analysis.effects import ELEMENT_OPS, has_side_effects
+from ...analysis.effects import ELEMENT_OPS, accesses, has_side_effects, orders_memory
 from ...analysis.layout_graph import Edge, Node, Preference, Traffic, solve
 from ...analysis.operands import plan_product
 from ...analysis.structure import (
@@ -212,6 +212,7 @@ class _Graph:
         node.point_cost, node.runs_once = body_cost(op), has_side_effects(op)
         if op.layout is not None:
             self._pin(op, node, "this loop")
+            node.runs_once &= not _is_for_each_copy(op, node.threads)
         variables = list(body(op).arguments)[: len(node.shape)]
         for access in walk(op, ELEMENT_OPS):
             if len(access.indices) and space_of(access.buffer) != "local":
@@ -279,6 +280,14 @@ class _Graph:
         tile.ExtractOp: _element,
         tile.InsertOp: _element,
     }
+
+
+def _is_for_each_copy(loop: tile.ParallelOp, threads: int) -> bool:
+    """Whether it only writes local buffers, of which each thread that its layout names has one."""
+    if loop.results or layout_from(loop.layout).threads != threads:
+        return False
+    is_own = all(space_of(a.buffer) == "local" for a in accesses(loop) if a.writes)
+    return is_own and not any(orders_memory(op) for op in walk(loop) if not op.regions)
 
 
 def _traffic(dim: int, buffer: ir.Value, times: float) -> Traffic:

@@ -10,7 +10,6 @@ _ONE_INSTRUCTION = "use `T.gemm` and `T.copy`, or `T.ptx` for a single instructi
 
 # Patterns of TileLang's names, each with what to use.
 _ADVICE = {
-    "call_intrin": "use the function of `T`, or `T.call_extern`",
     "CUDASourceCodeKernel": "make it a `__device__` function, for `T.call_extern`",
     "launch_thread": "use `T.Kernel(threads=...)` and `T.get_thread_binding`",
     "sync_global": "use `T.sync_grid`",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import tilewright.language as T
+from tilewright.language.combiners import COMBINERS
 from tilewright.language.places import refusal
 from tilewright.language.scalars import Scalar
 
@@ -41,6 +42,14 @@ def buffer_store(buffer: Any, value: Any, indices: Any) -> None:
     buffer[indices] = value
 
 
+def call_intrin(dtype: object, func_name: str, *args: Any) -> Any:
+    """The function of `T` that has the intrinsic's name."""
+    name = func_name.partition(".")[2]
+    if name in ("max_nan", "min_nan"):
+        return T.cast(COMBINERS[name[:3]].keeping_nan().combine(*args), dtype)
+    return getattr(T, name)(*args)
+
+
 def cluster_arrive_relaxed() -> None:
     T.ptx.cluster_arrive(relaxed=True)
 
@@ -68,5 +77,5 @@ tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down, tvm_warp_shuffle_x
 )
 tvm_warp_activemask = T.activemask
 
-_IMPORTED = ("annotations", "Any", "Scalar", "T", "refusal")
+_IMPORTED = ("annotations", "Any", "COMBINERS", "Scalar", "T", "refusal")
 __all__ = [name for name in globals() if name not in _IMPORTED and not name.startswith("_")]

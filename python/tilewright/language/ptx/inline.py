@@ -48,8 +48,9 @@ def run(
     needs: str | None = None,
     results: Sequence[DType] = (),
     tied: int = 0,
+    ordered: bool = False,
 ) -> list[Scalar]:
-    attributes = {"text": text, "needs": needs, "tied": tied or None}
+    attributes = {"text": text, "needs": needs, "tied": tied or None, "ordered": ordered}
     values, types = [n.value for n in operands], [dtype.mlir() for dtype in results]
     op = by_threads("an instruction").effect("tile.ptx", values, types, 0, attributes)
     return [Scalar(dtype, value) for dtype, value in zip(results, op.results, strict=True)]
