@@ -35,6 +35,7 @@ from .transform.fragments.fragment_views import FragmentViews
 from .transform.fragments.lift_fragments import LiftFragments
 from .transform.fragments.localize_fragments import LocalizeFragments
 from .transform.fragments.settle import Settle
+from .transform.fragments.share_flags import ShareFlags
 from .transform.fragments.stage_fragments import StageFragments
 from .transform.fragments.stage_pieces import StagePieces
 from .transform.grid.lower_walk import LowerWalk
@@ -92,6 +93,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         SplitConditions(),
         FormRoles(),
         LocalizeFragments(),
+        ShareFlags(),
         EvenTrips(),
         MaskLanes(),
         CheckUniformity(),

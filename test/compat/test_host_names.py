@@ -10,6 +10,9 @@ import tilewright as tw
 import tilewright.language as T
 from tilewright.compat import modules
 
+_IN_PLAIN_MODULES = ("profiler.bench", "tvm.tirx.stmt_functor")
+"""Only the switch makes packages of their parents, and its test imports these."""
+
 
 @pytest.fixture(autouse=True)
 def hopper(monkeypatch):
@@ -17,7 +20,7 @@ def hopper(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_TARGET", "sm_90a")
 
 
-@pytest.mark.parametrize("path", sorted(modules._CONTENTS.keys() - {"", "profiler.bench"}))
+@pytest.mark.parametrize("path", sorted(modules._CONTENTS.keys() - {"", *_IN_PLAIN_MODULES}))
 def test_each_module_has_its_names(path):
     module = importlib.import_module(f"tilewright.{path}")
     assert all(getattr(module, name) is not None for name in getattr(module, "__all__", ()))

@@ -23,6 +23,7 @@ from tilelang.cuda import language
 from tilelang.jit.adapter.base import BaseKernelAdapter
 from tilelang.profiler.bench import do_bench
 from tvm import DataType, tirx
+from tvm.tirx.stmt_functor import ir_transform
 
 assert tilelang.__version__ == "0.1.16" and language is T and DataType("float16").bits == 16
 

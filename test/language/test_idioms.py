@@ -188,3 +188,67 @@ def test_a_fragment_derived_from_another(launch):
 def test_typed_constants_are_computed_outside_any_kernel():
     assert float(T.max_value(T.float4_e2m1fn) * 2**-126) == 6 * 2**-126
     assert float(T.float32(1) / 3 + T.float16(0.1)) == np.float32(1) / 3 + np.float16(0.1)
+
+
+def test_what_one_role_leaves_in_a_local_buffer_says_nothing_of_another(launch):
+    @T.prim_func
+    def main(
+        rows: T.Tensor(1, "int32"), x: T.Tensor((2, 128), "int32"), y: T.Tensor((2, 128), "int32")
+    ):
+        with T.Kernel(1, threads=256):
+            me, own = T.get_thread_binding(), T.alloc_local(2, "int32")
+            with T.ws(0):
+                own[0] = me
+                y[0, me] = own[0]
+            with T.ws(1):
+                own[0] = rows[0]
+                T.copy(x[own[0], :], y[1, :])
+
+    x = np.arange(256, dtype=np.int32).reshape(2, 128)
+    assert_array_equal(launch(main, np.int32([1]), x, out_idx=2), x)
+
+
+def test_a_flag_that_a_parallel_loop_sets_can_guard_another(launch):
+    @T.prim_func
+    def main(
+        scale: T.Tensor((3, 64), "int32"),
+        x: T.Tensor((3, 64, 8), "int32"),
+        ran: T.Tensor(3, "int32"),
+    ):
+        with T.Kernel(3) as block:
+            moved, are_small = T.alloc_var("int32"), T.alloc_local(1, "bool")
+            are_small[0] = True
+            for i in T.Parallel(64):
+                are_small[0] = are_small[0] and scale[block, i] < 5
+                if scale[block, i] != 1:
+                    moved = 7
+            if moved == 7:
+                for i, j in T.Parallel(64, 8):
+                    x[block, i, j] *= scale[block, i] if are_small[0] else -1
+            ran[block] = moved
+
+    scale, x = np.ones((3, 64), np.int32), np.ones((3, 64, 8), np.int32)
+    scale[1, 50], scale[2, 3] = 2, 9
+    assert launch(main, scale, x, out_idx=2).tolist() == [0, 7, 7]
+    assert_array_equal(x[..., 5], [scale[0], scale[1], [-1] * 64])
+
+
+def test_the_halves_of_a_fragment_meet_in_registers(launch):
+    @T.prim_func
+    def main(x: T.Tensor((64, 256), "float32"), y: T.Tensor((64, 128), "float32")):
+        with T.Kernel(1):
+            both, upper = (
+                T.alloc_fragment((64, 256), "float32"),
+                T.alloc_fragment((64, 128), "float32"),
+            )
+            T.copy(x, both)
+            T.copy(both[:, 128:], upper)
+            for i, j in T.Parallel(64, 128):
+                y[i, j] = both[i, j] - upper[i, j]
+
+    kernel, x = (
+        tw.compile(main, out_idx=1),
+        np.arange(2**14, dtype=np.float32).reshape(64, 256) % 97,
+    )
+    assert_array_equal(launch(kernel, x), x[:, :128] - x[:, 128:])
+    assert kernel.resources.shared_bytes == 0

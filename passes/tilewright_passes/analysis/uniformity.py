@@ -22,6 +22,7 @@ from .structure import (
     int_of,
     parent,
     threads_inside,
+    threads_of,
     users,
     walk,
 )
@@ -96,13 +97,17 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
                 divergent.add(value)
                 pending.append(value)
 
+    def mark_buffer(root: ir.Value, writer: Op) -> None:
+        if root not in divergent and threads_of(writer).overlaps(threads):
+            mark(*views_of(root))
+
     def mark_region(op: Op) -> None:
         mark(*(target for carry in carries(op) for target in carry.targets))
         if isinstance(op, scf.ForOp):
             mark(op.induction_variable)
         for access in accesses(op, "local"):
             if access.writes:
-                mark(*views_of(access.root))
+                mark_buffer(access.root, access.op)
 
     if threads.count == 1:
         return divergent
@@ -124,7 +129,7 @@ def _divergent_values(kernel: tile.KernelOp, threads: Threads) -> set[ir.Value]:
             if value in controls(flow):
                 mark_region(flow)
             if isinstance(user, tile.StoreOp) and space_of(user.buffer) == "local":
-                mark(*views_of(root_of(user.buffer)))
+                mark_buffer(root_of(user.buffer), user)
             if flow.regions:
                 mark(*(t for c in carries(flow) if value in c.source_values for t in c.targets))
             elif not is_warp_wide(user) or (isinstance(user, nvvm.ShflOp) and value == user.offset):

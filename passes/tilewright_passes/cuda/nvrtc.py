@@ -42,8 +42,8 @@ def compile_to_ptx(source: str, target: str, flags: Sequence[str]) -> str:
         f"--gpu-architecture={target.replace('sm_', 'compute_')}",
         "--device-as-default-execution-space",
         "--pre-include=tilewright.h",
-        *(f"--include-path={folder}" for folder in folders),
         *flags,
+        *(f"--include-path={folder}" for folder in folders),
     ]
     names, texts = ([text.encode() for text in side] for side in (_STAND_INS, _STAND_INS.values()))
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"calls", len(names), texts, names)

@@ -73,6 +73,7 @@ _CONTENTS: dict[str, dict[str, str] | str] = {
     "tvm.target": {"compat.devices": "Target"},
     "tvm.tir": "compat.tvm",
     "tvm.tirx": "compat.tvm",
+    "tvm.tirx.stmt_functor": {"compat.tvm": "ir_transform=visit post_order_visit=visit"},
     "utils": _TENSORS,
     "utils.device": {
         "compat.devices": "device_synchronize get_current_device get_max_dynamic_shared_memory"

@@ -59,6 +59,11 @@ class Var(metaclass=_Kind):
         return value.number is None
 
 
+def visit(*args: Any, **kwargs: Any) -> NoReturn:
+    """Packages import TVM's visitors beside the kernels that do not need them."""
+    raise refusal(lacking("tvm.tirx.stmt_functor"))
+
+
 class Op:
     """An intrinsic is its name."""
 

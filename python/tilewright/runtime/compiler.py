@@ -123,7 +123,9 @@ def fingerprint() -> str:
     """A hash of the compiler. The native module stands for the MLIR that it was built against."""
     roots = (Path(package.__file__ or "").parent for package in (tilewright_ir, tilewright_passes))
     sources = [path for root in roots for path in sorted(root.rglob("*.py"))]
-    sources += sorted(Path(tilewright_passes.__file__).with_name("cuda").glob("include/*"))
+    sources += sorted(
+        filter(Path.is_file, Path(tilewright_passes.__file__).parent.glob("cuda/include/**/*"))
+    )
     digest = hashlib.sha256()
     for path in (*sources, Path(__file__), Path(_native.__file__)):
         digest.update(path.read_bytes())

@@ -12,8 +12,17 @@
 #define TL_DEVICE __device__ __forceinline__
 #define TL_DEVICE_NOINLINE __device__ __noinline__
 
-using half_t = __half;
-using bfloat16_t = __nv_bfloat16;
+// CUDA's type, with the members by which CUTLASS's gives its bits.
+template <class Base> struct tilewright_float16 : Base {
+  using Base::Base;
+  tilewright_float16() = default;
+  tilewright_float16(Base value) : Base(value) {}
+  uint16_t raw() const { return this->__x; }
+  static tilewright_float16 bitcast(uint16_t bits) { return reinterpret_cast<Base &>(bits); }
+};
+
+using half_t = tilewright_float16<__half>;
+using bfloat16_t = tilewright_float16<__nv_bfloat16>;
 using fp8_e4_t = __nv_fp8_e4m3;
 using fp8_e5_t = __nv_fp8_e5m2;
 using fp8_e8_t = __nv_fp8_e8m0;

@@ -72,7 +72,7 @@ def _plans(kernel: tile.KernelOp) -> Iterator[_Plan]:
         by_root = accesses_by_root(loop, "fragment")
         extents = dict(zip(body(loop).arguments, loop.shape, strict=False))
         for fragment, found in by_root.items():
-            if all(a.buffer != fragment or loop_dims(a.op, loop) is not None for a in found):
+            if all(a.buffer != fragment or _covers(a.op, loop) for a in found):
                 continue
             # Parts are written back together, which would undo the stores of other threads.
             if len({threads_of(op) for view in views_of(fragment) for op in users(view)}) > 1:
@@ -80,6 +80,14 @@ def _plans(kernel: tile.KernelOp) -> Iterator[_Plan]:
             parts = parts_of(found, extents, bounds)
             if parts and _gains(loop, found, parts, by_root) and _fits(loop, fragment, parts):
                 yield loop, found, parts
+
+
+def _covers(access: Op, loop: tile.ParallelOp) -> bool:
+    """Whether its indices are the loop's variables, and those reach all of the fragment."""
+    if (dims := loop_dims(access, loop)) is None:
+        return False
+    pairs = zip(dims, shape_of(access.buffer), strict=True)
+    return all(dim < 0 or loop.shape[dim] >= size for dim, size in pairs)
 
 
 def _gains(
@@ -97,7 +105,7 @@ def _gains(
     others = (a for root, own in by_root.items() if root != fragment for a in own)
     # A window with only memory on the other side needs no parts: a guard serves it in any layout.
     return not is_window or any(
-        a.writes or math.prod(shape_of(a.root)) >= math.prod(shape_of(fragment)) for a in others
+        a.writes or math.prod(shape_of(a.root)) >= math.prod(loop.shape) for a in others
     )
 
 
