@@ -162,3 +162,22 @@ def test_an_error_points_at_the_authors_line(source, name, blamed, message):
 
         tw.compile(main)
     assert re.search(message, str(caught.value)) and blamed in str(caught.value).splitlines()[1]
+
+
+def test_a_name_or_a_macro_argument_holds_an_address():
+    @T.macro
+    def move(to, source):
+        T.call_extern("handle", "own::load16", to, source)
+
+    @T.prim_func
+    def main(x: T.Tensor(128, "int32"), out: T.Tensor(128, "int32")):
+        with T.Kernel(1, threads=32, prelude=SOURCE):
+            tile, me = T.alloc_shared(128, "int32"), T.get_thread_binding()
+            to, source = T.address_of(tile[me * 4]), T.address_of(x[124 - me * 4])
+            move(to, source)
+            source = 0
+            T.copy(tile, out)
+
+    x = np.arange(1, 129, dtype=np.int32)
+    assert_array_equal(tw.compile(main, out_idx=[1])(x), x.reshape(32, 4)[::-1].ravel())
+    assert x.all()

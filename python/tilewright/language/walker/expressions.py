@@ -14,6 +14,7 @@ from ..arithmetic import any_of, logical_not, truth
 from ..buffers import Buffer, Cell, Element, Variable
 from ..captures.attributes import attribute_code, descriptor
 from ..captures.states import Items, attribute_state, is_container
+from ..cuda import Address
 from ..places import Node, refusal
 from ..regions import choose, if_then_else, is_number
 from ..scalars import Scalar, operand
@@ -86,9 +87,13 @@ def unsupported(node: ast.AST) -> Exception:
     )
 
 
+def _is_variable(value: Any) -> TypeGuard[Cell]:
+    return isinstance(value, Cell) and not isinstance(value, Address)
+
+
 def loaded(value: Any) -> Any:
     """A variable gives the value that it has now."""
-    return value.read() if isinstance(value, Cell) else value
+    return value.read() if _is_variable(value) else value
 
 
 def _python(value: Any) -> Any:
@@ -331,7 +336,7 @@ def _walrus(node: ast.NamedExpr, frame: Frame) -> Any:
 
 def _stores(old: Any, new: Any) -> TypeGuard[Cell]:
     """Whether assigning `new` where `old` is held stores to a variable."""
-    return isinstance(old, Cell) and not isinstance(new, Cell | Buffer)
+    return _is_variable(old) and not (_is_variable(new) or isinstance(new, Buffer))
 
 
 def assign(target: ast.expr, value: Any, frame: Frame, rebind: bool = False) -> None:
