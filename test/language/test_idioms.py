@@ -252,3 +252,22 @@ def test_the_halves_of_a_fragment_meet_in_registers(launch):
     )
     assert_array_equal(launch(kernel, x), x[:, :128] - x[:, 128:])
     assert kernel.resources.shared_bytes == 0
+
+
+def test_a_loop_that_fills_a_column_in_each_trip_stays_a_loop(launch):
+    @T.prim_func
+    def main(x: T.Tensor((16, 8, 32), "int32"), y: T.Tensor((16, 8), "int32")):
+        with T.Kernel(1):
+            rows, best = T.alloc_fragment((16, 32), "int32"), T.alloc_fragment(16, "int32")
+            columns = T.alloc_fragment((16, 8), "int32")
+            for k in range(8):
+                T.copy(x[:, k, :], rows)
+                T.reduce_max(rows, best, dim=1)
+                for i in T.Parallel(16):
+                    columns[i, k] = best[i]
+            T.copy(columns, y)
+
+    kernel, x = tw.compile(main, out_idx=1), np.arange(4096, dtype=np.int32).reshape(16, 8, 32) % 97
+    assert_array_equal(launch(kernel, x), x.max(2))
+    assert kernel.resources.shared_bytes == 0
+    assert "part of" not in str(kernel.explain())

@@ -104,9 +104,9 @@ def _gains(
     is_window &= math.prod(shape_of(fragment)) == parts.count * math.prod(loop.shape)
     others = (a for root, own in by_root.items() if root != fragment for a in own)
     # A window with only memory on the other side needs no parts: a guard serves it in any layout.
-    return not is_window or any(
-        a.writes or math.prod(shape_of(a.root)) >= math.prod(loop.shape) for a in others
-    )
+    # It also serves small fragments, which are not worth unrolling the loops around it for.
+    least = math.prod(shape_of(fragment) if parts.loops else loop.shape)
+    return not is_window or any(a.writes or math.prod(shape_of(a.root)) >= least for a in others)
 
 
 def _fits(loop: tile.ParallelOp, fragment: ir.Value, parts: Parts) -> bool:
