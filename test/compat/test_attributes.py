@@ -17,7 +17,8 @@ def test_a_reduction_over_threads(launch, threads, axis):
         with T.Kernel(1, threads=threads):
             index = T.get_thread_bindings()
             total = T.alloc_local(1, "int32")
-            with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", 0):
+            null = T.reinterpret(T.uint64(0), dtype="handle")
+            with T.attr(T.comm_reducer(lambda a, b: a + b, [0]), "reduce_scope", null):
                 T.evaluate(
                     T.tvm_thread_allreduce(1, x[index[1], index[0]], True, total[0], index[axis])
                 )

@@ -95,3 +95,29 @@ def test_ldmatrix_is_ordered_after_the_copy(launch):
     x = np.arange(256, dtype=np.int16).reshape(32, 8)
     expected = x.reshape(4, 32, 2).transpose(1, 0, 2).reshape(32, 8)
     assert_array_equal(launch(main, x, out_idx=1), np.tile(expected, (2, 1)))
+
+
+def test_sums_in_a_local_buffer_get_their_registers():
+    emitter = TensorCoreIntrinEmitter(
+        "float16", "float16", "float32", False, True, 2, 2, 64, 64, 32
+    )
+    matrix = T.Tensor((4096, 4096), "float16")
+
+    @T.prim_func
+    def main(a: matrix, b: matrix, c: matrix):
+        with T.Kernel(32, 32, threads=128) as (x, y):
+            left, right = (T.alloc_shared((128, 32), "float16") for _ in "ab")
+            rows, columns = (T.alloc_local(32, "float16") for _ in "ab")
+            total, out = T.alloc_local(128, "float32"), T.alloc_shared((128, 128), "float16")
+            T.clear(total)
+            for k in T.Pipelined(128, num_stages=2):
+                T.copy(a[x * 128, k * 32], left)
+                T.copy(b[y * 128, k * 32], right)
+                for step in T.serial(2):
+                    emitter.ldmatrix_a(rows, left, step)
+                    emitter.ldmatrix_b(columns, right, step)
+                    emitter.mma(rows, columns, total)
+            emitter.stmatrix(total, out)
+            T.copy(out, c[x * 128, y * 128])
+
+    assert tw.compile(main).resources.spill_bytes == 0

@@ -181,3 +181,9 @@ def test_a_name_or_a_macro_argument_holds_an_address():
     x = np.arange(1, 129, dtype=np.int32)
     assert_array_equal(tw.compile(main, out_idx=[1])(x), x.reshape(32, 4)[::-1].ravel())
     assert x.all()
+
+
+def test_the_type_of_the_result_by_keyword(apply):
+    x = np.arange(64, dtype=np.uint32)
+    bits = apply(lambda x: T.call_extern("__popc", x, dtype="int32"), x)
+    assert_array_equal(bits, [n.bit_count() for n in range(64)])

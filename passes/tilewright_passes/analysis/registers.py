@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from tilewright_ir import tile
@@ -12,13 +14,15 @@ from tilewright_ir.targets import (
     WARP_THREADS,
     in_register_grains,
 )
-from tilewright_ir.types import element_bytes, is_tile, layout_of
+from tilewright_ir.types import element_bytes, is_tile, layout_of, shape_of, space_of
 
+from .buffers import root_of
+from .code_size import may_be_registers
 from .mma import AROUND_WGMMA, plan_mma
 from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, ops, walk
 
 OVERHEAD = 32
-"""Addresses, counters and temporaries, on top of the live tiles."""
+"""Addresses, counters and temporaries, on top of the live tiles and local buffers."""
 
 
 def tile_registers(value: ir.Value) -> int:
@@ -33,29 +37,45 @@ def peak_registers(kernel: tile.KernelOp) -> int:
     return _peak(body(kernel), set()) + OVERHEAD
 
 
+def _registers(value: ir.Value) -> int:
+    if is_tile(value):
+        return tile_registers(value)
+    return math.prod(shape_of(value)) * element_bytes(value) // 4
+
+
+def _operands(op: Op) -> set[ir.Value]:
+    """Its tiles, and the local buffers that it touches."""
+    found = list(op.operands)
+    local = (root_of(value) for value in found if space_of(value) == "local")
+    return {*filter(is_tile, found), *filter(may_be_registers, local)}
+
+
 def _used_by(op: Op) -> set[ir.Value]:
-    """The tiles from outside `op` that its regions use, or for a plain op its operands."""
+    """Those from outside `op` that its regions use, or for a plain op its operands."""
     if not op.regions or isinstance(op, tile.ParallelOp | tile.ReduceOp):
-        return set(filter(is_tile, op.operands))
+        return _operands(op)
     used: set[ir.Value] = set()
     for block in blocks(op):
         inner = ops(block)
         own = {*block.arguments, *(value for other in inner for value in other.results)}
         used |= {value for other in inner for value in _used_by(other)} - own
-    return used if isinstance(op, LOOPS) else used | set(filter(is_tile, op.operands))
+    return used if isinstance(op, LOOPS) else used | _operands(op)
 
 
 def _peak(block: ir.Block, outer: set[ir.Value]) -> int:
-    live, peak = set(outer), sum(map(tile_registers, outer))
-    held = _held_until_waits(block)
-    for op in reversed(ops(block)):
+    """A local buffer is live from its first use, wherever it is allocated."""
+    live, peak = set(outer), sum(map(_registers, outer))
+    held, uses = _held_until_waits(block), [(op, _used_by(op)) for op in ops(block)]
+    first = {value: op for op, used in reversed(uses) for value in used if not is_tile(value)}
+    for op, used in reversed(uses):
         live -= set(op.results) - outer
         live |= held.get(identity(op), set())
         if op.regions and not isinstance(op, tile.ParallelOp | tile.ReduceOp):
-            through = live | _used_by(op) if isinstance(op, LOOPS) else live
+            through = live | used if isinstance(op, LOOPS) else live
             peak = max(peak, *(_peak(inner, through) for inner in blocks(op)))
-        live |= _used_by(op) | set(filter(is_tile, op.operands))
-        peak = max(peak, sum(map(tile_registers, live)))
+        live |= used | _operands(op)
+        peak = max(peak, sum(map(_registers, live)))
+        live -= {value for value in used if first.get(value) is op} - outer
     return peak
 
 

@@ -58,8 +58,14 @@ def import_source(source: str | None = None) -> None:
             current().effect("tile.cuda_source", attributes={"text": source})
 
 
-def call_extern(dtype: object, func_name: str, *args: Any) -> Scalar | None:
-    """Calls a function of the kernel's C++ or of CUDA in each thread. It is inlined."""
+def call_extern(*operands: Any, dtype: object = ...) -> Scalar | None:
+    """Calls a function of the kernel's C++ or of CUDA in each thread. It is inlined.
+
+    It takes the result's type, unless that is given by keyword, then the name and the arguments.
+    """
+    if len(operands := operands if dtype is ... else (dtype, *operands)) < 2:
+        raise refusal("this needs the type of the result and the name of a C++ function")
+    dtype, func_name, *args = operands
     if not isinstance(func_name, str) or not _NAME.fullmatch(func_name):
         raise refusal(f"{func_name!r} is not the name of a C++ function")
     is_void = dtype is None or getattr(dtype, "__name__", dtype) in (*_NO_RESULT, "ptr")
