@@ -461,3 +461,15 @@ def test_the_producer_fences_what_the_threads_have_read(launch):
     scheduled = check(launch, loop_of(one_row), LOADS[one_row][0]).mlir("scheduled")
     producer = scheduled[scheduled.index("tile.role 128 to") :]
     assert "tile.proxy_fence" in producer
+
+
+def test_a_masked_gather_whose_value_steers_a_choice(launch):
+    def load(x, order, pages, live, a, k):
+        rows = T.alloc_shared((SIDE,), "int32")
+        T.copy(order[k * SIDE], rows)
+        for i, j in T.Parallel(SIDE, SIDE):
+            value = T.if_then_else(rows[i] < live, x[rows[i], j], 0)
+            a[i, j] = T.Select(value > 0, value, -1)
+
+    rows = np.where((ORDER[:, None] < LIVE) & (X[ORDER] > 0), X[ORDER], -1)
+    check(launch, loop_of(load), rows)

@@ -270,7 +270,7 @@ def _forward_steering(loader: Op, elements: _Elements) -> None:
         reads += [op] if is_index([d for d, each in enumerate(counters) if each in used]) else []
     outside = [value for value in inputs_of(loader) if not is_tile(value)]
     reads += backward_slice(outside, [loader]).of_kind((tile.LoadOp, tile.ExtractOp))
-    for op in reads:
+    for op in dict.fromkeys(reads):
         with before(op):
             if isinstance(op, tile.ExtractOp):
                 element = elements.of_tile(op.value, list(map(constant, op.position)), op)
