@@ -271,3 +271,30 @@ def test_a_loop_that_fills_a_column_in_each_trip_stays_a_loop(launch):
     assert_array_equal(launch(kernel, x), x.max(2))
     assert kernel.resources.shared_bytes == 0
     assert "part of" not in str(kernel.explain())
+
+
+def test_a_tensor_gives_its_name_to_a_number_that_only_a_macro_takes(launch):
+    @T.macro
+    def put(target, value):
+        target[0] = value
+
+    @T.prim_func
+    def main(scale: T.Tensor(1, "int32"), out: T.Tensor(1, "int32")):
+        with T.Kernel(1, threads=1):
+            scale = scale[0] + 1
+            put(out, scale)
+
+    assert_array_equal(launch(main, np.int32([4]), out_idx=1), [5])
+
+
+def test_a_number_hides_a_tensor_only_in_its_branch(launch):
+    @T.prim_func
+    def main(scale: T.Tensor(4, "int32"), out: T.Tensor(4, "int32")):
+        with T.Kernel(1, threads=1):
+            for k in T.serial(4):
+                out[k] = scale[k]
+                if k > 1:
+                    scale = out[k] + 1
+                    out[k] = scale * scale
+
+    assert_array_equal(launch(main, np.int32([1, 2, 3, 4]), out_idx=1), [1, 2, 16, 25])

@@ -10,6 +10,7 @@ from typing import Any
 from ...errors import CompileError
 from ...source_errors import render
 from ..arithmetic import logical_not, truth
+from ..buffers import Buffer
 from ..kernels import Kernel, ws
 from ..loops import Loop
 from ..places import here, refusal
@@ -118,11 +119,20 @@ def _merge(op: Branch, frame: Frame, sides: Sequence[dict[str, Slot | None]]) ->
             pairs = ([None] * count if skip else leaves(next(given)) for skip in ignored)
             numbers += [(name.lstrip("%"), yes, no) for yes, no in zip(*pairs, strict=True)]
             pending.append((name, values[0], present))
+        elif hidden := hidden_buffer(*present):
+            frame.slots[name] = hidden
         else:
             frame.slots[name] = Slot(_unmerged(name, values, guards))
     merged = op.merged(numbers)
     for name, like, origins in pending:
         frame.slots[name] = Slot(rebuilt(like, merged), origins)
+
+
+def hidden_buffer(*slots: Slot) -> Slot | None:
+    """A number that takes a buffer's name, and is used, has it only to the end of its region."""
+    buffers = [slot for slot in slots if isinstance(slot.value, Buffer)]
+    is_hidden = any(is_number(slot.value) and slot.was_read for slot in slots)
+    return buffers[0] if buffers and is_hidden else None
 
 
 def _unmerged(name: str, values: list[Any], guards: frozenset[object]) -> Any:

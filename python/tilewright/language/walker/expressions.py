@@ -375,11 +375,12 @@ def _assign_name(target: ast.Name, value: Any, frame: Frame, rebind: bool) -> No
 
 
 def _is_computed_with(target: ast.Name, frame: Frame) -> bool:
-    """Whether later arithmetic takes the name, which shows that no subscript was forgotten."""
+    """Whether later arithmetic or a macro takes the name, so that no subscript was forgotten."""
     return any(
         isinstance(child, ast.Name) and child.id == target.id and child.lineno > target.lineno
         for node in ast.walk(frame.function)
         if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Assign | ast.AugAssign)
+        or (isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
         for child in ast.iter_child_nodes(node)
         if isinstance(getattr(child, "ctx", None), ast.Load)
     )
