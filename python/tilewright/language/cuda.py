@@ -77,8 +77,8 @@ def call_extern(*operands: Any, dtype: object = ...) -> Scalar | None:
         "types": ir.ArrayAttr.get(list(map(ir.StringAttr.get, types))),
         "block": [*trace.launch.threads, 1][:3] if len(trace.launch.threads) > 1 else None,
     }
-    operands = [value.value for _, value in passed if value is not None]
-    op = trace.effect("tile.call", operands, [each.mlir() for each in results], 0, attributes)
+    values = [value.value for _, value in passed if value is not None]
+    op = trace.effect("tile.call", values, [each.mlir() for each in results], 0, attributes)
     return Scalar(results[0], op.result) if results else None
 
 
