@@ -169,7 +169,7 @@ def _config(
     config.sharedMemBytes, config.hStream = info.shared_bytes, stream
     if flag:
         attribute = api.CUlaunchAttribute()
-        attribute.id = api.CUlaunchAttributeID[f"CU_LAUNCH_ATTRIBUTE_{flag[0]}"]
+        attribute.id = getattr(api.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{flag[0]}")
         setattr(attribute.value, flag[1], 1)
         config.attrs, config.numAttrs = [attribute], 1
     return config
