@@ -73,7 +73,7 @@ def _peak(block: ir.Block, outer: set[ir.Value]) -> int:
         if op.regions and not isinstance(op, tile.ParallelOp | tile.ReduceOp):
             through = live | used if isinstance(op, LOOPS) else live
             peak = max(peak, *(_peak(inner, through) for inner in blocks(op)))
-        live |= used | _operands(op)
+        live |= used | _operands(op) if isinstance(op, LOOPS) else used
         peak = max(peak, sum(map(_registers, live)))
         live -= {value for value in used if first.get(value) is op} - outer
     return peak

@@ -58,11 +58,10 @@ class Arguments:
             with _Blaming(bound.program, name):
                 made[name] = allocator()
                 view = bound.framework.view(made[name], self.stream)
-                if (
-                    view.geometry.dtype.itemsize
-                    != (wanted := bound.geometries[name].dtype).itemsize
-                ):
-                    raise TypeError(f"its framework made {view.geometry.dtype}, not {wanted}")
+                found, wanted = view.geometry.dtype, bound.geometries[name].dtype
+                # A framework may have a type of its own for bytes that hold two elements.
+                if found != wanted and not (wanted == "uint8" and found.itemsize == 1):
+                    raise TypeError(f"its framework made {found}, not {wanted}")
             self.views[name] = View(view.address, bound.geometries[name], view.device, True, view)
         return made
 

@@ -119,7 +119,7 @@ def _merge(op: Branch, frame: Frame, sides: Sequence[dict[str, Slot | None]]) ->
             pairs = ([None] * count if skip else leaves(next(given)) for skip in ignored)
             numbers += [(name.lstrip("%"), yes, no) for yes, no in zip(*pairs, strict=True)]
             pending.append((name, values[0], present))
-        elif hidden := hidden_buffer(*present):
+        elif hidden := _hidden_buffer(*present):
             frame.slots[name] = hidden
         else:
             frame.slots[name] = Slot(_unmerged(name, values, guards))
@@ -128,7 +128,7 @@ def _merge(op: Branch, frame: Frame, sides: Sequence[dict[str, Slot | None]]) ->
         frame.slots[name] = Slot(rebuilt(like, merged), origins)
 
 
-def hidden_buffer(*slots: Slot) -> Slot | None:
+def _hidden_buffer(*slots: Slot) -> Slot | None:
     """A number that takes a buffer's name, and is used, has it only to the end of its region."""
     buffers = [slot for slot in slots if isinstance(slot.value, Buffer)]
     is_hidden = any(is_number(slot.value) and slot.was_read for slot in slots)
