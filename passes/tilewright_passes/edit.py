@@ -274,6 +274,10 @@ def scheduling_fence() -> None:
     nvvm.pmevent(event_id=0)
 
 
+def set_slots(ring: ir.Value, slots: int) -> None:
+    ring.set_type(buffer_type("shared", (slots, *shape_of(ring)[1:]), element_of(ring)))
+
+
 def slot_of(ring: ir.Value, number: ir.Value) -> ir.Value:
     shape = shape_of(ring)[1:]
     start = [number, *(constant(0) for _ in shape)]

@@ -25,6 +25,7 @@ from .transform.control.repeat_in_roles import RepeatInRoles
 from .transform.control.simplify import Simplify
 from .transform.control.split_conditions import SplitConditions
 from .transform.control.unroll import Unroll
+from .transform.control.vectorize_loops import VectorizeLoops
 from .transform.control.version_loops import VersionLoops
 from .transform.control.widen_indices import WidenIndices
 from .transform.fragments.absorb_loops import AbsorbLoops
@@ -48,6 +49,7 @@ from .transform.loads.hoist_indices import HoistIndices
 from .transform.loads.isolate_loads import IsolateLoads
 from .transform.loads.raise_copies import RaiseCopies
 from .transform.loads.stage_loads import StageLoads
+from .transform.memory.add_stages import AddStages
 from .transform.memory.fit_stages import FitStages
 from .transform.memory.insert_barriers import InsertBarriers
 from .transform.memory.place_memory import PlaceBarriers, PlaceMemory
@@ -58,8 +60,10 @@ from .transform.memory.spill_barriers import SpillBarriers
 from .transform.schedule.expand_loops import ExpandLoops
 from .transform.schedule.lower_channels import LowerChannels
 from .transform.schedule.schedule_loops import ScheduleLoops
+from .transform.schedule.share_registers import ShareRegisters
 from .transform.schedule.split_masks import SplitMasks
 from .transform.schedule.split_roles import SplitRoles
+from .transform.select.add_threads import AddThreads
 from .transform.select.expand_exchanges import ExpandExchanges
 from .transform.select.expand_thread_copies import ExpandThreadCopies
 from .transform.select.expand_tma_copies import ExpandTmaCopies
@@ -121,6 +125,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         RepeatInRoles(),
     ),
     "scheduled": (
+        AddThreads(),
         IsolateLoads(),
         StageLoads(),
         RaiseCopies(),
@@ -133,6 +138,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         FormFetches(),
         HintEviction(),
         SinkBuffers(),
+        AddStages(),
         FitStages(),
         ShareRings(),
         ExpandThreadCopies(),
@@ -175,7 +181,9 @@ STAGES: dict[str, tuple[Step, ...]] = {
         LowerChannels(),
         PlaceBarriers(),
         Promote(),
+        ShareRegisters(),
         _TIDY,
+        VectorizeLoops(),
     ),
     "threads": (Lower(),),
 }

@@ -33,7 +33,7 @@ def product(depth):
                 T.gemm(a_tile, b_tile, acc)
             T.copy(acc, c)
 
-    return tw.compile(main, target="sm_90a")
+    return tw.compile(main, target="sm_90a", pass_configs={"tw.disable_more_stages": True})
 
 
 def line_of(text):

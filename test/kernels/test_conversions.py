@@ -84,7 +84,9 @@ def two_products(rows, threads, middle, target="sm_90a", dtype="float16"):
                 middle(first, right, second)
             T.copy(second, out)
 
-    return tw.compile(main, out_idx=[-1], target=target)
+    return tw.compile(
+        main, out_idx=[-1], target=target, pass_configs={"tw.disable_more_threads": True}
+    )
 
 
 def check_two_products(launch, kernel, rows, between=lambda first: first):

@@ -60,7 +60,7 @@ def many_large_tiles(x, y, n):
 )
 def test_what_is_too_large_is_refused_at_its_line(body, message, line):
     with pytest.raises(tw.CompileError, match=f"(?s){message}.*{line}"):
-        lines(body)
+        tw.compile(built(body), pass_configs={"tw.disable_more_threads": True}).get_kernel_source()
 
 
 def nested_unrolls(x, y, n):

@@ -6,7 +6,9 @@
 // CHECK-LABEL: @rows
 // CHECK: tile.copy {{.*}} via "bulk"
 // CHECK: tile.copy {{.*}} via "tma"
-// CHECK-COUNT-4: tile.copy {{.*}} via "threads"
+// CHECK: tile.copy {{.*}} via "threads"
+// CHECK: tile.copy {{.*}} via "tma"
+// CHECK-COUNT-3: tile.copy {{.*}} via "threads"
 tile.kernel @rows(%x: !tile.global<1000xf32> {tile.aligned}, %y: !far, %n: i32) threads(32) grid(4) {
   %c0 = arith.constant 0 : i32
   %c256 = arith.constant 256 : i32
@@ -24,8 +26,12 @@ tile.kernel @rows(%x: !tile.global<1000xf32> {tile.aligned}, %y: !far, %n: i32) 
   tile.copy %s to %tail : !near, !far
   // expected-remark @+1 {{its start along a row of `argument 0` may not be a multiple of 16 bytes}}
   tile.copy %odd to %s : !far, !near
-  // expected-remark @+1 {{a TMA store cannot start at a negative position}}
+  // expected-remark @+1 {{TMA, with a tensor map}}
   tile.copy %s to %signed : !near, !far
+  tile.role 0 to 1 {
+    // expected-remark @+1 {{a TMA store cannot start at a negative position}}
+    tile.copy %s to %signed : !near, !far
+  }
   // expected-remark @+1 {{the address or a run-time stride of `argument 1` is not a multiple of 16 bytes}}
   tile.copy %y to %s : !far, !near
   tile.copy %inside to %s via "threads" : !far, !near

@@ -10,16 +10,25 @@ from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.attributes import UNROLL, VECTORIZED
-from tilewright_ir.types import element_bytes, is_tile, layout_from, layout_of, shape_of, space_of
+from tilewright_ir.types import (
+    element_bytes,
+    element_of,
+    is_tile,
+    layout_from,
+    layout_of,
+    shape_of,
+    space_of,
+)
 
 from .buffers import root_of
 from .effects import accesses
-from .structure import Op, blocks, threads_of, trip_count
+from .structure import Op, blocks, threads_of, trip_count, users
 
 _MAX_UNROLLED_POINTS = 128
 _MAX_POINTS_INSTRUCTIONS = 16384
 _POINTS_PER_ITERATION = 32
 _ITERATION_INSTRUCTIONS = 4096
+MAX_VECTOR_TRIPS = 32
 _MERGED_STORES = 8
 _MAX_REGISTER_ARRAY_BYTES = 2048
 """Twice what a thread's registers hold, since not all of an array need be live at once."""
@@ -71,7 +80,7 @@ def is_marked(loop: Op) -> bool:
 
 def unrolled_size(loop: scf.ForOp) -> CodeSize:
     trips, each = trip_count(loop) or 1, body_size(loop)
-    is_vector = VECTORIZED in loop.attributes and trips <= _POINTS_PER_ITERATION
+    is_vector = VECTORIZED in loop.attributes and trips <= MAX_VECTOR_TRIPS
     return each.in_lockstep(trips) if is_vector else each.times(trips)
 
 
@@ -109,3 +118,11 @@ def may_be_registers(buffer: ir.Value) -> bool:
         return space_of(buffer) == "fragment"
     root = root_of(buffer)
     return math.prod(shape_of(root)) * element_bytes(root) <= _MAX_REGISTER_ARRAY_BYTES
+
+
+def is_packed_array(buffer: ir.Value) -> bool:
+    """Whether it is a local buffer of narrow elements, which only loads and stores use."""
+    if space_of(buffer) != "local" or element_of(buffer).width not in (8, 16):
+        return False
+    is_plain = all(isinstance(op, tile.LoadOp | tile.StoreOp) for op in users(buffer))
+    return is_plain and buffer == root_of(buffer) and may_be_registers(buffer)

@@ -118,6 +118,10 @@ class Collisions:
                 return both[found[0]], both[found[1]]
         return None
 
+    def reached_at(self, op: Op) -> Table:
+        """False at the points that are known not to run it."""
+        return self._reach(op).mask
+
     def may_be_inside(self, op: Op) -> Table:
         """False at the points where its element is known to lie outside the buffer."""
         inside = np.array(True)

@@ -151,6 +151,17 @@ def widened(layout: Layout, dim: int, run: int) -> Layout:
     return Layout.of(registers, threads)
 
 
+def with_fewer_lanes(layout: Layout, dim: int) -> Layout | None:
+    """One in which half as many threads share a row along `dim`, and each has half as many rows."""
+    registers, threads = _bits(layout.register_digits), _bits(layout.thread_digits)
+    along = [n for n, digit in enumerate(threads) if digit.along(dim) and digit.size == 2]
+    spare = [n for n, digit in enumerate(registers) if not digit.along(dim) and digit.size == 2]
+    if not along or not spare:
+        return None
+    registers[spare[0]], threads[along[-1]] = threads[along[-1]], registers[spare[0]]
+    return Layout.of(registers, threads)
+
+
 def _bits(digits: tuple[Digit, ...]) -> list[Digit]:
     """The same digits, each cut into as many of size two as it has, and what is left."""
     bits = []

@@ -5,6 +5,7 @@ It covers shared, global and tensor memory. What a channel orders is no hazard.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -20,14 +21,23 @@ from tilewright_ir.types import is_tile, shape_of, space_of
 from .affine import Bounds
 from .buffers import is_ring, label_of, shared_layout, window_of
 from .channels import CHANNEL_OPS, taking_of
-from .effects import Access, changing_arguments, own_accesses, own_effects, pointer_accesses
+from .effects import (
+    ELEMENT_OPS,
+    Access,
+    changing_arguments,
+    own_accesses,
+    own_effects,
+    pointer_accesses,
+)
 from .fetches import is_filling
 from .footprints import ANYWHERE, Footprint, footprint
 from .instructions import Effect
+from .owners import Owners, owners_of
 from .pending import Hazard, Loop, Memory, Pending, Status, Use, joined
 from .structure import (
     LOOPS,
     Op,
+    Threads,
     ancestors,
     attribute,
     definer,
@@ -46,7 +56,6 @@ from .structure import (
 )
 from .tensor_memory import PRODUCT_OPS, tensor_layout, transfer_layout
 from .uniformity import Uniformity
-from .warpgroups import Spread, spread_of
 
 _MAX_PENDING = 128
 """Each access is compared with all that are pending, so no more are told apart."""
@@ -61,7 +70,7 @@ class Hazards:
         self.is_disabled = is_disabled(kernel, "barriers")
         self._memories: dict[ir.Value, Memory] = {}
         self._footprints: dict[tuple[Use, Loop | None], Footprint] = {}
-        self._spreads: dict[tuple[Use, Loop | None], Spread | None] = {}
+        self._owners: dict[tuple[Use, Loop | None], Owners | None] = {}
         self._verdicts: dict[tuple[Use, Loop | None, Use], bool] = {}
         self._local: dict[tuple[Use, Loop | None, Use], bool] = {}
         self._summaries: dict[Hashable, Use] = {}
@@ -74,23 +83,26 @@ class Hazards:
             and (space_of(access.buffer) in ("shared", "tmem") or access.root in changing)
         ]
         # The ops on tensor memory carry their own fences.
-        asynchronous = {
-            (memory, access.writes, _follows_fence(access))
-            for access, memory in found
-            if memory.space != "tmem" and access.is_async_proxy
-        }
+        asynchronous: dict[tuple[Memory, bool, bool], dict[Threads, int]] = {}
+        order = {identity(op): number for number, op in enumerate(walk(kernel))}
+        for access, memory in found:
+            if memory.space != "tmem" and access.is_async_proxy:
+                last = asynchronous.setdefault((memory, access.writes, _follows_fence(access)), {})
+                last[threads_of(access.op)] = order[identity(_last_before_end_of(access.op))]
         self._uses: dict[int, list[Use]] = {}
         for access, memory in found:
             op, taking, is_async = access.op, _taking_of(access.buffer), access.is_async_proxy
             if is_filling(op):
                 continue
+            threads = threads_of(op)
             is_released = not access.writes and isinstance(taking_of(access.buffer), tile.AwaitOp)
             needs_fence = not is_async and any(
                 (writes or access.writes) and memory.overlaps(other, self._may_alias)
-                for other, writes, is_fenced in asynchronous
+                for (other, writes, is_fenced), last in asynchronous.items()
                 if not (is_fenced and is_released and other is memory)
+                and (len(last) > 1 or last.get(threads, math.inf) >= order[identity(op)])
             )
-            use = Use(access, memory, threads_of(op), is_async, needs_fence, op, taking)
+            use = Use(access, memory, threads, is_async, needs_fence, op, taking)
             self._uses.setdefault(identity(op), []).append(use)
             fills = access.writes and not is_async and isinstance(taking, tile.AcquireOp)
             if fills and any(w and memory.overlaps(other, False) for other, w, _ in asynchronous):
@@ -166,8 +178,7 @@ class Hazards:
         if not several or use.threads != threads or later.memory.space != "shared":
             return False
         if (key := (use, earlier.earlier_in, later)) not in self._local:
-            first, second = self._spread(use, earlier.earlier_in), self._spread(later, None)
-            self._local[key] = bool(first and second and first.keeps_apart_with(second))
+            self._local[key] = self._keep_apart(*key, WARPGROUP_THREADS)
         return self._local[key]
 
     def meeting_in(self, loop: Op) -> str | None:
@@ -206,7 +217,20 @@ class Hazards:
             return True
         if _orders_itself(earlier.access, later.access):
             return False
-        return self._footprint(earlier, loop).may_race(self._footprint(later, None), self._bounds)
+        ours, theirs = self._footprint(earlier, loop), self._footprint(later, None)
+        if not ours.may_race(theirs, self._bounds):
+            return False
+        # Listing the elements takes long, and two whole tiles have told all that it would.
+        uses = earlier, later
+        if any(u.is_async_proxy for u in uses) or not any(
+            isinstance(u.access.op, ELEMENT_OPS) for u in uses
+        ):
+            return True
+        return not self._keep_apart(earlier, loop, later, 1)
+
+    def _keep_apart(self, earlier: Use, loop: Loop | None, later: Use, size: int) -> bool:
+        first, second = self._owners_of(earlier, loop), self._owners_of(later, None)
+        return bool(first and second and first.keeps_apart_with(second, size))
 
     def _footprint(self, use: Use, loop: Loop | None) -> Footprint:
         if (use, loop) not in self._footprints:
@@ -219,7 +243,7 @@ class Hazards:
             self._footprints[use, loop] = found
         return self._footprints[use, loop]
 
-    def _spread(self, use: Use, loop: Loop | None) -> Spread | None:
+    def _owners_of(self, use: Use, loop: Loop | None) -> Owners | None:
         if (statement := use.statement) is None:
             return None
         scopes = [statement] if loop is None else [statement, loop.op]
@@ -228,9 +252,10 @@ class Hazards:
             changes = any(is_defined_in(value, op) for op in scopes)
             return changes or self.uniformity.varies(value, use.threads)
 
-        if (use, loop) not in self._spreads:
-            self._spreads[use, loop] = spread_of(use.access, self._bounds, varies)
-        return self._spreads[use, loop]
+        if (use, loop) not in self._owners:
+            scope = scopes[-1] if is_within(statement, scopes[-1]) else statement
+            self._owners[use, loop] = owners_of(use.access, scope, self._bounds, varies)
+        return self._owners[use, loop]
 
     def _memory(self, root: ir.Value) -> Memory:
         if root not in self._memories:
@@ -246,6 +271,12 @@ class Hazards:
 def meeting_in(loop: Op) -> str | None:
     """Why all its warpgroups must meet at a barrier inside a loop, if they must."""
     return Hazards(kernel_of(loop)).meeting_in(loop)
+
+
+def _last_before_end_of(op: Op) -> Op:
+    """The last op in the text after which `op` may still run."""
+    loops = [outer for outer in ancestors(op) if isinstance(outer, LOOPS)]
+    return walk(loops[-1])[-1] if loops else op
 
 
 def _size(root: ir.Value) -> int:

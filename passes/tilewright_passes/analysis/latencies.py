@@ -12,6 +12,10 @@ from .work import SPECIAL_FUNCTION_COST, cost_of
 
 MMA_LATENCY = 128
 """From the last cycle of an MMA on the tensor cores until the next can follow a wait for it."""
+LOAD_LATENCY = 2000
+"""From the release of a slot until it is full again, where the memory is busy."""
+SM_BYTES_PER_CYCLE = 64
+"""The most that L2 gives one SM."""
 _SPECIAL_FUNCTIONS = ("exp", "log", "tanh", "sqrt", "rsqrt", "sin", "cos")
 _SPECIAL_OPS = tuple(f"math.{name}" for name in _SPECIAL_FUNCTIONS)
 

@@ -27,6 +27,7 @@ from .conversions import (
     exchange_cost,
     gathered,
     widened,
+    with_fewer_lanes,
 )
 from .reductions import split_digits
 from .structure import Threads
@@ -34,6 +35,7 @@ from .structure import Threads
 _MIXED_RUN = 8
 """Longer runs of the narrowest type would scatter the accesses of wider ones."""
 _EXTENDED_RUN = 4
+_LEAST_LANES = 8
 _MAX_SWEEPS = 3
 _MAX_SPREAD = 48
 """The nodes that one attempt may change, which keeps the time linear."""
@@ -185,6 +187,9 @@ def solve(nodes: list[Node], edges: list[Edge], rounds: list[list[Preference]]) 
     for node in nodes:
         if node.runs_once and (wider := _with_wider_accesses(node)):
             _improves(wider)
+    for node in nodes:
+        while (narrower := _with_fewer_steps(node)) and _improves(narrower):
+            pass
     for _ in range(_MAX_SWEEPS):
         costly = sorted((edge for edge in edges if edge.cost), key=lambda edge: -edge.cost)
         if not sum(map(_is_improved, costly)):
@@ -247,6 +252,16 @@ def _with_wider_accesses(node: Node) -> Preference | None:
     layout = widened(node.layout, access.dim, VECTOR_BYTES // access.element_bytes)
     reason = "that makes its accesses to global memory wider"
     return None if layout == node.layout else Preference(node, layout, reason)
+
+
+def _with_fewer_steps(node: Node) -> Preference | None:
+    """For a reduction. Each row keeps enough threads to use whole lines of memory."""
+    if node.layout is None or (dim := node.reduced_dim) is None:
+        return None
+    lanes = math.prod(digit.size for digit in node.layout.thread_digits if digit.along(dim))
+    layout = with_fewer_lanes(node.layout, dim) if lanes > _LEAST_LANES else None
+    reason = "its rows are then reduced with fewer shuffles"
+    return None if layout is None else Preference(node, layout, reason)
 
 
 def _is_improved(edge: Edge) -> bool:

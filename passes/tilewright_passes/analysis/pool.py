@@ -35,7 +35,7 @@ from .structure import (
     walk,
 )
 
-_MAX_PLANNED_BLOCKS = 4
+MAX_PLANNED_BLOCKS = 4
 """More blocks on an SM than this hide no more latency in a kernel that has a producer."""
 _SPARE_REGISTERS = 8
 _BARRIERS_PER_SLOT = 2
@@ -108,6 +108,10 @@ class Demand:
             return replace(ring, size_bytes=size, slots=slots)
         lifetime = self.lifetimes.of_statements(scope_of([ring.buffer], ahead=False))
         return replace(ring, size_bytes=size, lifetime=lifetime, slots=0)
+
+    def staging(self, size_bytes: int) -> Claim:
+        """Of a buffer to stage writes, before it is known which."""
+        return Claim(None, size_bytes, _STAGING_ALIGNMENT_BYTES, self.lifetimes.forever)
 
     def barrier_bytes(self, claims: Iterable[Claim]) -> int:
         slots = sum(claim.slots for claim in claims)
@@ -194,8 +198,7 @@ class Demand:
 def plan_pool(kernel: tile.KernelOp, persistent: bool | None = None, staging: int = 0) -> Pool:
     """The pool as the kernel is, or if it did or did not persist, or with bytes to stage writes."""
     demand = Demand(kernel, persistent)
-    extra = Claim(None, staging, _STAGING_ALIGNMENT_BYTES, demand.lifetimes.forever)
-    return demand.plan([*demand.claims, extra] if staging else None)
+    return demand.plan([*demand.claims, demand.staging(staging)] if staging else None)
 
 
 def placed_pool(kernel: tile.KernelOp) -> Pool:
@@ -227,7 +230,7 @@ def live_bytes(op: Op) -> int:
 
 def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
     """How many blocks to budget for. Zero if the buffers do not fit at all."""
-    most = min(blocks_by_memory(kernel, pool), _MAX_PLANNED_BLOCKS)
+    most = min(blocks_by_memory(kernel, pool), MAX_PLANNED_BLOCKS)
     with_producer = target_of(kernel).sm_threads // (kernel.threads.value + WARPGROUP_THREADS)
     if (asked := attribute(kernel, BLOCKS_PER_SM)) is not None:
         if walk(kernel, tile.FetchOp):

@@ -7,6 +7,7 @@ import math
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import BLOCKS_PER_SM
 from tilewright_ir.targets import (
     MAX_THREAD_REGISTERS,
     REGISTER_FILES,
@@ -14,27 +15,65 @@ from tilewright_ir.targets import (
     WARP_THREADS,
     in_register_grains,
 )
-from tilewright_ir.types import element_bytes, is_tile, layout_of, shape_of, space_of
+from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
 
 from .buffers import root_of
-from .code_size import may_be_registers
+from .code_size import elements_held, may_be_registers
+from .effects import accesses
 from .mma import AROUND_WGMMA, plan_mma
-from .structure import LOOPS, Op, attribute, blocks, body, definer, identity, ops, walk
+from .structure import (
+    LOOPS,
+    Op,
+    attribute,
+    blocks,
+    body,
+    definer,
+    enclosing,
+    identity,
+    ops,
+    origin,
+    threads_inside,
+    threads_of,
+    walk,
+)
 
 OVERHEAD = 32
 """Addresses, counters and temporaries, on top of the live tiles and local buffers."""
+_ADDRESSES = 4
+"""That an access to a tile needs, since a swizzle keeps them from being a constant apart."""
 
 
 def tile_registers(value: ir.Value) -> int:
     """The 32-bit registers that each thread needs for a tile. A constant needs none."""
     if not is_tile(value) or isinstance(definer(value), tile.SplatOp | tile.UndefOp):
         return 0
-    return -(-layout_of(value).registers * max(element_bytes(value), 1) // 4)
+    return -(-elements_held(value, origin(value)) * max(element_bytes(value), 1) // 4)
 
 
 def peak_registers(kernel: tile.KernelOp) -> int:
     """An estimate that takes each op to reuse the registers of operands that die in it."""
     return _peak(body(kernel), set()) + OVERHEAD
+
+
+def crowded_statements(kernel: tile.KernelOp) -> list[Op]:
+    """Those on tiles in the loops that lack the registers to hold all their addresses."""
+    by_role: dict[int, tuple[Op, list[Op]]] = {}
+    for op in walk(kernel, tile.ParallelOp | tile.ReadOp | tile.WriteOp):
+        if enclosing(op, LOOPS) is not None:
+            role = enclosing(op, tile.RoleOp) or kernel
+            by_role.setdefault(identity(role), (role, []))[1].append(op)
+    found, start = [], launch_registers(kernel.threads.value, attribute(kernel, BLOCKS_PER_SM, 1))
+    for role, own in by_role.values():
+        threads = threads_inside(role)
+        changes = (op for op in walk(kernel, tile.SetRegistersOp) if threads_of(op).holds(threads))
+        have = min((op.count.value for op in changes), default=start)
+        addresses = _ADDRESSES * sum(bool(accesses(op, "shared", "global")) for op in own)
+        if (
+            addresses > OVERHEAD // 2
+            and _peak(body(role), set()) + OVERHEAD // 2 + addresses > have
+        ):
+            found += own
+    return found
 
 
 def _registers(value: ir.Value) -> int:

@@ -17,7 +17,7 @@ from .fetches import by_threads
 from .registers import launch_registers, least_at_launch
 from .structure import Op, Threads, target_of, walk
 
-_TMA_PRODUCER, _LEAN_PRODUCER, _COPYING_PRODUCER = 40, 24, 64
+TMA_PRODUCER, _LEAN_PRODUCER, COPYING_PRODUCER = 40, 24, 64
 _FOR_SCHEDULING = 24
 """Spare registers that let `ptxas` overlap independent work."""
 
@@ -55,7 +55,7 @@ def plan_resources(kernel: Op, moved: list[Op], needed: int, sharers: int = 1) -
         return plain
     if plan(WARPGROUP_THREADS).registers < least_at_launch(kernel):
         return plain
-    plans = [plain, plan(WARPGROUP_THREADS, _COPYING_PRODUCER if copies else _TMA_PRODUCER)]
+    plans = [plain, plan(WARPGROUP_THREADS, COPYING_PRODUCER if copies else TMA_PRODUCER)]
     if not copies and plans[-1].registers < needed + _FOR_SCHEDULING:
         plans.append(plan(WARPGROUP_THREADS, _LEAN_PRODUCER))
     return max(plans, key=lambda each: each.registers)

@@ -11,7 +11,7 @@ import numpy as np
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.types import element_bytes, shape_of, size_bytes, space_of
+from tilewright_ir.types import element_bytes, element_of, integer, shape_of, size_bytes, space_of
 
 from ..analysis.buffers import root_of
 from ..analysis.structure import definer, int_of, users
@@ -25,10 +25,12 @@ class Element:
 
     buffer: ir.Value
     indices: tuple[int | ir.Value, ...]
+    count: int = 1
+    """If more, it is the word that so many make from there on."""
 
     @property
     def type(self) -> ir.Type:
-        return ir.ShapedType(self.buffer.type).element_type
+        return element_of(self.buffer) if self.count == 1 else integer(32)
 
 
 def register_bits(scalar: ir.Type) -> int:
@@ -94,8 +96,10 @@ class Wrapper:
     def _array(self, buffer: ir.Value) -> str:
         if buffer not in self._arrays:
             name = self._arrays[buffer] = f"tw_a{len(self._arrays)}"
-            word = _WORDS[element_bytes(buffer)]
-            elements = [Element(buffer, index) for index in np.ndindex(shape_of(buffer))]
+            count, shape = max(32 // element_of(buffer).width, 1), shape_of(buffer)
+            count = count if shape and count <= 4 and shape[-1] % count == 0 else 1
+            word = _WORDS[element_bytes(buffer) * count]
+            elements = [Element(buffer, index, count) for index in np.ndindex(shape)][::count]
             values = ", ".join(self._input(element, word) for element in elements)
             self._before.append(f"alignas(16) {word} {name}[] = {{{values}}};")
             self._after += (f"{self._output(e, f'{name}[{n}]')};" for n, e in enumerate(elements))

@@ -15,12 +15,13 @@ from .emitter import Condition, constraint_of
 from .engine import Lowering
 from .integers import compare
 from .nodes import Node
-from .registers import HALF_TYPES, Scalar, batches, bits_of
+from .registers import HALF_TYPES, Scalar, batches, bits_of, same
 from .updates import update
 from .upstream import i64, struct_of, unit_attr, vector_of
-from .views import GlobalMemory, Memory, shared_address
+from .views import GlobalMemory, LocalMemory, Memory, shared_address
 
 _MAX_IMMEDIATE = 1 << 23
+_ADDED_AS = {"f32": "f32", "f64": "f64", "i32": "u32", "i64": "u64"}
 
 
 class Run(NamedTuple):
@@ -61,6 +62,8 @@ def load(
     cx: Lowering, node: Node, memory: Memory, places: Sequence[tuple[Int, Condition]]
 ) -> list[Scalar]:
     """The elements at `places`; the memory's fill value, or zero, where a guard is false."""
+    if isinstance(memory, LocalMemory) and (held := _held(cx, memory, places)) is not None:
+        return held
     emit, stored = cx.emit, stored_as(memory.element)
     given = memory.fill if isinstance(memory, GlobalMemory) else None
     fill = emit.zero(stored) if given is None else _to_memory(cx, memory, [given])[0]
@@ -83,6 +86,44 @@ def load(
 
 
 def store(
+    cx: Lowering,
+    node: Node,
+    memory: Memory,
+    places: Sequence[tuple[Int, Condition]],
+    scalars: Sequence[Scalar],
+) -> None:
+    if not isinstance(memory, LocalMemory) or not memory.forwards:
+        _store(cx, node, memory, places, scalars)
+        return
+    if memory.stretch != cx.emit.stretch:
+        memory.held.clear()
+    for (offset, guard), scalar in zip(places, scalars, strict=True):
+        if offset.is_constant:
+            memory.held[offset.const] = scalar, guard
+        else:
+            memory.held.clear()
+    _store(cx, node, memory, places, scalars)
+    memory.stretch = cx.emit.stretch
+
+
+def _held(
+    cx: Lowering, memory: LocalMemory, places: Sequence[tuple[Int, Condition]]
+) -> list[Scalar] | None:
+    """What was stored there. Through LLVM, narrow elements would each take a register."""
+    if memory.stretch != cx.emit.stretch:
+        return None
+    found = []
+    for offset, guard in places:
+        if not offset.is_constant or offset.const not in memory.held:
+            return None
+        scalar, stored_if = memory.held[offset.const]
+        if stored_if is not True and not same(stored_if, guard):
+            return None
+        found.append(scalar)
+    return found
+
+
+def _store(
     cx: Lowering,
     node: Node,
     memory: Memory,
@@ -118,6 +159,10 @@ def accumulate(
         return
     for run in runs_of(memory, places, min(memory.vector_bytes, _widest_addition(cx, memory))):
         addends = [scalars[point] for (point,) in run.points]
+        if len(addends) == 1 and run.guard is not True and type in _ADDED_AS:
+            instruction = f"red.{memory.space}.add.{_ADDED_AS[type]}"
+            _predicated_write(cx, memory, run, instruction, type, addends)
+            continue
         if len(addends) == 1:
             operands = memory.pointer(cx, run.offset), cx.registers.value(addends[0], type)
             with cx.emit.when(run.guard):

@@ -63,6 +63,9 @@ class Emitter:
         self._known: dict[Hashable, Any] = {}
         self._known_at_entry: dict[Hashable, Any] = {}
         self._stores = 0
+        self._trail: tuple[ir.InsertionPoint, list[ir.Operation]] | None = None
+        self.stretch = 0
+        """It changes wherever a loop or a branch of the kernel's own starts or ends."""
         self._depths: dict[ir.Value, int] = {}
         self._point = ir.InsertionPoint(entry)
         self._marker = self.op("llvm.mlir.undef", (), ["i1"])
@@ -91,7 +94,7 @@ class Emitter:
     ) -> ir.Operation:
         if name == "llvm.store":
             self._count_store()
-        return ir.Operation.create(
+        op = ir.Operation.create(
             name,
             list(map(self.type, results)),
             operands,
@@ -101,6 +104,16 @@ class Emitter:
             self.location,
             self._point,
         )
+        if self._trail is not None and self._trail[0] is self._point:
+            self._trail[1].append(op)
+        return op
+
+    @contextmanager
+    def recording(self) -> Iterator[list[ir.Operation]]:
+        """Lists the ops that are appended to the present block."""
+        outer, self._trail = self._trail, (self._point, [])
+        yield self._trail[1]
+        self._trail = outer
 
     def _count_store(self) -> None:
         """LLVM's vectorizer takes quadratic time in a run of accesses, which any `asm` ends."""
@@ -200,10 +213,12 @@ class Emitter:
         )
         point, location, count = self._point, self.location, len(self._known)
         self._point = ir.InsertionPoint(block)
+        self.stretch += 1
         try:
             yield list(block.arguments)
         finally:
             self._point, self.location = point, location
+            self.stretch += 1
             while len(self._known) > count:
                 self._known.popitem()
 
@@ -212,19 +227,22 @@ class Emitter:
         if condition is True:
             yield
             return
+        stretch = self.stretch
         with self.inside(self.op("scf.if", [self.flag(condition)], (), 2)):
             yield
             self.op("scf.yield")
+        self.stretch = stretch
 
     def guarded(self, guard: Condition, type: Type, make: Callable[[], ir.Value]) -> ir.Value:
         """What `make` emits under `guard`, and otherwise zero."""
         if isinstance(guard, bool):
             return make() if guard else self.zero(type)
-        choice = self.op("scf.if", [guard], [type], 2)
+        choice, stretch = self.op("scf.if", [guard], [type], 2), self.stretch
         with self.inside(choice):
             self.op("scf.yield", [make()])
         with self.inside(choice, 1):
             self.op("scf.yield", [self.zero(type)])
+        self.stretch = stretch
         return choice.result
 
     def flag(self, condition: Condition) -> ir.Value:

@@ -20,10 +20,12 @@ from tilewright_ir.linear import Int
 from tilewright_ir.types import is_handle, is_tile, layout_of
 
 from ..analysis.named_barriers import barrier_ids
-from ..analysis.structure import Threads, parent, target_of
+from ..analysis.registers import crowded_statements
+from ..analysis.structure import Threads, identity, parent, target_of
 from ..analysis.uniformity import Uniformity
 from .emitter import Condition, Emitter
 from .integers import Integers
+from .interleaving import interleave, left_at_wait, length_of_run
 from .nodes import Body, Node
 from .registers import Registers, Scalar, held_as, same
 from .signature import Signature
@@ -68,9 +70,10 @@ class Frame:
     guards: list[Condition]
     """For each point, whether its effects may happen."""
     outer: Frame | None = None
-    point: int = 0
-    """The point of the outer frame that this one is part of, unless it has the same points."""
-    has_same_points: bool = False
+    within: Sequence[int] | None = None
+    """For each point, that of the outer frame which it is part of. None if they are the same."""
+    offsets: Sequence[tuple[int, ...]] = ()
+    """If its points are those of a parallel loop, their registers' share of the coordinates."""
     values: dict[ir.Value, Points] = field(default_factory=dict)
 
     def find(self, value: ir.Value) -> Points:
@@ -79,7 +82,10 @@ class Frame:
             return found
         assert self.outer is not None, "values are defined before they are used"
         found = self.outer.find(value)
-        return found if len(found) == 1 or self.has_same_points else [found[self.point]]
+        if len(found) == 1 or self.within is None:
+            return found
+        is_one = self.within[0] == self.within[-1]
+        return [found[point] for point in (self.within[:1] if is_one else self.within)]
 
 
 class Lowering:
@@ -97,6 +103,7 @@ class Lowering:
         self.range = ThreadRange(self.ids, Threads(0, self.ids.count))
         self.uniformity = Uniformity(kernel)
         self.barrier_ids = barrier_ids(kernel)
+        self._crowded = set(map(identity, crowded_statements(kernel)))
         self.frame = Frame([True])
         self.following: list[Node] = []
         """The ops of the current block that are still to be lowered, last first."""
@@ -110,11 +117,30 @@ class Lowering:
         outer = self.following, self.emit.location
         self.following = body.nodes[::-1]
         while self.following:
-            node = self.following.pop()
-            self.emit.location = node.location
-            self.before_each(self, node)
-            _RULES.get(node.name, _RULES[OTHER_OPS])(self, node)
+            if self._crowded and identity(self.following[-1].op) in self._crowded:
+                self._lower_crowded()
+            else:
+                self._lower_next()
         self.following, self.emit.location = outer
+
+    def _lower_crowded(self) -> None:
+        statements = [node.op for node in reversed(self.following)]
+        length, fixed = length_of_run(statements), set[int]()
+        with self.ids.read_anew(), self.emit.recording() as emitted:
+            for op in statements[: max(length, 1)]:
+                count = len(emitted)
+                self._lower_next()
+                if isinstance(op, tile.ReduceOp):
+                    fixed.update(range(count, len(emitted)))
+        interleave(emitted if length else [], fixed)
+        for value in left_at_wait(statements[:length], statements[length:]):
+            self.define(value, [self.registers.pinned(self.one(value), "f32")])
+
+    def _lower_next(self) -> None:
+        node = self.following.pop()
+        self.emit.location = node.location
+        self.before_each(self, node)
+        _RULES.get(node.name, _RULES[OTHER_OPS])(self, node)
 
     def call(self, body: Body, arguments: Sequence[Points] = ()) -> list[Points]:
         """Lowers a block in the current frame, and returns what it yields."""
@@ -178,7 +204,7 @@ class Lowering:
             return
         rows = []
         for point, guard in enumerate(self.guards):
-            with self.entering(Frame([True], self.frame, point)):
+            with self.entering(Frame([True], self.frame, [point])):
 
                 def apply() -> list[Points]:
                     rule(self, node)

@@ -9,8 +9,10 @@ from typing import Any
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir.builders import enum_attr
 from tilewright_ir.linear import Int, Range, Sum, lowest_bit
 
+from ..analysis.structure import int_of
 from .emitter import Condition, Emitter
 from .upstream import i64
 
@@ -24,6 +26,7 @@ class Integers:
     def __init__(self, emit: Emitter) -> None:
         self._emit = emit
         self._forms: dict[ir.Value, Int] = {}
+        self._values: dict[ir.Value, Int] = {}
 
     def atom(
         self,
@@ -68,10 +71,28 @@ class Integers:
             return emit.constant(form.const, type)
         total = emit.memo((form.sum, bits), lambda: self._add_terms(form.sum, bits))
         if form.const:
-            return emit.pure("arith.addi", type, total, emit.constant(form.const, type))
+            total = emit.pure("arith.addi", type, total, emit.constant(form.const, type))
+        self._values[total] = form
         return total
 
-    def _add_terms(self, terms: Sum, bits: int) -> ir.Value:
+    def form_of(self, value: ir.Value) -> Int | None:
+        """That from which it was emitted."""
+        return Int(number) if (number := int_of(value)) is not None else self._values.get(value)
+
+    def offset(self, form: Int, bits: int) -> ir.Value:
+        """As `value`, telling LLVM where nothing wraps.
+
+        It can then take the constants of a loop that it unrolls out of the extension to 64 bits.
+        """
+        reach = sum(abs(by) * max(-atom.low, atom.high) for atom, by in form.sum.terms)
+        if form.const or bits != 32 or not Int(reach).fits(bits):
+            return self.value(form, bits)
+        flags = enum_attr("Arith_IntegerOverflowAttr", "nsw")
+        return self._emit.memo(
+            ("offset", form.sum), lambda: self._add_terms(form.sum, bits, overflowFlags=flags)
+        )
+
+    def _add_terms(self, terms: Sum, bits: int, **flags: ir.Attribute) -> ir.Value:
         emit, type, total = self._emit, f"i{bits}", None
         for atom, factor in terms.terms:
             term = atom.value
@@ -79,8 +100,8 @@ class Integers:
                 wider = "arith.extui" if atom.low >= 0 else "arith.extsi"
                 term = emit.pure("arith.trunci" if atom.bits > bits else wider, type, term)
             if factor != 1:
-                term = emit.pure("arith.muli", type, term, emit.constant(factor, type))
-            total = term if total is None else emit.pure("arith.addi", type, total, term)
+                term = emit.pure("arith.muli", type, term, emit.constant(factor, type), **flags)
+            total = term if total is None else emit.pure("arith.addi", type, total, term, **flags)
         return total
 
     def exact(self, form: Int, bits: int) -> Int:

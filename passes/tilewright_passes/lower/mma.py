@@ -22,6 +22,7 @@ from .upstream import element_name, mma_shape, segments, struct_of, vector_of
 
 _A_WORDS, _B_WORDS, _SUMS = 4, 2, 4
 """The registers of one instruction."""
+_TF32_LAST_PLACE = 1 << 13
 
 Fragments = list[Sequence[ir.Value]]
 """The words of each of a warp's instructions along M or N."""
@@ -38,8 +39,13 @@ def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
     types = ("f16", "f16") if is_fp8(element_name(op.a)) else operand_types(op)
     for step in range(plan.k_steps):
         for a_words, b_words in zip(a_of(step), b_of(step), strict=True):
-            for block, (a, b) in enumerate(itertools.product(a_words, b_words)):
-                sums[block] = _issue(cx, a, b, sums[block], types, type)
+            passes = [(a_words, b_words)]
+            if types[0] == "tf32" and not op.tf32:
+                (a_near, a_error), (b_near, b_error) = _split(cx, a_words), _split(cx, b_words)
+                passes = [(a_error, b_near), (a_near, b_error), (a_near, b_near)]
+            for operands in passes:
+                for block, (a, b) in enumerate(itertools.product(*operands)):
+                    sums[block] = _issue(cx, a, b, sums[block], types, type)
     return [scalar for block in sums for scalar in block]
 
 
@@ -65,6 +71,23 @@ def _operand(
         return [[_widened(cx, half, type) for half in halves[first::2]] for first in (0, 1)]
 
     return fragments
+
+
+def _split(cx: Lowering, fragments: Fragments) -> tuple[Fragments, Fragments]:
+    """Float32 numbers as the nearest TF32 ones, and what those lack."""
+    emit = cx.emit
+
+    def rounded(word: ir.Value) -> ir.Value:
+        raised = emit.pure("arith.addi", "i32", word, emit.constant(_TF32_LAST_PLACE // 2))
+        return emit.pure("arith.andi", "i32", raised, emit.constant(-_TF32_LAST_PLACE))
+
+    def error(word: ir.Value) -> ir.Value:
+        return emit.pure(
+            "arith.subf", "f32", *(emit.bitcast(w, "f32") for w in (word, rounded(word)))
+        )
+
+    near, errors = ([list(map(part, words)) for words in fragments] for part in (rounded, error))
+    return [*near], [*errors]
 
 
 def _widened(cx: Lowering, scalars: Sequence[Scalar], type: str) -> list[ir.Value]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from mlir import ir
@@ -10,6 +11,7 @@ from mlir import ir
 from tilewright_ir.linear import Int
 
 from .emitter import Condition, Emitter, constraint_of
+from .fields import Field, Fields
 from .integers import Integers
 from .upstream import FLOAT_BITS, INTEGER_BITS, Type, i64s, struct_of, vector_of
 
@@ -57,6 +59,7 @@ class Registers:
 
     def __init__(self, emit: Emitter, ints: Integers) -> None:
         self._emit, self._ints = emit, ints
+        self.bits = Fields(emit, ints)
 
     def value(self, scalar: Scalar, type: str) -> ir.Value:
         if isinstance(scalar, Part):
@@ -98,12 +101,34 @@ class Registers:
         vector = vector_of(len(scalars), type)
         if (whole := _whole(scalars, vector)) is not None:
             return whole
+        word = self._word(scalars, type) if len(scalars) * bits_of(type) == WORD_BITS else None
+        if word is not None:
+            return self._emit.bitcast(word, vector)
         # `vector.from_elements` aborts when it folds an undefined element.
         whole = self._emit.undefined(vector)
         for position, scalar in enumerate(scalars):
             operands = whole, self.value(scalar, type), self._emit.constant(position)
             whole = self._emit.pure("llvm.insertelement", vector, *operands)
         return whole
+
+    def field(self, scalar: Scalar) -> Field | None:
+        if isinstance(scalar, Part):
+            is_vector = isinstance(scalar.type, ir.VectorType)
+            return self.bits.of_element(scalar.whole, scalar.position) if is_vector else None
+        if isinstance(scalar, Int):
+            is_word = all(atom.bits == WORD_BITS for atom, _ in scalar.sum.terms)
+            return self.bits.of(self._ints.value(scalar)) if is_word else None
+        return None if isinstance(scalar, bool) else self.bits.of(scalar)
+
+    def _word(self, scalars: Sequence[Scalar], type: str) -> ir.Value | None:
+        """Theirs, if it can be made from the words that they were taken from."""
+        values = [scalar for scalar in scalars if isinstance(scalar, ir.Value)]
+        if len(values) == len(scalars) == 2 and (word := self.bits.pair_of(*values)) is not None:
+            return word
+        if bits_of(type) < 8 or (type == "i16" and values):
+            return None
+        fields = [field for field in takewhile(bool, map(self.field, scalars)) if field]
+        return self.bits.word_of(fields) if len(fields) == len(scalars) else None
 
     def unpack(self, vector: ir.Value, count: int, type: str) -> list[Scalar]:
         if count == 1:

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Digit, Layout
-from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS
 
 from ..analysis.structure import users
 from . import transfer
 from .engine import Lowering
 from .nodes import Node
+from .overhang import overhangs, store_by_lanes
 from .points import Offset, points_at
 from .registers import Tile
 from .tma import TensorMap, commit_stores, fence_proxy, wait_for_stores
@@ -50,8 +50,8 @@ def write_through(
     in_slot = _lanes_of(layout).project(range(len(shape) - 2, len(shape)))
     is_shared = len(users(node.op.staging)) > 1
     for step, (corner, registers) in enumerate(steps):
-        start = (warp, Int(step % slots), Int(), Int())
-        slot = View(near, tuple(staging.index(start)), staging.dims[-2:])
+        own = staging.index((warp, step % slots, 0, 0))
+        slot = View(near, tuple(own), staging.dims[-2:])
         # Only the lane that issued stores has any to wait for.
         wait_for_stores(
             cx, 0 if is_shared and not step else _since_reuse(step, len(steps), slots), True
@@ -65,10 +65,19 @@ def write_through(
         transfer.write(cx, node, slot, piece, [scalars[register] for register in registers])
         fence_proxy(cx)
         cx.range.sync_warp()
+        start = tuple(target.index(corner.position))
+        if (is_outside := overhangs(cx, start)) is not False:
+            with cx.emit.when(cx.emit.both(corner.guard, is_outside)):
+                rows = target.dims[-2:]
+                ends = (
+                    View(near, tuple(slot.start), slot.dims[-len(rows) :]),
+                    View(far, start, rows),
+                )
+                store_by_lanes(cx, node, *ends, box[-len(rows) :], bool(node.op.accumulate))
         with cx.emit.when(cx.range.elect_in_warp()):
-            with cx.emit.when(corner.guard):
+            with cx.emit.when(cx.emit.both(corner.guard, cx.emit.negate(is_outside))):
                 send = tensor_map.add if node.op.accumulate else tensor_map.store
-                send(cx, target.index(corner.position), near.unswizzled(cx, slot.start))
+                send(cx, start, near.unswizzled(cx, slot.start))
             commit_stores(cx)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -28,12 +30,24 @@ class ThreadIds:
         with self.emit.at_entry():
             return self.emit.pure(f"nvvm.read.ptx.sreg.{name}", "i32")
 
+    def _as_thread(self, value: ir.Value) -> Int:
+        sample = np.arange(WARP_THREADS) % self.count
+        return self.ints.atom(value, 32, 0, self.count - 1, 1, sample)
+
     @cached_property
     def thread(self) -> Int:
-        if self.count == 1:
-            return Int()
-        sample = np.arange(WARP_THREADS) % self.count
-        return self.ints.atom(self.special("tid.x"), 32, 0, self.count - 1, 1, sample)
+        return Int() if self.count == 1 else self._as_thread(self.special("tid.x"))
+
+    @contextmanager
+    def read_anew(self) -> Iterator[None]:
+        """What follows from the ids is computed here, and not held from before a loop."""
+        kept = self.thread, self.lane
+        self.thread = self._as_thread(
+            self.emit.assembly("mov.u32 $0, %tid.x;", ["=r"], [], "i32").result
+        )
+        self.lane = self.ints.remainder(self.thread, WARP_THREADS)
+        yield
+        self.thread, self.lane = kept
 
     @cached_property
     def lane(self) -> Int:
@@ -45,7 +59,7 @@ class ThreadIds:
         """The shuffle shows ptxas that it is uniform, so what follows can use uniform registers."""
         emit = self.emit
         with emit.at_entry():
-            warp = self.ints.quotient(self.thread, WARP_THREADS)
+            warp = self.ints.quotient(self._as_thread(self.special("tid.x")), WARP_THREADS)
             if warp.is_constant or self.count % WARP_THREADS:
                 return warp
             value = shuffle(emit, "idx", emit.constant(-1), self.ints.value(warp), 0)

@@ -18,6 +18,7 @@ from .accesses import stored_as
 from .barrier_arrays import Barriers
 from .emitter import Condition
 from .engine import Lowering
+from .integers import compare
 from .upstream import (
     NVGPU_SWIZZLES,
     array_of,
@@ -144,7 +145,7 @@ def _declare(cx: Lowering, param: Param, element: str) -> TensorMap:
     }
     emit, pointer = cx.emit, cx.signature.get(param, pointer_to(), by_value)
     box_type = memref_of(param.box, element)
-    is_first = emit.flag(cx.ints.equal(cx.ids.thread, Int()))
+    is_first = compare(emit, CmpIPredicate.eq, cx.ids.special("tid.x"), emit.constant(0))
     emit.op("nvvm.prefetch", [pointer, is_first], tensormap=unit_attr())
     if param.swizzle_bytes not in NVGPU_SWIZZLES:
         return TensorMap(pointer, box_type, None)

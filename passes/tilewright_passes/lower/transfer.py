@@ -94,6 +94,10 @@ def add(cx: Lowering, view: View, elements: Elements, scalars: Sequence[Scalar])
     accesses.accumulate(cx, view.memory, _places(cx, view, elements, guard), scalars)
 
 
+def takes_matrices(cx: Lowering, view: View, elements: Elements) -> bool:
+    return _plan_matrices(cx, view, elements) is not None
+
+
 def _places(cx: Lowering, view: View, elements: Elements, guard: Condition = True) -> list[Place]:
     layout, offsets, shape, thread = elements
     origin = cx.range.coordinates(layout, len(shape), thread)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 from mlir import ir
@@ -15,7 +15,7 @@ from tilewright_ir.targets import VECTOR_BYTES
 
 from .emitter import Condition
 from .engine import Lowering
-from .registers import bits_of
+from .registers import Scalar, bits_of
 from .upstream import (
     SHARED_SPACE,
     array_of,
@@ -75,6 +75,7 @@ class Memory:
         return self._advanced(cx, self.base(cx), offset)
 
     def _advanced(self, cx: Lowering, pointer: ir.Value, offset: Int) -> ir.Value:
+        number = cx.ints.offset if self.space == "global" else cx.ints.value
         splits = self.offset_bits == 64 or -_MAX_STEP_BACK_BYTES <= offset.const < 1 << 31
         for part in (offset.variable, Int(offset.const)) if splits else (offset,):
             if part != Int():
@@ -82,7 +83,7 @@ class Memory:
                     "llvm.getelementptr",
                     pointer_to(self.address_space),
                     pointer,
-                    cx.ints.value(part, self.offset_bits),
+                    number(part, self.offset_bits),
                     rawConstantIndices=i32s(_DYNAMIC_INDEX),
                     elem_type=type_attr("i8"),
                 )
@@ -238,6 +239,11 @@ class SharedMemory(Memory):
 class LocalMemory(Memory):
     address: ir.Value
     shape: Sequence[int]
+    forwards: bool = False
+    """Whether loads may take what `held` has, since nothing else can change the array."""
+    held: dict[int, tuple[Scalar, Condition]] = field(default_factory=dict)
+    """By offset, what was stored in the emitter's `stretch`, and under which guard."""
+    stretch: int = -1
 
     space = "local"
     address_space = 0

@@ -12,8 +12,9 @@ from tilewright_ir import tile
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
-from tilewright_ir.types import is_tile, space_of
+from tilewright_ir.types import is_tile
 
+from ..analysis.effects import accesses
 from ..analysis.mma import WARP_ROWS, WGMMA_ROWS, MmaPlan, plan_mma
 from ..analysis.structure import (
     LOOPS,
@@ -124,7 +125,7 @@ def _is_fresh(value: ir.Value, loop: Op) -> bool:
         op = definer(each)
         if op is None or isinstance(op, tile.GemmOp):
             return True
-        if isinstance(op, tile.ReadOp) and space_of(op.source) != "global":
+        if len(op.results) == 1 and accesses(op, "shared", "tmem"):
             return True
         values += [operand for operand in op.operands if is_tile(operand) and operand not in values]
     return False

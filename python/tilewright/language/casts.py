@@ -36,7 +36,7 @@ def cast(value: Any, dtype: object, round: str = "", sat: bool = True, rbits: An
         from . import codes
 
         return (
-            cast(codes.decode(value), target)
+            cast(codes.decode(value, target), target)
             if value.dtype.is_coded
             else codes.encode(value, target)
         )

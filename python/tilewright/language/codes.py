@@ -7,7 +7,18 @@ from __future__ import annotations
 
 from .arithmetic import minimum, select
 from .casts import cast, float32_for_narrowing, reinterpret
-from .dtypes import DType, float8_e8m0fnu, float16, float32, int4, int8, int32, uint8, uint16
+from .dtypes import (
+    DType,
+    bfloat16,
+    float8_e8m0fnu,
+    float16,
+    float32,
+    int4,
+    int8,
+    int32,
+    uint8,
+    uint16,
+)
 from .scalars import Scalar, apply, constant, op, with_precise
 
 _FRACTION_BITS = 23
@@ -39,8 +50,8 @@ def from_bits(byte: Scalar, dtype: DType) -> Scalar:
     return _renamed(byte, dtype)
 
 
-def decode(value: Scalar) -> Scalar:
-    """In the narrowest plain type that holds it."""
+def decode(value: Scalar, target: DType | None = None) -> Scalar:
+    """In the narrowest plain type that holds it, which is `target` if that is as narrow."""
     if not value.dtype.is_float:
         return _renamed(value, value.dtype.decoded)
     code = cast(bits_of(value), int32)
@@ -49,9 +60,10 @@ def decode(value: Scalar) -> Scalar:
         is_special = (code == 0) | (code == _E8M0_NAN)
         bits = code << _FRACTION_BITS | select(is_special, 1 << _FRACTION_BITS - 1, 0)
         return reinterpret(bits, float32)
-    # In these places of a float16, the bits have a bias that is 14 too large, subnormals included.
-    moved = reinterpret(cast((code & 7) << 9 | (code & 8) << 12, uint16), float16)
-    return cast(moved * constant(1 << 14, float16), float16)
+    # In these places, the bits only have a bias that is too large, subnormals included.
+    half, place, excess = (bfloat16, 6, 126) if target is bfloat16 else (float16, 9, 14)
+    moved = reinterpret(cast((code & 7) << place | (code & 8) << 12, uint16), half)
+    return cast(moved * constant(2.0**excess, half), half)
 
 
 def encode(value: Scalar, dtype: DType) -> Scalar:

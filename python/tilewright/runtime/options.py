@@ -38,6 +38,8 @@ class PassConfigKey(str, Enum, metaclass=_KeysMeta):
     TW_DISABLE_MULTICAST = "tw.disable_multicast"
     TW_DISABLE_OVERLAP = "tw.disable_overlap"
     TW_DISABLE_STREAM_K = "tw.disable_stream_k"
+    TW_DISABLE_MORE_STAGES = "tw.disable_more_stages"
+    TW_DISABLE_MORE_THREADS = "tw.disable_more_threads"
     TW_GRID_POLICY = "tw.grid_policy"
 
     @classmethod
@@ -66,6 +68,8 @@ _DISABLES = {
     PassConfigKey.TW_DISABLE_MULTICAST: "multicast",
     PassConfigKey.TW_DISABLE_OVERLAP: "overlap",
     PassConfigKey.TW_DISABLE_STREAM_K: "stream_k",
+    PassConfigKey.TW_DISABLE_MORE_STAGES: "more_stages",
+    PassConfigKey.TW_DISABLE_MORE_THREADS: "more_threads",
 }
 _GRID_POLICIES = ("static", "dynamic", "stream_k")
 _NVRTC_NAMES = {

@@ -10,20 +10,26 @@ from typing import Any, NamedTuple
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
+from tilewright_ir import tile
 from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.linear import Int
 from tilewright_ir.types import is_tile
 
-from ...analysis.code_size import is_marked
-from ...analysis.structure import Threads, threads_inside, trip_count, walk
+from ...analysis.code_size import body_size, is_marked, is_packed_array, unrolled_size
+from ...analysis.effects import own_effects
+from ...analysis.structure import Op, Threads, static_range, threads_inside, trip_count, walk
 from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep
 from ..integers import compare
 from ..nodes import Body, Node
-from ..registers import FORM_TYPES, bits_of, held_as, same
+from ..registers import FORM_TYPES, batches, bits_of, held_as, same
 from ..thread_range import ThreadRange
 from ..upstream import type_of, unit_attr, unrolling
 from .parallel import LOCKSTEP_POINTS, has_carried_locals
+
+_MAX_SMALL_BODY = 96
+_MAX_UNPACKING = 4096
+"""In instructions. LLVM unrolls larger loops, which takes less time."""
 
 
 @lockstep("scf.if")
@@ -51,7 +57,7 @@ def _if(cx: Lowering, node: Node) -> None:
 
 def _run_where(cx: Lowering, body: Body, conditions: Sequence[Condition]) -> list[Points]:
     guards = [cx.emit.both(*pair) for pair in zip(cx.guards, conditions, strict=True)]
-    with cx.entering(Frame(guards, cx.frame, has_same_points=True)):
+    with cx.entering(Frame(guards, cx.frame)):
         return cx.call(body)
 
 
@@ -60,8 +66,15 @@ def _for(cx: Lowering, node: Node) -> None:
     if VECTORIZED in node.op.attributes and _can_vectorize(cx, node):
         first, last, step = (cx.index(bound).const for bound in node.operands)
         indices = [Int(index) for index in range(first, last, step)]
-        with cx.entering(Frame(cx.guards * len(indices), cx.frame)):
-            cx.call(node.bodies[0], [indices])
+        for batch in batches(range(len(cx.guards)), LOCKSTEP_POINTS // len(indices)):
+            within = [point for point in batch for _ in indices]
+            with cx.entering(Frame([cx.guards[point] for point in within], cx.frame, within)):
+                cx.call(node.bodies[0], [indices * len(batch)])
+    elif _unpacks(node):
+        carried = [cx.frame.find(value) for value in node.operands[3:]]
+        for index in static_range(node.op) or ():
+            carried = cx.call(node.bodies[0], [[Int(index)], *carried])
+        cx.frame.values.update(zip(node.results, carried, strict=True))
     elif all(map(cx.is_shared_by_points, node.operands[:3])):
         _counted_loop(cx, node)
     else:
@@ -69,10 +82,19 @@ def _for(cx: Lowering, node: Node) -> None:
 
 
 def _can_vectorize(cx: Lowering, node: Node) -> bool:
-    if len(cx.guards) > 1 or node.results or node.operand_types[0] not in FORM_TYPES:
+    if node.results or node.operand_types[0] not in FORM_TYPES:
         return False
     is_short = 0 < (trip_count(node.op) or 0) <= LOCKSTEP_POINTS
     return is_short and not has_carried_locals(node.op, node.bodies[0].arguments)
+
+
+def _unpacks(node: Node) -> bool:
+    """Whether it is to be unrolled here, where narrow elements can stay packed in their words."""
+    loop = node.op
+    if not is_marked(loop) or node.operand_types[0] not in FORM_TYPES or not trip_count(loop):
+        return False
+    arrays = (op.buffer for op in walk(loop, tile.LoadOp | tile.StoreOp))
+    return any(map(is_packed_array, arrays)) and unrolled_size(loop).instructions <= _MAX_UNPACKING
 
 
 def _counted_loop(cx: Lowering, node: Node) -> None:
@@ -86,7 +108,7 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     attributes = dict(node.attributes)
     if is_marked(node.op) and trip_count(node.op) is not None:
         attributes.setdefault("loop_annotation", unrolling(full=True))
-    elif any(any(map(is_tile, op.results)) for op in walk(node.op)):
+    elif _holds_tile_ops(node.op):
         # Tile ops are unrolled already, and a second copy of them costs registers and cache.
         attributes.setdefault("loop_annotation", unrolling(full=False))
     is_plain = type in FORM_TYPES and "unsignedCmp" not in attributes
@@ -106,6 +128,15 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
         yielded = cx.call(body, [[index], *cx.receive(node.results, carried)])
         emit.op("scf.yield", cx.carry(node.results, yielded))
     cx.frame.values.update(zip(node.results, cx.receive(node.results, loop.results), strict=True))
+
+
+def _holds_tile_ops(loop: Op) -> bool:
+    """A few elements a thread do not count: unrolled, the loads of several trips wait together."""
+    inner = walk(loop)
+    if not any(any(map(is_tile, op.results)) for op in inner):
+        return False
+    is_plain = not any(own_effects(op) or isinstance(op, tile.GemmOp) for op in inner)
+    return not is_plain or body_size(loop).instructions > _MAX_SMALL_BODY
 
 
 class _Induction(NamedTuple):

@@ -18,6 +18,7 @@ from .. import accesses
 from ..emitter import Condition
 from ..engine import Lowering, alone, lockstep
 from ..nodes import Node
+from ..overhang import overhangs, store_by_lanes
 from ..pairs import load_for_pair
 from ..points import Point, for_all_points
 from ..tma import TensorMap, cache_policy, commit_stores, in_cluster
@@ -89,24 +90,30 @@ def _start_boxes(
 def _tma_store(cx: Lowering, node: Node) -> None:
     require_sm_90(cx, node)
     emit, plan, (near, far) = cx.emit, plan_tma(node.op), map(cx.one, node.operands)
-    policy = cache_policy(cx, node.op)
+    policy, is_outside = cache_policy(cx, node.op), overhangs(cx, far.start)
+    if is_outside is not False:
+        threads = cx.range
+        leads = cx.ints.equal(threads.warp, Int()) if threads.is_whole_warps else threads.is_first()
+        with emit.when(emit.both(leads, is_outside)):
+            store_by_lanes(cx, node, near, far, shape_of(node.operands[0]))
     with emit.when(cx.range.elect()):
-        for origin in plan.origins:
-            index, offset = _sides(cx, far, near, origin)
-            if plan.bulk:
-                emit.op(
-                    "nvvm.cp.async.bulk.global.shared.cta",
-                    [
-                        far.pointer(cx, origin),
-                        shared_pointer(cx, offset),
-                        emit.constant(plan.size_bytes),
-                        *policy,
-                    ],
-                    operandSegmentSizes=segments(1, 1, 1, len(policy), 0),
-                )
-            else:
-                tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
-                tensor_map.store(cx, index, offset, policy)
+        with emit.when(emit.negate(is_outside)):
+            for origin in plan.origins:
+                index, offset = _sides(cx, far, near, origin)
+                if plan.bulk:
+                    emit.op(
+                        "nvvm.cp.async.bulk.global.shared.cta",
+                        [
+                            far.pointer(cx, origin),
+                            shared_pointer(cx, offset),
+                            emit.constant(plan.size_bytes),
+                            *policy,
+                        ],
+                        operandSegmentSizes=segments(1, 1, 1, len(policy), 0),
+                    )
+                else:
+                    tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+                    tensor_map.store(cx, index, offset, policy)
         commit_stores(cx)
 
 

@@ -11,8 +11,9 @@ from tilewright_ir.builders import enum_attr
 
 from .. import fp8
 from ..engine import Lowering, lockstep, pointwise
+from ..fields import Field
 from ..nodes import Node
-from ..registers import HALF_TYPES, Part, Scalar, batches, held_as, is_fp8
+from ..registers import HALF_TYPES, Part, Scalar, batches, bits_of, held_as, is_fp8
 from ..upstream import i64, vector_of
 from .foreign import operand_values, refuse_fp8, unchanged
 
@@ -105,7 +106,37 @@ def _round(cx: Lowering, node: Node) -> None:
     elif node.operand_types[0] == "f32":
         by_pairs(cx, node, lambda group: _packed(cx, node, group))
     else:
-        cx.map(node, unchanged)
+        by_pairs(cx, node, lambda group: _converted(cx, node, group))
+
+
+def _converted(cx: Lowering, node: Node, group: Sequence[Scalar]) -> Sequence[Scalar]:
+    """The instruction for an integer runs at an eighth of the rate of arithmetic."""
+    registers = cx.registers
+    fields = [field for scalar in group if (field := _small_integer(cx, node, scalar))]
+    if len(fields) < len(group) or node.type == "f64":
+        return [unchanged(cx, node, scalar) for scalar in group]
+    if node.type in HALF_TYPES and len(group) == 2:
+        pair = registers.bits.to_floats(fields, node.type)
+        if pair is not None:
+            return registers.unpack(pair, 2, node.type)
+    wide = [value for f in fields if (value := registers.bits.to_floats([f], "f32")) is not None]
+    if node.type == "f32":
+        return wide
+    narrow = cx.emit.pure(
+        "arith.truncf", vector_of(len(wide), node.type), registers.pack(wide, "f32")
+    )
+    return registers.unpack(narrow, len(wide), node.type)
+
+
+def _small_integer(cx: Lowering, node: Node, scalar: Scalar) -> Field | None:
+    """The operand of a conversion, if it is at most half of a word."""
+    source, is_signed = node.operand_types[0], node.name == "arith.sitofp"
+    if source not in ("i8", "i16", "i32") or (field := cx.registers.field(scalar)) is None:
+        return None
+    if field.width == bits_of(source):
+        field = field._replace(is_signed=is_signed, is_exact=True)
+    is_same = field.is_exact and (is_signed or not field.is_signed)
+    return field if is_same and 0 < field.width <= 16 else None
 
 
 def _as_f32(cx: Lowering, node: Node, scalar: Scalar) -> Scalar:

@@ -21,7 +21,7 @@ def _require_wgmma(cx: Lowering, node: Node) -> None:
 @alone("tile.gemm")
 def _gemm(cx: Lowering, node: Node) -> None:
     op = node.op
-    if element_name(op.a) == "f32" and not op.tf32:
+    if element_name(op.a) == "f32" and not op.tf32 and not (cx.fast_math and op.via.value == "mma"):
         raise KernelError(
             op.location,
             "tensor cores truncate float32 operands, which needs `tf32`",

@@ -68,6 +68,8 @@ def _constant(cx: Lowering, node: Node) -> Scalar:
 
 @on_forms("arith.addi")
 def _add(cx: Lowering, node: Node, left: Int, right: Int, bits: int) -> Int:
+    if bits == 32 and (word := cx.registers.bits.of_sum(left + right)) is not None:
+        return cx.ints.atom(word)
     return cx.ints.shortened(left + right, bits)
 
 

@@ -6,12 +6,17 @@ import math
 
 from mlir import ir
 
+from tilewright_ir import tile
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import MAX_THREAD_REGISTERS, VECTOR_BYTES
-from tilewright_ir.types import element_bytes, layout_of, shape_of, sizes_of, space_of
+from tilewright_ir.types import element_bytes, layout_from, layout_of, shape_of, sizes_of, space_of
 
+from ...analysis.affine import Bounds
 from ...analysis.buffers import global_facts, label_of, shared_layout
+from ...analysis.code_size import is_packed_array
+from ...analysis.fetches import counters_of
+from ...analysis.structure import parent
 from ...analysis.unset import is_filled_first, stays_in_memory
 from .. import accesses, notes, tensor_memory, transfer
 from ..arguments import row_major_strides
@@ -37,7 +42,10 @@ def _allocate(cx: Lowering, node: Node) -> None:
         start = Int(node.op.offset.value)
         memories = [SharedMemory(element, label_of(buffer), start, shared_layout(buffer))]
     elif space == "local":
-        memories = [LocalMemory(element, _stack(cx, shape, element), shape) for _ in cx.guards]
+        forwards = is_packed_array(buffer)
+        memories = [
+            LocalMemory(element, _stack(cx, shape, element), shape, forwards) for _ in cx.guards
+        ]
         if shape and not is_filled_first(buffer):
             _start_unset(cx, node, memories)
     else:
@@ -154,8 +162,43 @@ def element_places(
     return places
 
 
+def _as_window(cx: Lowering, node: Node) -> tuple[View, transfer.Elements] | None:
+    """A load of all points of a parallel loop, if its last two indices are their coordinates."""
+    buffer, *indices = node.operands
+    if not cx.frame.offsets or space_of(buffer) != "shared" or element_bytes(buffer) > 2:
+        return None
+    loop = parent(node.op)
+    if not isinstance(loop, tile.ParallelOp) or not len(loop.shape) == 2 <= len(indices):
+        return None
+    if any(guard is not True for guard in cx.guards):
+        return None
+    layout, bounds, counters = layout_from(loop.layout), Bounds(), counters_of(loop)
+    moving = [
+        bounds.form(index).split(lambda v: cx.uniformity.varies(v, cx.range.threads))[0].terms
+        for index in indices
+    ]
+    orders = (dims for dims in ((0, 1), (1, 0)) if moving[-2:] == [{counters[d]: 1} for d in dims])
+    if (
+        (dims := next(orders, None)) is None
+        or any(moving[:-2])
+        or cx.uniformity.varies(buffer, cx.range.threads)
+    ):
+        return None
+    first = _position(cx, tuple(map(cx.one, indices)), node.operand_types[1:])
+    own = [Int()] * (len(indices) - 2) + [cx.index(counters[dim]) for dim in dims]
+    view = cx.one(buffer)
+    start = view.index([index - coordinate for index, coordinate in zip(first, own, strict=True)])
+    offsets = [tuple(offset[dim] for dim in dims) for offset in cx.frame.offsets]
+    shape = tuple(loop.shape[dim] for dim in dims)
+    elements = transfer.Elements(layout.project(dims), offsets, shape, cx.range.thread)
+    return View(view.memory, tuple(start), view.dims[-2:]), elements
+
+
 @lockstep("tile.load")
 def _load(cx: Lowering, node: Node) -> None:
+    if (window := _as_window(cx, node)) is not None and transfer.takes_matrices(cx, *window):
+        cx.define(node.results[0], transfer.read(cx, node, *window))
+        return
     loaded: dict[int, Scalar] = {}
     for memory, places in element_places(cx, node.operands[0], node.operands[1:]).items():
         scalars = accesses.load(cx, node, memory, list(places.values()))

@@ -31,7 +31,7 @@ _PURE_POINTS = 8
 def _parallel(cx: Lowering, node: Node) -> None:
     op, (body,) = node.op, node.bodies
     shape, layout = tuple(op.shape), layout_from(op.layout)
-    maps = [tuple(dims) for dims in op.maps]
+    maps, all_offsets = [tuple(dims) for dims in op.maps], offsets_of(layout, len(shape))
     if has_carried_locals(op, body.arguments[: len(shape)]):
         width = 1
     else:
@@ -46,7 +46,8 @@ def _parallel(cx: Lowering, node: Node) -> None:
         for batch in batches(live, width):
             coordinates = [[points[n].position[dim] for n in batch] for dim in range(len(shape))]
             elements = [[scalars[n] for n in batch] for scalars in inputs]
-            with cx.entering(Frame([points[n].guard for n in batch], cx.frame)):
+            offsets = [all_offsets[n] for n in batch] if len(points) == len(all_offsets) else ()
+            with cx.entering(Frame([points[n].guard for n in batch], cx.frame, offsets=offsets)):
                 for column, given in zip(
                     yielded, cx.call(body, coordinates + elements), strict=True
                 ):
@@ -64,8 +65,8 @@ def _parallel(cx: Lowering, node: Node) -> None:
             cx.one(value),
         )
         inputs.append([scalars[moves[n]] for n in _projected_registers(layout, dims)])
-    origin = cx.range.coordinates(layout, len(shape))
-    yielded = run(points_at(cx, origin, offsets_of(layout, len(shape)), shape), inputs)
+    start = cx.range.coordinates(layout, len(shape))
+    yielded = run(points_at(cx, start, all_offsets, shape), inputs)
     for value, dims, scalars in zip(node.results, maps[len(inputs) :], yielded, strict=True):
         # Of the points that project to one register, only the first is not padding.
         pairs = list(zip(_projected_registers(layout, dims), scalars, strict=True))

@@ -18,7 +18,7 @@ from ..upstream import element_name
 from .parallel import moves_between
 
 _CHAINS = 4
-"""Independent chains hide the latency of each step."""
+"""Independent chains hide the latency of each step. Many rows do that too, in fewer registers."""
 
 Columns = list[list[Scalar]]
 """For each input, a scalar for each of some points."""
@@ -73,7 +73,7 @@ def _fold_registers(cx: Lowering, node: Node, columns: Columns, rows: list[list[
             for register, scalar in zip(picked[0], combined, strict=True):
                 column[register] = scalar
 
-    chains = min(_CHAINS, len(rows[0]))
+    chains = min(_CHAINS, len(rows[0]), max(2 * _CHAINS // len(rows), 1))
     for batch in batches(range(chains, len(rows[0])), chains):
         fold(range(len(batch)), batch)
     while chains > 1:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from mlir import ir
 from mlir.dialects import arith, llvm
@@ -13,7 +14,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import CUDA_FLAGS, PTX_DEFINITIONS
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.types import integer, scalar_name
+from tilewright_ir.types import element_of, integer, scalar_name
 
 from ...analysis.instructions import Effect, summarise
 from ...analysis.structure import Op, target_of, walk
@@ -118,7 +119,7 @@ def _inline(call: tile.CallOp, wrapper: Wrapper, body: Body) -> None:
     for target, result in zip(targets.values(), results, strict=True):
         value = _converted(result, target.type)
         if isinstance(target, Element):
-            tile.store(value, target.buffer, _indices(target))
+            _store(value, target)
         else:
             target.replace_all_uses_with(value)
     for result in call.results:
@@ -136,13 +137,29 @@ def _in_block(text: str, extents: list[int], operands: dict[str, ir.Value]) -> s
     return text
 
 
-def _indices(element: Element) -> list[ir.Value]:
-    return [constant(index) if isinstance(index, int) else index for index in element.indices]
+def _places(element: Element) -> Iterator[tuple[list[ir.Value], int]]:
+    """The indices of each of its parts, and the first bit of that part."""
+    indices = [constant(index) if isinstance(index, int) else index for index in element.indices]
+    yield indices, 0
+    for number in range(1, element.count):
+        yield (
+            [*indices[:-1], arith.addi(indices[-1], constant(number))],
+            number * 32 // element.count,
+        )
+
+
+def _store(value: ir.Value, target: Element) -> None:
+    for indices, bit in _places(target):
+        part = arith.shrui(value, constant(bit)) if bit else value
+        tile.store(_converted(part, element_of(target.buffer)), target.buffer, indices)
 
 
 def _in_register(source: ir.Value | Element) -> ir.Value:
-    value = tile.load(source.buffer, _indices(source)) if isinstance(source, Element) else source
-    return _converted(value, integer(register_bits(value.type)))
+    word = integer(register_bits(source.type))
+    if not isinstance(source, Element):
+        return _converted(source, word)
+    parts = ((_converted(tile.load(source.buffer, at), word), bit) for at, bit in _places(source))
+    return reduce(arith.addi, (arith.shli(v, constant(bit)) if bit else v for v, bit in parts))
 
 
 def _converted(value: ir.Value, type: ir.Type) -> ir.Value:

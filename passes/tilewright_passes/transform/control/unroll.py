@@ -27,7 +27,7 @@ from ...analysis.structure import (
     walk,
 )
 from ...base import KernelPass
-from ...edit import before, clone_body, replace
+from ...edit import before, clone_body, replace, set_attribute
 
 _STORE_COST = 48
 """In instructions. LLVM compares each store with the accesses around it."""
@@ -42,7 +42,8 @@ class Unroll(KernelPass):
     """Unrolls loops of constant length where that makes indices or choices constant.
 
     These are loops marked `tile.unroll` that hold collective ops, and loops that index a fragment
-    which every thread holds whole. Other marked loops are left to LLVM.
+    which every thread holds whole. Other marked loops are left to LLVM, and one that indexes a
+    small local buffer gets the mark.
 
     Inner loops come first. A loop stays, and loses its marks, if this pass would make more than
     `max_ops` of it, or if its code would cost more than `max_cost` instructions. It may cost twice
@@ -84,13 +85,19 @@ class Unroll(KernelPass):
             is_ours |= bool(walk(loop, tile.CallOp)) and (
                 is_marked(loop) or _indexes_registers(loop)
             )
-            if not is_ours and not is_marked(loop):
+            is_asked = is_ours or is_marked(loop)
+            if not is_asked and (collective or not _indexes_registers(loop, "local")):
                 continue
             size = unrolled_size(loop)
             if parallel is not None:
                 size = size.in_lockstep(points_held(parallel))
             cost = size.instructions + _STORE_COST * size.stores
             cost += _COLLECTIVE_COST * collective * trips
+            if not is_asked:
+                if cost <= min(self.max_cost, allowance):
+                    allowance -= cost - cost // trips
+                    set_attribute(loop, UNROLL)
+                continue
             if _indexes_registers(loop):
                 most = 2 * self.max_cost
             else:
@@ -143,7 +150,7 @@ def _indexes_fragment(loop: scf.ForOp) -> bool:
     )
 
 
-def _indexes_registers(loop: scf.ForOp) -> bool:
+def _indexes_registers(loop: scf.ForOp, space: str | None = None) -> bool:
     """Whether a buffer can stay in registers only if the loop's variable is constant."""
     pending, seen = [loop.induction_variable], set()
     while pending:
@@ -152,6 +159,8 @@ def _indexes_registers(loop: scf.ForOp) -> bool:
             if not isinstance(op, (*ELEMENT_OPS, tile.AddressOp)):
                 pending += (result for result in op.results if result not in seen)
                 seen.update(op.results)
+            elif space not in (None, space_of(op.buffer)):
+                continue
             elif value in op.indices and may_be_registers(op.buffer):
                 return True
     return False

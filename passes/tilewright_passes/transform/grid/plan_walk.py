@@ -12,11 +12,11 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import CLUSTER, LARGE, PANEL, PANEL_AXIS, POLICY, ROLE
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import WARP_THREADS
-from tilewright_ir.types import is_tile
+from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
 
 from ...analysis.buffers import is_ring
 from ...analysis.by_hand import ByHand
-from ...analysis.fetches import inputs_of, size_bytes
+from ...analysis.fetches import inputs_of, is_filling, size_bytes
 from ...analysis.instructions import Effect
 from ...analysis.neighbours import Differences
 from ...analysis.pool import blocks_per_sm, plan_pool
@@ -75,7 +75,9 @@ class PlanWalk(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         fetches = [op for op in walk(kernel, tile.FetchOp) if ROLE in op.attributes]
-        if CLUSTER in kernel.attributes or not (fetches or PANEL in kernel.attributes):
+        if CLUSTER in kernel.attributes:
+            return
+        if not (fetches or PANEL in kernel.attributes or _panel_width(kernel)):
             return
         by_hand = ByHand(kernel)
         if reason := _why_in_order(kernel, by_hand):
@@ -91,7 +93,7 @@ class PlanWalk(KernelPass):
         if policy in ("static", "longest_first"):
             paired = pair_blocks(kernel, fetches, feeding, uneven)
         shared = _shared_loop(kernel, fetches, paired) if policy == "static" else None
-        panel, panel_axis = _panel(kernel, fetches) if work.axis is None else (None, None)
+        panel, panel_axis = _panel(kernel) if work.axis is None else (None, None)
         if policy == "hardware" and panel is None and not work.grows:
             return
         if uneven is not None:
@@ -230,24 +232,37 @@ def _shared_loop(
     return loop, pace
 
 
-def _panel(kernel: tile.KernelOp, fetches: list[Op]) -> tuple[int | None, int | None]:
-    """The width and axis of the author's panels, or those that make a wave square in bytes."""
-    grid = grid_of(kernel)
-    if 1 in grid[:2] or LARGE in kernel.attributes:  # The steps of a large one may not fit 32 bits.
-        return None, None
-    if (width := attribute(kernel, PANEL)) is not None:
-        axis = attribute(kernel, PANEL_AXIS, 0)
-        return min(width, _MAX_PANEL_BLOCKS), axis
-    traffic = [0, 0]
-    for fetch in filter(in_authors_loop, fetches):
-        axes = backward_slice(inputs_of(fetch)).block_axes - {2}
-        if len(axes) == 1:
-            traffic[min(axes)] += size_bytes(fetch)
-    if not all(traffic):
-        return None, None
-    width = 2 ** max(round(math.log2(sm_count(kernel) * traffic[1] / traffic[0]) / 2), 1)
-    if grid[0] is not None and grid[0] <= width:
+def _has_panels(kernel: tile.KernelOp) -> bool:
+    """The steps of a large grid may not fit 32 bits."""
+    return 1 not in grid_of(kernel)[:2] and LARGE not in kernel.attributes
+
+
+def _panel(kernel: tile.KernelOp) -> tuple[int | None, int | None]:
+    """The width and axis of the author's panels, or else of ours."""
+    if _has_panels(kernel) and (width := attribute(kernel, PANEL)) is not None:
+        return min(width, _MAX_PANEL_BLOCKS), attribute(kernel, PANEL_AXIS, 0)
+    if (width := _panel_width(kernel)) is None:
         return None, None
     text = f"the grid is walked in panels {width} blocks wide, to share tiles in L2"
     remark(kernel, "grid", text)
     return width, 0
+
+
+def _panel_width(kernel: tile.KernelOp) -> int | None:
+    """That which makes a wave square in the bytes that its loops load."""
+    if not _has_panels(kernel):
+        return None
+    traffic = [0, 0]
+    for op in filter(in_authors_loop, walk(kernel, tile.FetchOp | tile.TmaLoadOp | tile.CopyOp)):
+        if isinstance(op, tile.FetchOp):
+            size = size_bytes(op)
+        elif space_of(op.source) == "global" and not is_filling(op):
+            size = math.prod(shape_of(op.target)) * element_bytes(op.target)
+        else:
+            continue
+        if len(axes := backward_slice(inputs_of(op)).block_axes - {2}) == 1:
+            traffic[min(axes)] += size
+    if not all(traffic):
+        return None
+    width = 2 ** max(round(math.log2(sm_count(kernel) * traffic[1] / traffic[0]) / 2), 1)
+    return None if (grid_of(kernel)[0] or math.inf) <= width else int(width)

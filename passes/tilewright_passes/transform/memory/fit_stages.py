@@ -12,15 +12,13 @@ from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
 from tilewright_ir.types import buffer_type, element_of, shape_of
 
 from ...analysis.buffers import label_of, swizzle_of
-from ...analysis.fetches import pipelined_loop
 from ...analysis.lifetimes import scope_of
-from ...analysis.pool import Claim, Demand, Pool, blocks_per_sm
+from ...analysis.pool import Pool, blocks_per_sm
 from ...analysis.registers import launch_registers, peak_registers
+from ...analysis.rings import Rings, Stages
 from ...analysis.structure import (
-    Op,
     attribute,
     body,
-    identity,
     ops,
     origin,
     target_of,
@@ -30,7 +28,7 @@ from ...analysis.structure import (
 from ...analysis.tcgen05 import is_tcgen05
 from ...analysis.tensor_memory import tensor_layout
 from ...base import KernelPass
-from ...edit import replace, set_attribute
+from ...edit import replace, set_attribute, set_slots
 
 _MOST_STAGES = 64
 """More hide no more latency, and each may cost a copy of the loop's loads."""
@@ -38,9 +36,6 @@ _DOUBLE = 2
 """The fewest stages with which loads and work overlap."""
 _SPARE_BYTES = 256
 """For the barriers of turns, and of the copies of a statement that peeling a loop makes."""
-
-Stages = dict[int | None, int]
-"""For each pipelined loop, in program order. None stands for the fetches outside all of them."""
 
 
 class FitStages(KernelPass):
@@ -60,13 +55,13 @@ class FitStages(KernelPass):
     def apply(self, kernel: tile.KernelOp) -> None:
         if not (fetches := walk(kernel, tile.FetchOp)):
             return
-        fit, room = _Fit(kernel, fetches), target_of(kernel).shared_bytes
+        fit, room = Rings(kernel, fetches), target_of(kernel).shared_bytes
         start = {key: min(asked, _MOST_STAGES) for key, asked in fit.asked.items()}
-        stages, needed = fit.within(start, room), fit.plan(start).size_bytes
+        stages, needed = _within(fit, start, room), fit.plan(start).size_bytes
         limit = f"and can have {room}"
         if (blocks := attribute(kernel, BLOCKS_PER_SM, 1)) > 1:
             share = (room + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
-            fewer = fit.within(stages, share)
+            fewer = _within(fit, stages, share)
             if fewer != stages and _is_enough(kernel, blocks, fit.plan(fewer)):
                 stages, limit = fewer, f"and each of {blocks} blocks on an SM can have {share}"
         for key, loop in fit.loops.items():
@@ -86,47 +81,20 @@ class FitStages(KernelPass):
                 _load_in_order(ring)
 
 
-class _Fit:
-    def __init__(self, kernel: tile.KernelOp, fetches: list[Op]) -> None:
-        self._demand = Demand(kernel)
-        self.loops: dict[int | None, Op] = {}
-        self.asked: Stages = {None: 1}
-        self._fillers: dict[ir.Value, set[int | None]] = {}
-        for fetch in fetches:
-            key, loop = None, pipelined_loop(fetch)
-            if loop is not None and (asked := attribute(loop, STAGES)):
-                key = identity(loop)
-                self.loops[key], self.asked[key] = loop, asked
-            self._fillers.setdefault(fetch.ring, set()).add(key)
-
-    def slots(self, stages: Stages) -> dict[ir.Value, int]:
-        return {
-            ring: min(max(stages[key] for key in keys), shape_of(ring)[0])
-            for ring, keys in self._fillers.items()
-        }
-
-    def plan(self, stages: Stages) -> Pool:
-        slots = self.slots(stages)
-
-        def resized(claim: Claim) -> Claim:
-            return self._demand.resized(claim, slots[claim.buffer]) if claim.slots else claim
-
-        return self._demand.plan(list(map(resized, self._demand.claims)))
-
-    def within(self, stages: Stages, room: int) -> Stages:
-        """As many of these stages as fit."""
-        stages = dict(stages)
-        while left := [key for key in reversed(stages) if stages[key]]:
-            pool = self.plan(stages)
-            fits = pool.size_bytes + (_SPARE_BYTES if pool.barrier_bytes else 0) <= room
-            waits = any(self._fillers[ring.buffer] == {None} for ring, _ in pool.takeovers)
-            if stages[None] and (waits or not fits):
-                stages[None] = 0
-            elif fits:
-                break
-            else:
-                stages[max(left, key=lambda key: max(stages[key], _DOUBLE))] -= 1
-        return stages
+def _within(rings: Rings, stages: Stages, room: int) -> Stages:
+    """As many of these stages as fit."""
+    stages = dict(stages)
+    while left := [key for key in reversed(stages) if stages[key]]:
+        pool = rings.plan(stages)
+        fits = pool.size_bytes + (_SPARE_BYTES if pool.barrier_bytes else 0) <= room
+        waits = any(rings.fillers[ring.buffer] == {None} for ring, _ in pool.takeovers)
+        if stages[None] and (waits or not fits):
+            stages[None] = 0
+        elif fits:
+            break
+        else:
+            stages[max(left, key=lambda key: max(stages[key], _DOUBLE))] -= 1
+    return stages
 
 
 def _is_enough(kernel: tile.KernelOp, blocks: int, pool: Pool) -> bool:
@@ -143,7 +111,7 @@ def _share_lost(stages: int) -> float:
 
 
 def _resize(ring: ir.Value, slots: int) -> None:
-    ring.set_type(buffer_type("shared", (slots, *shape_of(ring)[1:]), element_of(ring)))
+    set_slots(ring, slots)
     count = f"{slots} slots" if slots > 1 else "one slot"
     for fetch in reversed(users(ring, tile.FetchOp)):
         remark(fetch, "pipeline", f"`{label_of(ring)}` is fetched ahead, into a ring of {count}")

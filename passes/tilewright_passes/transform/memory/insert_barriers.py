@@ -171,6 +171,8 @@ class _Orderer:
                     state = self._order(step, state, later, self._hazards.stays_in_warpgroups)
                     self._in_turn = True
                 continue
+            if (write := _write_of(step, steps[number + 1 : number + 2])) is not None:
+                state = self._order(step, state, write.own)
             state = self._hazards.summarised(self._statement(step, state))
         return state
 
@@ -393,6 +395,17 @@ class _Orderer:
             start = wider
         runs = isinstance(step.op, scf.WhileOp) or trip_count(step.op)
         return ends[0] if runs else pending.joined(ends[0], entry.items())
+
+
+def _write_of(step: _Step, after: list[_Step]) -> _Step | None:
+    """The next step, if it stores a tile that this one makes from memory alone.
+
+    A barrier between the two would keep the whole tile in registers.
+    """
+    if not isinstance(step.op, tile.ParallelOp) or step.op.inputs or not after:
+        return None
+    write = after[0].op
+    return after[0] if isinstance(write, tile.WriteOp) and write.value in step.op.results else None
 
 
 def _gone_round(state: Pending, step: _Step, loop: Loop) -> Iterator[tuple[Hazard, Status]]:

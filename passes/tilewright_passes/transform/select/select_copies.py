@@ -7,11 +7,12 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.attributes import BULK
 from tilewright_ir.diagnostics import KernelError, remark
+from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import space_of
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import shared_layout, window_of
-from ...analysis.structure import Op, attribute, is_disabled, target_of, walk
+from ...analysis.structure import Op, attribute, is_disabled, target_of, threads_of, walk
 from ...analysis.tma import broken_global_rules, broken_shared_rules, fits_bulk, starts_inside
 from ...base import KernelPass
 from ...edit import set_attribute
@@ -88,6 +89,11 @@ def _best_way(op: Op, bounds: Bounds, insists: bool) -> tuple[str, list[str]]:
         return "bulk", []
     broken = broken_global_rules(far, bounds, stores)
     broken += broken_shared_rules(far, near, layout, bounds)
-    if stores and not insists and not starts_inside(far, bounds):
+    if (
+        stores
+        and not insists
+        and not threads_of(op).in_units_of(WARP_THREADS)
+        and not starts_inside(far, bounds)
+    ):
         broken.append("a TMA store cannot start at a negative position, and this one might")
     return ("threads" if broken else "tma"), broken

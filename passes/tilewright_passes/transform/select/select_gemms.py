@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import arith, math, scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import FAST_MATH
 from tilewright_ir.builders import constant, elementwise, empty_parallel
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
@@ -92,12 +93,18 @@ def _loss(gemm: tile.GemmOp, slowdown: float) -> float:
     return share_of_time(cost_of(gemm) * (slowdown - 1), gemm)
 
 
+def _takes_three_passes(gemm: tile.GemmOp) -> bool:
+    """Whether it has float32 operands that may be split, into TF32 numbers and their errors."""
+    is_exact = isinstance(element_of(gemm.a), ir.F32Type) and not gemm.tf32
+    return is_exact and FAST_MATH in parent(kernel_of(gemm)).attributes
+
+
 def _why_no_tensor_cores(gemm: tile.GemmOp) -> str | None:
     a, b, result = (element_of(value) for value in (gemm.a, gemm.b, gemm.result))
     if not threads_of(gemm).in_units_of(WARP_THREADS):
         return f"{threads_of(gemm)} are not whole warps"
-    if isinstance(a, ir.F32Type) and a == b and not gemm.tf32:
-        return "tensor cores would round float32 operands; T.tfloat32 allows that"
+    if isinstance(a, ir.F32Type) and a == b and not gemm.tf32 and not _takes_three_passes(gemm):
+        return "tensor cores would round float32 operands; T.tfloat32 or fast math allows that"
     if isinstance(a, ir.IntegerType):
         served = a == b and a.width == 8 and isinstance(result, ir.IntegerType)
     else:
@@ -111,7 +118,9 @@ def _select(gemm: tile.GemmOp, bounds: Bounds) -> None:
         if space_of(gemm.operands[number]) not in (None, "shared"):
             with before(gemm):
                 gemm.operands[number] = _in_shared(gemm.operands[number])
-    if target_of(gemm).has_tcgen05:
+    if _takes_three_passes(gemm):
+        reason: str | None = "float32 takes three passes in TF32, which T.tfloat32 would make one"
+    elif target_of(gemm).has_tcgen05:
         if (reason := _why_no_tcgen05(gemm, bounds)) is None:
             _use_tcgen05(gemm, bounds)
     elif (reason := _why_no_wgmma(gemm, bounds)) is None:

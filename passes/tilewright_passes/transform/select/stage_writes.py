@@ -40,7 +40,7 @@ from ...analysis.structure import (
     target_of,
     threads_of,
 )
-from ...analysis.tma import broken_global_rules, starts_inside
+from ...analysis.tma import broken_global_rules
 from ...analysis.work import cost_of, share_of_time
 from ...base import KernelPass
 from ...edit import after, at_start, before, rebuilt, scratch
@@ -158,8 +158,6 @@ def _why_direct(write: Op, bounds: Bounds) -> str | None:
         return f"{threads} are not whole warps"
     if broken := broken_global_rules(far, bounds, stores=True):
         return broken[0]
-    if not starts_inside(far, bounds):
-        return "a TMA store cannot start at a negative position, and this one might"
     if write.accumulate and not (isinstance(element, ir.FloatType) and element.width in (16, 32)):
         return f"TMA does not add {element} here"
     return None
