@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import statistics
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -54,8 +55,9 @@ def do_bench(
         warmup, rep: Milliseconds to warm up and to measure for.
         _n_warmup, _n_repeat: Counts of runs, to use instead.
         quantiles: Gives these quantiles instead, as a list if there are several.
-        fast_flush, backend, early_stop_baseline: Taken for TileLang's sake. Every backend times
-            with CUDA events, and the flush before each run hides the host's time to launch.
+        backend: `cupti` counts only the time in which kernels run, in a program that uses PyTorch.
+            The others time with CUDA events, and the flush hides the host's time to launch.
+        fast_flush, early_stop_baseline: Taken for TileLang's sake.
         return_mode: `min`, `max`, `mean` or `median`.
         cache_size: MiB to write before each run.
         device: A number or a `torch.device`. By default the current GPU.
@@ -74,7 +76,8 @@ def do_bench(
         raise LaunchError(f"timing needs a GPU, and {driver.absence()}")
     else:
         gpu = gpu if ordinal is None else driver.device(ordinal)
-        effort = Effort(warmup, rep, _n_warmup, _n_repeat, cache_size * 2**20)
+        traces = backend == "cupti" and "torch" in sys.modules
+        effort = Effort(warmup, rep, _n_warmup, _n_repeat, cache_size * 2**20, kernels_only=traces)
         times = times_ms(fn, gpu, current_stream(gpu.ordinal), effort)
     if quantiles is None:
         return _SUMMARIES[return_mode](times)

@@ -29,22 +29,23 @@ def test_a_reduction_over_threads(launch, threads, axis):
     assert_array_equal(launch(main, x, out_idx=1), expected)
 
 
-def test_a_row_under_async_scope_is_copied_by_cp_async(launch):
+def test_rows_under_async_scope_are_copied_by_cp_async(launch):
     @T.prim_func
-    def main(x: T.Tensor((32, 8), "float16"), out: T.Tensor((32, 8), "float16")):
+    def main(x: T.Tensor((32, 16), "float16"), out: T.Tensor((32, 16), "float16")):
         with T.Kernel(1, threads=32):
-            me, rows = T.get_thread_binding(), T.alloc_shared((32, 8), "float16")
+            me, rows = T.get_thread_binding(), T.alloc_shared((32, 16), "float16")
             with T.attr("default", "async_scope", 1):
                 for k in T.vectorized(8):
                     rows[me, k] = x[31 - me, k]
+                    rows[me, 8 + k] = x[31 - me, 8 + k]
             T.ptx_commit_group()
             T.ptx_wait_group(0)
             T.sync_threads()
             T.copy(rows, out)
 
-    kernel, x = tw.compile(main, out_idx=1), np.arange(256).astype(np.float16).reshape(32, 8)
+    kernel, x = tw.compile(main, out_idx=1), np.arange(512).astype(np.float16).reshape(32, 16)
     assert_array_equal(launch(kernel, x), x[::-1])
-    assert "cp.async.cg" in kernel.get_kernel_source()
+    assert kernel.get_kernel_source().count("cp.async.cg") == 2
 
 
 def test_an_unknown_attribute_is_refused():

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -106,6 +107,19 @@ def test_timing_needs_a_gpu(monkeypatch):
     monkeypatch.setattr(tw.runtime.driver, "devices", tuple)
     with pytest.raises(tw.LaunchError, match="timing needs a GPU"):
         tw.compile(square).get_profiler().do_bench()
+
+
+@pytest.mark.gpu
+def test_cupti_leaves_out_the_time_between_kernels():
+    torch = pytest.importorskip("torch")
+
+    def with_a_pause():
+        torch.cuda._sleep(1000)
+        torch.cuda.synchronize()
+        time.sleep(0.05)
+
+    assert 0 < tw.profiler.do_bench(with_a_pause, 1, 1, backend="cupti") < 50
+    assert tw.profiler.do_bench(with_a_pause, 1, 1) >= 50
 
 
 @pytest.mark.gpu

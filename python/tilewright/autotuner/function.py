@@ -58,6 +58,7 @@ class TunedFunction(JitFunction):
         self._winning_configs: dict[str, Config] = {}
         self._winners: dict[tuple[str, Hashable], TunedKernel] = {}
         """By the text of its configuration, and its trace."""
+        self._family_winners: dict[Hashable, Config] = {}
         self._traces: dict[Hashable, Hashable] = {}
         self._served: dict[Hashable, TunedKernel] = {}
         """By the outline of a call. It only says which to try first."""
@@ -88,6 +89,7 @@ class TunedFunction(JitFunction):
     def resolve(self, *args: Any, **kwargs: Any) -> tuple[Kernel, Arguments]:
         if self._judges.have_changed():
             self._forget()
+        args, kwargs = self._without_seeds(args, kwargs)
         try:
             if self._open(args, kwargs) is None:
                 return super().resolve(*args, **kwargs)
@@ -98,6 +100,25 @@ class TunedFunction(JitFunction):
             return kernel, binding.arguments
         finally:
             self._judges.have_changed()  # What they change themselves, such as a count, is no news.
+
+    def _without_seeds(self, args: Arguments, kwargs: Config) -> tuple[Arguments, dict[str, Any]]:
+        """Less the tuned parameters that `do_not_specialize` names."""
+        if not (loose := self.method.do_not_specialize):
+            return args, dict(kwargs)
+        seeds = _keywords(self.space(args, kwargs)[0]).keys() & loose
+        given = dict(zip(self.staged.signature.parameters, args, strict=False))
+        if seeds & given.keys():
+            args, kwargs = (), {**given, **kwargs}
+        return args, {name: value for name, value in kwargs.items() if name not in seeds}
+
+    def _family(self, call: _Call) -> Hashable:
+        """What tells apart the calls that `do_not_specialize` leaves to search for themselves."""
+        loose = self.method.do_not_specialize or ()
+        given = dict(zip(self.staged.signature.parameters, call.args, strict=False)) | {
+            **call.kwargs
+        }
+        kept = {name: given[name] for name in sorted(given) if name not in loose}
+        return _outline((), kept) if len(kept) < len(given) else None
 
     def choose(
         self,
@@ -151,7 +172,9 @@ class TunedFunction(JitFunction):
 
     def _search(self, call: _Call, given: Sequence[Any] | None) -> tuple[TunedKernel, Binding]:
         staged, settings = self.staged, self.settings
-        space = self.space(call.args, call.kwargs)
+        space, family = self.space(call.args, call.kwargs), self._family(call)
+        if (kept := self._family_winners.pop(family, None)) in space:
+            space = [kept or {}]
         # If no configuration can take the call, the first one says why.
         sample = next(filter(call.can_take, space), space[0])
         inputs = call.inputs(sample, call.binding(sample)) if given is None else given
@@ -170,6 +193,8 @@ class TunedFunction(JitFunction):
         if objects and text not in self._winning_configs:
             self._objects.append(objects)
         self._winning_configs[text] = tuning.config
+        if family is not None:
+            remember(self._family_winners, family, tuning.config)
         return kernel, binding
 
     def _forget(self) -> None:

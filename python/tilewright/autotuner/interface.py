@@ -34,6 +34,8 @@ def autotune(*, configs: Configs, **method: Any) -> Callable[[Any], TunedFunctio
             times the best so far.
         executor: A `concurrent.futures.Executor` to compile on, instead of a local pool.
         timer: A function of a kernel and its arguments that gives a cost, instead of timing.
+        do_not_specialize: Parameters for whose other values the winner is kept. A call that gives
+            a tuned parameter which is named here is still tuned.
     """
     parsed = Method().amended(method)
 

@@ -6,7 +6,7 @@ import dataclasses
 import dis
 import functools
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from numbers import Number, Real
@@ -34,6 +34,7 @@ _OPTION_TYPES: dict[str, Any] = {
     **dict.fromkeys(("rtol", "atol", "max_mismatched_ratio"), (Real, NoneType)),
     **dict.fromkeys(_FUNCTIONS, (Callable, NoneType)),
     "executor": (Executor, NoneType),
+    "do_not_specialize": (list, tuple, set, NoneType),
 }
 
 
@@ -56,6 +57,7 @@ class Method:
     early_stop_factor: float = 2.0
     executor: Executor | None = None
     timer: Callable[[Kernel, Sequence[Any]], float] | None = None
+    do_not_specialize: Collection[str] | None = None
 
     def amended(self, changes: Mapping[str, Any]) -> Method:
         known = [field.name for field in dataclasses.fields(self)]

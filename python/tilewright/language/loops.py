@@ -199,7 +199,7 @@ class VectorScope(Protocol):
     """A mark under which the body of a `vectorized` loop may become something else."""
 
     def replace(self, loop: Serial, index: Scalar, accesses: Sequence[tuple[Cell, bool]]) -> bool:
-        """Builds at the end of the body, and says whether it did."""
+        """Rewrites the finished loop, and says whether it did."""
 
 
 class vectorized(Serial):
@@ -215,9 +215,9 @@ class vectorized(Serial):
         with super().opened() as index, current().under(self):
             self.index = index
             yield index
-            scope = current().innermost(VectorScope)  # type: ignore[type-abstract]
-            if scope is not None and scope.replace(self, index, accesses[first:]):
-                return
+        scope = current().innermost(VectorScope)  # type: ignore[type-abstract]
+        if scope is not None and scope.replace(self, index, accesses[first:]):
+            return
         if are_independent(self.scope, index, accesses[first:]):
             self.scope.op.attributes[VECTORIZED] = attribute(True)
 

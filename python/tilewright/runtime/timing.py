@@ -1,4 +1,4 @@
-"""Times work on a GPU with events."""
+"""Times work on a GPU."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.runtime.driver import Device
 
@@ -28,6 +29,8 @@ class Effort:
     flush_bytes: int = FLUSH_BYTES
     give_up_ms: float = math.inf
     """If the first few runs all take longer, they are the only ones."""
+    kernels_only: bool = False
+    """Count only the time in which kernels and copies run, which takes PyTorch's profiler."""
 
 
 def times_ms(run: Callable[[], object], device: Device, stream: int, effort: Effort) -> list[float]:
@@ -64,4 +67,30 @@ def times_ms(run: Callable[[], object], device: Device, stream: int, effort: Eff
 
         for _ in range(effort.warmup_runs or runs(effort.warmup_ms)):
             run()
-        return measure(effort.measured_runs or runs(effort.measure_ms))[0]
+        count = effort.measured_runs or runs(effort.measure_ms)
+        return _traced_ms(run, device, count, effort) if effort.kernels_only else measure(count)[0]
+
+
+def _traced_ms(
+    run: Callable[[], object], device: Device, count: int, effort: Effort
+) -> list[float]:
+    import torch
+
+    # No benchmark fills a tensor of this type, so its kernel marks where each run starts.
+    flush = torch.empty(effort.flush_bytes // 16 + 1, dtype=torch.complex128, device=device.ordinal)
+    kinds = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=kinds, acc_events=True) as profile:
+        for _ in range(count):
+            flush.fill_(1)
+            run()
+        torch.cuda.synchronize(device.ordinal)
+    events = (e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA)
+    times: list[float] = []
+    for event in sorted(events, key=lambda each: each.time_range.start):
+        if "FillFunctor<c10::complex<double>" in event.name:
+            times.append(0)
+        elif times:
+            times[-1] += event.time_range.elapsed_us() / 1000
+    if not times:
+        raise LaunchError("CUPTI saw no kernel; another profiler may be using it")
+    return times

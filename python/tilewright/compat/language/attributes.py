@@ -23,6 +23,7 @@ from tilewright_ir.targets import VECTOR_BYTES, WARP_THREADS
 __all__ = ["attr", "comm_reducer", "tvm_thread_allreduce"]
 
 _LEAST_COPY_BYTES = 4
+_ROW_COPY = [("global", False, {-1: 1}), ("shared", True, {-1: 1})]
 
 
 @dataclass(frozen=True)
@@ -44,26 +45,33 @@ class attr(Region):
 
 
 class _AsyncScope:
-    """A vectorized loop that only copies a row to shared memory starts it by `cp.async`."""
+    """A vectorized loop that only copies rows to shared memory starts them by `cp.async`."""
 
     def replace(self, loop: Serial, index: Scalar, accesses: Sequence[tuple[Cell, bool]]) -> bool:
         moving = [(cell, writes) for cell, writes in accesses if writes or _strides(cell, index)]
         found = [(cell.storage.space, writes, _strides(cell, index)) for cell, writes in moving]
-        if found != [("global", False, {-1: 1}), ("shared", True, {-1: 1})]:
+        stores = [op for op in loop.scope.block.operations if op.name == "tile.store"]
+        if not stores or found != len(stores) * _ROW_COPY or static(loop.start) != 0:
             return False
-        (source, _), (target, _) = moving
-        store = list(loop.scope.block.operations)[-2]
-        load = store.operands[0].owner if store.name == "tile.store" else None
-        if getattr(load, "name", "") != "tile.load" or load.operands[0] != source.storage.value:  # type: ignore[union-attr]
+        sources, targets = ([cell for cell, _ in moving[first::2]] for first in (0, 1))
+        if not all(map(_stores_what_it_loads, stores, sources)):
             return False
-        size = math.gcd((static(loop.stop) or 1) * source.dtype.bytes, VECTOR_BYTES)
-        if static(loop.start) != 0 or size < max(_LEAST_COPY_BYTES, source.dtype.bytes):
+        widths = [source.dtype.bytes for source in sources]
+        count = math.gcd(static(loop.stop) or 1, VECTOR_BYTES // max(widths))
+        if count * min(widths) < _LEAST_COPY_BYTES:
             return False
-        store.erase()
-        T.ptx_cp_async(target, source, count := size // source.dtype.bytes)
+        with current().inside(loop.scope):
+            for store, source, target in zip(stores, sources, targets, strict=True):
+                store.erase()
+                T.ptx_cp_async(target, source, count)
         with current().before(loop.scope):
             loop.scope.op.operands[2] = T.cast(count, loop.dtype).value
         return True
+
+
+def _stores_what_it_loads(store: Any, source: Cell) -> bool:
+    load = store.operands[0].owner
+    return getattr(load, "name", "") == "tile.load" and load.operands[0] == source.storage.value
 
 
 def _strides(cell: Cell, variable: Scalar) -> dict[int, int | None]:

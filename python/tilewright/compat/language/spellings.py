@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tilewright.language as T
@@ -21,6 +22,7 @@ call_pure_extern = T.call_extern
 cdiv = T.ceildiv
 fabs, fmod = T.abs, T.truncmod
 float8_e4m3, half, float, double = T.float8_e4m3fn, T.float16, T.float32, T.float64
+gemm_v1 = gemm_v2 = T.gemm
 get_warp_idx_sync = T.get_warp_idx
 handle = T.ptr
 inline = T.macro
@@ -50,6 +52,16 @@ def call_intrin(dtype: object, func_name: str, *args: Any) -> Any:
     return getattr(T, name)(*args)
 
 
+def type_annotation(dtype: object) -> Any:
+    return T.dtype(dtype)
+
+
+def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: Any) -> Any:
+    """The address of the element with that number, where the buffer is read as that type."""
+    flat = T.view(data, [math.prod(data.shape) * data.dtype.bits // ptype.bits], ptype)
+    return T.access_ptr(flat[offset])
+
+
 def cluster_arrive_relaxed() -> None:
     T.ptx.cluster_arrive(relaxed=True)
 
@@ -77,5 +89,5 @@ tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down, tvm_warp_shuffle_x
 )
 tvm_warp_activemask = T.activemask
 
-_IMPORTED = ("annotations", "Any", "COMBINERS", "Scalar", "T", "refusal")
+_IMPORTED = ("annotations", "Any", "COMBINERS", "Scalar", "T", "math", "refusal")
 __all__ = [name for name in globals() if name not in _IMPORTED and not name.startswith("_")]
