@@ -34,10 +34,12 @@ def test_rows_under_async_scope_are_copied_by_cp_async(launch):
     def main(x: T.Tensor((32, 16), "float16"), out: T.Tensor((32, 16), "float16")):
         with T.Kernel(1, threads=32):
             me, rows = T.get_thread_binding(), T.alloc_shared((32, 16), "float16")
+            row = T.alloc_local(1, "int32")
+            row[0] = 31 - me
             with T.attr("default", "async_scope", 1):
                 for k in T.vectorized(8):
                     rows[me, k] = x[31 - me, k]
-                    rows[me, 8 + k] = x[31 - me, 8 + k]
+                    rows[me, 8 + k] = x[row[0], 8 + k]
             T.ptx_commit_group()
             T.ptx_wait_group(0)
             T.sync_threads()

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilewright_ir.linear import Atom
 
-from .buffers import Cell, Size, Storage
+from .buffers import Cell, Element, Size, Storage
 from .scalars import Scalar, scalar
 from .trace import Scope
 
@@ -34,7 +34,7 @@ def are_independent(loop: Scope, variable: Scalar, accesses: Sequence[tuple[Cell
     for cell, _ in accesses:
         if not _is_same(cell, written.get(cell.storage.root, cell)):
             return False
-    return all(any(stride_along(i, variable) for i in cell.indices) for cell in written.values())
+    return all(any(strides_along(cell, variable, accesses)) for cell in written.values())
 
 
 def _op_names(block: ir.Block) -> Iterator[str]:
@@ -55,21 +55,33 @@ def _is_same(a: Cell, b: Cell) -> bool:
     return a.storage is b.storage and next(forms) == next(forms)
 
 
-def stride_along(index: Size, variable: Scalar) -> int | None:
-    """The multiple of the variable that an index is, if the rest is the same in every trip."""
+def strides_along(
+    cell: Cell, variable: Scalar, accesses: Sequence[tuple[Cell, bool]]
+) -> list[int | None]:
+    """The multiple of the variable that each index is, if the rest is the same in every trip."""
+    written = {each.storage.root for each, writes in accesses if writes}
     verdicts: dict[int, bool] = {id(variable): False}
     steady: set[Atom] = set()
+    indices = [scalar(index) for index in cell.indices]
 
     def is_steady(value: Scalar, depth: int) -> bool:
         if id(value) not in verdicts:
-            operands = () if value.is_visible or depth == _MAX_DEPTH else value.operands
-            found = [is_steady(operand, depth + 1) for operand in operands]
-            verdicts[id(value)] = value.is_visible or (bool(found) and all(found))
+            operands: Sequence[Size] = value.operands
+            is_computed = bool(operands)
+            if isinstance(value, Element):
+                operands, is_computed = value.cell.indices, value.cell.storage.root not in written
+            if value.is_visible or depth == _MAX_DEPTH:
+                operands, is_computed = (), False
+            found = [is_steady(each, depth + 1) for each in operands if isinstance(each, Scalar)]
+            verdicts[id(value)] = value.is_visible or (is_computed and all(found))
             if verdicts[id(value)]:
                 steady.update(atom for atom, _ in value.linear.sum.terms)
         return verdicts[id(value)]
 
-    is_steady(whole := scalar(index), 0)
-    moving = {atom: factor for atom, factor in whole.linear.sum.terms if atom not in steady}
-    is_linear = not moving or list(moving) == [atom for atom, _ in variable.linear.sum.terms]
-    return sum(moving.values()) if is_linear else None
+    def stride(index: Scalar) -> int | None:
+        is_steady(index, 0)
+        moving = {atom: factor for atom, factor in index.linear.sum.terms if atom not in steady}
+        is_linear = not moving or list(moving) == [atom for atom, _ in variable.linear.sum.terms]
+        return sum(moving.values()) if is_linear else None
+
+    return list(map(stride, indices))

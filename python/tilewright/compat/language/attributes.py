@@ -11,7 +11,7 @@ from typing import Any
 import tilewright.language as T
 from tilewright.language.allocation import scratch
 from tilewright.language.buffers import Cell, cell_of
-from tilewright.language.independence import stride_along
+from tilewright.language.independence import strides_along
 from tilewright.language.kernels import thread_id
 from tilewright.language.loops import Serial
 from tilewright.language.places import refusal
@@ -48,8 +48,13 @@ class _AsyncScope:
     """A vectorized loop that only copies rows to shared memory starts them by `cp.async`."""
 
     def replace(self, loop: Serial, index: Scalar, accesses: Sequence[tuple[Cell, bool]]) -> bool:
-        moving = [(cell, writes) for cell, writes in accesses if writes or _strides(cell, index)]
-        found = [(cell.storage.space, writes, _strides(cell, index)) for cell, writes in moving]
+        def strides(cell: Cell) -> dict[int, int | None]:
+            """For each index that moves, counted from the end."""
+            steps = enumerate(strides_along(cell, index, accesses), -len(cell.indices))
+            return {axis: step for axis, step in steps if step != 0}
+
+        moving = [(cell, writes) for cell, writes in accesses if writes or strides(cell)]
+        found = [(cell.storage.space, writes, strides(cell)) for cell, writes in moving]
         stores = [op for op in loop.scope.block.operations if op.name == "tile.store"]
         if not stores or found != len(stores) * _ROW_COPY or static(loop.start) != 0:
             return False
@@ -72,12 +77,6 @@ class _AsyncScope:
 def _stores_what_it_loads(store: Any, source: Cell) -> bool:
     load = store.operands[0].owner
     return getattr(load, "name", "") == "tile.load" and load.operands[0] == source.storage.value
-
-
-def _strides(cell: Cell, variable: Scalar) -> dict[int, int | None]:
-    """For each index that moves with the variable, counted from the end."""
-    found = (stride_along(index, variable) for index in cell.indices)
-    return {axis: step for axis, step in enumerate(found, -len(cell.indices)) if step != 0}
 
 
 def tvm_thread_allreduce(count: Any, *operands: Any, dtype: object = None) -> None:
