@@ -53,7 +53,7 @@ def test_racy():
 
 
 def check(*words, cwd):
-    command = [Path(sys.executable).with_name("tilewright"), "check", *words]
+    command = ["tilewright", "check", *words]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 

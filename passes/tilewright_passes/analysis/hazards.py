@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import reduce
+from itertools import takewhile
 
 from mlir import ir
 from mlir.dialects import scf
@@ -41,6 +43,7 @@ from .structure import (
     ancestors,
     attribute,
     definer,
+    enclosing,
     following,
     identity,
     int_of,
@@ -51,6 +54,7 @@ from .structure import (
     kernel_of,
     origin,
     threads_of,
+    trip_count,
     users,
     walk,
 )
@@ -70,7 +74,7 @@ class Hazards:
         self.is_disabled = is_disabled(kernel, "barriers")
         self._memories: dict[ir.Value, Memory] = {}
         self._footprints: dict[tuple[Use, Loop | None], Footprint] = {}
-        self._owners: dict[tuple[Use, Loop | None], Owners | None] = {}
+        self._owners: dict[tuple[Use, Loop | None, int], Owners | None] = {}
         self._verdicts: dict[tuple[Use, Loop | None, Use], bool] = {}
         self._local: dict[tuple[Use, Loop | None, Use], bool] = {}
         self._summaries: dict[Hashable, Use] = {}
@@ -220,6 +224,8 @@ class Hazards:
         ours, theirs = self._footprint(earlier, loop), self._footprint(later, None)
         if not ours.may_race(theirs, self._bounds):
             return False
+        if loop is not None and self._tell_trips_apart(earlier, loop.op, later):
+            return False
         # Listing the elements takes long, and two whole tiles have told all that it would.
         uses = earlier, later
         if any(u.is_async_proxy for u in uses) or not any(
@@ -228,9 +234,37 @@ class Hazards:
             return True
         return not self._keep_apart(earlier, loop, later, 1)
 
+    def _tell_trips_apart(self, earlier: Use, loop: Op, later: Use) -> bool:
+        """Whether an index of both is the trip's number, plus multiples of the number of trips."""
+        ops = earlier.access.op, later.access.op
+        if (
+            earlier.statement is None
+            or not isinstance(loop, scf.ForOp)
+            or not (trips := trip_count(loop))
+        ):
+            return False
+        if not all(isinstance(op, ELEMENT_OPS) and is_within(op, loop) for op in ops):
+            return False
+        buffer, counter = earlier.access.buffer, loop.induction_variable
+        if buffer != later.access.buffer or buffer != earlier.memory.root:
+            return False
+        for pair in zip(*(op.indices for op in ops), strict=True):
+            first, second = map(self._bounds.form, pair)
+            moving, rest = first.split(lambda value: value == counter)
+            stride = abs(moving.terms.get(counter, 0)) * (int_of(loop.step) or 0)
+            if first == second and stride and not 0 < rest.sum.divisor <= stride * (trips - 1):
+                return True
+        return False
+
     def _keep_apart(self, earlier: Use, loop: Loop | None, later: Use, size: int) -> bool:
-        first, second = self._owners_of(earlier, loop), self._owners_of(later, None)
-        return bool(first and second and first.keeps_apart_with(second, size))
+        """As they stand, or else with all trips of the short loops around each of them."""
+        may_widen = any(u.statement and enclosing(u.statement, scf.ForOp) for u in (earlier, later))
+        for is_wide in (False, True)[: 1 + may_widen]:
+            first = self._owners_of(earlier, loop, is_wide)
+            second = first and self._owners_of(later, None, is_wide)
+            if first and second and first.keeps_apart_with(second, size):
+                return True
+        return False
 
     def _footprint(self, use: Use, loop: Loop | None) -> Footprint:
         if (use, loop) not in self._footprints:
@@ -243,19 +277,22 @@ class Hazards:
             self._footprints[use, loop] = found
         return self._footprints[use, loop]
 
-    def _owners_of(self, use: Use, loop: Loop | None) -> Owners | None:
+    def _owners_of(self, use: Use, loop: Loop | None, is_wide: bool) -> Owners | None:
         if (statement := use.statement) is None:
             return None
         scopes = [statement] if loop is None else [statement, loop.op]
+        if is_wide:
+            around = takewhile(_is_branch_or_counted, ancestors(statement))
+            scopes += [op for op in around if isinstance(op, scf.ForOp)]
 
         def varies(value: ir.Value) -> bool:
             changes = any(is_defined_in(value, op) for op in scopes)
             return changes or self.uniformity.varies(value, use.threads)
 
-        if (use, loop) not in self._owners:
-            scope = scopes[-1] if is_within(statement, scopes[-1]) else statement
-            self._owners[use, loop] = owners_of(use.access, scope, self._bounds, varies)
-        return self._owners[use, loop]
+        scope = reduce(lambda inner, op: op if is_within(inner, op) else inner, scopes)
+        if (key := (use, loop, identity(scope))) not in self._owners:
+            self._owners[key] = owners_of(use.access, scope, self._bounds, varies)
+        return self._owners[key]
 
     def _memory(self, root: ir.Value) -> Memory:
         if root not in self._memories:
@@ -271,6 +308,10 @@ class Hazards:
 def meeting_in(loop: Op) -> str | None:
     """Why all its warpgroups must meet at a barrier inside a loop, if they must."""
     return Hazards(kernel_of(loop)).meeting_in(loop)
+
+
+def _is_branch_or_counted(op: Op) -> bool:
+    return isinstance(op, scf.IfOp) or (isinstance(op, scf.ForOp) and bool(trip_count(op)))
 
 
 def _last_before_end_of(op: Op) -> Op:

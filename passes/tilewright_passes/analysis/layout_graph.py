@@ -52,6 +52,7 @@ class Traffic:
     is_global: bool
     frequency: float
     """How often it runs, less if many of the node's points share each element."""
+    writes: bool = False
 
 
 @dataclass(eq=False)
@@ -312,17 +313,21 @@ def _like(start: Node) -> Iterator[tuple[Node, Shape]]:
 def _default(node: Node) -> Preference:
     """Neighbouring threads follow the dimension with the most memory traffic."""
     shape, rank = node.shape, len(node.shape)
-    votes, sizes, reduced = [0.0] * rank, set(), set()
+    votes, sizes, reduced, widest_store = [0.0] * rank, set(), set(), 1
     for other, dims in _like(node):
         for access in other.traffic:
             if dims[access.dim] >= 0:
                 word = GLOBAL_WORD_COST if access.is_global else SHARED_WORD_COST
                 votes[dims[access.dim]] += access.frequency * word
                 sizes.add(access.element_bytes)
+                if access.is_global and access.writes:
+                    widest_store = max(widest_store, access.element_bytes)
         reduced |= {dims[dim] for dim in (other.reduced_dim, other.gathered_dim) if dim is not None}
     order = sorted(range(rank), key=lambda dim: (shape[dim] == 1, -votes[dim], -dim))
     run = VECTOR_BYTES // min(sizes, default=4)
     run = min(run, _MIXED_RUN) if len(sizes) > 1 else run
+    # L1 joins the loads of one sector, but each store goes on to L2 by itself.
+    run = min(run, VECTOR_BYTES // widest_store)
     within_warp = bool(order) and order[0] in reduced
     layout = blocked(shape, node.threads, run, tuple(order), within_warp)
     if (dim := node.gathered_dim) is not None:

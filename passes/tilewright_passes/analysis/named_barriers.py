@@ -37,11 +37,12 @@ def range_syncs(kernel: tile.KernelOp) -> list[Op]:
 def barrier_ids(kernel: tile.KernelOp) -> dict[Threads, int]:
     """An id for each range that meets, as far as they last. None is one that an op may name.
 
-    The block has 0 if it can. The others count down from the last, as explicit ids count up.
+    The block has 0 if it can. Low ids come first: a block takes all up to its highest, and an SM
+    has only two for each block that it could hold.
     """
     taken, block = set(explicit_ids(kernel)), whole_block(kernel)
     ids = {} if 0 in taken else {block: 0}
-    free = [number for number in reversed(_ALL[1:]) if number not in taken]
+    free = [number for number in _ALL[1:] if number not in taken]
     ranges = dict.fromkeys(map(threads_of, range_syncs(kernel)))
     return ids | dict(zip((each for each in ranges if each not in ids), free, strict=False))
 

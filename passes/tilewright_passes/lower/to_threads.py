@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import replace
 
 from mlir import ir
@@ -13,7 +14,7 @@ from tilewright_ir.attributes import BLOCKS_PER_SM, CLUSTER, LAUNCH, SCRATCH, SH
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError, spans
 from tilewright_ir.shared_layout import SharedLayout
-from tilewright_ir.targets import MBARRIER_BYTES
+from tilewright_ir.targets import MAX_THREAD_REGISTERS, MBARRIER_BYTES
 from tilewright_ir.types import is_tile, space_of
 
 from ..analysis.buffers import shared_layout
@@ -25,8 +26,10 @@ from ..analysis.structure import (
     Op,
     attribute,
     body,
+    grid_of,
     kernel_of,
     ops,
+    sm_count,
     target_of,
     users,
     walk,
@@ -81,6 +84,14 @@ class Lower(Pass):
             kernel.erase()
 
 
+def _has_registers_to_spare(kernel: tile.KernelOp) -> bool:
+    """`ptxas` knows neither the grid nor the shared memory, and would save them for more blocks."""
+    blocks = math.prod(size or math.inf for size in grid_of(kernel)) / sm_count(kernel)
+    fitting = target_of(kernel).shared_bytes // max(attribute(kernel, SHARED_BYTES, 0), 1)
+    sharers = max(math.ceil(min(blocks, fitting)), 1)
+    return launch_registers(kernel.threads.value, sharers) == MAX_THREAD_REGISTERS
+
+
 def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     inner = walk(kernel)
     for op in inner:
@@ -90,7 +101,7 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     # Without a number of blocks, ptxas ignores `setmaxnreg`.
     sets_registers = any(isinstance(op, tile.SetRegistersOp) for op in inner)
     blocks_per_sm = attribute(kernel, BLOCKS_PER_SM, 1)
-    if sets_registers or BLOCKS_PER_SM in kernel.attributes:
+    if sets_registers or BLOCKS_PER_SM in kernel.attributes or _has_registers_to_spare(kernel):
         attributes["nvvm.minctasm"] = i32(blocks_per_sm)
     # A role cannot raise its registers to fewer than it was launched with.
     raised = [op.count.value for op in inner if isinstance(op, tile.SetRegistersOp) and op.increase]

@@ -16,8 +16,8 @@ from tilewright_ir.linear import Int
 from tilewright_ir.types import is_tile
 
 from ...analysis.code_size import body_size, is_marked, is_packed_array, unrolled_size
-from ...analysis.effects import own_effects
-from ...analysis.structure import Op, Threads, static_range, threads_inside, trip_count, walk
+from ...analysis.effects import accesses, own_effects
+from ...analysis.structure import LOOPS, Op, Threads, static_range, threads_inside, trip_count, walk
 from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep
 from ..integers import compare
@@ -28,6 +28,7 @@ from ..upstream import type_of, unit_attr, unrolling
 from .parallel import LOCKSTEP_POINTS, has_carried_locals
 
 _MAX_SMALL_BODY = 96
+_MAX_SHORT_LOOP = 1024
 _MAX_UNPACKING = 4096
 """In instructions. LLVM unrolls larger loops, which takes less time."""
 
@@ -106,7 +107,7 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     types = cx.carried_types(node.results)
     initial = cx.carry(node.results, [cx.frame.find(value) for value in node.operands[3:]])
     attributes = dict(node.attributes)
-    if is_marked(node.op) and trip_count(node.op) is not None:
+    if trip_count(node.op) is not None and (is_marked(node.op) or _waits_for_loads(node.op)):
         attributes.setdefault("loop_annotation", unrolling(full=True))
     elif _holds_tile_ops(node.op):
         # Tile ops are unrolled already, and a second copy of them costs registers and cache.
@@ -130,13 +131,25 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     cx.frame.values.update(zip(node.results, cx.receive(node.results, loop.results), strict=True))
 
 
+def _waits_for_loads(loop: Op) -> bool:
+    """Whether it is short, and would spend each trip on the latency of a few loads."""
+    inner = walk(loop)[1:]
+    if not _is_plain(inner) or any(isinstance(op, LOOPS) and not is_marked(op) for op in inner):
+        return False
+    loads = any(not access.writes for access in accesses(loop, "global", "shared"))
+    return loads and unrolled_size(loop).instructions <= _MAX_SHORT_LOOP
+
+
+def _is_plain(inner: list[Op]) -> bool:
+    return not any(own_effects(op) or isinstance(op, tile.GemmOp) for op in inner)
+
+
 def _holds_tile_ops(loop: Op) -> bool:
     """A few elements a thread do not count: unrolled, the loads of several trips wait together."""
     inner = walk(loop)
     if not any(any(map(is_tile, op.results)) for op in inner):
         return False
-    is_plain = not any(own_effects(op) or isinstance(op, tile.GemmOp) for op in inner)
-    return not is_plain or body_size(loop).instructions > _MAX_SMALL_BODY
+    return not _is_plain(inner) or body_size(loop).instructions > _MAX_SMALL_BODY
 
 
 class _Induction(NamedTuple):

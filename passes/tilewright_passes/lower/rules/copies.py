@@ -123,7 +123,7 @@ def _async_copy(cx: Lowering, node: Node) -> None:
     layout = blocked(shape, cx.range.count, VECTOR_BYTES // far.memory.element_bytes)
     if node.op.layout is not None:
         layout = layout_from(node.op.layout)
-        if layout.threads != cx.range.count:
+        if layout.threads > cx.range.count:
             counts = f"is for {layout.threads} threads, but {cx.range.count} run it"
             raise KernelError(node.location, f"the layout of this copy {counts}")
 
@@ -131,7 +131,8 @@ def _async_copy(cx: Lowering, node: Node) -> None:
         sources = [far.locate(cx, point.position) for point in points]
         _move(cx, node, far, near, sources, [near.locate(cx, *point) for point in points])
 
-    with cx.emit.when(cx.range.holds_first_copy(layout)):
+    is_named = cx.ints.less(cx.range.thread, Int(layout.threads))
+    with cx.emit.when(cx.emit.both(is_named, cx.range.holds_first_copy(layout))):
         for_all_points(cx, layout, shape, copy)
     cx.emit.op("nvvm.cp.async.commit.group")
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mlir import ir
-from mlir.dialects.arith import CmpFPredicate
+from mlir.dialects.arith import CmpFPredicate, MulFOp
 
 from tilewright_ir.builders import enum_attr
 
+from ...analysis.structure import definer
 from .. import fp8
 from ..engine import Lowering, lockstep, pointwise
 from ..fields import Field
@@ -52,8 +53,22 @@ def _arithmetic(cx: Lowering, node: Node) -> None:
     refuse_fp8(node)
     if node.type in HALF_TYPES:
         by_pairs(cx, node, lambda *groups: _packed(cx, node, *groups))
+    elif node.name == "arith.addf" and _are_products(cx.columns(node)[0]):
+        cx.map(node, _fused)
     else:
         cx.map(node, _fusable if node.name in _FUSABLE else unchanged)
+
+
+def _are_products(scalars: Sequence[Scalar]) -> bool:
+    """Whether each point has a product of its own."""
+    is_each = all(isinstance(s, ir.Value) and isinstance(definer(s), MulFOp) for s in scalars)
+    return is_each and len(set(scalars)) == len(scalars)
+
+
+def _fused(cx: Lowering, node: Node, product: ir.Value, addend: Scalar) -> ir.Value:
+    """Of two products LLVM would fuse either, so one formula could round in two ways."""
+    factors = product.owner.operands
+    return cx.emit.intrinsic("fma", node.type, *factors, cx.registers.value(addend, node.type))
 
 
 def _fusable(cx: Lowering, node: Node, *scalars: Scalar) -> ir.Value:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from mlir import ir
+
+from tilewright_ir.attributes import SHARED_BYTES
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
+from tilewright_ir.linear import Int
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 
-from ...analysis.structure import attribute
+from ...analysis.structure import Op, attribute, target_of
 from ..engine import Lowering, alone
 from ..nodes import Node
 from ..tma import fence_proxy, wait_for_stores
 from ..upstream import i32, segments
+
+_MAX_SPELLED_IDS = 4
 
 
 def sync_block(cx: Lowering, number: int = 0) -> None:
@@ -32,13 +38,15 @@ def _range_id(cx: Lowering, node: Node) -> int:
 
 @alone("tile.sync")
 def _sync(cx: Lowering, node: Node) -> None:
-    op, emit, threads = node.op, cx.emit, cx.range.threads
+    op, emit, threads, choices = node.op, cx.emit, cx.range.threads, range(0)
     if op.id is not None:
         if (given := cx.index(op.id)).high < 0 or given.low >= NAMED_BARRIERS:
             raise KernelError(
                 op.location, f"a named barrier's id is from 0 to {NAMED_BARRIERS - 1}"
             )
         number = cx.value(op.id)
+        if given.high - given.low in range(1, _MAX_SPELLED_IDS) and _may_limit_blocks(cx):
+            choices = range(max(given.low, 0), min(given.high + 1, NAMED_BARRIERS))
     elif threads.count == cx.ids.count:
         sync_block(cx, _range_id(cx, node))
         return
@@ -58,11 +66,26 @@ def _sync(cx: Lowering, node: Node) -> None:
     count = attribute(op, "count", -(-threads.count // WARP_THREADS) * WARP_THREADS)
     if count % WARP_THREADS or count < 1:
         raise KernelError(op.location, f"a named barrier counts whole warps, not {count} threads")
-    operands = number, emit.constant(count)
+    if not choices:
+        _meet(cx, op, number, count)
+    for choice in choices:
+        with emit.when(cx.ints.equal(given, Int(choice))):
+            _meet(cx, op, emit.constant(choice), count)
+
+
+def _may_limit_blocks(cx: Lowering) -> bool:
+    """With an id in a register a block takes all barriers, of which an SM has two for a block."""
+    target, shared = target_of(cx.kernel), attribute(cx.kernel, SHARED_BYTES, 0)
+    fitting = min(target.sm_threads // cx.ids.count, target.shared_bytes // max(shared, 1))
+    return fitting * NAMED_BARRIERS > 2 * target.sm_blocks
+
+
+def _meet(cx: Lowering, op: Op, number: ir.Value, count: int) -> None:
+    operands = number, cx.emit.constant(count)
     if op.no_wait:
-        emit.op("nvvm.barrier.arrive", operands)
+        cx.emit.op("nvvm.barrier.arrive", operands)
     else:
-        emit.op("nvvm.barrier", operands, operandSegmentSizes=segments(1, 1, 0))
+        cx.emit.op("nvvm.barrier", operands, operandSegmentSizes=segments(1, 1, 0))
 
 
 @alone("tile.cluster_sync")

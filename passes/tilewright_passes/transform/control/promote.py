@@ -10,7 +10,7 @@ from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
-from tilewright_ir.types import element_of, shape_of, space_of, tile_type
+from tilewright_ir.types import element_of, is_scalar, shape_of, space_of, tile_type
 
 from ...analysis.affine import Bounds
 from ...analysis.effects import accesses
@@ -18,8 +18,10 @@ from ...analysis.structure import (
     Op,
     blocks,
     body,
+    carries,
     definer,
     enclosing,
+    identity,
     is_within,
     ops,
     terminator,
@@ -27,7 +29,7 @@ from ...analysis.structure import (
     walk,
 )
 from ...base import KernelPass
-from ...edit import ValueMap, after, before, rebuilt, replace, set_yield
+from ...edit import ValueMap, after, at_start, before, rebuilt, replace, set_yield
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Promote(KernelPass):
             _promote_block(body(kernel), {}, {op.result for op in chosen})
         for op in chosen:
             op.erase()
+        if chosen:
+            _cut_dead_carries(kernel)
 
     def _is_promotable(self, alloc: tile.AllocOp) -> bool:
         uses = users(alloc.result)
@@ -140,6 +144,31 @@ def _promote_regions(op: Op, current: ValueMap, chosen: set[ir.Value]) -> None:
             with after(new):
                 result = arith.select(is_member(new), result, current[buffer])
         current[buffer] = result
+
+
+def _cut_dead_carries(kernel: tile.KernelOp) -> None:
+    """Scalars that only loops and branches pass round, which `canonicalize` would keep."""
+    flows = [
+        flow
+        for op in walk(kernel, scf.ForOp | scf.IfOp | scf.WhileOp)
+        for flow in carries(op)
+        if is_scalar(flow.targets[0])
+    ]
+    passing = {(identity(op), number) for flow in flows for op, number in flow.sources}
+    dead = {target: flow for flow in flows for target in flow.targets}
+    live = [
+        value
+        for value in dead
+        if any((identity(use.owner), use.operand_number) not in passing for use in value.uses)
+    ]
+    for value in live:
+        if (flow := dead.get(value)) is not None:
+            live += flow.source_values
+            for target in flow.targets:
+                del dead[target]
+    for value in dead:
+        with at_start(kernel):
+            value.replace_all_uses_with(tile.undef(value.type))
 
 
 def is_member(role: tile.RoleOp) -> ir.Value:

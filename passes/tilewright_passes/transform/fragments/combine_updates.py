@@ -46,7 +46,8 @@ from .reduce_updates import discard, pattern_of, reduce_after
 
 _MIN_ATOMIC_BITS = 16
 
-Rewrite = Callable[[], None]
+Rewrite = Callable[[], Op | None]
+"""It gives a new loop, if the iterations of that may still collide."""
 
 
 class CombineUpdates(KernelPass):
@@ -57,7 +58,8 @@ class CombineUpdates(KernelPass):
     first that applies:
 
     - a reduction after the loop, if they commute and digits of the iteration's number give the
-      element. For a reducer it stands after the serial loops around that;
+      element. For a reducer it stands after the serial loops around that. If no digits do, the
+      dimensions that the element does not depend on are reduced first;
     - atomics, if they commute, or if they may not collide and only compute the new value;
     - a serial loop, along the dimensions in which iterations can collide.
 
@@ -83,11 +85,13 @@ class CombineUpdates(KernelPass):
     name = "tile-combine-updates"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        uniformity = Uniformity(kernel)
-        loops = [_Loop(loop, uniformity) for loop in walk(kernel, tile.ParallelOp)]
-        kinds = {identity(op): kind for loop in loops for op, kind in loop.commuting()}
-        for rewrite in [rewrite for loop in loops for rewrite in loop.rewrites(kinds)]:
-            rewrite()
+        pending = walk(kernel, tile.ParallelOp)
+        while pending:
+            uniformity = Uniformity(kernel)
+            loops = [_Loop(loop, uniformity) for loop in pending]
+            kinds = {identity(op): kind for loop in loops for op, kind in loop.commuting()}
+            rewrites = [rewrite for loop in loops for rewrite in loop.rewrites(kinds)]
+            pending = [left for rewrite in rewrites if (left := rewrite()) is not None]
 
 
 class _Loop:

@@ -20,6 +20,7 @@ from ...analysis.buffers import label_of
 from ...analysis.collisions import Collisions
 from ...analysis.expressions import sources
 from ...analysis.structure import Op, block_of, body, definer, int_of, is_defined_in, origin
+from ...analysis.tables import Table
 from ...analysis.updates import EITHER, Combiner, Update
 from ...edit import after, before, read, when
 from ...rewrites import recomputed
@@ -35,6 +36,11 @@ class Pattern:
     """The indices of the first iteration's element, where they are constant."""
     is_static: bool
     """The elements are known, and lie in a fragment, where combining with nothing does no harm."""
+    irregular: tuple[int, ...] = ()
+    """If digits do not give the element, the dimensions of the loop that it depends on.
+
+    Each has a digit of its own, and the iterations that are left may still collide.
+    """
 
 
 class _Partial(NamedTuple):
@@ -54,35 +60,49 @@ def pattern_of(
             return None
     zeros = np.zeros(tables.shape, np.int64)
     moves = np.stack([zeros, *(zeros + s.table - s.table.flat[0] for s in spreads)], -1)[..., 1:]
+    starts = [int(spread.table.flat[0]) if spread.is_exact else None for spread in spreads]
+    is_known = None not in starts and collisions.may_be_inside(store).all()
+    is_static = bool(is_known) and space_of(store.buffer) == "fragment"
+    if (digits := _digits_of(moves)) is not None:
+        return Pattern(digits, starts, is_static)
+    dims = tuple(dim for dim in range(zeros.ndim) if np.diff(moves, axis=dim).any())
+    digits = [Digit(n, dim, int(dim in dims)) for dim, n in enumerate(tables.shape) if n > 1]
+    if len(dims) == len(digits):
+        return None
+    return Pattern(digits, [None] * len(starts), is_static, dims)
+
+
+def _digits_of(moves: Table) -> list[Digit] | None:
+    """`moves` has, along its last axis, how far each index of a point is from the first's."""
+    *shape, rank = moves.shape
     digits: list[Digit] = []
-    for dim in range(zeros.ndim):
-        along = moves[tuple(slice(None) if d == dim else 0 for d in range(zeros.ndim))]
-        found = fit_digits(along) if spreads else [Digit(len(along))]
+    for dim in range(len(shape)):
+        along = moves[tuple(slice(None) if d == dim else 0 for d in range(len(shape)))]
+        found = fit_digits(along) if rank else [Digit(len(along))]
         if found is None:
             return None
         digits += found[::-1]
     digits = [digit for digit in digits if digit.size > 1]
-    expected = np.zeros([*(digit.size for digit in digits), len(spreads)], np.int64)
+    expected = np.zeros([*(digit.size for digit in digits), rank], np.int64)
     positions = np.indices(expected.shape[:-1], sparse=True)
     for number, digit in enumerate(digits):
         if digit.stride:
             expected[..., digit.dim] += positions[number] * digit.stride
-    reach = [0] * len(spreads)
+    reach = [0] * rank
     for digit in sorted((digit for digit in digits if digit.stride), key=lambda d: d.stride):
         if digit.stride <= reach[digit.dim]:
             return None
         reach[digit.dim] += (digit.size - 1) * digit.stride
-    if not np.array_equal(expected.ravel(), moves.ravel()):
-        return None
-    starts = [int(spread.table.flat[0]) if spread.is_exact else None for spread in spreads]
-    is_known = None not in starts and collisions.may_be_inside(store).all()
-    return Pattern(digits, starts, bool(is_known) and space_of(store.buffer) == "fragment")
+    return digits if np.array_equal(expected.ravel(), moves.ravel()) else None
 
 
-def reduce_after(loop: tile.ParallelOp, scope: Op, updates: list[Update], pattern: Pattern) -> None:
+def reduce_after(
+    loop: tile.ParallelOp, scope: Op, updates: list[Update], pattern: Pattern
+) -> Op | None:
     """Each iteration combines into an element of its own. Those meet after `scope`.
 
-    `scope` is the loop, or for a static pattern a statement around it.
+    `scope` is the loop, or for a static pattern a statement around it. An irregular pattern
+    gives the loop in which they meet.
     """
     first, point = updates[0], list(body(loop).arguments)
     label = f"updates of {label_of(first.store.buffer)}"
@@ -97,7 +117,7 @@ def reduce_after(loop: tile.ParallelOp, scope: Op, updates: list[Update], patter
             )
             partials.append(_Partial(fragment, combiner))
     with after(scope), first.store.location:
-        _apply(
+        last = _apply(
             loop,
             first.store,
             [_totals(partial, pattern) for partial in partials],
@@ -112,6 +132,7 @@ def reduce_after(loop: tile.ParallelOp, scope: Op, updates: list[Update], patter
             for flags, _ in partials[1:]:
                 tile.store(constant(1, integer(1)), flags, point)
         discard(update)
+    return last if pattern.irregular else None
 
 
 def discard(update: Update) -> None:
@@ -186,19 +207,20 @@ def _apply(
     totals: list[ir.Value],
     combiner: Combiner,
     pattern: Pattern,
-) -> None:
-    """Emits the loop that updates each element once."""
-    block = body(empty_parallel(shape_of(totals[0])))
+) -> Op:
+    """Emits the loop that combines each total into its element."""
+    block = body(made := empty_parallel(shape_of(totals[0])))
     point, kept = list(block.arguments), [digit for digit in pattern.digits if digit.stride]
 
     starts = dict(zip(store.indices, pattern.starts, strict=True))
+    remaining = {body(loop).arguments[d]: v for d, v in zip(pattern.irregular, point, strict=False)}
 
     def at_origin(value: ir.Value) -> ir.Value | None:
         if (start := starts.get(value)) is not None:
             return constant(start, value.type)
         if not is_defined_in(value, loop):
             return value
-        return constant(0) if origin(value) == loop else None
+        return remaining.get(value, constant(0)) if origin(value) == loop else None
 
     with ir.InsertionPoint(block):
         with ExitStack() as stack:
@@ -206,7 +228,7 @@ def _apply(
                 stack.enter_context(when(tile.load(flags, point)))
             indices = recomputed(list(store.indices), at_origin)
             assert indices is not None
-            for run, variable in zip(_runs(pattern), point, strict=False):
+            for run, variable in zip([] if remaining else _runs(pattern), point, strict=False):
                 dim, stride = kept[run[-1]].dim, kept[run[-1]].stride
                 kind = indices[dim].type
                 step = variable if kind == variable.type else arith.extsi(kind, variable)
@@ -217,6 +239,7 @@ def _apply(
             old = _resized(tile.load(store.buffer, indices), total.type)
             tile.store(_resized(combiner(old, total), element), store.buffer, indices)
         tile.yield_([])
+    return made
 
 
 def _resized(value: ir.Value, scalar: ir.Type) -> ir.Value:

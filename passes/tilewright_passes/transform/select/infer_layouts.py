@@ -221,11 +221,13 @@ class _Graph:
                 idle = [n for n, v in zip(node.shape, variables, strict=True) if v not in moving]
                 times = node.frequency / (math.prod(idle) if moving <= set(variables) else 1)
                 along = (dim for dim, index in enumerate(variables) if forms[-1].get(index) == 1)
-                node.traffic += [_traffic(dim, access.buffer, times) for dim in along]
+                node.traffic += [_traffic(dim, access, access.buffer, times) for dim in along]
                 # Two elements to a byte.
                 if element_bytes(access.buffer) == 1 and (whole := self._halved(forms[-1])):
                     along = (dim for dim, index in enumerate(variables) if whole.get(index) == 1)
-                    node.traffic += [_traffic(dim, access.buffer, times / 2) for dim in along]
+                    node.traffic += [
+                        _traffic(dim, access, access.buffer, times / 2) for dim in along
+                    ]
         maps = [tuple(dims) for dims in op.maps]
         inputs = [_Port(i, False, dims) for i, dims in enumerate(maps[:count])]
         self._add(op, node, inputs + [_Port(i, True, d) for i, d in enumerate(maps[count:])])
@@ -259,7 +261,7 @@ class _Graph:
             turn = _RESULT if op.results else _OPERAND
             self._add(op, None, [self._fixed(turn, op, 0, bool(op.results), layout, reason)])
         elif shape := shape_of(value):
-            self.tiles[value].traffic.append(_traffic(len(shape) - 1, buffer, frequency(op)))
+            self.tiles[value].traffic.append(_traffic(len(shape) - 1, op, buffer, frequency(op)))
 
     def _element(self, op: Op) -> None:
         node, reason = self.tiles[op.value], f"every thread uses one element at {place(op)}"
@@ -290,8 +292,9 @@ def _is_for_each_copy(loop: tile.ParallelOp, threads: int) -> bool:
     return is_own and not any(orders_memory(op) for op in walk(loop) if not op.regions)
 
 
-def _traffic(dim: int, buffer: ir.Value, times: float) -> Traffic:
-    return Traffic(dim, element_bytes(buffer), space_of(buffer) == "global", times)
+def _traffic(dim: int, op: Op, buffer: ir.Value, times: float) -> Traffic:
+    writes = not isinstance(op, tile.LoadOp | tile.ReadOp)
+    return Traffic(dim, element_bytes(buffer), space_of(buffer) == "global", times, writes)
 
 
 def _passes_on(op: Op) -> bool:
