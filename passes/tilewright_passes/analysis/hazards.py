@@ -72,6 +72,7 @@ class Hazards:
         self.uniformity, self._bounds = Uniformity(kernel), Bounds()
         self._may_alias = MAY_ALIAS in kernel.attributes
         self.is_disabled = is_disabled(kernel, "barriers")
+        self._has_waits = self.is_disabled and any(map(waits_for_others, walk(kernel)))
         self._memories: dict[ir.Value, Memory] = {}
         self._footprints: dict[tuple[Use, Loop | None], Footprint] = {}
         self._owners: dict[tuple[Use, Loop | None, int], Owners | None] = {}
@@ -93,6 +94,7 @@ class Hazards:
             if memory.space != "tmem" and access.is_async_proxy:
                 last = asynchronous.setdefault((memory, access.writes, _follows_fence(access)), {})
                 last[threads_of(access.op)] = order[identity(_last_before_end_of(access.op))]
+        self._asynchronous = {memory for memory, _, _ in asynchronous}
         self._uses: dict[int, list[Use]] = {}
         for access, memory in found:
             op, taking, is_async = access.op, _taking_of(access.buffer), access.is_async_proxy
@@ -118,6 +120,10 @@ class Hazards:
             for memory in (self._memory(a.root) for a in pointer_accesses(op) if a.writes)
             if any(memory.overlaps(other, False) for other, _, _ in asynchronous)
         )
+
+    def is_for_threads(self, memory: Memory) -> bool:
+        """Whether it is a shared buffer that neither TMA nor the tensor cores use."""
+        return memory.space == "shared" and memory not in self._asynchronous
 
     def unfenced_at(self, wait: tile.AsyncWaitOp) -> list[Use]:
         """The author orders a `cp.async` in PTX, but cannot know which later op needs a fence."""
@@ -160,7 +166,9 @@ class Hazards:
             return False
         if _is_ordered_by_channel(earlier, later):
             return False
-        if self.is_disabled and _is_the_authors(earlier, later):
+        is_product = any(isinstance(each.access.op, tile.GemmOp) for each in (use, later))
+        is_left = self.is_disabled and (self._has_waits or not is_product)
+        if is_left and _is_the_authors(earlier, later):
             return False
         if status.unfenced and later.is_async_proxy:
             return True

@@ -126,7 +126,7 @@ def after_barrier(pending: Pending, threads: Threads, is_whole_block: bool) -> P
     for hazard, status in pending.items():
         if hazard.age is not None or not threads.holds(hazard.use.threads):
             kept[hazard] = status
-        elif not is_whole_block:
+        elif status.unfenced or not is_whole_block:
             kept[hazard] = Status(
                 status.unfenced, hull(status.ordered_for or threads, threads), True
             )

@@ -21,7 +21,7 @@ from .engine import Lowering
 from .integers import compare
 from .literals import literal
 from .registers import Scalar, bits_of, held_as
-from .upstream import element_name, i64, pointer_to, type_of
+from .upstream import element_name, i64, pointer_to, type_of, unit_attr
 from .views import GlobalMemory, View
 
 
@@ -81,10 +81,12 @@ def _scalar(cx: Lowering, number: int, type: str) -> Scalar:
 def _buffer(cx: Lowering, value: ir.Value, is_constant: bool, grains: dict[int, int]) -> View:
     number, facts = value.arg_number, global_facts(value)
     alignment = VECTOR_BYTES if facts.aligned else facts.element_bytes
+    known = {"llvm.align": i64(alignment)}
+    if is_constant:
+        # LLVM forgets that a load is invariant when it splits or moves it.
+        known |= dict.fromkeys(("llvm.noalias", "llvm.readonly"), unit_attr())
     address = cx.signature.get(
-        Param("pointer", number),
-        pointer_to(GlobalMemory.address_space),
-        {"llvm.align": i64(alignment)},
+        Param("pointer", number), pointer_to(GlobalMemory.address_space), known
     )
     equals = list(argument_attribute(value, SIZES) or [-1] * len(facts.sizes))
     sizes = []

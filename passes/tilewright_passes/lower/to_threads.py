@@ -18,6 +18,7 @@ from tilewright_ir.targets import MAX_THREAD_REGISTERS, MBARRIER_BYTES
 from tilewright_ir.types import is_tile, space_of
 
 from ..analysis.buffers import shared_layout
+from ..analysis.code_size import is_marked
 from ..analysis.effects import accesses, changing_arguments, written_arguments
 from ..analysis.fetches import streaming_bytes
 from ..analysis.registers import launch_registers
@@ -26,6 +27,7 @@ from ..analysis.structure import (
     Op,
     attribute,
     body,
+    enclosing,
     grid_of,
     kernel_of,
     ops,
@@ -92,6 +94,14 @@ def _has_registers_to_spare(kernel: tile.KernelOp) -> bool:
     return launch_registers(kernel.threads.value, sharers) == MAX_THREAD_REGISTERS
 
 
+def _loads_by_hand(op: Op) -> bool:
+    """Whether a thread's own loop loads it. To save registers, `ptxas` would start few at once."""
+    if not isinstance(op, tile.LoadOp) or space_of(op.buffer) != "global":
+        return False
+    loop = enclosing(op, scf.ForOp)
+    return loop is not None and is_marked(loop) and enclosing(op, tile.ParallelOp) is None
+
+
 def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     inner = walk(kernel)
     for op in inner:
@@ -101,7 +111,8 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     # Without a number of blocks, ptxas ignores `setmaxnreg`.
     sets_registers = any(isinstance(op, tile.SetRegistersOp) for op in inner)
     blocks_per_sm = attribute(kernel, BLOCKS_PER_SM, 1)
-    if sets_registers or BLOCKS_PER_SM in kernel.attributes or _has_registers_to_spare(kernel):
+    is_free = _has_registers_to_spare(kernel) or any(map(_loads_by_hand, inner))
+    if sets_registers or BLOCKS_PER_SM in kernel.attributes or is_free:
         attributes["nvvm.minctasm"] = i32(blocks_per_sm)
     # A role cannot raise its registers to fewer than it was launched with.
     raised = [op.count.value for op in inner if isinstance(op, tile.SetRegistersOp) and op.increase]

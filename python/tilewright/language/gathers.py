@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tilewright_ir.shared_layout import PATTERN_ROWS
+
 from .arithmetic import all_of, maximum, minimum, select
 from .buffers import Buffer, Storage, cell_of
 from .casts import cast
@@ -58,6 +60,8 @@ def _keep_swizzle_free(shared: Storage) -> None:
 
     def swizzle() -> None:
         if alloc is None or not spans or "swizzle" in alloc.attributes:
+            return
+        if shared.shape[-2] % PATTERN_ROWS:  # It would be padded.
             return
         for use in alloc.result.uses:
             users = (

@@ -7,10 +7,10 @@
 // CHECK: %[[LOW:.*]] = arith.cmpi slt, %[[WARP]], %c4_i32
 // CHECK: scf.if %[[LOW]] {
 // CHECK-NEXT: nvvm.setmaxregister increase 232
-// CHECK-NEXT: nvvm.barrier id = %c15_i32 number_of_threads = %c128_i32
+// CHECK-NEXT: nvvm.barrier id = %c1_i32 number_of_threads = %c128_i32
 // CHECK-NEXT: } else {
 // CHECK-NEXT: nvvm.setmaxregister decrease 40
-// CHECK-NEXT: nvvm.barrier id = %c14_i32 number_of_threads = %c128_i32
+// CHECK-NEXT: nvvm.barrier id = %c2_i32 number_of_threads = %c128_i32
 // CHECK-NEXT: }
 // CHECK-NEXT: nvvm.barrier0
 tile.kernel @exclusive() threads(256) grid(1) {

@@ -13,11 +13,21 @@ from mlir.dialects.arith import CmpIPredicate
 from tilewright_ir import tile
 from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.linear import Int
-from tilewright_ir.types import is_tile
+from tilewright_ir.types import is_tile, space_of
 
-from ...analysis.code_size import body_size, is_marked, is_packed_array, unrolled_size
+from ...analysis.code_size import body_size, code_size, is_marked, is_packed_array, unrolled_size
 from ...analysis.effects import accesses, own_effects
-from ...analysis.structure import LOOPS, Op, Threads, static_range, threads_inside, trip_count, walk
+from ...analysis.instructions import Effect
+from ...analysis.structure import (
+    LOOPS,
+    Op,
+    Threads,
+    enclosing,
+    static_range,
+    threads_inside,
+    trip_count,
+    walk,
+)
 from ..emitter import Condition, Emitter
 from ..engine import Frame, Lowering, Points, alone, lockstep
 from ..integers import compare
@@ -28,7 +38,8 @@ from ..upstream import type_of, unit_attr, unrolling
 from .parallel import LOCKSTEP_POINTS, has_carried_locals
 
 _MAX_SMALL_BODY = 96
-_MAX_SHORT_LOOP = 1024
+_MAX_PREDICATED = 256
+_MAX_SHORT_LOOP = 2048
 _MAX_UNPACKING = 4096
 """In instructions. LLVM unrolls larger loops, which takes less time."""
 
@@ -37,13 +48,14 @@ _MAX_UNPACKING = 4096
 def _if(cx: Lowering, node: Node) -> None:
     then, *otherwise = node.bodies
     conditions = [cx.registers.condition(c) for c in cx.frame.find(node.operands[0])]
-    if all(same(conditions[0], other) for other in conditions):
+    is_open = not isinstance(conditions[0], bool) and _guards_unrolled_loads(node.op)
+    if not is_open and all(same(conditions[0], other) for other in conditions):
         second = (lambda: cx.call(otherwise[0])) if otherwise else None
         if conditions[0] is False and second is None:
             return
         results = cx.branch(conditions[0], node.results, lambda: cx.call(then), second)
     else:
-        # The points part ways, so both sides run, each with its effects guarded.
+        # Both sides run, each with its effects guarded.
         sides = [_run_where(cx, then, conditions)]
         sides += [_run_where(cx, b, [cx.emit.negate(c) for c in conditions]) for b in otherwise]
         results = [
@@ -54,6 +66,21 @@ def _if(cx: Lowering, node: Node) -> None:
             for value, *choices in zip(node.results, *sides, strict=True)
         ]
     cx.frame.values.update(zip(node.results, results, strict=True))
+
+
+def _guards_unrolled_loads(branch: Op) -> bool:
+    """Whether it had better be predicated: a load cannot move up past a branch to join others."""
+    loop, inner = enclosing(branch, LOOPS), walk(branch)[1:]
+    if loop is None or not (is_marked(loop) and trip_count(loop)):
+        return False
+    if not _is_plain(inner) or code_size(branch).instructions > _MAX_PREDICATED:
+        return False
+    is_scalar = not any(is_tile(value) for op in (branch, *inner) for value in op.results)
+    is_flat = all(VECTORIZED in op.attributes for op in inner if isinstance(op, LOOPS))
+    found = accesses(branch)
+    is_simple = all(isinstance(access.op, tile.LoadOp | tile.StoreOp) for access in found)
+    loads = any(not access.writes and space_of(access.buffer) == "global" for access in found)
+    return is_scalar and is_flat and is_simple and loads
 
 
 def _run_where(cx: Lowering, body: Body, conditions: Sequence[Condition]) -> list[Points]:
@@ -141,7 +168,8 @@ def _waits_for_loads(loop: Op) -> bool:
 
 
 def _is_plain(inner: list[Op]) -> bool:
-    return not any(own_effects(op) or isinstance(op, tile.GemmOp) for op in inner)
+    effects = (own_effects(op) & ~Effect.VOLATILE for op in inner)
+    return not any(effects) and not any(isinstance(op, tile.GemmOp) for op in inner)
 
 
 def _holds_tile_ops(loop: Op) -> bool:

@@ -67,7 +67,8 @@ class InsertBarriers(KernelPass):
 
     Where the author has roles wait for each other, disjoint roles are left to those waits, and no
     barrier holds back threads that a waiting role may depend on. With `barriers` in `tile.disable`,
-    it inserts only those that the author has no way to write.
+    it inserts only those that the author has no way to write, and in a kernel with no waits of the
+    author's those around a product, which nothing else could order.
     """
 
     name = "tile-insert-barriers"
@@ -131,6 +132,7 @@ class _Orderer:
         self._steps = list(self._digest(body(whole), self._everyone, 0))
         self._all = [inner for step in self._steps for inner in step.inner]
         self._roles_order_themselves = any(step.waits for step in self._all)
+        self._is_one_range = not self._roles_order_themselves and not walk(kernel, tile.RoleOp)
         self._awaited: dict[_Step, list[Use]] = {}
 
     def run(self) -> None:
@@ -203,7 +205,7 @@ class _Orderer:
             first, *others = (self._block(region, state) for region in step.regions)
             return pending.joined(first, (others[0] if others else state).items())
         if isinstance(op, _HANDS_OVER):
-            state = self._fence(step, state, threads)
+            state = self._fence(step, state, threads, isinstance(op, tile.SyncOp))
             if step.is_per_warpgroup:
                 return pending.after_warpgroup_barriers(state, threads)
             return self._synced(state, threads) if _is_barrier_for(op, threads) else state
@@ -238,7 +240,9 @@ class _Orderer:
                 if not self._is_narrow(step, hazard, use):
                     both = pending.hull(hazard.use.threads, use.threads)
                     threads = both if self._roles_order_themselves and can_sync(both) else None
-                    state = self._barrier(step, state, threads or step.threads, str(hazard.use))
+                    is_plain = not use.is_async_proxy
+                    reason = str(hazard.use)
+                    state = self._barrier(step, state, threads or step.threads, reason, is_plain)
                     break
                 first = first or hazard.use
             else:
@@ -293,7 +297,9 @@ class _Orderer:
         remark(step.op, "sync", f"a barrier within each warpgroup comes first, because {reason}")
         return pending.after_warpgroup_barriers(state, threads)
 
-    def _barrier(self, step: _Step, state: Pending, threads: Threads, reason: str) -> Pending:
+    def _barrier(
+        self, step: _Step, state: Pending, threads: Threads, reason: str, is_plain: bool = False
+    ) -> Pending:
         assert not self._in_turn, f"warpgroups take turns, though they must meet: {reason}"
         if not can_sync(threads) and threads != self._everyone:
             raise KernelError(
@@ -302,7 +308,7 @@ class _Orderer:
                 [reason],
                 "use a range of whole warps, or one within a warp",
             )
-        state = self._fence(step, state, threads)
+        state = self._fence(step, state, threads, is_plain)
         with before(step.op):
             if threads == step.threads:
                 step.prelude.append(_Step(tile.SyncOp(), threads))
@@ -313,14 +319,19 @@ class _Orderer:
         remark(step.op, "sync", f"a barrier for {threads} comes first, because {reason}")
         return self._synced(state, threads)
 
-    def _fence(self, step: _Step, state: Pending, threads: Threads) -> Pending:
-        unfenced = [
-            hazard.use.memory.is_global
+    def _fence(
+        self, step: _Step, state: Pending, threads: Threads, is_plain: bool = False
+    ) -> Pending:
+        """At a plain barrier, buffers that only share bytes with TMA's can leave it to the next."""
+        memories = [
+            hazard.use.memory
             for hazard, status in state.items()
             if status.unfenced and threads.holds(hazard.use.threads)
         ]
-        if not unfenced:
+        can_wait = is_plain and self._is_one_range and not self._hazards.is_disabled
+        if not memories or (can_wait and all(map(self._hazards.is_for_threads, memories))):
             return state
+        unfenced = [memory.is_global for memory in memories]
         with before(step.op):
             step.prelude.append(_Step(tile.ProxyFenceOp(with_global=any(unfenced)), step.threads))
         self._inserted += 1
