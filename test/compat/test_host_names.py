@@ -96,3 +96,9 @@ def test_a_hook_on_cuda_source_fails_the_kernels_that_it_may_be_meant_for(monkey
         tw.register_cuda_postproc(hook)
         with pytest.raises(tw.CompileError, match="registers a hook that rewrites its CUDA"):
             tw.compile(main)
+
+
+def test_pytorchs_types_have_our_names():
+    from tilewright.language.dtypes import _TORCH_DTYPE_TO_STR, dtype
+
+    assert dtype(_TORCH_DTYPE_TO_STR[pytest.importorskip("torch").bfloat16]) == "bfloat16"

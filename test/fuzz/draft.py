@@ -42,6 +42,7 @@ _GRIDS = ((1, 1),) * 5 + ((2, 1), (2, 1), (1, 2), (3, 1), (2, 2), (2, 2), (1, 3)
 _GRIDS += ((1, 5), (2, 2), (2, 3))
 _SWITCHES = ("tl.disable_tma_lower", "tl.disable_warp_specialized", "tl.disable_wgmma")
 _SWITCHES += ("tw.disable_overlap", "tw.disable_multicast")
+_SWITCHES += ("tw.disable_more_threads", "tw.disable_more_stages")
 _POLICIES = (None,) * 12 + ("stream_k",) * 4 + ("dynamic", "dynamic", "static")
 _ELEMENTS_PER_THREAD = 32
 _SHARED_BYTES = 72 * 1024

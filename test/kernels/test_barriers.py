@@ -1,6 +1,7 @@
 """The compiler's barriers beside the author's."""
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 import tilewright.language as T
@@ -124,3 +125,41 @@ def test_what_a_waiting_role_wrote_is_ordered_after_the_role_that_frees_it(launc
                 out[i] = table[255 - i]
 
     np.testing.assert_array_equal(launch(main, X, out_idx=1), X[::-1])
+
+
+@pytest.mark.parametrize("gemm", [T.gemm, T.gemm_v1, T.gemm_v2])
+def test_a_product_is_ordered_where_the_author_has_nothing_that_could(launch, gemm):
+    @T.prim_func
+    def main(x: T.Tensor((32, 32), "float16"), out: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, total = T.alloc_shared((32, 32), "float16"), T.alloc_fragment((32, 32), "float32")
+            for i, j in T.Parallel(32, 32):
+                tile[i, j] = x[j, i]
+            gemm(tile, tile, total, clear_accum=True)
+            T.copy(total, out)
+
+    x = (np.arange(1024).reshape(32, 32) % 5).astype(np.float16)
+    got = launch(main, x, out_idx=1, pass_configs=NO_BARRIERS)
+    np.testing.assert_array_equal(got, x.T @ x.T)
+
+
+def test_buffers_that_only_lend_their_bytes_to_tma_share_one_fence(launch):
+    @T.prim_func
+    def main(x: T.Tensor((64, 128), "int32"), out: T.Tensor((64, 128), "int32")):
+        with T.Kernel(1024, threads=128) as block:
+            first, last = T.alloc_shared((64, 128), "int32"), T.alloc_shared((64, 128), "int32")
+            tile = T.alloc_fragment((64, 128), "int32")
+            T.copy(x, tile)
+            for _ in T.unroll(3):
+                T.copy(tile, first)
+                for i, j in T.Parallel(64, 128):
+                    tile[i, j] = first[63 - i, j] + 1
+            for i, j in T.Parallel(64, 128):
+                last[i, 127 - j] = tile[i, j]
+            if block == 0:
+                T.copy(last, out)
+
+    kernel = tw.compile(main, out_idx=1, target="sm_90a")
+    assert "take turns" in str(kernel.explain())
+    assert kernel.get_kernel_source().count("fence.proxy.async") == 1
+    assert not tw.check(kernel, np.zeros((64, 128), np.int32), blocks=[0]).findings

@@ -94,3 +94,30 @@ def test_a_certain_overrun_is_refused(statements, index, allocate):
     cause = rf"test_edges.py:\d+:\d+: error: an index of `held` reaches {index}, outside a dim"
     with pytest.raises(tw.CompileError, match=cause):
         with_buffer(statements, allocate, 8)
+
+
+@pytest.mark.parametrize("shift", [-5, 0])
+def test_a_store_may_start_before_its_tensor(launch, shift):
+    @T.prim_func
+    def main(x: T.Tensor((64, 64), "float16"), shift: T.int32, y: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((64, 64), "float16")
+            T.copy(x, tile)
+            T.copy(tile, y[shift, 0])
+
+    x, y = np.arange(4096).reshape(64, 64).astype("float16"), np.zeros((64, 64), "float16")
+    launch(main, x, shift, y)
+    np.testing.assert_array_equal(y, np.pad(x[-shift:], ((0, -shift), (0, 0))))
+
+
+def test_each_global_store_fills_whole_sectors(launch):
+    @T.prim_func
+    def main(x: T.Tensor((8, 512), "int8"), y: T.Tensor((8, 512), "int32")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_fragment((8, 512), "int32")
+            T.copy(x, tile)
+            T.copy(tile, y)
+
+    kernel, x = tw.compile(main, out_idx=1), np.arange(4096).reshape(8, 512).astype("int8")
+    np.testing.assert_array_equal(launch(kernel, x), x)
+    assert "threads = [128: d1*4]" in kernel.mlir("scheduled")

@@ -332,3 +332,20 @@ def test_a_store_to_a_reducer_that_does_not_read_it_is_refused():
                 T.reducer_init(total)
                 for i in T.Parallel(4):
                     total[i] = x[i]
+
+
+def test_irregular_updates_are_first_reduced_along_the_other_dimensions(launch):
+    @T.prim_func
+    def main(x: T.Tensor((64, 24), "int32"), out: T.Tensor((3,), "int32")):
+        with T.Kernel(1, threads=128):
+            totals = T.alloc_reducer(3, "int32")
+            T.reducer_init(totals)
+            for half in T.serial(2):
+                for i, j in T.Parallel(32, 24):
+                    T.reducer_update(totals[T.min(2, j // 4)], x[half * 32 + i, j])
+            T.finalize_reducer(totals)
+            T.copy(totals, out)
+
+    kernel, x = tw.compile(main, out_idx=1), np.arange(64 * 24, dtype=np.int32).reshape(64, 24)
+    np.testing.assert_array_equal(launch(kernel, x), np.add.reduceat(x.sum(0), [0, 4, 8]))
+    assert "tile.reduce" in kernel.mlir("values")

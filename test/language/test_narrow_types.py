@@ -238,3 +238,21 @@ def test_loads_and_stores_of_a_stated_width(launch):
     assert_array_equal(y.view(np.uint32), expected)
     assert_array_equal(z, unpacked(x[:, 4:8], "float4_e2m1fn"))
     assert re.search(r"ld\.global\S*\.v(4\.b32|2\.b64)", kernel.get_kernel_source())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "is_signed"), [("float16", False), ("float16", True), ("bfloat16", False)]
+)
+def test_nibbles_of_a_word_become_floats_two_at_a_time(launch, dtype, is_signed):
+    @T.prim_func
+    def main(words: T.Tensor((512,), "int32"), out: T.Tensor((512, 8), dtype)):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(512, 8):
+                nibble = words[i] << 28 - 4 * j >> 28 if is_signed else words[i] >> 4 * j & 15
+                out[i, j] = T.cast(nibble, dtype)
+
+    words = np.random.default_rng(0).integers(-(2**31), 2**31, 512).astype(np.int32)
+    kernel, expected = tw.compile(main, out_idx=1), words[:, None] >> 4 * np.arange(8) & 15
+    got = launch(kernel, words).astype(np.float32)
+    np.testing.assert_array_equal(got, (expected ^ 8) - 8 if is_signed else expected)
+    assert "cvt.rn" not in kernel.get_kernel_source()

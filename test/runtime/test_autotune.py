@@ -212,3 +212,14 @@ def test_the_faster_configuration_wins_on_a_gpu(early_stop):
     kernel = negate.compile(x)
     assert kernel.config == {"blocks": 512}
     assert 0.2 < kernel.latency / kernel.ref_latency < 5
+
+
+def test_a_winner_serves_other_values_of_a_loose_parameter(timer, threads):
+    configs, loose = [{"threads": 32}, {"threads": 64}], ["size", "threads"]
+    tune = tw.autotune(configs=configs, timer=timer, executor=threads, do_not_specialize=loose)
+    tuned = tune(tw.jit(out_idx=-1)(doubler))
+    assert tuned(64, threads=32).config == {"threads": 64}
+    kernel, x = tuned(128), np.arange(128, dtype=np.float32)
+    assert kernel.config == {"threads": 64}
+    assert timer.threads.count(32) == 1
+    assert_array_equal(kernel(x), reference(x))

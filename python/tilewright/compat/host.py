@@ -89,3 +89,12 @@ class KernelLaunchFrame:
     def Current() -> Any:
         """The language has the methods of TileLang's frame, for the open kernel."""
         return T
+
+
+class _TypeNames(dict[object, str]):
+    def __missing__(self, key: object) -> str:
+        return str(T.dtype(key))
+
+
+TYPE_NAMES = _TypeNames()
+"""Our name for each of PyTorch's types."""

@@ -51,6 +51,9 @@ _CONTENTS: dict[str, dict[str, str] | str] = {
     "cuda.intrinsics.macro.wgmma_macro_generator": {
         "compat.emitters": "TensorCoreIntrinEmitter=WgmmaEmitter"
     },
+    "cuda.intrinsics.sparse_layout": {
+        "compat.language.sparse": "GROUP_CONFIG get_e_factor get_e_replicate_factor"
+    },
     "cuda.language": "language",
     "cuda.target": {"compat.devices": "target_is_cuda target_is_hopper"},
     "dtypes": "language",
@@ -62,6 +65,7 @@ _CONTENTS: dict[str, dict[str, str] | str] = {
     "jit.adapter.base": {"compat.host": "BaseKernelAdapter"},
     "jit.adapter.tvm_ffi": {"compat.host": "TVMFFIKernelAdapter"},
     "jit.kernel": _JIT_KERNEL,
+    "language.dtypes": {"compat.host": "_TORCH_DTYPE_TO_STR=TYPE_NAMES", "language": "dtype"},
     "language.fp8": {"compat.devices": "determine_fp8_type determine_torch_fp8_type"},
     "language.kernel": {"compat.host": "KernelLaunchFrame"},
     "profiler.bench": {"profiler": "do_bench"},

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 from mlir import ir
 
+from tilewright.fallback import compat
 from tilewright_ir.types import scalar_type
 
 from .places import refusal
@@ -213,3 +214,9 @@ def literal_type(number: Number, beside: DType | None = None) -> DType:
         if dtype.holds(number):
             return dtype
     raise refusal(f"an integer of {number.bit_length()} bits fits no type")
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return compat("modules").attribute("language.dtypes", name)

@@ -6,12 +6,20 @@ import types
 from typing import Any
 
 import tilewright.language as T
-from tilewright.compat.language import attributes, hints, instructions, packed, spellings
+from tilewright.compat.language import (
+    attributes,
+    hints,
+    instructions,
+    packed,
+    schedulers,
+    sparse,
+    spellings,
+)
 from tilewright.compat.language.lacking import lacking_name
 
 _NAMES = {
     name: getattr(module, name)
-    for module in (attributes, hints, instructions, spellings)
+    for module in (attributes, hints, instructions, schedulers, sparse, spellings)
     for name in module.__all__
 } | packed.NAMES
 

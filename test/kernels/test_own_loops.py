@@ -1,0 +1,148 @@
+"""Kernels in which each thread runs loops over its own elements."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+import tilewright.language as T
+
+X = np.arange(8 * 256, dtype=np.float32).reshape(8, 256)
+WHOLE = T.Tensor((8, 256), "float32")
+
+
+def run(launch, main, *args, **options):
+    kernel = tw.compile(main, out_idx=-1, **options)
+    return launch(kernel, *args), kernel.get_kernel_source()
+
+
+def test_threads_that_keep_to_their_elements_never_meet(launch):
+    @T.prim_func
+    def main(x: WHOLE, out: WHOLE):
+        with T.Kernel(1, threads=128):
+            me, kept = T.get_thread_binding(), T.alloc_shared((8, 256), "float32")
+            for i in T.serial(4):
+                for j in T.vectorized(4):
+                    kept[me // 64 * 4 + i, me % 64 * 4 + j] = x[me // 64 * 4 + i, me % 64 * 4 + j]
+            for i in T.serial(4):
+                for j in T.vectorized(4):
+                    at = me // 64 * 4 + i, me % 64 * 4 + j
+                    out[at] = kept[at] * 2
+
+    got, ptx = run(launch, main, X)
+    assert_array_equal(got, X * 2)
+    assert "bar." not in ptx and "st.global.v4" in ptx
+
+
+def test_a_row_that_data_picks_is_still_stored_at_once(launch):
+    @T.prim_func
+    def main(x: WHOLE, rows: T.Tensor((8,), "int32"), out: WHOLE):
+        with T.Kernel(1, threads=512):
+            me = T.get_thread_binding()
+            row = rows[me // 64]
+            for j in T.vectorized(4):
+                out[row, me % 64 * 4 + j] = x[me // 64, me % 64 * 4 + j]
+
+    got, ptx = run(launch, main, X, np.arange(8, dtype=np.int32)[::-1].copy())
+    assert_array_equal(got, X[::-1])
+    assert "bar." not in ptx
+
+
+def test_windows_that_overlap_are_written_in_order(launch):
+    @T.prim_func
+    def main(out: T.Tensor((2 * 63 + 4,), "int32")):
+        with T.Kernel(1, threads=64):
+            for j in T.serial(4):
+                out[2 * T.get_thread_binding() + j] = j
+
+    assert_array_equal(run(launch, main)[0], [0, 1] + [2, 3] * 64)
+
+
+@pytest.mark.parametrize("limit", [0, 40, 64])
+def test_guarded_loads_are_predicated_and_read_only(launch, limit):
+    @T.prim_func
+    def main(x: WHOLE, limit: T.int32, out: WHOLE):
+        with T.Kernel(1, threads=64):
+            me, own = T.get_thread_binding(), T.alloc_local((8, 4), "float32")
+            for i in T.unroll(8):
+                if me < limit:
+                    for j in T.vectorized(4):
+                        own[i, j] = x[i, me * 4 + j]
+                else:
+                    for j in T.vectorized(4):
+                        own[i, j] = -1
+            for i in T.unroll(8):
+                if limit >= 0:
+                    for j in T.vectorized(4):
+                        out[i, me * 4 + j] = own[i, j]
+
+    got, ptx = run(launch, main, X, limit)
+    assert_array_equal(got, np.where(np.arange(256) < 4 * limit, X, -1))
+    assert len(re.findall(r"@%p\d+ ld.global.nc.v4", ptx)) == 8
+    assert ptx.count("st.global.v4") == 8, "a leftover loop variable keeps the stores apart"
+
+
+def test_a_short_loop_starts_all_its_loads(launch):
+    @T.prim_func
+    def main(x: WHOLE, out: WHOLE):
+        with T.Kernel(1, threads=128):
+            for i in T.serial(8):
+                for j in T.Parallel(256):
+                    out[i, j] = x[i, j] * x[7 - i, j]
+
+    got, ptx = run(launch, main, X)
+    assert_array_equal(got, X * X[::-1])
+    assert ptx.count("ld.global.nc") == ptx.count("ld.global") >= 8
+    assert ".minnctapersm 1" in ptx
+
+
+def test_a_formula_rounds_alike_however_its_loop_is_unrolled(launch):
+    def kernel(loop):
+        @T.prim_func
+        def main(x: WHOLE, out: T.Tensor((256,), "float32")):
+            with T.Kernel(1, threads=128):
+                for j in T.Parallel(256):
+                    total = x[0, j] * x[1, j]
+                    for i in loop(1, 3):
+                        total += x[2 * i, j] * x[2 * i + 1, j]
+                    out[j] = total
+
+        return main
+
+    x = np.random.default_rng(0).standard_normal((8, 256), "float32")
+    wide, expected = x.astype("float64"), x[0] * x[1]
+    for i in (1, 2):
+        expected = (expected + wide[2 * i] * wide[2 * i + 1]).astype("float32")
+    for loop in (T.serial, T.unroll):
+        assert_array_equal(run(launch, kernel(loop), x)[0], expected)
+
+
+def test_a_copy_can_name_fewer_threads_than_the_block_has(launch):
+    @T.prim_func
+    def main(x: T.Tensor((384,), "float32"), out: T.Tensor((384,), "float32")):
+        with T.Kernel(1, threads=128):
+            row = T.alloc_shared(384, "float32")
+            layout = T.Fragment((384,), forward_fn=lambda j: (j // 4, j % 4))
+            T.async_copy(x, row, loop_layout=layout)
+            T.ptx_wait_group(0)
+            T.copy(row, out)
+
+    assert_array_equal(run(launch, main, X.ravel()[:384])[0], X.ravel()[:384])
+
+
+def test_a_type_reads_the_buffer_for_tvm_access_ptr(launch):
+    @T.prim_func
+    def main(x: WHOLE, out: T.Tensor((256,), "float32")):
+        with T.Kernel(1, threads=64):
+            row, at = T.alloc_shared(256, "float32"), T.get_thread_binding() * 4
+            kind = T.type_annotation("float32")
+            source = T.tvm_access_ptr(kind, x.data, 256 + at, 4, 1)
+            T.ptx_cp_async(T.tvm_access_ptr(kind, row.data, at, 4, 2), source, 4)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.sync_threads()
+            T.copy(row, out)
+
+    assert_array_equal(run(launch, main, X)[0], X[1])
