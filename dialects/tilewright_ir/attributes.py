@@ -152,6 +152,8 @@ AHEAD = _declare("ahead", _NATURAL, "tile.fetch",
 
 SCRATCH = _declare("scratch", _UNIT, "tile.alloc, tile.alloc_barriers, tile.tensor_view",
     "The compiler made it, so the author cannot order its accesses.")
+FOLDED = _declare("folded", _UNIT, "tile.alloc, tile.tensor_view",
+    "Its blocks of 64 rows take half the columns of tensor memory, and all lanes.")
 RING = _declare("ring", _UNIT, "tile.alloc",
     "It is multi-buffered: its first dimension counts the slots.")
 BULK = _declare("bulk", _UNIT, "tile.tma_load, tile.tma_store",

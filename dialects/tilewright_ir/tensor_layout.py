@@ -41,8 +41,13 @@ class TensorLayout:
     @staticmethod
     def of_sums(shape: Shape) -> TensorLayout:
         """An accumulator is folded if it needs two instructions side by side anyway."""
-        is_wide = shape[-1] > INSTRUCTION_COLUMNS and shape[-1] % _FOLD_GRAIN == 0
-        return TensorLayout(shape, CELL_BYTES, is_wide and shape[-2] % LANES != 0)
+        can_fold = TensorLayout(shape, CELL_BYTES).can_fold
+        return TensorLayout(shape, CELL_BYTES, can_fold and shape[-1] > INSTRUCTION_COLUMNS)
+
+    @property
+    def can_fold(self) -> bool:
+        has_halves = self.per_cell == 1 and self.shape[-1] % _FOLD_GRAIN == 0
+        return has_halves and self.shape[-2] % LANES != 0
 
     @property
     def block_rows(self) -> int:

@@ -267,3 +267,35 @@ def test_a_staged_operand_is_ordered_even_where_the_author_places_barriers(launc
     out = launch(main, a, b, out_idx=2, pass_configs=by_hand)
     assert (out == 3 * a.astype(np.float32) @ b).all()
     assert "tile.scratch" in main.script()
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+def test_accumulators_of_64_rows_are_folded_to_fit(launch, transposes):
+    shape = (128, 64) if transposes else (64, 128)
+
+    @T.prim_func
+    def main(
+        a: T.Tensor((5, 64, 64), "float16"),
+        b: T.Tensor(shape, "float16"),
+        out: T.Tensor((5, 64, 128), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            left, right = T.alloc_shared((5, 64, 64), "float16"), T.alloc_shared(shape, "float16")
+            sums = [T.alloc_tmem((64, 128), "float32") for _ in range(5)]
+            held, done = T.alloc_fragment((64, 128), "float32"), T.alloc_barrier([1] * 5)
+            T.copy(a, left)
+            T.copy(b, right)
+            for n in range(5):
+                T.tcgen05_gemm(
+                    left[n], right, sums[n], transpose_B=transposes, clear_accum=True, mbar=done[n]
+                )
+            for n in range(5):
+                T.mbarrier_wait_parity(done[n], 0)
+                T.copy(sums[n], held)
+                T.copy(held, out[n])
+
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, each).astype("float16") for each in ((5, 64, 64), shape))
+    kernel = tw.compile(main, out_idx=2, target="sm_100a")
+    np.testing.assert_array_equal(launch(kernel, a, b), a @ (b.T if transposes else b))
+    assert str(kernel.explain()).count("folded into half its columns") >= 1

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import SCRATCH
+from tilewright_ir.attributes import FOLDED, SCRATCH
 from tilewright_ir.layout import Layout
 from tilewright_ir.tensor_layout import CELL_BYTES, LEAST_COLUMNS, OPERAND_COLUMNS, TensorLayout
 from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
@@ -39,6 +39,8 @@ def tensor_layout(value: ir.Value) -> TensorLayout:
     """The layout of the buffer that a window is part of, or of the one that a tile would need."""
     whole = root_of(value) if space_of(value) == "tmem" else value
     is_own = is_tile(whole) or SCRATCH in origin(whole).attributes
+    if not is_tile(whole) and FOLDED in origin(whole).attributes:
+        return TensorLayout(shape_of(whole), CELL_BYTES, is_folded=True)
     if is_own and element_bytes(whole) == CELL_BYTES:
         return TensorLayout.of_sums(shape_of(whole))
     return TensorLayout(shape_of(whole), element_bytes(whole))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import CLUSTER, SCRATCH, SHARED_BYTES
+from tilewright_ir.attributes import CLUSTER, FOLDED, SCRATCH, SHARED_BYTES
 from tilewright_ir.diagnostics import KernelError, remark
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
@@ -54,8 +54,9 @@ class AcquireTensorMemory(KernelPass):
         for op in allocs:
             with before(op):
                 view = tile.TensorViewOp(op.result.type, op.label, base, op.offset)
-            if SCRATCH in op.attributes:
-                set_attribute(view, SCRATCH)
+            for flag in (FOLDED, SCRATCH):
+                if flag in op.attributes:
+                    set_attribute(view, flag)
             replace(op, [view.result])
         with ir.InsertionPoint(body(kernel)), base.owner.location:
             tile.tensor_free(columns, base, pair=pair)

@@ -8,12 +8,14 @@ from dataclasses import replace
 from mlir import ir
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import SCRATCH
-from tilewright_ir.diagnostics import KernelError, place
+from tilewright_ir.attributes import FOLDED, SCRATCH
+from tilewright_ir.diagnostics import KernelError, place, remark
 from tilewright_ir.tensor_layout import COLUMNS, allocation_columns
-from tilewright_ir.types import element_of, shape_of
+from tilewright_ir.types import element_of, shape_of, space_of
 
-from ...analysis.buffers import is_ring, root_of
+from ...analysis.affine import Bounds
+from ...analysis.buffers import is_ring, root_of, swizzle_of
+from ...analysis.operands import descriptor_spans
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -21,6 +23,7 @@ from ...analysis.structure import (
     is_within,
     threads_of,
 )
+from ...analysis.tcgen05 import tensor_plan
 from ...analysis.tensor_memory import (
     PRODUCT_OPS,
     Claim,
@@ -41,7 +44,7 @@ class PlaceTensorMemory(KernelPass):
 
     It runs before the kernel is split into roles, while each allocation stands in the loops that
     do not carry it. Buffers that are never live together share columns if the block then takes
-    fewer.
+    fewer. If they still do not fit, accumulators of 64 rows are folded.
 
     Before, on sm_100a:
 
@@ -67,16 +70,43 @@ class PlaceTensorMemory(KernelPass):
         if not (allocs := tensor_allocs(kernel)):
             return
         timeline = Timeline(kernel)
-        claims = [
-            Claim(op.result, tensor_layout(op.result).columns, _lifetime(op, timeline))
-            for op in allocs
-        ]
-        apart = pack_columns(replace(claim, lifetime=Lifetime()) for claim in claims)
-        offsets, used = min(apart, pack_columns(claims), key=lambda p: allocation_columns(p[1]))
+        offsets, used = _packed(allocs, timeline)
+        for op in sorted(allocs, key=lambda op: -tensor_layout(op.result).columns):
+            if used > COLUMNS and _fold(op):
+                offsets, used = _packed(allocs, timeline)
         if used > COLUMNS:
             raise _too_large(allocs, used)
         for op in allocs:
             set_attribute(op, "offset", offsets[op.result])
+
+
+def _packed(allocs: list[tile.AllocOp], timeline: Timeline) -> tuple[dict[ir.Value, int], int]:
+    claims = [
+        Claim(op.result, tensor_layout(op.result).columns, _lifetime(op, timeline)) for op in allocs
+    ]
+    apart = pack_columns(replace(claim, lifetime=Lifetime()) for claim in claims)
+    return min(apart, pack_columns(claims), key=lambda packed: allocation_columns(packed[1]))
+
+
+def _fold(alloc: tile.AllocOp) -> bool:
+    """If each of its products can be split in two. An operand would have to be in both halves."""
+    layout = tensor_layout(buffer := alloc.result)
+    others = [op for op in touches(buffer) if not isinstance(op, tile.ReadOp | tile.WriteOp)]
+
+    def sums_whole_rows(op: Op) -> bool:
+        if not isinstance(op, tile.TensorMmaOp) or op.scale_blocks is not None:
+            return False
+        return space_of(op.a) == "shared" and shape_of(op.d)[-1] == layout.shape[-1]
+
+    if layout.is_folded or not layout.can_fold or not all(map(sums_whole_rows, others)):
+        return False
+    set_attribute(alloc, FOLDED)
+    for op in others:
+        if swizzle_of(op.b) not in descriptor_spans(op.b, False, tensor_plan(op), Bounds()):
+            del alloc.attributes[FOLDED]
+            return False
+    remark(alloc, "memory", f"`{alloc.label.value}` is folded into half its columns, to fit")
+    return True
 
 
 def _lifetime(alloc: tile.AllocOp, timeline: Timeline) -> Lifetime:
