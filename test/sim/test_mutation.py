@@ -146,6 +146,8 @@ def found_mutants(function, target, inputs, out, expected, features, opcodes="",
         options = {"tl.enable_fast_math": True, "tw.grid_policy": policy}
         # Otherwise a loop of any length carries code for shared tiles, which may never run.
         options["tw.disable_stream_k"] = policy is None
+        # A longer ring would not go round in so few trips.
+        options["tw.disable_more_stages"] = True
         tw.compile(function, target=target, pass_configs=options)(*inputs, out)
     (ptx, args), options = spy.call_args
     assert [feature for feature in features if not re.search(feature, ptx)] == []

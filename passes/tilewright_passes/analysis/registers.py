@@ -70,7 +70,7 @@ def crowded_statements(kernel: tile.KernelOp) -> list[Op]:
         addresses = _ADDRESSES * sum(bool(accesses(op, "shared", "global")) for op in own)
         if (
             addresses > OVERHEAD // 2
-            and _peak(body(role), set()) + OVERHEAD // 2 + addresses > have
+            and _peak(body(role), set()) + OVERHEAD // 4 + addresses > have
         ):
             found += own
     return found
