@@ -146,3 +146,34 @@ def test_a_type_reads_the_buffer_for_tvm_access_ptr(launch):
             T.copy(row, out)
 
     assert_array_equal(run(launch, main, X)[0], X[1])
+
+
+def test_one_guard_can_serve_all_trips_of_a_vectorized_loop(launch):
+    @T.prim_func
+    def main(x: WHOLE, out: WHOLE):
+        with T.Kernel(8, threads=64) as row:
+            me, own = T.get_thread_binding(), T.alloc_local(4, "float32")
+            for j in T.vectorized(4):
+                own[j] = T.if_then_else(me < 40, x[row, me * 4 + j], -1)
+            for j in T.vectorized(4):
+                out[row, me * 4 + j] = own[j]
+
+    assert_array_equal(run(launch, main, X)[0], np.where(np.arange(256) < 160, X, -1))
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_each_iteration_of_a_parallel_loop_can_start_a_copy(launch, rows):
+    @T.prim_func
+    def main(x: WHOLE, out: T.Tensor((rows, 256), "float32")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((rows, 256), "float32")
+            for i, j in T.Parallel(rows, 64):
+                T.ptx_cp_async(
+                    T.access_ptr(tile[i, 4 * j]), T.access_ptr(x[7 - i, 4 * j]), 4, j < 60
+                )
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.sync_threads()
+            T.copy(tile, out)
+
+    assert_array_equal(run(launch, main, X)[0], X[::-1][:rows] * (np.arange(256) < 240))

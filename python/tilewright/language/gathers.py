@@ -51,7 +51,7 @@ def ptx_cp_async(dst: Any, src: Any, num_elems: int, predicate: Any = True) -> N
     size = cast(select(inside, left * source.dtype.bytes, 0), uint32)
     _keep_swizzle_free(target.storage)
     text = f"cp.async.{'cg' if width == 16 else 'ca'}.shared.global [$0], [$1], {width}, $2;"
-    run(text, [address(target), address(source), size])
+    run(text, [address(target), address(source), size], by_any_thread=True)
 
 
 def _keep_swizzle_free(shared: Storage) -> None:

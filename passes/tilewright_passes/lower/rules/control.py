@@ -55,6 +55,7 @@ def _if(cx: Lowering, node: Node) -> None:
             return
         results = cx.branch(conditions[0], node.results, lambda: cx.call(then), second)
     else:
+        conditions = cx.spread(conditions)
         # Both sides run, each with its effects guarded.
         sides = [_run_where(cx, then, conditions)]
         sides += [_run_where(cx, b, [cx.emit.negate(c) for c in conditions]) for b in otherwise]

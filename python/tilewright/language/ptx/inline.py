@@ -49,10 +49,12 @@ def run(
     results: Sequence[DType] = (),
     tied: int = 0,
     ordered: bool = False,
+    by_any_thread: bool = False,
 ) -> list[Scalar]:
     attributes = {"text": text, "needs": needs, "tied": tied or None, "ordered": ordered}
     values, types = [n.value for n in operands], [dtype.mlir() for dtype in results]
-    op = by_threads("an instruction").effect("tile.ptx", values, types, 0, attributes)
+    trace = current() if by_any_thread else by_threads("an instruction")
+    op = trace.effect("tile.ptx", values, types, 0, attributes)
     return [Scalar(dtype, value) for dtype, value in zip(results, op.results, strict=True)]
 
 
