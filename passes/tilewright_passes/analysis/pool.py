@@ -6,6 +6,7 @@ Nothing here changes the IR, so a pass can ask what a choice would cost before i
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -241,13 +242,17 @@ def blocks_per_sm(kernel: tile.KernelOp, pool: Pool) -> int:
         return most
     if is_persistent(kernel):
         return min(most, 1)
-    grid = grid_of(kernel)
-    if None not in grid:
-        most = min(most, max(-(-math.prod(size or 0 for size in grid) // sm_count(kernel)), 1))
-    most, needed = min(most, with_producer), peak_registers(kernel)
+    most, needed = min(most, blocks_by_grid(kernel), with_producer), peak_registers(kernel)
     while most > 1 and consumer_registers(kernel, needed, most) < needed + _SPARE_REGISTERS:
         most -= 1
     return most
+
+
+def blocks_by_grid(kernel: tile.KernelOp) -> int:
+    """The most that one SM gets, if the grid is spread evenly."""
+    if None in (grid := grid_of(kernel)):
+        return sys.maxsize
+    return max(-(-math.prod(size or 0 for size in grid) // sm_count(kernel)), 1)
 
 
 def blocks_by_memory(kernel: tile.KernelOp, pool: Pool) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import replace
 
 from mlir import ir
@@ -21,6 +20,7 @@ from ..analysis.buffers import shared_layout
 from ..analysis.code_size import is_marked
 from ..analysis.effects import accesses, changing_arguments, written_arguments
 from ..analysis.fetches import streaming_bytes
+from ..analysis.pool import blocks_by_grid
 from ..analysis.registers import launch_registers
 from ..analysis.signals import Signals
 from ..analysis.structure import (
@@ -28,10 +28,8 @@ from ..analysis.structure import (
     attribute,
     body,
     enclosing,
-    grid_of,
     kernel_of,
     ops,
-    sm_count,
     target_of,
     users,
     walk,
@@ -88,9 +86,8 @@ class Lower(Pass):
 
 def _has_registers_to_spare(kernel: tile.KernelOp) -> bool:
     """`ptxas` knows neither the grid nor the shared memory, and would save them for more blocks."""
-    blocks = math.prod(size or math.inf for size in grid_of(kernel)) / sm_count(kernel)
     fitting = target_of(kernel).shared_bytes // max(attribute(kernel, SHARED_BYTES, 0), 1)
-    sharers = max(math.ceil(min(blocks, fitting)), 1)
+    sharers = max(min(blocks_by_grid(kernel), fitting), 1)
     return launch_registers(kernel.threads.value, sharers) == MAX_THREAD_REGISTERS
 
 

@@ -89,7 +89,8 @@ class TunedFunction(JitFunction):
     def resolve(self, *args: Any, **kwargs: Any) -> tuple[Kernel, Arguments]:
         if self._judges.have_changed():
             self._forget()
-        args, kwargs = self._without_seeds(args, kwargs)
+        if self.method.do_not_specialize:
+            args, kwargs = self._without_seeds(args, kwargs)
         try:
             if self._open(args, kwargs) is None:
                 return super().resolve(*args, **kwargs)
@@ -103,8 +104,7 @@ class TunedFunction(JitFunction):
 
     def _without_seeds(self, args: Arguments, kwargs: Config) -> tuple[Arguments, dict[str, Any]]:
         """Less the tuned parameters that `do_not_specialize` names."""
-        if not (loose := self.method.do_not_specialize):
-            return args, dict(kwargs)
+        loose = self.method.do_not_specialize or ()
         seeds = _keywords(self.space(args, kwargs)[0]).keys() & loose
         given = dict(zip(self.staged.signature.parameters, args, strict=False))
         if seeds & given.keys():

@@ -105,11 +105,9 @@ def _is(value: Scalar, number: int) -> bool:
 def add(a: Scalar, b: Scalar) -> Scalar:
     if _is(a, 0) or _is(b, 0):
         return b if _is(a, 0) else a
-    if a.dtype.is_float and b.operator == "*" != a.operator:
-        a, b = (
-            b,
-            a,
-        )  # The first product is the one that is fused, whatever the other turns out to be.
+    # The first product is the one that is fused, whatever the other operand turns out to be.
+    if a.dtype.is_float and b.operator == "*" and a.operator != "*":
+        a, b = b, a
     return _ring("+", "add", a, b, bounded(a.linear + b.linear))
 
 

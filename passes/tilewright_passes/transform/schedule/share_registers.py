@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from itertools import dropwhile, pairwise
 
 from tilewright_ir import tile
@@ -13,7 +12,7 @@ from tilewright_ir.types import is_tile, space_of
 
 from ...analysis.effects import ELEMENT_OPS, is_collective, is_effect_free
 from ...analysis.fetches import inputs_of
-from ...analysis.pool import MAX_PLANNED_BLOCKS, blocks_by_memory, placed_pool
+from ...analysis.pool import MAX_PLANNED_BLOCKS, blocks_by_grid, blocks_by_memory, placed_pool
 from ...analysis.registers import launch_registers, least_at_launch, peak_registers, tile_registers
 from ...analysis.resources import COPYING_PRODUCER, TMA_PRODUCER
 from ...analysis.structure import (
@@ -22,10 +21,8 @@ from ...analysis.structure import (
     attribute,
     body,
     enclosing,
-    grid_of,
     is_disabled,
     ops,
-    sm_count,
     target_of,
     threads_inside,
     walk,
@@ -128,10 +125,9 @@ def _need(roles: list[Op]) -> int | None:
 
 def _plan(kernel: tile.KernelOp, light: dict[Threads, int]) -> tuple[int, int] | None:
     """The blocks on an SM and the registers of the other threads, if that is a gain."""
-    threads, needed, grid = kernel.threads.value, peak_registers(kernel), grid_of(kernel)
-    most = min(blocks_by_memory(kernel, placed_pool(kernel)), MAX_PLANNED_BLOCKS)
-    if None not in grid:
-        most = min(most, -(-math.prod(size or 0 for size in grid) // sm_count(kernel)))
+    threads, needed = kernel.threads.value, peak_registers(kernel)
+    fitting = blocks_by_memory(kernel, placed_pool(kernel))
+    most = min(fitting, blocks_by_grid(kernel), MAX_PLANNED_BLOCKS)
     least = attribute(kernel, BLOCKS_PER_SM, 1)
     for blocks in range(max(most, least), least - 1, -1):
         start = in_register_grains(launch_registers(threads, blocks))

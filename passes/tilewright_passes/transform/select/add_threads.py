@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from mlir.dialects import scf
 
 from tilewright_ir import tile
@@ -14,14 +12,13 @@ from tilewright_ir.types import space_of
 
 from ...analysis.effects import is_effect_free, own_effects
 from ...analysis.mma import plan_wgmma
+from ...analysis.pool import blocks_by_grid
 from ...analysis.registers import peak_registers
 from ...analysis.structure import (
     Op,
     attribute,
     enclosing,
-    grid_of,
     is_disabled,
-    sm_count,
     target_of,
     walk,
 )
@@ -60,8 +57,7 @@ class AddThreads(KernelPass):
         # The sums of tcgen05 take no registers.
         if attribute(kernel, BLOCKS_PER_SM, 1) > 1 or (gemms and target_of(kernel).has_tcgen05):
             return
-        blocks = math.prod(size or math.inf for size in grid_of(kernel))
-        is_alone = not gemms and blocks <= sm_count(kernel)
+        is_alone = not gemms and blocks_by_grid(kernel) == 1
         most = _AT_EASE if is_alone else MAX_THREAD_REGISTERS
         limit = REGISTERS_PER_SM // (most + 1)
         if 2 * asked > limit or (needed := peak_registers(kernel)) <= most:

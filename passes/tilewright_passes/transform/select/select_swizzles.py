@@ -67,8 +67,10 @@ def _choose(root: ir.Value, found: list[Access], bounds: Bounds) -> int:
         or enclosing(a.op, tile.ParallelOp)
         for a in found
     )
-    if 0 in spans and (len(spans) == 1 or not as_tiles or shape_of(root)[-2] % PATTERN_ROWS):
-        spans = [0] if len(spans) == 1 or shape_of(root)[-2] % PATTERN_ROWS else [0, *spans[:-1]]
+    if 0 in spans and (len(spans) == 1 or shape_of(root)[-2] % PATTERN_ROWS):
+        return 0
+    if 0 in spans and not as_tiles:
+        spans = [0, *spans[:-1]]
 
     def copies_without_tma(span: int) -> int:
         layout = SharedLayout(shape_of(root), element_bytes(root), span)
