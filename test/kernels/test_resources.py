@@ -73,6 +73,17 @@ def test_fast_math_multiplies_float32_in_three_passes(launch):
     assert ".tf32" not in compiled(product("float32", 2, 64))[1]
 
 
+def test_three_passes_keep_infinities(launch):
+    kernel, _, _ = compiled(product("float32", 2, 64), {"tl.enable_fast_math": True})
+    a, b = RANDOM.uniform(0.1, 0.9, (2, 64, 64)).astype("float32")
+    a[0, 0], a[1, 1], a[2, 2], a[3, 3] = np.inf, -np.inf, np.nan, np.finfo("float32").min
+    a[4:] *= 1e5
+    b[0, 0], b[1, 1], b[5, 5], b[6, 6] = 0.5, 0, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = a.astype("float64") @ b
+    assert_allclose(launch(kernel, a, b), expected, rtol=1e-3)
+
+
 def test_named_barriers_have_low_and_constant_ids(launch):
     @T.prim_func
     def main(x: T.Tensor((128,), "float32"), out: T.Tensor((128,), "float32")):

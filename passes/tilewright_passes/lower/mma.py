@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from mlir import ir
+from mlir.dialects.arith import CmpFPredicate
 
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.layout import Layout
@@ -18,11 +19,13 @@ from .gemm_operands import keeps_accumulator, operand_types, without_padding
 from .nodes import Node
 from .points import offsets_of
 from .registers import Scalar, Tile, batches, held_as, is_fp8
-from .upstream import element_name, mma_shape, segments, struct_of, vector_of
+from .upstream import element_name, i64, mma_shape, segments, struct_of, vector_of
 
 _A_WORDS, _B_WORDS, _SUMS = 4, 2, 4
 """The registers of one instruction."""
 _TF32_LAST_PLACE = 1 << 13
+_ROUNDS_TO_INFINITY = (2 - 2.0**-11) * 2.0**127
+_SIGN_AND_ONE = 0xBF800000
 
 Fragments = list[Sequence[ir.Value]]
 """The words of each of a warp's instructions along M or N."""
@@ -74,12 +77,21 @@ def _operand(
 
 
 def _split(cx: Lowering, fragments: Fragments) -> tuple[Fragments, Fragments]:
-    """Float32 numbers as the nearest TF32 ones, and what those lack."""
+    """Float32 numbers as the nearest TF32 ones, and what those lack.
+
+    A near part meets the other operand's error, which has any sign or is zero, so it must be
+    finite. Where rounding would give no finite number, it is a small one of the same sign.
+    """
     emit = cx.emit
 
     def rounded(word: ir.Value) -> ir.Value:
+        size = emit.pure("math.absf", "f32", emit.bitcast(word, "f32"))
+        limit = emit.constant(_ROUNDS_TO_INFINITY, "f32")
+        fits = emit.pure("arith.cmpf", "i1", size, limit, predicate=i64(CmpFPredicate.OLT.value))
         raised = emit.pure("arith.addi", "i32", word, emit.constant(_TF32_LAST_PLACE // 2))
-        return emit.pure("arith.andi", "i32", raised, emit.constant(-_TF32_LAST_PLACE))
+        near = emit.pure("arith.andi", "i32", raised, emit.constant(-_TF32_LAST_PLACE))
+        small = emit.pure("arith.andi", "i32", word, emit.constant(_SIGN_AND_ONE))
+        return emit.select(fits, "i32", near, small)
 
     def error(word: ir.Value) -> ir.Value:
         return emit.pure(
