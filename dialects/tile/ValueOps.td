@@ -126,8 +126,8 @@ def Tile_ReduceOp : Tile_Op<"reduce", [RecursiveMemoryEffects, SameVariadicOpera
   let description = [{
     The region combines two tuples of elements, one element per input, and must be
     associative and commutative. `identities` stand in for padding. The results
-    lack the axis; if they keep it, they hold one partial result for each group of
-    threads that shuffles can reach.
+    lack the axis; if they keep it, they hold one partial result for each thread
+    along it, or for each group of threads that shuffles can reach.
 
     ```mlir
     %max = tile.reduce %scores from %low axis 1 : tensor<64x32xf32> from f32 -> tensor<64xf32> {

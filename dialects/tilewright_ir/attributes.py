@@ -150,6 +150,9 @@ TURN = _declare("turn", _UNIT, _STATEMENT, "The warpgroups of its loop run it on
 AHEAD = _declare("ahead", _NATURAL, "tile.fetch",
     "How many iterations early the author's threads start it, where there is no producer.")
 
+ANY_ORDER = _declare("any_order", _UNIT, "tile.reduce",
+    "What a loop adds to its input may be added in any order.")
+
 SCRATCH = _declare("scratch", _UNIT, "tile.alloc, tile.alloc_barriers, tile.tensor_view",
     "The compiler made it, so the author cannot order its accesses.")
 FOLDED = _declare("folded", _UNIT, "tile.alloc, tile.tensor_view",

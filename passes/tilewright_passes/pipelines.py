@@ -67,6 +67,7 @@ from .transform.select.add_threads import AddThreads
 from .transform.select.expand_exchanges import ExpandExchanges
 from .transform.select.expand_thread_copies import ExpandThreadCopies
 from .transform.select.expand_tma_copies import ExpandTmaCopies
+from .transform.select.fold_partials import FoldPartials
 from .transform.select.fuse_sums import FuseSums
 from .transform.select.infer_layouts import InferLayouts
 from .transform.select.select_copies import SelectCopies
@@ -131,6 +132,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         RaiseCopies(),
         SelectGemms(),
         InferLayouts(),
+        FoldPartials(),
         CheckSizes(),
         ExpandExchanges(),
         SelectSwizzles(),

@@ -23,7 +23,15 @@ class Split:
 
 def split_digits(layout: Layout, axis: int, threads: Threads) -> Split:
     """Shuffles reach the thread digits along `axis` that are bits of the lane number."""
-    lanes = math.gcd(WARP_THREADS, threads.first)
+    return _split(layout, axis, math.gcd(WARP_THREADS, threads.first))
+
+
+def split_in_threads(layout: Layout, axis: int) -> Split:
+    """With no shuffles, each thread along `axis` is left with a partial result."""
+    return _split(layout, axis, 1)
+
+
+def _split(layout: Layout, axis: int, lanes: int) -> Split:
     masks: list[int] = []
     digits: list[Digit] = []
     place = groups = 1

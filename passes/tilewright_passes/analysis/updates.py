@@ -22,6 +22,11 @@ class Combiner:
     """A number, or which end of the signed integers it is."""
     atomic: str | None
 
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of its operations shows in the result."""
+        return self.op in (arith.AddFOp, arith.MulFOp)
+
     def start(self, scalar: ir.Type) -> ir.Value:
         """Emits the identity."""
         if isinstance(self.identity, str):
@@ -56,6 +61,10 @@ _WIDENINGS = (arith.ExtFOp, arith.ExtSIOp, arith.ExtUIOp)
 _NARROWINGS = (arith.TruncFOp, arith.TruncIOp)
 _ON_WHOLE_INTEGERS = (arith.MaxSIOp, arith.MinSIOp, arith.MaxUIOp, arith.MinUIOp)
 """Their order shows if the result is cut to its low bits."""
+
+
+def combiner_of(op: Op) -> Combiner | None:
+    return _COMBINERS.get(type(op))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_of, shape_of
 
-from ...analysis.reductions import split_digits
+from ...analysis.reductions import split_digits, split_in_threads
 from ..engine import Frame, Lowering, alone
 from ..nodes import Node
 from ..points import offsets_of
@@ -46,7 +46,9 @@ def _reduce(cx: Lowering, node: Node) -> None:
             row.append(register)
     totals = _fold_registers(cx, node, columns, list(rows.values()))
 
-    split = split_digits(layout, axis, cx.range.threads)
+    split, left = split_digits(layout, axis, cx.range.threads), shape_of(node.results[0])
+    if len(left) == len(shape) and left[axis] > split.groups:
+        split = split_in_threads(layout, axis)
     for mask in split.lane_masks:
         pairs_ = zip(totals, types, strict=True)
         totals = _combine(cx, node, totals, [_exchange(cx, *pair, mask) for pair in pairs_])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from mlir.dialects import arith, scf
@@ -10,18 +11,21 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import UNROLL, VECTORIZED
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
-from tilewright_ir.types import space_of
+from tilewright_ir.types import shape_of, space_of
 
 from ...analysis.buffers import root_of
 from ...analysis.code_size import is_marked, may_be_registers, points_held, unrolled_size
 from ...analysis.effects import ELEMENT_OPS, is_collective
-from ...analysis.fragments import is_held_whole
+from ...analysis.fragments import is_held_whole, is_reducer
 from ...analysis.structure import (
+    LOOPS,
+    ancestors,
     body,
     definer,
     enclosing,
     identity,
     int_of,
+    is_defined_in,
     trip_count,
     users,
     walk,
@@ -33,6 +37,8 @@ _STORE_COST = 48
 """In instructions. LLVM compares each store with the accesses around it."""
 _COLLECTIVE_COST = 96
 """On top of its elements. It may bring barriers, descriptors and waits."""
+_MAX_TOTALS = 32
+"""Each takes a register of every thread."""
 _FREE_COST = 1024
 """A loop that costs no more is unrolled however many others are."""
 
@@ -41,9 +47,9 @@ _FREE_COST = 1024
 class Unroll(KernelPass):
     """Unrolls loops of constant length where that makes indices or choices constant.
 
-    These are loops marked `tile.unroll` that hold collective ops, and loops that index a fragment
-    which every thread holds whole. Other marked loops are left to LLVM, and one that indexes a
-    small local buffer gets the mark.
+    These are loops marked `tile.unroll` that hold collective ops, and loops that index a small
+    reducer, or a fragment which every thread holds whole. Other marked loops are left to LLVM, and
+    one that indexes a small local buffer gets the mark.
 
     Inner loops come first. A loop stays, and loses its marks, if this pass would make more than
     `max_ops` of it, or if its code would cost more than `max_cost` instructions. It may cost twice
@@ -79,7 +85,9 @@ class Unroll(KernelPass):
             inside, parallel = walk(loop), enclosing(loop, tile.ParallelOp)
             collective = sum(map(is_collective, inside))
             is_ours = parallel is None and (
-                UNROLL in loop.attributes if collective else _indexes_fragment(loop)
+                UNROLL in loop.attributes or _chooses_totals(loop)
+                if collective
+                else _indexes_fragment(loop)
             )
             # C++ is compiled for each call, and sees only the constants that are known by then.
             is_ours |= bool(walk(loop, tile.CallOp)) and (
@@ -148,6 +156,23 @@ def _indexes_fragment(loop: scf.ForOp) -> bool:
         and not all(isinstance(definer(index), arith.ConstantOp) for index in op.indices)
         for op in walk(loop, ELEMENT_OPS)
     )
+
+
+def _chooses_totals(loop: scf.ForOp) -> bool:
+    """Whether it steps through a small reducer that a loop around it goes on contributing to.
+
+    Only the reduction of a known element can wait for the end of that loop.
+    """
+    if any(is_collective(op) for op in walk(loop) if not isinstance(op, tile.ParallelOp)):
+        return False
+    outer = [each for each in ancestors(loop) if isinstance(each, LOOPS)]
+    for store in users(loop.induction_variable, tile.StoreOp):
+        root = root_of(store.buffer)
+        if is_reducer(root) and math.prod(shape_of(root)) <= _MAX_TOTALS:
+            others = (o for o in outer if set(body(o).arguments).isdisjoint(store.indices))
+            if any(not is_defined_in(root, each) for each in others):
+                return True
+    return False
 
 
 def _indexes_registers(loop: scf.ForOp, space: str | None = None) -> bool:

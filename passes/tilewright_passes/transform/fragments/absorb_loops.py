@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mlir import ir
-from mlir.dialects import arith, scf
+from mlir.dialects import scf
 
 from tilewright_ir import tile
 from tilewright_ir.attributes import FAST_MATH, MAY_ALIAS
@@ -131,8 +131,8 @@ def _are_independent(outer: Op, loop: tile.ParallelOp, serial: scf.ForOp) -> boo
 def _commutes(site: Site) -> bool:
     if not (updates := commuting_updates(site)):
         return False
-    rounds = updates[0].combiner.op in (arith.AddFOp, arith.MulFOp)
-    return not rounds or FAST_MATH in parent(kernel_of(updates[0].store)).attributes
+    is_fast = FAST_MATH in parent(kernel_of(updates[0].store)).attributes
+    return is_fast or not updates[0].combiner.rounds
 
 
 def _join(outer: Op, inner: Op, loop: tile.ParallelOp, serial: scf.ForOp) -> tile.ParallelOp:

@@ -12,6 +12,7 @@ from mlir import ir
 from mlir.dialects import arith
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ANY_ORDER
 from tilewright_ir.builders import constant, elementwise, empty_parallel, reduction
 from tilewright_ir.layout import Digit, fit_digits
 from tilewright_ir.types import buffer_type, element_of, integer, shape_of, space_of, tile_type
@@ -19,10 +20,11 @@ from tilewright_ir.types import buffer_type, element_of, integer, shape_of, spac
 from ...analysis.buffers import label_of
 from ...analysis.collisions import Collisions
 from ...analysis.expressions import sources
+from ...analysis.fragments import is_held_whole, is_reducer
 from ...analysis.structure import Op, block_of, body, definer, int_of, is_defined_in, origin
 from ...analysis.tables import Table
 from ...analysis.updates import EITHER, Combiner, Update
-from ...edit import after, before, read, when
+from ...edit import after, before, read, set_attribute, when
 from ...rewrites import recomputed
 
 
@@ -116,14 +118,14 @@ def reduce_after(
                 tile.splat(tile_type(list(loop.shape), scalar), combiner.start(scalar)), fragment
             )
             partials.append(_Partial(fragment, combiner))
+    last = None
     with after(scope), first.store.location:
-        last = _apply(
-            loop,
-            first.store,
-            [_totals(partial, pattern) for partial in partials],
-            first.combiner,
-            pattern,
-        )
+        totals = [_totals(partial, pattern, scope != loop) for partial in partials]
+        if _is_one_register(first.store, pattern):
+            indices = [constant(start or 0) for start in pattern.starts]
+            _combine(first.store, indices, tile.load(totals[0], [constant(0)]), first.combiner)
+        else:
+            last = _apply(loop, first.store, totals, first.combiner, pattern)
     for update in updates:
         with before(update.load):
             update.old.replace_all_uses_with(tile.load(partials[0].fragment, point))
@@ -133,6 +135,13 @@ def reduce_after(
                 tile.store(constant(1, integer(1)), flags, point)
         discard(update)
     return last if pattern.irregular else None
+
+
+def _is_one_register(store: tile.StoreOp, pattern: Pattern) -> bool:
+    """Whether all iterations update one known element of a reducer that each thread can hold."""
+    is_small = is_reducer(store.buffer) and is_held_whole(store.buffer)
+    is_one = None not in pattern.starts and not any(digit.stride for digit in pattern.digits)
+    return is_small and is_one and pattern.is_static
 
 
 def discard(update: Update) -> None:
@@ -162,7 +171,7 @@ def _reshaped(value: ir.Value, shape: list[int]) -> ir.Value:
     return value if value.type == kind else tile.reshape(kind, value)
 
 
-def _totals(partial: _Partial, pattern: Pattern) -> ir.Value:
+def _totals(partial: _Partial, pattern: Pattern, is_carried: bool) -> ir.Value:
     """A fragment with a dimension for each of `_runs`, or else of one element."""
     value, combiner = read(partial.fragment), partial.combiner
     scalar = element_of(value)
@@ -177,6 +186,8 @@ def _totals(partial: _Partial, pattern: Pattern) -> ir.Value:
         (value,) = reduction(
             [value], [combiner.start(scalar)], axis, lambda a, b: [combiner(*a, *b)]
         )
+        if is_carried:
+            set_attribute(origin(value), ANY_ORDER)
     runs, kept = _runs(pattern), shape_of(value)
     value = _permuted(value, [number for run in runs for number in run])
     value = _reshaped(value, [math.prod(kept[number] for number in run) for run in runs] or [1])
@@ -235,11 +246,16 @@ def _apply(
                 # Registers serve a fragment only where its indices are the variables themselves.
                 step = step if stride == 1 else arith.muli(step, constant(stride, kind))
                 indices[dim] = step if int_of(indices[dim]) == 0 else arith.addi(indices[dim], step)
-            total, element = tile.load(totals[0], point), element_of(store.buffer)
-            old = _resized(tile.load(store.buffer, indices), total.type)
-            tile.store(_resized(combiner(old, total), element), store.buffer, indices)
+            _combine(store, indices, tile.load(totals[0], point), combiner)
         tile.yield_([])
     return made
+
+
+def _combine(
+    store: tile.StoreOp, indices: list[ir.Value], total: ir.Value, combiner: Combiner
+) -> None:
+    old = _resized(tile.load(store.buffer, indices), total.type)
+    tile.store(_resized(combiner(old, total), element_of(store.buffer)), store.buffer, indices)
 
 
 def _resized(value: ir.Value, scalar: ir.Type) -> ir.Value:
