@@ -177,6 +177,16 @@ class Emitter:
             op_bundle_sizes=i32s(),
         )
 
+    def compute_here(self, value: ir.Value) -> None:
+        """A use that makes no code. LLVM moves a value down to the block of its first use."""
+        self.op(
+            "llvm.call_intrinsic",
+            [value],
+            intrin=ir.StringAttr.get("llvm.fake.use"),
+            operandSegmentSizes=segments(1, 0),
+            op_bundle_sizes=i32s(),
+        )
+
     def assembly(
         self,
         text: str,

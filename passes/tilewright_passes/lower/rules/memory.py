@@ -16,7 +16,7 @@ from ...analysis.affine import Bounds
 from ...analysis.buffers import global_facts, label_of, shared_layout
 from ...analysis.code_size import is_packed_array
 from ...analysis.fetches import counters_of
-from ...analysis.structure import parent
+from ...analysis.structure import definer, parent
 from ...analysis.unset import is_filled_first, stays_in_memory
 from .. import accesses, notes, tensor_memory, transfer
 from ..arguments import row_major_strides
@@ -213,6 +213,18 @@ def _store(cx: Lowering, node: Node) -> None:
     scalars = cx.points(value)
     for memory, places in element_places(cx, buffer, indices, guard).items():
         accesses.store(cx, node, memory, list(places.values()), [scalars[n] for n in places])
+    if _updates_register(node.op):
+        # Else the sum would wait for the end of its loop, and all its terms with it.
+        for scalar in scalars:
+            cx.emit.compute_here(cx.registers.value(scalar, "f32"))
+
+
+def _updates_register(store: tile.StoreOp) -> bool:
+    step = definer(store.value)
+    if step is None or space_of(store.buffer) != "local" or element_name(store.buffer) != "f32":
+        return False
+    loads = (op for op in map(definer, step.operands) if isinstance(op, tile.LoadOp))
+    return any(load.buffer == store.buffer for load in loads)
 
 
 def _is_same_in_all_threads(cx: Lowering, node: Node) -> bool:
