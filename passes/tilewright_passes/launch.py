@@ -23,7 +23,7 @@ class Param:
     | `pointer` | the tensor's address |
     | `scalar` | the scalar, with a boolean as one byte |
     | `size`, `stride` | that of dimension `dim`, in elements, as a 64-bit integer |
-    | `tensor_map` | a map of the whole tensor; `box` is ordered like its shape |
+    | `tensor_map` | a map of the tensor, by `unit`s of a row; `box` is ordered like its shape |
     | `grid` | the logical grid's size along axis `dim`, as a 32-bit integer |
     | `zeroed`, `unset` | the address of `size_bytes` of workspace, for an argument of no call |
     """
@@ -34,6 +34,7 @@ class Param:
     box: tuple[int, ...] = ()
     swizzle_bytes: int = 0
     size_bytes: int = 0
+    unit: int = 1
 
     @property
     def is_from_call(self) -> bool:

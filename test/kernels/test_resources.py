@@ -115,3 +115,21 @@ def test_few_rows_are_not_padded_for_a_swizzle(launch):
             T.copy(row[0, :], out)
 
     assert_array_equal(launch(main, x := small(8192), out_idx=1), x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "row", "boxes"),
+    [("float16", 1024, 2504, 1), ("int8", 2048, 4992, 1), ("float32", 1024, 2500, 8)],
+)
+def test_long_rows_take_few_boxes(launch, dtype, width, row, boxes):
+    @T.prim_func
+    def main(x: T.Tensor((7, row), dtype), out: T.Tensor((7, row), dtype)):
+        with T.Kernel(T.ceildiv(row, width), 2, threads=64) as (column, part):
+            rows = T.alloc_shared((4, width), dtype)
+            T.copy(x[part * 4, column * width], rows)
+            T.copy(rows, out[part * 4, column * width])
+
+    kernel, ptx, _ = compiled(main, target="sm_90a")
+    assert ptx.count("cp.async.bulk.tensor.2d.shared") == boxes
+    x = small(7, row, dtype=dtype)
+    assert_array_equal(launch(kernel, x), x)

@@ -25,6 +25,7 @@ from .structure import Op, attribute, kernel_of
 
 MAX_BOXES = 64
 """One thread issues the boxes of a copy. With more, all threads copy faster."""
+_WIDEST_UNIT_BYTES = 8
 _MAX_COORDINATE = 2**31 - 1
 
 
@@ -42,6 +43,8 @@ class TmaPlan:
     """Where each box starts."""
     share_step: Shape
     """With multicast, the block of rank `r` adds this `r` times to each origin."""
+    unit: int = 1
+    """How many elements of a row the map takes as one, so that a box can be longer."""
 
 
 def plan_tma(op: Op) -> TmaPlan:
@@ -72,11 +75,13 @@ def plan_boxes(far: Window, near: Window, layout: SharedLayout, shares: int = 1)
             return None
         shape[dim] = step[dim] = shape[dim] // shares
 
-    box = [1] * len(shape)
+    box, unit = [1] * len(shape), 1
     if layout.swizzle_bytes:
         box[-1] = layout.panel_width
     else:
-        box[-1] = _largest_part(shape[-1], TMA_SHARED_ALIGNMENT_BYTES // layout.element_bytes)
+        unit = _widest_unit(far, shape[-1]) if shape[-1] > TMA_MAX_BOX else 1
+        grain = TMA_SHARED_ALIGNMENT_BYTES // (layout.element_bytes * unit)
+        box[-1] = unit * _largest_part(shape[-1] // unit, grain)
     if has_rows and box[-1] == layout.panel_width:
         box[-2] = _largest_part(shape[-2], PATTERN_ROWS)
     if not all(box) or shape[-1] % box[-1] or box[-1] * layout.element_bytes % VECTOR_BYTES:
@@ -90,7 +95,14 @@ def plan_boxes(far: Window, near: Window, layout: SharedLayout, shares: int = 1)
         if layout.offset_bytes(position) % _alignment_bytes(layout):
             return None
     size = math.prod(near.shape) * layout.element_bytes
-    return TmaPlan(False, size, box_on(far, box), layout.swizzle_bytes, origins, tuple(step))
+    return TmaPlan(False, size, box_on(far, box), layout.swizzle_bytes, origins, tuple(step), unit)
+
+
+def _widest_unit(far: Window, length: int) -> int:
+    """Rows of the tensor must be whole units, since those are also what TMA clips."""
+    facts = global_facts(far.base)
+    unit, row = _WIDEST_UNIT_BYTES // facts.element_bytes, facts.sizes[-1]
+    return math.gcd(unit, length, row or 0)
 
 
 def box_on(far: Window, box: list[int]) -> Shape:

@@ -30,7 +30,7 @@ def load_for_pair(cx: Lowering, op: tile.TmaLoadOp, rank: Int) -> None:
         # Upstream's op takes the barrier as a pointer into this block, whichever it names.
         address = emit.pure("llvm.ptrtoint", "i64", barrier)
         signal = emit.pure("llvm.inttoptr", pointer_to(SharedMemory.address_space), address)
-        tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+        tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes, plan.unit)
         for origin in plan.origins:
             target = in_cluster(cx, near.memory.unswizzled(cx, near.index(origin)))
             tensor_map.load_by_pointers(

@@ -44,12 +44,25 @@ class TensorMap:
     box_type: ir.Type
     descriptor: ir.Value | None
     """The parameter as `nvgpu` takes it, if it can."""
+    unit: int
 
     @staticmethod
-    def of(cx: Lowering, memory: GlobalMemory, box: Shape, swizzle_bytes: int) -> TensorMap:
-        param = Param("tensor_map", memory.argument, box=box, swizzle_bytes=swizzle_bytes)
+    def of(
+        cx: Lowering, memory: GlobalMemory, box: Shape, swizzle_bytes: int, unit: int = 1
+    ) -> TensorMap:
+        box = (*box[:-1], box[-1] // unit)
+        param = Param("tensor_map", memory.argument, 0, box, swizzle_bytes, unit=unit)
+        element = f"i{8 * unit * memory.element_bytes}" if unit > 1 else stored_as(memory.element)
         with cx.emit.at_entry():
-            return cx.emit.memo(param, lambda: _declare(cx, param, stored_as(memory.element)))
+            return cx.emit.memo(param, lambda: _declare(cx, param, element))
+
+    def _position(self, cx: Lowering, index: Sequence[Int]) -> list[Int]:
+        """As instructions take it: in units, and from the innermost dimension outwards."""
+        along = index[-1] if self.unit == 1 else cx.ints.quotient(index[-1], self.unit)
+        return [along, *reversed(index[:-1])]
+
+    def _coordinates(self, cx: Lowering, index: Sequence[Int]) -> list[ir.Value]:
+        return [cx.ints.value(number) for number in self._position(cx, index)]
 
     def load(
         self,
@@ -68,7 +81,7 @@ class TensorMap:
         """
         if self.descriptor is not None and not policy and not is_one_of_many:
             target = shared_memref(cx, offset, self.box_type)
-            numbers = [as_index(cx, number) for number in (*reversed(index), slot)]
+            numbers = [as_index(cx, number) for number in (*self._position(cx, index), slot)]
             cx.emit.op(
                 "nvgpu.tma.async.load",
                 [target, barriers.group(cx), self.descriptor, *numbers, *blocks],
@@ -90,7 +103,7 @@ class TensorMap:
     ) -> None:
         cx.emit.op(
             "nvvm.cp.async.bulk.tensor.shared.cluster.global",
-            [target, self.pointer, *_coordinates(cx, index), barrier, *blocks, *policy],
+            [target, self.pointer, *self._coordinates(cx, index), barrier, *blocks, *policy],
             operandSegmentSizes=segments(1, 1, len(index), 1, 0, len(blocks), len(policy), 0),
             **attributes,
         )
@@ -108,13 +121,17 @@ class TensorMap:
             source = shared_memref(cx, offset, self.box_type)
             cx.emit.op(
                 "nvgpu.tma.async.store",
-                [source, self.descriptor, *(as_index(cx, number) for number in reversed(index))],
+                [
+                    source,
+                    self.descriptor,
+                    *(as_index(cx, number) for number in self._position(cx, index)),
+                ],
                 operandSegmentSizes=segments(1, 1, len(index), 0),
             )
             return
         cx.emit.op(
             "nvvm.cp.async.bulk.tensor.global.shared.cta",
-            [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index), *policy],
+            [self.pointer, shared_pointer(cx, offset), *self._coordinates(cx, index), *policy],
             operandSegmentSizes=segments(1, 1, len(index), len(policy), 0),
         )
 
@@ -122,7 +139,7 @@ class TensorMap:
         with cx.emit.when(_does_not_wrap(cx, index)):
             cx.emit.op(
                 "nvvm.cp.async.bulk.tensor.reduce",
-                [self.pointer, shared_pointer(cx, offset), *_coordinates(cx, index)],
+                [self.pointer, shared_pointer(cx, offset), *self._coordinates(cx, index)],
                 redKind=enum_attr("TMAReduxKindAttr", "add"),
                 operandSegmentSizes=segments(1, 1, len(index), 0),
             )
@@ -148,14 +165,10 @@ def _declare(cx: Lowering, param: Param, element: str) -> TensorMap:
     is_first = compare(emit, CmpIPredicate.eq, cx.ids.special("tid.x"), emit.constant(0))
     emit.op("nvvm.prefetch", [pointer, is_first], tensormap=unit_attr())
     if param.swizzle_bytes not in NVGPU_SWIZZLES:
-        return TensorMap(pointer, box_type, None)
+        return TensorMap(pointer, box_type, None, param.unit)
     type = tensor_map_of(box_type, param.swizzle_bytes)
     descriptor = emit.pure("builtin.unrealized_conversion_cast", type, pointer)
-    return TensorMap(pointer, box_type, descriptor)
-
-
-def _coordinates(cx: Lowering, index: Sequence[Int]) -> list[ir.Value]:
-    return [cx.ints.value(number) for number in reversed(index)]
+    return TensorMap(pointer, box_type, descriptor, param.unit)
 
 
 def cache_policy(cx: Lowering, op: Op) -> list[ir.Value]:

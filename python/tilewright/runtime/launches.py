@@ -27,6 +27,8 @@ class Map:
     name: str
     box: tuple[int, ...]
     swizzle_bytes: int
+    unit: int = 1
+    """It takes that many elements of a row as one unsigned integer."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid:
     if param.kind == "pointer":
         return Pointer(name)
     if param.kind == "tensor_map":
-        return Map(name, param.box, param.swizzle_bytes)
+        return Map(name, param.box, param.swizzle_bytes, param.unit)
     if param.kind != "scalar":
         geometry = bound.geometries[name]
         numbers = geometry.shape if param.kind == "size" else geometry.strides

@@ -111,8 +111,10 @@ def _args(
         match value:
             case Pointer(name):
                 return arrays[name]
-            case Map(name, box, swizzle_bytes):
-                return sim.TensorMap(arrays[name], box, swizzle_bytes)
+            case Map(name, box, swizzle_bytes, unit):
+                array = arrays[name]
+                units = array.view(f"u{unit * array.itemsize}") if unit > 1 else array
+                return sim.TensorMap(units, box, swizzle_bytes)
             case Scalar(name):
                 return scalars[name]
             case Workspace(_, size_bytes, is_zeroed=False):

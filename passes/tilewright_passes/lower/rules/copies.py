@@ -82,7 +82,7 @@ def _start_boxes(
                 operandSegmentSizes=segments(1, 1, 1, 1, 0, len(policy)),
             )
         else:
-            tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+            tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes, plan.unit)
             tensor_map.load(cx, index, offset, barriers, slot, blocks, policy, is_one_of_many)
 
 
@@ -112,7 +112,9 @@ def _tma_store(cx: Lowering, node: Node) -> None:
                         operandSegmentSizes=segments(1, 1, 1, len(policy), 0),
                     )
                 else:
-                    tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes)
+                    tensor_map = TensorMap.of(
+                        cx, far.memory, plan.box, plan.swizzle_bytes, plan.unit
+                    )
                     tensor_map.store(cx, index, offset, policy)
         commit_stores(cx)
 
