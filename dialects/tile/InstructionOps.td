@@ -25,9 +25,11 @@ def Tile_PtxOp : Tile_OrderingOp<"ptx"> {
 def Tile_TensorMapOp : Tile_Op<"tensor_map", [Pure]> {
   let summary = "The address of a tensor map of a whole argument, which the launch encodes";
   let description = [{
-    `box` is ordered like the tensor's shape, and `swizzle` is a span in bytes.
+    `box` is ordered like the tensor's shape, and `swizzle` is a span in bytes. With `dims`,
+    the map has those dimensions of the tensor, where -1 adds one of size 1.
   }];
-  let arguments = (ins Tile_Global:$buffer, DenseI64ArrayAttr:$box, I64Attr:$swizzle);
+  let arguments = (ins Tile_Global:$buffer, DenseI64ArrayAttr:$box, I64Attr:$swizzle,
+                       OptionalAttr<DenseI64ArrayAttr>:$dims);
   let results = (outs I64:$result);
   let assemblyFormat = [{
     $buffer `box` $box `swizzle` $swizzle attr-dict `:` qualified(type($buffer))

@@ -300,4 +300,12 @@ LogicalResult CallOp::verify() {
   return success();
 }
 
-LogicalResult TensorMapOp::verify() { return verifyIndices(*this, getBuffer(), getBox().size()); }
+LogicalResult TensorMapOp::verify() {
+  if (!getDims())
+    return verifyIndices(*this, getBuffer(), getBox().size());
+  int64_t rank = shaped(getBuffer()).getRank();
+  if (getDims()->size() != getBox().size() ||
+      llvm::any_of(*getDims(), [&](int64_t dim) { return dim < -1 || dim >= rank; }))
+    return emitOpError("needs a dimension of the tensor, or -1, for each side of the box");
+  return success();
+}

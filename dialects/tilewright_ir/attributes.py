@@ -150,6 +150,8 @@ TURN = _declare("turn", _UNIT, _STATEMENT, "The warpgroups of its loop run it on
 AHEAD = _declare("ahead", _NATURAL, "tile.fetch",
     "How many iterations early the author's threads start it, where there is no producer.")
 
+ONE_COPY = _declare("one_copy", _UNIT, "tile.parallel",
+    "Its layout must name all the threads that run it, and is not repeated for more.")
 ANY_ORDER = _declare("any_order", _UNIT, "tile.reduce",
     "What a loop adds to its input may be added in any order.")
 

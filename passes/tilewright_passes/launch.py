@@ -35,6 +35,8 @@ class Param:
     swizzle_bytes: int = 0
     size_bytes: int = 0
     unit: int = 1
+    dims: tuple[int, ...] = ()
+    """Those of the tensor that a map has, unless it has all in order. -1 adds one of size 1."""
 
     @property
     def is_from_call(self) -> bool:
@@ -92,7 +94,10 @@ class KernelInfo:
             lines = (tuple(map(tuple, entry[name])) for name in ("written_at", "read_at"))
             return SharedBuffer(entry["name"], entry["offset_bytes"], layout, *lines)
 
-        params = (Param(**{**entry, "box": tuple(entry["box"])}) for entry in fields["params"])
+        params = (
+            Param(**{**entry, "box": tuple(entry["box"]), "dims": tuple(entry["dims"])})
+            for entry in fields["params"]
+        )
         nested = {
             "params": params,
             "buffers": map(buffer, fields["buffers"]),

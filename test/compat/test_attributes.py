@@ -68,3 +68,26 @@ def test_shuffles_with_the_mask_first(launch):
     at = np.arange(32)
     expected = [at // 16 * 16 + 3, np.maximum(at - 1, 0), np.minimum(at + 1, 31), at ^ 1]
     assert_array_equal(launch(main, out_idx=0), expected)
+
+
+def test_a_context_manager_may_enter_names_in_a_table(launch):
+    names = {}
+
+    class Named:
+        def __init__(self, name):
+            self.name = name
+
+        def __enter__(self):
+            return names.setdefault(self.name, len(names))
+
+        def __exit__(self, *error):
+            pass
+
+    @T.prim_func
+    def main(out: T.Tensor((4, 2), "int32")):
+        with T.Kernel(4, threads=1) as block:
+            for k in T.serial(block + 1):
+                with Named("first") as first, Named("second") as second:
+                    out[block, first], out[block, second] = k, -k
+
+    assert launch(main, out_idx=[0]).tolist() == [[n, -n] for n in range(4)]

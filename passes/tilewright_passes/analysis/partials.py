@@ -23,7 +23,7 @@ def only_accumulates(loop: scf.ForOp, number: int, combiner: type[Op]) -> bool:
         for use in pending.pop().uses:
             op, position = use.owner, use.operand_number
             if op == end:
-                found = [] if position == number else None
+                found: list[ir.Value] | None = [] if position == number else None
             elif isinstance(op, combiner | tile.ConvertOp):
                 found = list(op.results)
                 steps.append(op)

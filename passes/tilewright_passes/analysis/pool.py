@@ -18,7 +18,7 @@ from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
 
-from .buffers import is_ring, shared_layout
+from .buffers import is_ring, shared_layout, views_of
 from .fetches import is_filling
 from .lifetimes import Lifetime, Lifetimes, scope_of, uses_of
 from .registers import least_at_launch, peak_registers
@@ -33,6 +33,7 @@ from .structure import (
     origin,
     sm_count,
     target_of,
+    users,
     walk,
 )
 
@@ -41,7 +42,7 @@ MAX_PLANNED_BLOCKS = 4
 _SPARE_REGISTERS = 8
 _BARRIERS_PER_SLOT = 2
 _BARRIERS_PER_TENSOR_MMA = 8
-_STAGING_ALIGNMENT_BYTES = 1024
+_PATTERN_BYTES = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +82,13 @@ class Pool:
         return bool(self.takeovers)
 
 
+def _may_swizzle(op: Op) -> bool:
+    """Whether it may lay the author's swizzle over a buffer that the compiler takes as plain."""
+    if isinstance(op, tile.TensorMapOp):
+        return bool(op.swizzle.value)
+    return isinstance(op, tile.PtxOp) and "wgmma.mma_async" in op.text.value
+
+
 class Demand:
     """What a kernel asks of shared memory, for as long as it does not change."""
 
@@ -89,6 +97,7 @@ class Demand:
             persistent = is_persistent(kernel)
         self._kernel, self._target = kernel, target_of(kernel)
         self.lifetimes = Lifetimes(kernel, persistent)
+        self._swizzles_by_hand = any(map(_may_swizzle, self.lifetimes.ops))
         allocs = (op.result for op in self.lifetimes.ops if isinstance(op, tile.AllocOp))
         self.claims = [self._claim(buffer) for buffer in allocs if space_of(buffer) == "shared"]
         self._barriers = sum(map(_barriers_of, self.lifetimes.ops))
@@ -99,7 +108,10 @@ class Demand:
             lifetime, slots = self.lifetimes.of_buffer(buffer), 0
         else:
             lifetime, slots = self.lifetimes.of_statements(scope_of([buffer])), shape_of(buffer)[0]
-        return Claim(buffer, layout.size_bytes, layout.alignment_bytes, lifetime, slots)
+        alignment = layout.alignment_bytes
+        if self._swizzles_by_hand and any(users(v, tile.AddressOp) for v in views_of(buffer)):
+            alignment = max(alignment, min(_PATTERN_BYTES, 1 << layout.size_bytes.bit_length() - 1))
+        return Claim(buffer, layout.size_bytes, alignment, lifetime, slots)
 
     def resized(self, ring: Claim, slots: int) -> Claim:
         """With none, it is a plain buffer that is filled in order."""
@@ -112,7 +124,7 @@ class Demand:
 
     def staging(self, size_bytes: int) -> Claim:
         """Of a buffer to stage writes, before it is known which."""
-        return Claim(None, size_bytes, _STAGING_ALIGNMENT_BYTES, self.lifetimes.forever)
+        return Claim(None, size_bytes, _PATTERN_BYTES, self.lifetimes.forever)
 
     def barrier_bytes(self, claims: Iterable[Claim]) -> int:
         slots = sum(claim.slots for claim in claims)

@@ -13,6 +13,7 @@ from tilewright_ir.types import shape_of, space_of
 
 from .affine import Bounds
 from .buffers import root_of, views_of
+from .fetches import counters_of
 from .structure import (
     Op,
     ancestors,
@@ -93,6 +94,8 @@ def stays_in_memory(array: ir.Value) -> bool:
                 return True
         elif isinstance(source, _RUN_TIME):
             return True
+        elif isinstance(source, tile.ParallelOp) and value in counters_of(source):
+            continue
         fresh = [v for v in source.operands if v not in seen and not space_of(v)]
         seen.update(fresh)
         pending += fresh

@@ -10,6 +10,8 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
+from .wgmma_header import wgmma_header
+
 _OWN_HEADERS = Path(__file__).with_name("include")
 _EMPTY = "cmath cstdio cstdlib cstring math.h stdio.h stdlib.h string.h cuda.h cuda_runtime.h"
 _FROM_CCCL = "array cfloat climits limits type_traits utility"
@@ -20,7 +22,9 @@ _STAND_INS = {
         name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace cuda::std; }}"
         for name in _FROM_CCCL.split()
     },
-    **{f"tl_templates/cuda/{name}.h": "" for name in ("common", "cuda_fp8")},
+    **{f"tl_templates/cuda/{name}.h": "" for name in ("common", "copy", "cuda_fp8", "ldsm")},
+    "tl_templates/cuda/barrier.h": "#pragma once\nusing Barrier = uint64_t;",
+    "tl_templates/cuda/instruction/wgmma.h": wgmma_header(),
 }
 """Headers that device code often names, whose contents NVRTC or `tilewright.h` already has."""
 _ERROR = re.compile(r"^(.*)\((\d+)\): (?:catastrophic )?error\b[^:]*: (.*)$", re.MULTILINE)

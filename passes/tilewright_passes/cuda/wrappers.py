@@ -71,6 +71,9 @@ class Wrapper:
         return f"tilewright::output{register_bits(target.type)}<{len(self.outputs) - 1}>({value})"
 
     def _argument(self, type: str, value: ir.Value) -> str:
+        if type.endswith("]"):
+            kind, extent = type.split("[")
+            return f"(*({kind} (*)[{extent}){self._argument(f'{kind}*', value)})"
         if not type.endswith(("*", "&")):
             return self._input(value, type)
         address = definer(value)

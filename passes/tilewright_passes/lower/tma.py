@@ -48,10 +48,15 @@ class TensorMap:
 
     @staticmethod
     def of(
-        cx: Lowering, memory: GlobalMemory, box: Shape, swizzle_bytes: int, unit: int = 1
+        cx: Lowering,
+        memory: GlobalMemory,
+        box: Shape,
+        swizzle_bytes: int,
+        unit: int = 1,
+        dims: Shape = (),
     ) -> TensorMap:
         box = (*box[:-1], box[-1] // unit)
-        param = Param("tensor_map", memory.argument, 0, box, swizzle_bytes, unit=unit)
+        param = Param("tensor_map", memory.argument, 0, box, swizzle_bytes, unit=unit, dims=dims)
         element = f"i{8 * unit * memory.element_bytes}" if unit > 1 else stored_as(memory.element)
         with cx.emit.at_entry():
             return cx.emit.memo(param, lambda: _declare(cx, param, element))

@@ -54,6 +54,14 @@ class Storage:
     """What holds its elements in the IR, if they are vectors or share bytes. See `packing.py`."""
     packs: DType | None = None
     """For a carrier, the type of which each byte holds two."""
+    layout: object = None
+    """What `T.annotate_layout` gave it."""
+    takes_wgmma: bool = False
+    is_multiplied: bool = False
+    is_exposed: bool = False
+    """Whether C++ or a descriptor gets a pointer into it. See `exposure.py`."""
+    cpp_type: str | None = None
+    """What C++ calls its elements, where that does not follow from their type."""
 
     @property
     def plain(self) -> Storage:
@@ -160,6 +168,12 @@ class Buffer:
     def data(self) -> Buffer:
         """What `T.Tensor` takes to make a view."""
         return self
+
+    def access_ptr(self, access_mask: Any = "r", offset: Any = 0, extent: Any = None) -> Any:
+        """`T.access_ptr` of it."""
+        from .gathers import access_ptr
+
+        return access_ptr(self, offset=offset)
 
     @property
     def ndim(self) -> int:

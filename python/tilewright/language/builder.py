@@ -12,6 +12,7 @@ from mlir import ir
 from tilewright_ir import _native, new_context, tile
 
 from ..errors import CompileError
+from ..fallback import compat
 from ..program import KernelCall, Program, ScalarParam, TensorParam
 from .buffers import Buffer, Storage
 from .dtypes import DType, float32
@@ -45,6 +46,11 @@ class PrimFunc:
     def buffer_map(self) -> dict[TensorParam, TensorParam]:
         """The tensors among the `params`."""
         return {param: param for param in self.params if isinstance(param, TensorParam)}
+
+    @property
+    def body(self) -> Any:
+        """Where a pass on TVM's IR would start."""
+        raise AttributeError(compat("lacking").lacking("tvm.tirx.PrimFunc.body"))
 
     def script(self) -> str:
         """The IR as written, without locations."""

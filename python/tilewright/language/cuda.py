@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+from contextlib import ExitStack
 from typing import Any
 
 from mlir import ir
 
-from .buffers import Buffer, Cell, Element, Variable, cell_of
+from .buffers import Buffer, Cell, Element, Storage, Variable, cell_of
 from .dtypes import DType, uint32, uint64
+from .exposure import exposed
+from .held import own_part
 from .places import refusal
-from .scalars import Scalar, scalar
+from .ptx.tma import TensorMap
+from .scalars import Scalar, scalar, static
 from .schedules import Barrier, Barriers, barrier_operands
 from .trace import current
 
@@ -70,7 +75,24 @@ def call_extern(*operands: Any, dtype: object = ...) -> Scalar | None:
         raise refusal(f"{func_name!r} is not the name of a C++ function")
     is_void = dtype is None or getattr(dtype, "__name__", dtype) in (*_NO_RESULT, "ptr")
     results = [] if is_void else [DType(dtype).stored]
+    with ExitStack() as stack:
+        rows: dict[Storage, Buffer] = {}
+        for number, cell in enumerate(list(map(_in_fragment, args))):
+            if cell is not None:
+                if cell.storage not in rows or any(static(index) != 0 for index in cell.indices):
+                    rows[cell.storage] = stack.enter_context(own_part(cell))
+                args[number] = address_of(rows[cell.storage])
+        return _call(func_name, args, results)
+
+
+def _in_fragment(value: Any) -> Cell | None:
+    cell = cell_of(value, "an argument") if isinstance(value, Buffer | Address) else None
+    return cell if cell is not None and cell.storage.space == "fragment" else None
+
+
+def _call(func_name: str, args: list[Any], results: list[DType]) -> Scalar | None:
     passed, trace = list(map(_argument, args)), current()
+    trace.launch.has_instructions = True
     types = [type for type, _ in passed] + list(map(_spelled, results))
     attributes = {
         "callee": func_name,
@@ -95,23 +117,31 @@ def _argument(value: Any) -> tuple[str, Scalar | None]:
     """Its type in C++, and its operand."""
     if isinstance(value, str):
         return json.dumps(value), None
+    if isinstance(value, TensorMap):
+        return "tilewright::Map", value.address
     if isinstance(value, Barrier | Barriers):
         return "uint64_t*", _address(barrier_operands(value), uint32)
     if isinstance(value, Buffer | Address):
         cell = cell_of(value, "an argument")
         space = cell.storage.space
-        if space in ("fragment", "tmem") or (space == "local" and cell.dtype.bits == 4):
+        if space == "tmem" or (space == "local" and cell.dtype.bits == 4):
             raise refusal(
                 f"C++ cannot address `{cell.storage.name}`, a {space} buffer of {cell.dtype}",
                 help="pass a local buffer, of bytes if its elements are narrower",
             )
         pointer = _address(cell.operands(), uint64 if space == "global" else uint32)
-        return f"{_spelled(cell.dtype)}*", pointer
+        element = cell.storage.cpp_type or _spelled(cell.dtype)
+        if isinstance(value, Buffer) and space == "local" and value.is_whole:
+            return f"{element}[{math.prod(value.shape) * cell.dtype.lanes}]", pointer
+        exposed(cell)
+        return f"{element}*", pointer
     number = scalar(value)
     if number.dtype.bits == 4:
         number = number.dtype.decoded(number)
     elif (own := _variable(value)) is not None:
-        return f"{_spelled(number.dtype)}&", _address(own.operands(), uint32)
+        return f"{own.storage.cpp_type or _spelled(number.dtype)}&", _address(
+            own.operands(), uint32
+        )
     return _spelled(number.dtype), number
 
 

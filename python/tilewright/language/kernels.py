@@ -53,6 +53,9 @@ class Launch:
         """What to do once all the uses of the kernel's buffers are known."""
         self.own_tensors: dict[str, Buffer] = {}
         self.is_cooperative = False
+        self.has_wgmma_gemm = False
+        self.has_instructions = False
+        """Whether it has had PTX or C++ so far."""
         self.generator: Generator | None = None
         attributes = {
             "sym_name": attribute(self.symbol),

@@ -142,6 +142,14 @@ class Fragment(Layout):
 
     def for_tile(self, shape: Sequence[Size], what: str) -> digits.Layout:
         """In the dialect's digits. Only ownership matters, so registers may be renumbered."""
+        table, sizes = self._elements(shape, what), tuple(map(int, shape))
+        return _regular(digits.fit(table, sizes) or digits.fit(np.sort(table), sizes), what)
+
+    def in_register_order(self, shape: Sequence[Size], what: str) -> digits.Layout:
+        return _regular(digits.fit(self._elements(shape, what), tuple(map(int, shape))), what)
+
+    def _elements(self, shape: Sequence[Size], what: str) -> Table:
+        """Their row-major numbers, as threads x registers."""
         if squeeze(shape) != squeeze(self.shape):
             raise refusal(f"the layout is for {spell(self.shape)}, but {what} is {spell(shape)}")
         thread = self._thread - self._thread.min()
@@ -161,15 +169,19 @@ class Fragment(Layout):
                 f"of thread {self._thread[first]}"
             )
         counts = np.bincount(thread)
-        if (counts == counts[0]).all():
-            table, sizes = self._number[order].reshape(len(counts), -1), tuple(map(int, shape))
-            if found := digits.fit(table, sizes) or digits.fit(np.sort(table), sizes):
-                return found
+        if (counts != counts[0]).any():
+            _regular(None, what)
+        return self._number[order].reshape(len(counts), -1)
+
+
+def _regular(layout: digits.Layout | None, what: str) -> digits.Layout:
+    if layout is None:
         raise refusal(
             f"the layout of {what} is not regular",
             "each digit of the thread number must move a fixed stride along one dimension",
             help="build it from `//`, `%`, `*` and `+`, or leave it to inference",
         )
+    return layout
 
 
 def _check_takes(function: Any, count: int) -> None:
@@ -245,7 +257,7 @@ def annotate_layout(layout_map: dict[Any, Any]) -> None:
 
 
 def _pin(buffer: Buffer, layout: Layout) -> None:
-    alloc = buffer.storage.alloc
+    alloc, buffer.storage.layout = buffer.storage.alloc, layout
     if alloc is None:
         if not isinstance(layout, Swizzled):
             _move_elements(buffer.storage, layout)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright_ir.types import tile_type
 
+from . import exposure
 from .allocation import scratch
 from .arithmetic import logical_not
 from .buffers import Buffer, buffer_of, cell_of
@@ -102,6 +103,10 @@ def _product(
         raise refusal(
             f"a product in flight needs a whole {sums} fragment for its result", c.describe()
         )
+    c.storage.takes_wgmma |= in_flight
+    trace.launch.has_wgmma_gemm |= in_flight
+    exposure.multiply(a.storage)
+    exposure.multiply(b.storage)
     keep = logical_not(plain(clear))
     operands = [_operand(a), _operand(b)]
     old = [] if keep is False else [read_tile(c).converted(sums).value]

@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilewright.errors import LaunchError
 from tilewright.program import KernelCall, ScalarParam
 from tilewright.runtime.binding import Bound, Grid
 from tilewright.runtime.variant import Variant
+from tilewright.runtime.views import Geometry
 from tilewright_ir.targets import MAX_GRID
 from tilewright_passes.launch import KernelInfo, Param
 
@@ -29,6 +32,16 @@ class Map:
     swizzle_bytes: int
     unit: int = 1
     """It takes that many elements of a row as one unsigned integer."""
+    dims: tuple[int, ...] = ()
+
+    def describes(self, tensor: Geometry) -> Geometry:
+        """The array that the map sees at the tensor's address."""
+        own = [*zip(tensor.shape, tensor.strides, strict=True), (1, 0)]
+        *outer, (row, step) = (own[dim] for dim in self.dims or range(len(tensor.shape)))
+        shape = *(size for size, _ in outer), row // self.unit
+        strides = *(stride // self.unit for _, stride in outer), step
+        wide = np.dtype(f"u{self.unit * tensor.dtype.itemsize}") if self.unit > 1 else tensor.dtype
+        return Geometry(wide, shape, strides)
 
 
 @dataclass(frozen=True)
@@ -101,7 +114,7 @@ def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid:
     if param.kind == "pointer":
         return Pointer(name)
     if param.kind == "tensor_map":
-        return Map(name, param.box, param.swizzle_bytes, param.unit)
+        return Map(name, param.box, param.swizzle_bytes, param.unit, param.dims)
     if param.kind != "scalar":
         geometry = bound.geometries[name]
         numbers = geometry.shape if param.kind == "size" else geometry.strides

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tilewright import sim
 from tilewright.runtime.binding import Arguments
 from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, Workspace, launches
 from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
-from tilewright.runtime.views import View, host_bytes, is_mapped
+from tilewright.runtime.views import Geometry, View, host_bytes, is_mapped
 from tilewright.sim import recorder
 from tilewright.sim.launch import check_whole_grid
 from tilewright.sim.machine.tensor_memory import CELL_BYTES
@@ -104,6 +105,14 @@ def _clear(memory: np.ndarray) -> None:
             part.fill(0)
 
 
+def _as_mapped(array: np.ndarray, value: Map) -> np.ndarray:
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    seen = value.describes(Geometry(array.dtype, array.shape, strides))
+    if value.unit == 1 and not value.dims:
+        return array
+    return as_strided(array.view(seen.dtype), seen.shape, seen.strides_bytes)
+
+
 def _args(
     launch: Launch, arrays: Mapping[str, np.ndarray], scalars: Mapping[str, bytes], is_whole: bool
 ) -> Sequence[object]:
@@ -111,10 +120,8 @@ def _args(
         match value:
             case Pointer(name):
                 return arrays[name]
-            case Map(name, box, swizzle_bytes, unit):
-                array = arrays[name]
-                units = array.view(f"u{unit * array.itemsize}") if unit > 1 else array
-                return sim.TensorMap(units, box, swizzle_bytes)
+            case Map(name, box, swizzle_bytes):
+                return sim.TensorMap(_as_mapped(arrays[name], value), box, swizzle_bytes)
             case Scalar(name):
                 return scalars[name]
             case Workspace(_, size_bytes, is_zeroed=False):

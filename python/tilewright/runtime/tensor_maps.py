@@ -18,10 +18,10 @@ _SMALL_TENSOR_BYTES = 128 * 1024
 _DENSE_BIT = 85
 
 
-def encode(at: int, value: Map, geometry: Geometry, address: int, device: Device) -> None:
+def encode(at: int, value: Map, tensor: Geometry, address: int, device: Device) -> None:
     """Writes the map of a tensor to the host address `at`, a multiple of `MAP_BYTES`."""
-    api, element = driver.api(), _element(geometry.dtype, value.unit)
-    shape = *geometry.shape[:-1], geometry.shape[-1] // value.unit
+    geometry = value.describes(tensor)
+    api, element = driver.api(), _element(geometry.dtype)
     swizzle = f"{value.swizzle_bytes}B" if value.swizzle_bytes else "NONE"
     steps = zip(geometry.shape[:-1], geometry.strides_bytes[:-1], strict=True)
     # The driver checks even the strides that are never used.
@@ -31,7 +31,7 @@ def encode(at: int, value: Map, geometry: Geometry, address: int, device: Device
         getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
         len(geometry.shape),
         address,
-        [api.cuuint64_t(size) for size in reversed(shape)],
+        [api.cuuint64_t(size) for size in reversed(geometry.shape)],
         # A map of rank one has no strides, but the driver still wants an array of them.
         [api.cuuint64_t(step) for step in reversed(strides or [0])],
         [api.cuuint32_t(size) for size in reversed(value.box)],
@@ -48,9 +48,8 @@ def encode(at: int, value: Map, geometry: Geometry, address: int, device: Device
 
 
 @functools.cache
-def _element(dtype: DType, unit: int) -> str:
-    is_known = unit == 1 and dtype.name in _ARITHMETIC_TYPES
-    return (dtype.name if is_known else f"uint{8 * dtype.itemsize * unit}").upper()
+def _element(dtype: DType) -> str:
+    return (dtype.name if dtype.name in _ARITHMETIC_TYPES else f"uint{8 * dtype.itemsize}").upper()
 
 
 def move(at: int, address: int) -> None:

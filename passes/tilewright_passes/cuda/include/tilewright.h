@@ -34,7 +34,19 @@ TL_DEVICE unsigned smem_ptr_to_uint(const void *pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+struct alignas(64) CUtensorMap {
+  uint64_t opaque[16];
+};
+
+#include <tl_templates/cuda/intrin.h>
+
 namespace tilewright {
+
+// A tensor map must stay among the kernel's parameters, so functions take it by reference.
+struct Map {
+  const CUtensorMap *address;
+  operator const CUtensorMap &() const { return *address; }
+};
 
 template <class To, class From> TL_DEVICE To bits(From from) {
   To to{};

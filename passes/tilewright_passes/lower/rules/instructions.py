@@ -34,6 +34,9 @@ def _ptx(cx: Lowering, node: Node) -> None:
 @pointwise("tile.tensor_map")
 def _tensor_map(cx: Lowering, node: Node, view: View) -> Scalar:
     assert isinstance(view.memory, GlobalMemory)
-    tensor_map = TensorMap.of(cx, view.memory, tuple(node.op.box), node.op.swizzle.value)
+    op = node.op
+    tensor_map = TensorMap.of(
+        cx, view.memory, tuple(op.box), op.swizzle.value, 1, tuple(op.dims or ())
+    )
     address: ir.Value = cx.emit.pure("llvm.ptrtoint", "i64", tensor_map.pointer)
     return address

@@ -124,7 +124,7 @@ def _require(op: Op, feature: str, what: str) -> None:
 
 def _check_tensor_map(op: tile.TensorMapOp, bounds: Bounds) -> None:
     rank = len(global_facts(op.buffer).sizes)
-    first_box = Window(op.buffer, (None,) * rank, tuple(range(rank)), tuple(op.box))
+    first_box = Window(op.buffer, (None,) * rank, tuple(range(rank)), (1,) * rank)
     if broken := broken_global_rules(first_box, bounds, stores=False):
         raise KernelError(op.location, "no tensor map can describe this tensor", broken)
 

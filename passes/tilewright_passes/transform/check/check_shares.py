@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import ONE_COPY
 from tilewright_ir.diagnostics import KernelError, place
-from tilewright_ir.types import is_scalar, shape_of, space_of
+from tilewright_ir.types import is_scalar, layout_from, shape_of, space_of
 
 from ...analysis.buffers import label_of, root_of
 from ...analysis.effects import Access, accesses, accesses_by_root, is_effect_free, orders_memory
@@ -56,8 +57,21 @@ class CheckShares(KernelPass):
         for loop in filter(_is_shared_out, walk(kernel, tile.ParallelOp)):
             refuse_own_values(loop, uniformity, locals_)
             _check_filling(loop, locals_)
+        for loop in walk(kernel, tile.ParallelOp):
+            _check_copies(loop)
         for found in locals_.values():
             _check_uses(found)
+
+
+def _check_copies(loop: tile.ParallelOp) -> None:
+    if ONE_COPY not in loop.attributes:
+        return
+    if (named := layout_from(loop.layout).threads) != threads_of(loop).count:
+        raise KernelError(
+            loop.location,
+            f"{threads_of(loop)} use registers of a fragment that is laid out for {named} threads",
+            help="give it a `T.Fragment` for these threads, by `T.annotate_layout`",
+        )
 
 
 def _is_shared_out(loop: tile.ParallelOp) -> bool:

@@ -8,19 +8,21 @@ from typing import Any
 import tilewright.language as T
 from tilewright.compat.language import (
     attributes,
+    clusters,
     hints,
     instructions,
     packed,
     schedulers,
     sparse,
     spellings,
+    tma,
+    wgmma,
 )
 from tilewright.compat.language.lacking import lacking_name
 
+_MODULES = attributes, clusters, hints, instructions, schedulers, sparse, spellings, tma, wgmma
 _NAMES = {
-    name: getattr(module, name)
-    for module in (attributes, hints, instructions, schedulers, sparse, spellings)
-    for name in module.__all__
+    name: getattr(module, name) for module in _MODULES for name in module.__all__
 } | packed.NAMES
 
 

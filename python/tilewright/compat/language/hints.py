@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-
-from tilewright.language.buffers import buffer_of
-from tilewright.language.ptx.inline import wait_for
 
 __all__ = [
     "__ldg",
@@ -17,8 +15,10 @@ __all__ = [
     "evaluate",
     "meta_var",
     "no_set_max_nreg",
-    "tma_store_arrive",
-    "warpgroup_fence_operand",
+    "reads",
+    "sblock",
+    "sblock_attr",
+    "writes",
 ]
 
 
@@ -45,10 +45,6 @@ def annotate_restrict_buffers(*buffers: Any) -> None:
     """Each launch checks which arguments overlap."""
 
 
-def tma_store_arrive() -> None:
-    """`tma_copy` commits its own group."""
-
-
 def __ldg(value: Any, index: Any = None) -> Any:
     """Every tensor that a kernel does not write is read through the read-only cache."""
     return value if index is None else value[index]
@@ -64,9 +60,17 @@ def meta_var(value: Any) -> Any:
     return value
 
 
-def warpgroup_fence_operand(
-    buffer_or_ptr: Any, offset: Any = 0, num_regs: Any = None, dtype: object = None
-) -> None:
-    """No use of a fragment moves past the wait for its product. A local row is held as asked."""
-    if buffer_of(buffer_or_ptr, "what is fenced").space == "local":
-        wait_for("", [buffer_or_ptr], "wgmma")
+def sblock(name: str = "") -> AbstractContextManager[None]:
+    """A block of TVM's without axes is only a scope."""
+    return nullcontext()
+
+
+def reads(*regions: Any) -> None:
+    """The compiler finds what a block touches."""
+
+
+writes = reads
+
+
+def sblock_attr(attrs: Any) -> None:
+    """A buffer takes registers or memory only while it is live."""

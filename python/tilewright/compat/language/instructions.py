@@ -6,64 +6,15 @@ import re
 from typing import Any
 
 import tilewright.language as T
-from tilewright.language.buffers import Buffer, Cell, cell_of
+from tilewright.compat.language.words import Words, operand_type
 from tilewright.language.places import refusal
 from tilewright.language.ptx.inline import address_in, names, one_of, run
-from tilewright.language.scalars import Scalar, static_int
+from tilewright.language.scalars import scalar, static_int
 from tilewright.language.vectors import Vector
 
-__all__ = ["ptx_ldmatrix", "ptx_mma", "warpgroup_arrive", "warpgroup_commit_batch"]
+__all__ = ["pack_b16", "ptx_ldmatrix", "ptx_mma", "ptx_stmatrix"]
 
-_TYPES = {
-    "f16": (16, "fp16 float16"),
-    "bf16": (16, "bfloat16"),
-    "tf32": (32, "tfloat32"),
-    "f32": (32, "fp32 float32"),
-    "e4m3": (8, "float8_e4m3 float8_e4m3fn"),
-    "e5m2": (8, "float8_e5m2"),
-    "s4": (4, "int4"),
-    "u4": (4, "uint4"),
-    "s8": (8, "int8"),
-    "u8": (8, "uint8"),
-    "s32": (32, "int32"),
-}
-"""For each name in PTX, its bits and TileLang's other names."""
 _WARP_BITS = 32 * 32
-
-warpgroup_arrive, warpgroup_commit_batch = T.ptx.wgmma_fence, T.ptx.wgmma_commit
-
-
-def _type(name: str) -> tuple[str, int]:
-    for own, (bits, others) in _TYPES.items():
-        if name in (own, *others.split()):
-            return own, bits
-    raise refusal(f"`mma` has no type {name!r}")
-
-
-class _Words:
-    """Neighbouring elements of a local buffer, as 32-bit registers."""
-
-    def __init__(self, place: Any, offset: Any, count: int) -> None:
-        first = cell_of(place, "an operand")
-        if first.storage.space != "local":
-            raise refusal("an operand must be a local buffer", Buffer(first.storage).describe())
-        whole, self._each = Buffer(first.storage), max(32 // first.dtype.bits, 1)
-        start = sum(i * step for i, step in zip(first.indices, whole.strides, strict=True)) + offset
-        numbers = (start + n for n in range(count * self._each))
-        self._cells = [whole.at(T.index_to_coordinates(n, whole.shape)) for n in numbers]
-
-    def _groups(self) -> list[list[Cell]]:
-        return [self._cells[n : n + self._each] for n in range(0, len(self._cells), self._each)]
-
-    def read(self) -> list[Scalar]:
-        groups = ([cell.read() for cell in group] for group in self._groups())
-        return [T.reinterpret(Vector(g) if g[1:] else g[0], T.uint32) for g in groups]
-
-    def write(self, words: list[Scalar]) -> None:
-        for group, word in zip(self._groups(), words, strict=True):
-            value: Any = T.reinterpret(word, group[0].dtype.with_lanes(len(group)))
-            for cell, lane in zip(group, value.lanes if group[1:] else [value], strict=True):
-                cell.write(lane)
 
 
 def ptx_mma(
@@ -88,11 +39,11 @@ def ptx_mma(
         "col",
     ):
         raise refusal(f"this takes m16n8k*, row and col, not {shape!r}, {A_layout!r}, {B_layout!r}")
-    (a, a_bits), (b, b_bits), (c, c_bits) = map(_type, (A_dtype, B_dtype, C_dtype))
+    (a, a_bits), (b, b_bits), (c, c_bits) = map(operand_type, (A_dtype, B_dtype, C_dtype))
     m, n, k = map(int, sizes.groups())
-    left = _Words(multiplicand_a, a_index, m * k * a_bits // _WARP_BITS).read()
-    right = _Words(multiplicand_b, b_index, n * k * b_bits // _WARP_BITS).read()
-    sums = _Words(accumulator, c_index, count := m * n * c_bits // _WARP_BITS)
+    left = Words(multiplicand_a, a_index, m * k * a_bits // _WARP_BITS).read()
+    right = Words(multiplicand_b, b_index, n * k * b_bits // _WARP_BITS).read()
+    sums = Words(accumulator, c_index, count := m * n * c_bits // _WARP_BITS)
     starts = 2 * count, 2 * count + len(left)
     lists = names(0, count), names(starts[0], len(left)), names(starts[1], len(right))
     types = f"{'.satfinite' * bool(saturate)}.{c}.{a}.{b}.{c}".replace(
@@ -110,4 +61,22 @@ def ptx_ldmatrix(trans: Any, num: Any, src_access_ptr: Any, dst_access_ptr: Any)
     words = run(
         f"{name} {names(0, count)}, [${count}];", [row], None, [T.uint32] * count, ordered=True
     )
-    _Words(dst_access_ptr, 0, count).write(words)
+    Words(dst_access_ptr, 0, count).write(words)
+
+
+def ptx_stmatrix(trans: Any, num: Any, dst_access_ptr: Any, *words: Any) -> None:
+    """Each lane names one row of 16 bytes, and gives a word of each of `num` matrices."""
+    count = one_of(static_int(num, "the number of matrices"), (1, 2, 4), "the number of matrices")
+    if words and isinstance(words[-1], str):
+        one_of(words[-1], ["m8n8"], "the shape of a matrix")
+        words = words[:-1]
+    if len(words) != count:
+        raise refusal(f"{count} matrices take {count} words, not {len(words)}")
+    row = address_in("shared", dst_access_ptr, "the destination")
+    name = f"stmatrix.sync.aligned.m8n8.x{count}{'.trans' * bool(trans)}.shared.b16"
+    operands = [row, *(T.reinterpret(word, T.uint32) for word in words)]
+    run(f"{name} [$0], {names(1, count)};", operands, "tma")
+
+
+def pack_b16(low: Any, high: Any) -> Any:
+    return T.reinterpret(Vector([scalar(low), scalar(high)]), T.uint32)

@@ -17,13 +17,13 @@ _ADVICE = {
     "mma_gemm_blockscaled": "use a dense `T.gemm`, and scale its result",
     "float6_* float4_* *fnuz": "keep the bits in `T.uint8` and unpack them",
     "ptx_cp_async*": "use `T.async_copy`",
-    "copy_cluster clc_*": "use `T.copy`; the compiler adds multicast and persistence",
+    "clc_*": "leave persistence to the compiler",
     "WS* ws_op annotate_ws_schedule": "use `T.Pipelined`, or `T.ws` with `T.alloc_barrier`",
-    "warpgroup_* *_descriptor alloc_*_desc": "use `T.wgmma_gemm` and `T.wait_wgmma`",
-    "tma_load* tma_gather4* tma_scatter4": "use `T.tma_copy`",
+    "*_descriptor alloc_*_desc": "use `T.tcgen05_gemm`, or the descriptors of `T.ptx`",
+    "tma_load_*": "use `T.tma_copy`",
     "ptx_* mma_* tvm_*": _ONE_INSTRUCTION,
     "While": "use Python's `while`, or `while_` of `T.Builder`",
-    "block sblock* axis reads writes": "use loops and buffers directly",
+    "block sblock_* axis": "use loops and buffers directly",
 }
 
 

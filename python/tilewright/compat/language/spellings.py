@@ -33,7 +33,6 @@ make_tensor_from_addr = T.make_tensor
 mbarrier_expect_tx = T.ptx.mbarrier_expect_tx
 tcgen05_after_thread_sync = T.ptx.tcgen05_fence_after
 tcgen05_before_thread_sync = T.ptx.tcgen05_fence_before
-warpgroup_wait = T.wait_wgmma
 
 
 def Cast(dtype: object, value: Any) -> Scalar:

@@ -54,6 +54,7 @@ def run(
     attributes = {"text": text, "needs": needs, "tied": tied or None, "ordered": ordered}
     values, types = [n.value for n in operands], [dtype.mlir() for dtype in results]
     trace = current() if by_any_thread else by_threads("an instruction")
+    trace.launch.has_instructions = True
     op = trace.effect("tile.ptx", values, types, 0, attributes)
     return [Scalar(dtype, value) for dtype, value in zip(results, op.results, strict=True)]
 

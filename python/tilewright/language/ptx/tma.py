@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright_ir.shared_layout import SWIZZLE_SPANS_BYTES
-from tilewright_ir.targets import TMA_MAX_BOX, VECTOR_BYTES
+from tilewright_ir.targets import TMA_MAX_BOX, TMA_MAX_RANK, VECTOR_BYTES
 
-from ..buffers import buffer_of, spell
+from ..buffers import Buffer, buffer_of, spell
 from ..dtypes import int32, uint16, uint64
 from ..places import refusal
 from ..scalars import Scalar, static_int
@@ -29,12 +29,22 @@ class TensorMap:
 def tensor_map(tensor: Any, box: Sequence[int], swizzle: int = 0) -> TensorMap:
     """A map of a whole tensor. `box` is ordered like its shape, and `swizzle` is in bytes."""
     buffer = buffer_of(tensor, "what a tensor map describes")
+    return map_along(buffer, range(buffer.ndim), box, swizzle)
+
+
+def map_along(buffer: Buffer, dims: Sequence[int], box: Sequence[int], swizzle: int) -> TensorMap:
+    """One that has these dimensions of the tensor, where -1 adds one of size 1."""
     if buffer.space != "global" or not buffer.is_whole:
         raise refusal("a tensor map describes a whole tensor", buffer.describe())
     sides = [static_int(side, "the side of a box", 1) for side in box]
-    if len(sides) != buffer.ndim or not sides or max(sides) > TMA_MAX_BOX:
+    if len(sides) != len(dims) or not sides or max(sides) > TMA_MAX_BOX:
         raise refusal(
             f"a box has a side of at most {TMA_MAX_BOX} for each dimension, not {spell(sides)}",
+            buffer.describe(),
+        )
+    if len(dims) > TMA_MAX_RANK or dims[-1] != buffer.ndim - 1:
+        raise refusal(
+            f"a tensor map has at most {TMA_MAX_RANK} dimensions, and runs along the rows",
             buffer.describe(),
         )
     span, row = (
@@ -46,7 +56,8 @@ def tensor_map(tensor: Any, box: Sequence[int], swizzle: int = 0) -> TensorMap:
             f"the rows of a box are a multiple of {VECTOR_BYTES} bytes, and no longer than its "
             f"swizzle span, but these have {row}"
         )
-    attributes = {"box": sides, "swizzle": span}
+    is_plain = list(dims) == list(range(buffer.ndim))
+    attributes = {"box": sides, "swizzle": span, "dims": None if is_plain else list(dims)}
     value = current().value("tile.tensor_map", [buffer.value], uint64.mlir(), attributes)
     return TensorMap(Scalar(uint64, value), tuple(sides))
 
@@ -82,10 +93,11 @@ def tma_load(
     run(text, operands, "tcgen05" if is_pair else "tma")
 
 
-def tma_store(tensor: TensorMap, position: Sequence[Any], source: Any) -> None:
-    """Starts the copy of one box, as part of the thread's next bulk group."""
+def tma_store(tensor: TensorMap, position: Sequence[Any], source: Any, adds: bool = False) -> None:
+    """Starts to copy or add one box, as part of the thread's next bulk group."""
     operands = [address_in("shared", source, "the source"), *_box_operands(tensor, position)]
-    name = f"cp.async.bulk.tensor.{len(position)}d.global.shared::cta.bulk_group"
+    kind, how = ("cp.reduce", ".add") if adds else ("cp", "")
+    name = f"{kind}.async.bulk.tensor.{len(position)}d.global.shared::cta{how}.bulk_group"
     run(f"{name} [$1, {names(2, len(position))}], [$0];", operands, "tma")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from ..buffers import Buffer
@@ -13,13 +14,76 @@ from .inline import names, one_of, registers, run, update, wait_for, word
 
 _FAMILIES = {("f16",): 16, ("bf16",): 16, ("tf32",): 8, ("e4m3", "e5m2"): 32, ("s8", "u8"): 32}
 """The types that can be multiplied with each other, and the K of one instruction."""
-_A_WORDS = 4
+_HALF_DEPTH = 16
+A_WORDS = 4
 _MAX_SUMS = 128
 
 
 def wgmma_fence(*rows: Any) -> None:
     """Goes between other accesses to registers and a `wgmma_mma` on them. Pass those rows."""
     wait_for("wgmma.fence.sync.aligned;", rows, "wgmma")
+
+
+@dataclass(frozen=True)
+class Wgmma:
+    """All that the name and the constant operands of one instruction say."""
+
+    sums: int
+    types: tuple[str, str]
+    depth: int
+    flips: tuple[bool, bool]
+    signs: tuple[int, int]
+
+    @staticmethod
+    def of(
+        sums: int,
+        a_type: str,
+        b_type: str,
+        a_major: str,
+        b_major: str,
+        negates_a: bool = False,
+        negates_b: bool = False,
+    ) -> Wgmma:
+        a_type = one_of(a_type, (name for family in _FAMILIES for name in family), "the type of A")
+        family = next(family for family in _FAMILIES if a_type in family)
+        b_type = one_of(b_type, family, f"beside {a_type}, the type of B")
+        orders = ("k", "mn") if _FAMILIES[family] == _HALF_DEPTH else ("k",)
+        flip_a, flip_b = (
+            one_of(major, orders, f"here the order of {name}") == "mn"
+            for name, major in (("A", a_major), ("B", b_major))
+        )
+        signs = -1 if negates_a else 1, -1 if negates_b else 1
+        kind = Wgmma(sums, (a_type, b_type), _FAMILIES[family], (flip_a, flip_b), signs)
+        if sums % 4 or not 0 < sums <= _MAX_SUMS:
+            raise kind.wrong_sums()
+        if kind.sum_type == "s32" and -1 in signs:
+            raise refusal("a wgmma of integers cannot negate an operand")
+        return kind
+
+    @property
+    def sum_type(self) -> str:
+        return "s32" if self.types[0] in ("s8", "u8") else "f32"
+
+    @property
+    def shape(self) -> str:
+        return f"m64n{2 * self.sums}k{self.depth}"
+
+    def wrong_sums(self) -> Exception:
+        rule = f"a multiple of 4 numbers of type {self.sum_type}, up to {_MAX_SUMS}"
+        return refusal(f"the sums are {rule}")
+
+    def text(self, a_in_registers: bool) -> str:
+        """Its operands are the sums, A, B and whether to accumulate."""
+        if a_in_registers and self.flips[0]:
+            raise refusal("here the order of A is one of 'k', not 'mn'")
+        a, count = 2 * self.sums, A_WORDS if a_in_registers else 1
+        fields = [names(0, self.sums), names(a, count) if a_in_registers else f"${a}"]
+        fields += [f"${a + count}", f"${a + count + 1}"]
+        fields += map(str, self.signs if self.sum_type == "f32" else ())
+        flips = self.flips[a_in_registers:] if self.depth == _HALF_DEPTH else ()
+        fields += (str(int(flip)) for flip in flips)
+        types = ".".join((self.sum_type, *self.types))
+        return f"wgmma.mma_async.sync.aligned.{self.shape}.{types} {', '.join(fields)};"
 
 
 def wgmma_mma(
@@ -37,34 +101,18 @@ def wgmma_mma(
 
     `b` is a descriptor. `a` is one too, or a local row of four words.
     """
-    a_type = one_of(a_type, (name for family in _FAMILIES for name in family), "the type of A")
-    family = next(family for family in _FAMILIES if a_type in family)
-    b_type = one_of(b_type or a_type, family, f"beside {a_type}, the type of B")
-    cells, is_float = registers(sums, "the sums"), "s8" not in family
-    count, sum_type = len(cells), "f32" if is_float else "s32"
-    if count % 4 or count > _MAX_SUMS or (cells[0].dtype is float32) != is_float:
-        raise refusal(f"the sums are a multiple of 4 numbers of type {sum_type}, up to {_MAX_SUMS}")
+    cells = registers(sums, "the sums")
+    kind = Wgmma.of(len(cells), a_type, b_type or a_type, a_major, b_major)
+    if (cells[0].dtype is float32) != (kind.sum_type == "f32"):
+        raise kind.wrong_sums()
     if in_registers := isinstance(a, Buffer):
         left = [reinterpret(cell.read(), uint32) for cell in registers(a, "A")]
-        if len(left) != _A_WORDS:
-            raise refusal(f"A in registers is {_A_WORDS} words, not {len(left)}")
+        if len(left) != A_WORDS:
+            raise refusal(f"A in registers is {A_WORDS} words, not {len(left)}")
     else:
         left = [word(a, "a descriptor", uint64)]
-    is_half = _FAMILIES[family] == 16
-    flips = [
-        one_of(major, ("k", "mn")[: 1 + can_flip], f"here the order of {name}") == "mn"
-        for name, major, can_flip in (
-            ("A", a_major, is_half and not in_registers),
-            ("B", b_major, is_half),
-        )
-    ]
-    first = 2 * count
-    fields = [names(0, count), names(first, _A_WORDS) if in_registers else f"${first}"]
-    fields += [f"${first + len(left)}", f"${first + len(left) + 1}", *["1", "1"] * is_float]
-    fields += [str(int(flip)) for flip in flips[in_registers:]] * is_half
-    shape = f"m64n{2 * count}k{_FAMILIES[family]}"
-    text = f"wgmma.mma_async.sync.aligned.{shape}.{sum_type}.{a_type}.{b_type} {', '.join(fields)};"
-    update(text, cells, "wgmma", *left, word(b, "a descriptor", uint64), cast(accumulate, boolean))
+    operands = *left, word(b, "a descriptor", uint64), cast(accumulate, boolean)
+    update(kind.text(in_registers), cells, "wgmma", *operands)
 
 
 def wgmma_commit() -> None:

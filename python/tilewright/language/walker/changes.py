@@ -84,7 +84,7 @@ def runs_code(value: Any) -> bool:
 
 @contextmanager
 def entered(walk: Walk, manager: Any) -> Iterator[Any]:
-    """`with manager`. Under run-time control, it must change back what it changes."""
+    """`with manager`. Under run-time control, it changes back all but new entries of tables."""
     if is_ours(manager):
         with manager as value:
             yield value
@@ -92,7 +92,7 @@ def entered(walk: Walk, manager: Any) -> Iterator[Any]:
     states = states_of(_reach([manager]))
     with manager as value:
         yield value
-    _settle(walk, [state for state in states if state.has_changed()], lambda: False)
+    _settle(walk, [state for state in states if state.has_changed()], lambda: True)
 
 
 def _settle(walk: Walk, changed: list[State], repeats: Callable[[], bool]) -> None:

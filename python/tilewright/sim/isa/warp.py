@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from tilewright.sim.isa.atomic import REDUCTIONS
-from tilewright.sim.isa.converge import lane_masks, members
+from tilewright.sim.isa.converge import checked_masks, lane_masks, members
 from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.floating import extreme
 from tilewright.sim.limits import WARP_THREADS
-from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.block import CONVERGENCE, Block, Waiter
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Operand, Origin
 from tilewright.sim.machine.threads import Threads, to_bits
 from tilewright.sim.ptx.types import WORD_TYPES, Array
 
 _LANES = np.arange(WARP_THREADS, dtype=np.uint32)
+
+_Route = tuple[Array, Array, bool]
 
 
 def _source_lanes(mode: str, lane: Array, b: Array, c: Array) -> tuple[Array, Array]:
@@ -38,42 +42,90 @@ def _source_lanes(mode: str, lane: Array, b: Array, c: Array) -> tuple[Array, Ar
 
 @rule("shfl.sync")
 def _shfl(d: Decoder) -> Step:
-    mode, t, (target, *predicate) = d.choice(("up", "down", "bfly", "idx")), d.type(), d.items()
-    result, flags = d.result(t, target), [d.result("pred", term) for term in predicate]
-    value, offset, control = d.sources(t, "s32", "s32")
+    return _Shuffle(d)
 
-    def route(threads: Threads, b: Array, c: Array) -> tuple[Array, Array, bool]:
+
+class _Shuffle:
+    """Lanes meet at any `shfl` of one mode, since compilers copy it into both sides of a branch."""
+
+    def __init__(self, d: Decoder) -> None:
+        self._mode, t = d.choice(("up", "down", "bfly", "idx")), d.type()
+        target, *predicate = d.items()
+        self._result, self._flags = d.result(t, target), [d.result("pred", p) for p in predicate]
+        self._value, self._offset, self._control = d.sources(t, "s32", "s32")
+        self._mask = d.source("b32")
+        self._alone = members(self._mask, self._exchange)
+        self._fixed_route = functools.lru_cache(maxsize=16)(self._constant_route)
+
+    def __call__(self, block: Block, threads: Threads) -> int | None:
+        waiting = block.waiting.get(CONVERGENCE)
+        met = self._meet_others(block, threads, waiting) & threads.bits if waiting else 0
+        if met == threads.bits:
+            return None
+        return self._alone(block, block.subset(threads.bits & ~met) if met else threads)
+
+    def _meet_others(self, block: Block, threads: Threads, waiting: list[Waiter]) -> int:
+        """Exchanges among the lanes here and those held at other shuffles. Gives all that did."""
+        sides = {self: threads.bits}
+        for waiter in waiting:
+            step = waiter.op.step
+            if isinstance(step, _Shuffle) and step is not self and step._mode == self._mode:
+                sides[step] = sides.get(step, 0) | waiter.bits
+        if len(sides) == 1:
+            return 0
+        registers, present = block.registers, functools.reduce(operator.or_, sides.values())
+        absent, met = lane_masks(block.subset(block.live & ~present).mask), 0
+        values, codes = np.zeros(block.width, np.uint32), np.zeros(block.width, np.uint8)
+        for step, bits in sides.items():
+            own = block.subset(bits)
+            met |= own.where(checked_masks(block, own, step._mask) & absent == 0).bits
+            values[own.select] = registers.read(step._value)[own.select]
+            codes[own.select] = registers.undefined_codes(step._value)[own.select]
+        for step, bits in sides.items():
+            if bits & met:
+                step._exchange(block, block.subset(bits & met), (block.subset(met), values, codes))
+        for waiter in waiting:
+            block.resume(waiter.op.index + 1, waiter.bits & met)
+        left = (replace(waiter, bits=waiter.bits & ~met) for waiter in waiting)
+        waiting[:] = [waiter for waiter in left if waiter.bits]
+        return met
+
+    def _route(self, threads: Threads, group: Threads, b: Array, c: Array) -> _Route:
         lane = threads.index % WARP_THREADS
-        lanes, in_range = _source_lanes(mode, lane, b, c)
+        lanes, in_range = _source_lanes(self._mode, lane, b, c)
         senders = threads.index - lane + lanes
-        return senders, in_range, bool(threads.mask[senders].all())
+        return senders, in_range, bool(group.mask[senders].all())
 
-    @functools.lru_cache(maxsize=16)
-    def fixed_route(threads: Threads) -> tuple[Array, Array, bool]:
-        return route(threads, *(np.array(o.register.constant) for o in (offset, control)))
+    def _constant_route(self, threads: Threads, group: Threads) -> _Route:
+        b, c = (np.array(o.register.constant) for o in (self._offset, self._control))
+        return self._route(threads, group, b, c)
 
-    def shuffle(block: Block, threads: Threads) -> None:
-        registers = block.registers
-        if offset.register.constant is None or control.register.constant is None:
-            b, c = (block.defined(o, threads)[threads.select] for o in (offset, control))
-            senders, in_range, all_take_part = route(threads, b, c)
+    def _exchange(
+        self, block: Block, threads: Threads, sent: tuple[Threads, Array, Array] | None = None
+    ) -> None:
+        """`sent` has who takes part, their values and their undefined bytes, if not only these."""
+        registers, value, steering = block.registers, self._value, (self._offset, self._control)
+        group, values, undefined = sent or (threads, registers.read(value), None)
+        if any(operand.register.constant is None for operand in steering):
+            b, c = (block.defined(operand, threads)[threads.select] for operand in steering)
+            senders, in_range, all_take_part = self._route(threads, group, b, c)
         else:
-            senders, in_range, all_take_part = fixed_route(threads)
+            senders, in_range, all_take_part = self._fixed_route(threads, group)
         marks, origin = 0, None
-        if registers.undefined[value.id] & threads.wide or not all_take_part:
+        if sent or registers.undefined[value.id] & threads.wide or not all_take_part:
             codes = np.zeros(block.width, np.uint8)
-            sent = registers.undefined_codes(value)[senders]
-            codes[threads.select] = np.where(threads.mask[senders], sent, 255)
+            undefined = registers.undefined_codes(value) if undefined is None else undefined
+            codes[threads.select] = np.where(group.mask[senders], undefined[senders], 255)
             marks, origin = to_bits(codes), registers.origin(value)
             if not all_take_part:
                 origin = Origin("a lane that is not in the shfl", block.witness("shfl", threads))
-        registers.write(result, registers.read(value)[senders], threads)
+            elif sent and marks:
+                origin = Origin("a lane that sent no value", block.witness("shfl", threads))
+        registers.write(self._result, values[senders], threads)
         if origin:
-            registers.mark(result.id, marks, origin)
-        for flag in flags:
+            registers.mark(self._result.id, marks, origin)
+        for flag in self._flags:
             registers.write(flag, in_range, threads)
-
-    return members(d.source("b32"), shuffle)
 
 
 def _across_members(

@@ -1,0 +1,74 @@
+"""`T.copy_cluster`, by stores of the threads to the shared memory of other blocks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tilewright.language as T
+from tilewright.language.buffers import Buffer
+from tilewright.language.copies import paired
+from tilewright.language.kernels import thread_id
+from tilewright.language.places import refusal
+from tilewright.language.ptx.inline import run
+from tilewright.language.regions import when
+from tilewright.language.scalars import static_int
+from tilewright.language.trace import collective
+
+__all__ = ["copy_cluster"]
+
+
+def copy_cluster(
+    src: Any,
+    dst: Any,
+    *,
+    dst_block: Any = None,
+    cluster_mask: Any = None,
+    remote_barrier: Any = None,
+    eviction_policy: str | None = None,
+    coalesced_width: int | None = None,
+    loop_layout: Any = None,
+) -> None:
+    """Copies to the block `dst_block`, or gives the blocks of a mask what their first loads."""
+    source, target = (buffer.squeezed() for buffer in paired(src, dst))
+    if dst_block is not None and cluster_mask is not None:
+        raise refusal("this takes `dst_block` or `cluster_mask`, not both")
+    if dst_block is not None:
+        _send(source, target, dst_block)
+        if remote_barrier is not None:
+            T.sync_threads()
+            with when(thread_id() == collective("a copy").inner.threads[0]):
+                T.ptx.mbarrier_arrive(remote_barrier, rank=dst_block)
+        return
+    if remote_barrier is not None:
+        raise refusal("`remote_barrier` needs `dst_block`")
+    mask = static_int(cluster_mask or 0, "the mask of blocks", 0)
+    first, *others = [rank for rank in range(mask.bit_length()) if mask >> rank & 1] or [0]
+    own = T.block_rank_in_cluster()
+    with when(T.all_of(*(own != rank for rank in others))):
+        T.copy(source, target, eviction_policy=eviction_policy)
+    if others:
+        T.cluster_sync()
+        with when(own == first):
+            for rank in others:
+                _send(target, target, rank)
+        T.cluster_sync()
+
+
+def _send(source: Buffer, target: Buffer, rank: Any) -> None:
+    bits = target.dtype.bits
+    if {source.space, target.space} != {"shared"} or bits < 8 or target.dtype.lanes > 1:
+        raise refusal(
+            "blocks can only send numbers of whole bytes, from shared to shared memory",
+            source.describe(),
+            target.describe(),
+        )
+    with T.Parallel(math.prod(target.shape)) as number:
+        position = tuple(T.index_to_coordinates(number, target.shape))
+        value = T.reinterpret(T.cast(source[position], target.dtype), f"uint{bits}")
+        operands = [T.ptx.address(target[position]), T.cast(rank, T.uint32)]
+        text = "{ .reg .b32 far; mapa.shared::cluster.u32 far, $0, $1; "
+        text += f"st.shared::cluster.b{bits} [far], $2; }}"
+        word = T.cast(value, f"uint{max(bits, 16)}")
+        run(text, [*operands, word], "tma", by_any_thread=True)
+    T.ptx.fence_proxy_async("all")
