@@ -3,8 +3,8 @@
 // A persistent kernel gets its logical grid as a parameter.
 // CHECK: blocks_per_sm = 2 : i64
 // CHECK-SAME: dependent_launch = false
-// CHECK-SAME: {argument = 1 : i64, box = [], dim = 0 : i64, kind = "pointer"
-// CHECK-SAME: {argument = 0 : i64, box = [], dim = 1 : i64, kind = "grid"
+// CHECK-SAME: {argument = 1 : i64, box = [], dim = 0 : i64, dims = [], kind = "pointer"
+// CHECK-SAME: {argument = 0 : i64, box = [], dim = 1 : i64, dims = [], kind = "grid"
 // CHECK-SAME: persistent = true
 // CHECK-SAME: written = [1]
 // CHECK: llvm.func @walker(%{{.*}}: !llvm.ptr<1> {llvm.align = 4 : i64}, %{{.*}}: i32)

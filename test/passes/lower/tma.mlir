@@ -3,7 +3,7 @@
 // Each block of the pair fetches one panel for both.
 // CHECK: tile.launch
 // CHECK-SAME: cluster = 2
-// CHECK-SAME: box = [64, 64], dim = 0 : i64, kind = "tensor_map", size_bytes = 0 : i64, swizzle_bytes = 128
+// CHECK-SAME: box = [64, 64], dim = 0 : i64, dims = [], kind = "tensor_map", size_bytes = 0 : i64, swizzle_bytes = 128
 // CHECK-LABEL: llvm.func @multicast
 // CHECK-SAME: llvm.align = 128 : i64, llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant
 // CHECK-SAME: nvvm.cluster_dim = array<i32: 2, 1, 1>

@@ -80,7 +80,8 @@ def warpgroup_fence_operand(
     """No use of a fragment moves past the wait for its product. Local words are held as asked."""
     storage = cell_of(buffer_or_ptr, "what is fenced").storage
     if storage.space == "local":
-        whole = math.prod(storage.shape) * storage.dtype.bits // 32
+        shape = buffer_or_ptr.shape if isinstance(buffer_or_ptr, Buffer) else ()
+        whole = math.prod(shape) * storage.dtype.bits // 32
         count = static_int(whole if num_regs is None else num_regs, "the number of registers", 0)
         words = Words(buffer_or_ptr, offset, count)
         if storage.dtype.bits < 32:
