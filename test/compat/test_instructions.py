@@ -197,3 +197,20 @@ def test_misuse_is_refused(message):
         x = builder.tensor("x", (8, 8), "float32")
         with T.Kernel(1, threads=128):
             MISUSES[message](x)
+
+
+def test_each_warp_may_lead_its_own_copy(launch):
+    @T.prim_func
+    def main(x: T.Tensor((3, 8, 32), "float32"), out: T.Tensor((3, 8, 32), "float32")):
+        with T.Kernel(1, threads=96):
+            tiles, ready = T.alloc_shared((3, 8, 32), "float32"), T.alloc_barrier([32] * 3)
+            warp = T.get_warp_idx()
+            own = tiles[warp, :, :]
+            T.tma_copy(x[warp, :, :], own, barrier=ready[warp], leader_scope_threads=32)
+            T.mbarrier_arrive(ready[warp])
+            T.mbarrier_wait_parity(ready[warp], 0)
+            T.tma_copy(own, out[2 - warp, :, :], leader_scope_threads=32)
+            T.tma_store_wait(0)
+
+    x = small(3, 8, 32, dtype="float32")
+    assert_array_equal(on_hopper(launch, main, x), x[::-1])

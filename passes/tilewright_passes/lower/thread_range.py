@@ -118,11 +118,19 @@ class ThreadRange:
         starts_warp = self.threads.first % WARP_THREADS == 0
         return first_lane if starts_warp else self.ids.emit.either(first_lane, self.is_first())
 
-    def elect(self) -> Condition:
-        """One thread of the range, and always the same."""
+    def elect(self, scope: int | None = None) -> Condition:
+        """One thread of the range, or of each `scope` threads of it, and always the same."""
         if not self.is_whole_warps:
-            return self.is_first()
-        return self.ids.emit.both(self.ids.ints.equal(self.warp, Int()), self.elect_in_warp())
+            return self.leads(scope)
+        return self.ids.emit.both(self.leads(scope), self.elect_in_warp())
+
+    def leads(self, scope: int | None = None) -> Condition:
+        """The warp of that thread, or the thread itself if the range is not whole warps."""
+        is_whole, ints = self.is_whole_warps, self.ids.ints
+        if scope is None or scope >= self.count:
+            return ints.equal(self.warp, Int()) if is_whole else self.is_first()
+        number, period = (self.warp, scope // WARP_THREADS) if is_whole else (self.thread, scope)
+        return ints.equal(ints.remainder(number, period), Int())
 
     def lane_mask(self) -> Int:
         """The lanes of this thread's warp that belong to the range."""

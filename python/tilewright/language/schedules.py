@@ -8,6 +8,7 @@ from typing import Any
 
 from mlir import ir
 
+from tilewright_ir.attributes import LEADER_SCOPE
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.targets import NAMED_BARRIERS, WARP_THREADS
 from tilewright_ir.types import barriers_type, layout_attr
@@ -191,7 +192,11 @@ def tma_copy(
         raise refusal("Tilewright lacks TileLang's `cluster_mask`", help=advice)
     routes = ("global", "shared"), ("shared", "global")
     source, target = _transfer("`T.tma_copy`", src, dst, *routes)
-    sides, hint = [source.value, target.value], {"evict": eviction(eviction_policy)}
+    sides, hint = [source.value, target.value], dict[str, Any](evict=eviction(eviction_policy))
+    if leader_scope_threads is not None:
+        hint[LEADER_SCOPE] = scope = static_int(leader_scope_threads, "the leader's scope", 1)
+        if scope % WARP_THREADS:
+            raise refusal(f"a leader stands for whole warps, not for {scope} threads")
     if target.space == "global":
         current().effect("tile.tma_store", sides, attributes=hint)
     elif barrier is None:

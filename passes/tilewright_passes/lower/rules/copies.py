@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tilewright_ir.attributes import LEADER_SCOPE
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Shape, blocked
@@ -13,6 +14,7 @@ from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import layout_from, shape_of
 
+from ...analysis.structure import attribute
 from ...analysis.tma import TmaPlan, plan_tma
 from .. import accesses
 from ..emitter import Condition
@@ -51,7 +53,7 @@ def _tma_load(cx: Lowering, node: Node) -> None:
     barriers, slot = cx.one(node.op.barriers), cx.index(node.op.index)
     plans = [plan_tma(each.op) for each in batch]
     policies = [cache_policy(cx, each.op) for each in batch]
-    with cx.emit.when(cx.range.elect()):
+    with cx.emit.when(cx.range.elect(_scope(node))):
         size = sum(plan.size_bytes for plan in plans)
         barriers.expect(cx, slot, Int(size), bool(batch[-1].op.arrive))
         for each, plan, policy in zip(batch, plans, policies, strict=True):
@@ -60,7 +62,13 @@ def _tma_load(cx: Lowering, node: Node) -> None:
 
 
 def _joins(node: Node, first: Node) -> bool:
-    return node.name == first.name and node.operands[2:] == first.operands[2:] and not node.op.pair
+    if node.name != first.name or node.operands[2:] != first.operands[2:]:
+        return False
+    return not node.op.pair and _scope(node) == _scope(first)
+
+
+def _scope(node: Node) -> int | None:
+    return attribute(node.op, LEADER_SCOPE)
 
 
 def _start_boxes(
@@ -92,11 +100,9 @@ def _tma_store(cx: Lowering, node: Node) -> None:
     emit, plan, (near, far) = cx.emit, plan_tma(node.op), map(cx.one, node.operands)
     policy, is_outside = cache_policy(cx, node.op), overhangs(cx, far.start)
     if is_outside is not False:
-        threads = cx.range
-        leads = cx.ints.equal(threads.warp, Int()) if threads.is_whole_warps else threads.is_first()
-        with emit.when(emit.both(leads, is_outside)):
+        with emit.when(emit.both(cx.range.leads(_scope(node)), is_outside)):
             store_by_lanes(cx, node, near, far, shape_of(node.operands[0]))
-    with emit.when(cx.range.elect()):
+    with emit.when(cx.range.elect(_scope(node))):
         with emit.when(emit.negate(is_outside)):
             for origin in plan.origins:
                 index, offset = _sides(cx, far, near, origin)
