@@ -54,3 +54,26 @@ tile.kernel @long(%y: !tile.global<?xi32>) threads(1) grid(1) {
     tile.store %k, %y[%k] : !tile.global<?xi32>
   }
 }
+
+// -----
+
+// CHECK-LABEL: @two_halves
+// CHECK: tile.vectorized
+// CHECK: scf.for
+// CHECK-NOT: tile.vectorized
+tile.kernel @two_halves(%y: !tile.global<?xi32>) threads(1) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c4 = arith.constant 4 : i32
+  %c5 = arith.constant 5 : i32
+  scf.for %k = %c0 to %c4 step %c1 : i32 {
+    %upper = arith.addi %k, %c4 : i32
+    tile.store %k, %y[%k] : !tile.global<?xi32>
+    tile.store %k, %y[%upper] : !tile.global<?xi32>
+  }
+  scf.for %k = %c0 to %c5 step %c1 : i32 {
+    %upper = arith.addi %k, %c4 : i32
+    tile.store %k, %y[%k] : !tile.global<?xi32>
+    tile.store %k, %y[%upper] : !tile.global<?xi32>
+  }
+}

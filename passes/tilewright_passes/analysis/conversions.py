@@ -119,14 +119,17 @@ def access_cost(layout: Layout, dim: int, element_bytes: int, is_global: bool) -
     """Of loading or storing a tile that is contiguous in memory along `dim`."""
     run = next((d.size for d in layout.register_digits if d.along(dim) and d.stride == 1), 1)
     run_bytes = math.gcd(run * element_bytes, VECTOR_BYTES)
+    threads, each = _bits(layout.thread_digits), GLOBAL_WORD_COST if is_global else SHARED_WORD_COST
+    if layout.threads > 1 and not any(digit.stride for digit in threads[: _lane_bits(threads)]):
+        # A whole vector is one broadcast.
+        return layout.registers * element_bytes / run_bytes * each
     words = layout.registers * element_bytes / min(run_bytes, WORD_BYTES)
     if not is_global:
-        return words * SHARED_WORD_COST
-    threads = _bits(layout.thread_digits)
+        return words * each
     while Digit(2, dim, run) in threads[: _lane_bits(threads)]:
         run *= 2
     used_bytes = min(run * element_bytes, _SECTOR_BYTES)
-    return words * GLOBAL_WORD_COST * _SECTOR_BYTES / used_bytes
+    return words * each * _SECTOR_BYTES / used_bytes
 
 
 def gathered(layout: Layout, dim: int, size: int) -> Layout:

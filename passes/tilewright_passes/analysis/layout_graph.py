@@ -140,7 +140,8 @@ class Edge:
         if self.dims is None:
             layout = _reshaped(layout, other.shape, node.shape)
         elif self.is_one_to_one:
-            layout = layout.project(self.dims_of(node))
+            held = layout if other.gathered_dim is None else other.working_layout
+            layout = held.project(self.dims_of(node))
         elif node is self.tile:
             layout = (layout if other.runs_once else other.working_layout).project(self.dims)
         else:
@@ -209,11 +210,10 @@ def _extended(layout: Layout, dims: Shape, shape: Shape) -> Layout | None:
         used = 1 if digit.stride else math.gcd(digit.size, shape[dim] // place)
         threads += [digit] if digit.stride else [Digit(used, dim, place), Digit(digit.size // used)]
         place *= used
-    registers = [
-        Digit(run, dim, 1),
-        *layout.register_digits,
-        Digit(shape[dim] // place, dim, place),
-    ]
+    # Narrow numbers are converted in pairs of registers, which should be neighbours in a row.
+    kept = [d for d in layout.register_digits[:1] if d.stride == 1 and d.dim > dim]
+    rest = layout.register_digits[len(kept) :]
+    registers = [*kept, Digit(run, dim, 1), *rest, Digit(shape[dim] // place, dim, place)]
     extended = Layout.of(registers, threads)
     return extended if extended.registers <= MAX_GATHERED else None
 

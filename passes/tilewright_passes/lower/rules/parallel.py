@@ -8,6 +8,7 @@ from functools import lru_cache
 from mlir import ir
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Layout, Shape, register_moves
 from tilewright_ir.types import layout_from, layout_of, shape_of
@@ -103,7 +104,8 @@ def has_carried_locals(loop: Op, counters: Sequence[ir.Value]) -> bool:
     outer = [access for access in accesses(loop, "local") if not is_defined_in(access.root, loop)]
     for root in {access.root for access in outer if access.writes}:
         ops = [access.op for access in outer if access.root == root]
-        if len(ops) == 1 and isinstance(ops[0], tile.StoreOp):
+        are_apart = len(ops) == 1 or VECTORIZED in loop.attributes
+        if are_apart and all(isinstance(op, tile.StoreOp) for op in ops):
             continue
         places = {(op.buffer, *op.indices) for op in ops}
         if len(places) > 1 or not set(counters) <= set(*places):

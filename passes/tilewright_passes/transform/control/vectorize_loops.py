@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from mlir import ir
@@ -90,6 +91,13 @@ class _Strides:
         """None if it is no constant."""
         return self._known.get(value, None if is_defined_in(value, self._loop) else 0)
 
+    def never_meet(self, first: ir.Value, second: ir.Value) -> bool:
+        """Whether two indices differ, whichever trip each is taken in."""
+        gap, stride = self._bounds.form(first) - self._bounds.form(second), self.of(first)
+        if gap.terms or stride is None or stride != self.of(second):
+            return False
+        return abs(gap.const) > abs(stride) * ((trip_count(self._loop) or 0) - 1)
+
     def _of_result(self, op: Op, value: ir.Value) -> int | None:
         if not op.regions and all(self.of(operand) == 0 for operand in op.operands):
             return 0
@@ -120,9 +128,12 @@ def _is_contiguous(access: Access, strides: _Strides) -> bool:
 
 
 def _keeps_trips_apart(found: list[Access], strides: _Strides) -> bool:
-    """Whether they only read, or name one element, which is another in each trip."""
+    """Whether they only read, or each names an element that no other trip names."""
     if not any(access.writes for access in found):
         return True
-    first, places = found[0].op, {(access.buffer, *access.op.indices) for access in found}
-    is_one = len(places) == 1 and strides.of(first.buffer) == 0
-    return is_one and any(map(strides.of, first.indices))
+    if len({access.buffer for access in found}) > 1 or strides.of(found[0].buffer) != 0:
+        return False
+    places = list(dict.fromkeys(tuple(access.op.indices) for access in found))
+    return all(any(map(strides.of, place)) for place in places) and all(
+        any(map(strides.never_meet, *pair)) for pair in itertools.combinations(places, 2)
+    )

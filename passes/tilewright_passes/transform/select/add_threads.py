@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir.dialects import scf
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import BLOCKS_PER_SM
+from tilewright_ir.attributes import ANY_ORDER, BLOCKS_PER_SM
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import MAX_THREAD_REGISTERS, REGISTERS_PER_SM, WARP_THREADS
 from tilewright_ir.types import space_of
@@ -13,7 +13,7 @@ from tilewright_ir.types import space_of
 from ...analysis.effects import is_effect_free, own_effects
 from ...analysis.mma import plan_wgmma
 from ...analysis.pool import blocks_by_grid
-from ...analysis.registers import peak_registers
+from ...analysis.registers import peak_registers, tile_registers
 from ...analysis.structure import (
     Op,
     attribute,
@@ -60,7 +60,7 @@ class AddThreads(KernelPass):
         is_alone = not gemms and blocks_by_grid(kernel) == 1
         most = _AT_EASE if is_alone else MAX_THREAD_REGISTERS
         limit = REGISTERS_PER_SM // (most + 1)
-        if 2 * asked > limit or (needed := peak_registers(kernel)) <= most:
+        if 2 * asked > limit or (needed := _needed(kernel)) <= most:
             return
         reason = f"{asked} threads would need about {needed} registers each"
         if (op := next(filter(_sees_threads, walk(kernel)[1:]), None)) is not None:
@@ -72,7 +72,7 @@ class AddThreads(KernelPass):
                 remark(kernel, "registers", text, taken=False, help=help, cost=0.3)
             return
         whole, threads = [gemm for gemm in gemms if plan_wgmma(gemm)], asked
-        while 2 * threads <= limit and peak_registers(kernel) > most:
+        while 2 * threads <= limit and _needed(kernel) > most:
             set_attribute(kernel, "threads", 2 * threads)
             if not all(map(plan_wgmma, whole)):
                 break
@@ -81,6 +81,13 @@ class AddThreads(KernelPass):
         if threads > asked:
             reason += ", and it has an SM to itself" * is_alone
             remark(kernel, "registers", f"the block gets {threads} threads, because {reason}")
+
+
+def _needed(kernel: tile.KernelOp) -> int:
+    """The registers of a thread, once `tile-fold-partials` has shrunk the tiles of reducers."""
+    folded = (op for op in walk(kernel, tile.ReduceOp) if ANY_ORDER in op.attributes)
+    saved = (tile_registers(op.inputs[0]) - tile_registers(op.results[0]) for op in folded)
+    return peak_registers(kernel) - sum(saved)
 
 
 def _sees_threads(op: Op) -> bool:
