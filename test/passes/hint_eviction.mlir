@@ -38,3 +38,21 @@ tile.kernel @streams(%x: !tile.global<?x?x64xf16>, %n: i32) threads(32) grid(?) 
     }
   } {tile.stages = 2}
 }
+
+// CHECK-LABEL: @writes_as_much
+// CHECK: tile.fetch %ring :
+tile.kernel @writes_as_much(%x: !tile.global<?x?x64xf16>, %y: !tile.global<?x?x64xf16>, %n: i32) threads(32) grid(?) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %block = tile.block_id 0
+  %ring = tile.alloc "ring" {tile.ring} : !ring
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    %from = tile.slice %x[%block, %k, %c0] along [2] : !tile.global<?x?x64xf16> -> !row
+    %to = tile.slice %y[%block, %k, %c0] along [2] : !tile.global<?x?x64xf16> -> !row
+    %a = tile.fetch %ring : !ring -> !slot {
+    ^bb0(%into: !slot):
+      tile.copy %from to %into via "tma" : !row, !slot
+    }
+    tile.copy %a to %to via "tma" : !slot, !row
+  } {tile.stages = 2}
+}

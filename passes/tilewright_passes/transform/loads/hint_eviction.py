@@ -12,12 +12,14 @@ from tilewright_ir.diagnostics import remark
 from tilewright_ir.types import element_bytes, shape_of, sizes_of, space_of
 
 from ...analysis.buffers import label_of, root_of
+from ...analysis.effects import ELEMENT_OPS, accesses
 from ...analysis.fetches import by_threads, inputs_of, pipelined_loop, size_bytes
 from ...analysis.slices import backward_slice
 from ...analysis.sources import DIVISIONS, sources_within
 from ...analysis.structure import (
     Op,
     attribute,
+    enclosing,
     grid_of,
     identity,
     is_within,
@@ -42,7 +44,8 @@ class HintEviction(KernelPass):
 
     A fetch streams if its position follows the loop and each axis of the grid, and its tensor may
     not fit L2. Blocks may still meet at one address through a table, so it takes only loops that
-    wait for memory rather than for their products. A policy of the author's stays. Only TMA follows
+    wait for memory rather than for their products. A policy of the author's stays. A loop that
+    writes half as much as it reads fills L2 anyway, and is faster with no policy. Only TMA follows
     the hint, but the launch evens out the waves of any kernel that has it.
     """
 
@@ -60,12 +63,29 @@ class HintEviction(KernelPass):
                 streams.setdefault(identity(loop), (loop, []))[1].append(fetch)
         for loop, fetches in streams.values():
             work = sum(map(_operations, walk(loop, tile.GemmOp)))
-            if work < _MEMORY_BOUND * sum(map(size_bytes, fetches)):
-                for fetch in fetches:
+            read = sum(map(size_bytes, fetches))
+            if work >= _MEMORY_BOUND * read:
+                continue
+            for fetch in fetches:
+                if by_threads(fetch):
                     set_attribute(fetch, "evict", "first")
-                for fetch in (fetch for fetch in fetches if not by_threads(fetch)):
+                elif 2 * _written_bytes(loop) < read:
+                    set_attribute(fetch, "evict", "first")
                     text = f"L2 gives up `{label_of(fetch.ring)}` first, as it seems read once"
                     remark(fetch, "copy", text, help='eviction_policy="evict_normal" keeps it')
+
+
+def _written_bytes(loop: Op) -> int:
+    """By the tile ops of one trip."""
+    total = 0
+    for access in (access for access in accesses(loop, "global") if access.writes):
+        if isinstance(access.op, ELEMENT_OPS):
+            around = enclosing(access.op, tile.ParallelOp)
+            shape = () if around is None else tuple(around.shape)
+        else:
+            shape = shape_of(access.buffer)
+        total += math.prod(shape) * element_bytes(access.buffer)
+    return total
 
 
 def _streams(fetch: Op, loop: Op, axes: set[int]) -> bool:
