@@ -187,6 +187,7 @@ MISUSES = {
     "multiple of 128 bytes": lambda x: T.tma_scatter4(rows(8), x, 0, range(4)),
     "4 row numbers": lambda x: T.tma_scatter4(rows(32), x, 0, range(3)),
     "2 matrices take 2 words": lambda x: T.ptx_stmatrix(False, 2, rows(8), 1),
+    "'dst_block' would be ignored": lambda x: T.copy(x, x, annotations={"dst_block": 1}),
     "from shared to shared": lambda x: T.copy_cluster(x[:4, :], rows(8), dst_block=1),
 }
 

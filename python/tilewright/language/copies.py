@@ -11,6 +11,7 @@ from .allocation import allocate
 from .arithmetic import all_of, minimum, select
 from .buffers import Buffer, Cell, Size, buffer_of, is_same_size, place_of, spell
 from .casts import cast
+from .hints import only_hints
 from .layouts import Fragment
 from .packing import in_carrier
 from .parallel import Parallel, each
@@ -99,6 +100,7 @@ def copy(
     """Copies a buffer or window to another, with a cast if their types differ."""
     if prefer_instruction not in _INSTRUCTIONS:
         raise refusal(f"the instruction is tma, cp_async or sync, not {prefer_instruction!r}")
+    only_hints(annotations)
     evict = eviction(eviction_policy)
     places = place_of(src, "the source"), place_of(dst, "the destination")
     if isinstance(places[0], Cell) and isinstance(places[1], Cell):

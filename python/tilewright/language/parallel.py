@@ -15,6 +15,7 @@ from .allocation import MAX_ON_CHIP_ELEMENTS
 from .arithmetic import all_of
 from .buffers import Size
 from .dtypes import int32
+from .hints import only_hints
 from .layouts import Fragment
 from .loops import Loop, Serial, unroll, vectorized
 from .nests import MAX_UNROLLED_ITERATIONS, ParallelNest, fuse
@@ -37,6 +38,7 @@ class Parallel(Loop):
         prefer_async: bool | None = None,
         annotations: Any = None,
     ) -> None:
+        only_hints(annotations)
         if not extents:
             raise refusal("`T.Parallel` needs at least one extent")
         self.extents = [integer(extent, "the extent of a parallel loop") for extent in extents]

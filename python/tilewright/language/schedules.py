@@ -17,6 +17,7 @@ from .buffers import Buffer, Size
 from .casts import cast
 from .copies import as_stored, eviction, paired
 from .dtypes import int32
+from .hints import only_hints
 from .layouts import Fragment
 from .places import refusal
 from .scalars import integer, plain, static, static_int
@@ -189,7 +190,8 @@ def tma_copy(
     """Starts a TMA copy. A load adds its bytes to `barrier`; `tma_store_wait` waits for a store."""
     if cluster_mask is not None:
         advice = "use `T.copy` in a `T.Pipelined` loop, and the compiler adds multicast"
-        raise refusal("Tilewright lacks TileLang's `cluster_mask`", help=advice)
+        raise refusal("`T.tma_copy` takes no `cluster_mask`", help=advice)
+    only_hints(annotations)
     routes = ("global", "shared"), ("shared", "global")
     source, target = _transfer("`T.tma_copy`", src, dst, *routes)
     sides, hint = [source.value, target.value], dict[str, Any](evict=eviction(eviction_policy))
@@ -223,6 +225,7 @@ def async_copy(
     loop_layout: Fragment | None = None,
 ) -> None:
     """Starts a copy to shared memory as one `cp.async` group. `ptx_wait_group` waits for it."""
+    only_hints(annotations)
     source, target = _transfer("`T.async_copy`", src, dst, ("global", "shared"))
     layout = loop_layout and layout_attr(loop_layout.for_tile(target.shape, "this copy"))
     current().effect("tile.async_copy", [source.value, target.value], attributes={"layout": layout})
