@@ -127,7 +127,7 @@ BODIES = {
     "with T.ws(1): pass": "asks for threads 128 to 255, but only 0 to 127 run here",
     "with T.ws(0, 2): pass": "neighbouring warpgroups",
     "T.tma_copy(x[0, 0], a)": "a TMA load needs a barrier",
-    "T.tma_copy(x[0, 0], a, cluster_mask=3)": "lacks TileLang's `cluster_mask`",
+    "T.tma_copy(x[0, 0], a, cluster_mask=3)": "takes no `cluster_mask`",
     "T.call_extern('int32', 'f', T.alloc_fragment(4, 'int32'))": "have no order that code can",
     "layout.make_gemm_fragment_8x8()": "has no `layout.make_gemm_fragment_8x8`: write it",
     "T.tma_copy(x, c)": "not from global to fragment",

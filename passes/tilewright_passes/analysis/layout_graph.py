@@ -140,7 +140,8 @@ class Edge:
         if self.dims is None:
             layout = _reshaped(layout, other.shape, node.shape)
         elif self.is_one_to_one:
-            held = layout if other.gathered_dim is None else other.working_layout
+            is_unstacked = other.gathered_dim is not None and not self.is_result
+            held = other.working_layout if is_unstacked else layout
             layout = held.project(self.dims_of(node))
         elif node is self.tile:
             layout = (layout if other.runs_once else other.working_layout).project(self.dims)
