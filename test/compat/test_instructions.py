@@ -215,3 +215,23 @@ def test_each_warp_may_lead_its_own_copy(launch):
 
     x = small(3, 8, 32, dtype="float32")
     assert_array_equal(on_hopper(launch, main, x), x[::-1])
+
+
+@pytest.mark.parametrize("both_wait", [False, True])
+def test_with_barriers_off_roles_meet_at_a_plain_barrier(launch, both_wait):
+    @T.prim_func
+    def main(x: T.Tensor((64,), "float32"), out: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=128):
+            row, me = T.alloc_shared(64, "float32"), T.get_thread_binding()
+            if me < 64:
+                row[me] = x[me]
+                T.sync_threads()
+                if not both_wait:
+                    out[me] = row[63 - me]
+            elif both_wait:
+                T.sync_threads()
+                out[me - 64] = row[127 - me]
+
+    options = {"tl.disable_thread_storage_sync": True}
+    x = small(64, dtype="float32")
+    assert_array_equal(launch(tw.compile(main, out_idx=-1, pass_configs=options), x), x[::-1])

@@ -9,11 +9,13 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
+from tilewright_ir.builders import constant
 from tilewright_ir.targets import WARP_THREADS
 from tilewright_ir.types import is_tile
 
 from ...analysis.effects import accesses, is_collective
-from ...analysis.structure import Op, Threads, blocks, ops, threads_of, walk
+from ...analysis.named_barriers import whole_block
+from ...analysis.structure import Op, Threads, blocks, is_disabled, ops, threads_of, walk
 from ...analysis.tables import per_thread
 from ...base import KernelPass
 from ...edit import before, clone_body, replace
@@ -24,7 +26,8 @@ class FormRoles(KernelPass):
     """Turns an `scf.if` on ranges of thread ids into `tile.role` ops.
 
     A branch becomes roles if it holds collective ops, or if it writes memory and its threads can
-    share a barrier.
+    share a barrier. With the compiler's barriers off, a plain `tile.sync` is CUDA's: if roles that
+    make up the block each have one, they meet there.
 
     Before:
 
@@ -45,6 +48,19 @@ class FormRoles(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         _form_roles_in(kernel)
+        if is_disabled(kernel, "barriers"):
+            _meet_across_roles(kernel)
+
+
+def _meet_across_roles(kernel: tile.KernelOp) -> None:
+    block = whole_block(kernel)
+    plain = [op for op in walk(kernel, tile.SyncOp) if op.id is None and threads_of(op) != block]
+    ranges = set(map(threads_of, plain))
+    if len({n for each in ranges for n in range(each.first, each.last)}) == block.count:
+        for op in plain:
+            with before(op):
+                tile.SyncOp(id=constant(0), count=-(-block.count // WARP_THREADS) * WARP_THREADS)
+            op.erase()
 
 
 def _form_roles_in(outer: Op) -> None:
