@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from mlir.dialects import arith, scf
@@ -11,7 +10,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import UNROLL, VECTORIZED
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import remark
-from tilewright_ir.types import shape_of, space_of
+from tilewright_ir.types import space_of
 
 from ...analysis.buffers import root_of
 from ...analysis.code_size import is_marked, may_be_registers, points_held, unrolled_size
@@ -37,8 +36,6 @@ _STORE_COST = 48
 """In instructions. LLVM compares each store with the accesses around it."""
 _COLLECTIVE_COST = 96
 """On top of its elements. It may bring barriers, descriptors and waits."""
-_MAX_TOTALS = 32
-"""Each takes a register of every thread."""
 _FREE_COST = 1024
 """A loop that costs no more is unrolled however many others are."""
 
@@ -168,7 +165,7 @@ def _chooses_totals(loop: scf.ForOp) -> bool:
     outer = [each for each in ancestors(loop) if isinstance(each, LOOPS)]
     for store in users(loop.induction_variable, tile.StoreOp):
         root = root_of(store.buffer)
-        if is_reducer(root) and math.prod(shape_of(root)) <= _MAX_TOTALS:
+        if is_reducer(root) and is_held_whole(root):
             others = (o for o in outer if set(body(o).arguments).isdisjoint(store.indices))
             if any(not is_defined_in(root, each) for each in others):
                 return True
