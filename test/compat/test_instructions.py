@@ -235,3 +235,20 @@ def test_with_barriers_off_roles_meet_at_a_plain_barrier(launch, both_wait):
     options = {"tl.disable_thread_storage_sync": True}
     x = small(64, dtype="float32")
     assert_array_equal(launch(tw.compile(main, out_idx=-1, pass_configs=options), x), x[::-1])
+
+
+def test_any_range_of_threads_can_signal_another_block(launch):
+    @T.prim_func
+    def main(x: T.Tensor((2, 64), "float32"), out: T.Tensor((2, 64), "float32")):
+        with T.ClusterKernel(2, threads=128, cluster_dims=(2, 1, 1)) as block:
+            own, got = T.alloc_shared(64, "float32"), T.alloc_shared(64, "float32")
+            arrived = T.alloc_cluster_barrier([1])
+            T.copy(x[block, :], own)
+            T.cluster_sync()
+            if T.get_thread_binding() >= 64:
+                T.copy_cluster(own, got, dst_block=1 - block, remote_barrier=arrived[0])
+            T.mbarrier_wait_parity(arrived[0], 0)
+            T.copy(got, out[block, :])
+
+    x = small(2, 64, dtype="float32")
+    assert_array_equal(on_hopper(launch, main, x), x[::-1])

@@ -174,6 +174,29 @@ def test_lanes_meet_at_different_shuffles(launch):
     assert_array_equal(launch(main, out_idx=[0]), np.where(partner % 2, partner, -partner))
 
 
+def test_shuffles_with_different_masks_do_not_meet(launch):
+    """The upper lanes are held back, so the lower ones wait at the second shuffle meanwhile."""
+
+    @T.prim_func
+    def main(out: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=64):
+            late, me = T.alloc_barrier(1), T.get_thread_binding()
+            value = T.alloc_var("int32", me)
+            if me < 32:
+                if me >= 16:
+                    T.ptx.mbarrier_wait(late, 0)
+                    text = "shfl.sync.bfly.b32 $0, $1, 1, 31, 0xffff0000;"
+                    value = T.ptx.asm(text, value, results="int32")
+                text = "shfl.sync.bfly.b32 $0, $1, 16, 31, 0xffffffff;"
+                out[me] = T.ptx.asm(text, value, results="int32")
+            if me == 32:
+                T.ptx.mbarrier_arrive(late)
+
+    lanes = np.arange(32)
+    out = launch(main, out_idx=[0], target="sm_90a")
+    assert_array_equal(out, np.where(lanes < 16, lanes ^ 17, lanes ^ 16))
+
+
 def with_own_layout():
     rows = T.alloc_shared((8, 8), "float32")
     T.annotate_layout({rows: T.Layout((8, 8), lambda i, j: (j, i))})

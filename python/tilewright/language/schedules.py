@@ -89,27 +89,28 @@ def alloc_barrier(arrive_count: Any) -> Barriers:
     return Barriers(arrivals)
 
 
-def _arrive(mbarrier: Any, size: Any = None, block: Any = None, after_copies: bool = False) -> None:
+def arrive(mbarrier: Any, size: Any = None, block: Any = None, **options: Any) -> None:
+    """`options` are attributes of `tile.arrive`."""
     groups = [[] if x is None else [cast(x, int32).value] for x in (size, block)]
     barriers, index = barrier_operands(mbarrier)
-    attributes = {"after_copies": after_copies, **segments([barriers], [index], *groups)}
+    attributes = {**options, **segments([barriers], [index], *groups)}
     operands = [barriers, index, *groups[0], *groups[1]]
     by_threads("an arrival").effect("tile.arrive", operands, attributes=attributes)
 
 
 def mbarrier_arrive(mbarrier: Any, cta_id: Any = None) -> None:
     """Each thread arrives once, on the barrier of this block or of the cluster's `cta_id`."""
-    _arrive(mbarrier, block=cta_id)
+    arrive(mbarrier, block=cta_id)
 
 
 def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Any) -> None:
     """Each thread tells the barrier to expect `tx` more bytes, and arrives."""
-    _arrive(mbarrier, size=tx)
+    arrive(mbarrier, size=tx)
 
 
 def cp_async_barrier_noinc(barrier: Any) -> None:
     """Each thread arrives once its `async_copy` work so far is done."""
-    _arrive(barrier, after_copies=True)
+    arrive(barrier, after_copies=True)
 
 
 def mbarrier_wait_parity(mbarrier: Any, parity: Any) -> None:

@@ -8,12 +8,11 @@ from typing import Any
 import tilewright.language as T
 from tilewright.language.buffers import Buffer
 from tilewright.language.copies import paired
-from tilewright.language.kernels import thread_id
 from tilewright.language.places import refusal
 from tilewright.language.ptx.inline import run
 from tilewright.language.regions import when
 from tilewright.language.scalars import static_int
-from tilewright.language.trace import collective
+from tilewright.language.schedules import arrive
 
 __all__ = ["copy_cluster"]
 
@@ -36,9 +35,9 @@ def copy_cluster(
     if dst_block is not None:
         _send(source, target, dst_block)
         if remote_barrier is not None:
+            run("fence.acq_rel.cluster;", (), "tma")
             T.sync_threads()
-            with when(thread_id() == collective("a copy").inner.threads[0]):
-                T.ptx.mbarrier_arrive(remote_barrier, rank=dst_block)
+            arrive(remote_barrier, block=dst_block, once_per="range")
         return
     if remote_barrier is not None:
         raise refusal("`remote_barrier` needs `dst_block`")

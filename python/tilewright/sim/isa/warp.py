@@ -46,7 +46,7 @@ def _shfl(d: Decoder) -> Step:
 
 
 class _Shuffle:
-    """Lanes meet at any `shfl` of one mode, since compilers copy it into both sides of a branch."""
+    """Lanes meet at any `shfl` of one mode and mask, since compilers copy it into branches."""
 
     def __init__(self, d: Decoder) -> None:
         self._mode, t = d.choice(("up", "down", "bfly", "idx")), d.type()
@@ -73,14 +73,20 @@ class _Shuffle:
                 sides[step] = sides.get(step, 0) | waiter.bits
         if len(sides) == 1:
             return 0
-        registers, present = block.registers, functools.reduce(operator.or_, sides.values())
-        absent, met = lane_masks(block.subset(block.live & ~present).mask), 0
-        values, codes = np.zeros(block.width, np.uint32), np.zeros(block.width, np.uint8)
+        registers, codes = block.registers, np.zeros(block.width, np.uint8)
+        masks, values = np.zeros((2, block.width), np.uint32)
         for step, bits in sides.items():
             own = block.subset(bits)
-            met |= own.where(checked_masks(block, own, step._mask) & absent == 0).bits
+            masks[own.select] = checked_masks(block, own, step._mask)[own.select]
             values[own.select] = registers.read(step._value)[own.select]
             codes[own.select] = registers.undefined_codes(step._value)[own.select]
+        in_warp = np.repeat(masks.reshape(-1, WARP_THREADS), WARP_THREADS, axis=0)
+        absent = lane_masks(block.subset(block.live).mask) & ~_pack(in_warp == masks[:, None])
+        met = (
+            block.subset(functools.reduce(operator.or_, sides.values()))
+            .where(masks & absent == 0)
+            .bits
+        )
         for step, bits in sides.items():
             if bits & met:
                 step._exchange(block, block.subset(bits & met), (block.subset(met), values, codes))
