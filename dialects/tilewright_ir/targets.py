@@ -25,6 +25,8 @@ VECTOR_BYTES = 16
 RESERVED_SHARED_BYTES = 1024
 """What the driver keeps of an SM's shared memory for each block."""
 TMA_MAX_RANK = 5
+WGMMA_ROWS = 64
+WGMMA_MAX_COLUMNS = 256
 TMA_MAX_BOX = 256
 TMA_SHARED_ALIGNMENT_BYTES = 128
 

@@ -18,6 +18,8 @@ from tilewright_ir.targets import (
     REGISTERS_PER_SM,
     WARP_THREADS,
     WARPGROUP_THREADS,
+    WGMMA_MAX_COLUMNS,
+    WGMMA_ROWS,
     in_register_grains,
 )
 from tilewright_ir.types import element_bytes, element_of, is_tile, shape_of
@@ -27,8 +29,6 @@ from .structure import attribute, threads_of
 STEP_BYTES = 32
 """One instruction consumes this much of K."""
 WARP_ROWS = 16
-WGMMA_ROWS = 64
-WGMMA_MAX_COLUMNS = 256
 COLUMN_GRAIN = 8
 ACCUMULATOR_LANES = (Digit(4, 1, 2), Digit(8, 0, 1))
 AROUND_WGMMA = 30

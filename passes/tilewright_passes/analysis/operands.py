@@ -6,11 +6,12 @@ from mlir import ir
 
 from tilewright_ir import tile
 from tilewright_ir.shared_layout import PATTERN_ROWS, SWIZZLE_SPANS_BYTES
+from tilewright_ir.targets import WGMMA_ROWS
 from tilewright_ir.types import element_bytes, shape_of
 
 from .affine import Bounds
 from .buffers import root_of, swizzle_of, views_of, window_of
-from .mma import STEP_BYTES, WGMMA_ROWS, MmaPlan, plan_mma
+from .mma import STEP_BYTES, MmaPlan, plan_mma
 from .structure import Op, users
 from .tcgen05 import TensorPlan, is_tcgen05, tensor_plan
 

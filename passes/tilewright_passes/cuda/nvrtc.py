@@ -26,7 +26,7 @@ _STAND_INS = {
     "tl_templates/cuda/barrier.h": "#pragma once\nusing Barrier = uint64_t;",
     "tl_templates/cuda/instruction/wgmma.h": wgmma_header(),
 }
-"""Headers that device code often names, whose contents NVRTC or `tilewright.h` already has."""
+"""Headers that device code often names. NVRTC or `tilewright.h` has what the empty ones would."""
 _ERROR = re.compile(r"^(.*)\((\d+)\): (?:catastrophic )?error\b[^:]*: (.*)$", re.MULTILINE)
 _PLACE = re.compile(r"at line (\d+) of (\S+)")
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-_MAX_SUMS = 128
+from tilewright_ir.targets import WGMMA_MAX_COLUMNS
+
+_MAX_SUMS = WGMMA_MAX_COLUMNS // 2
 _TYPES = {
     "Int8": "s8",
     "UInt8": "u8",

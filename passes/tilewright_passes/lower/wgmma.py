@@ -11,11 +11,11 @@ from mlir import ir
 from tilewright_ir import tile
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.linear import Int
-from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS, WGMMA_ROWS
 from tilewright_ir.types import is_tile
 
 from ..analysis.effects import accesses
-from ..analysis.mma import WARP_ROWS, WGMMA_ROWS, MmaPlan, plan_mma
+from ..analysis.mma import WARP_ROWS, MmaPlan, plan_mma
 from ..analysis.structure import (
     LOOPS,
     Op,

@@ -5,18 +5,17 @@ from __future__ import annotations
 import json
 import math
 import re
-from contextlib import ExitStack
 from typing import Any
 
 from mlir import ir
 
-from .buffers import Buffer, Cell, Element, Storage, Variable, cell_of
+from .buffers import Buffer, Cell, Element, Variable, cell_of
 from .dtypes import DType, uint32, uint64
 from .exposure import exposed
-from .held import own_part
+from .held import in_registers
 from .places import refusal
 from .ptx.tma import TensorMap
-from .scalars import Scalar, scalar, static
+from .scalars import Scalar, scalar
 from .schedules import Barrier, Barriers, barrier_operands
 from .trace import current
 
@@ -75,19 +74,9 @@ def call_extern(*operands: Any, dtype: object = ...) -> Scalar | None:
         raise refusal(f"{func_name!r} is not the name of a C++ function")
     is_void = dtype is None or getattr(dtype, "__name__", dtype) in (*_NO_RESULT, "ptr")
     results = [] if is_void else [DType(dtype).stored]
-    with ExitStack() as stack:
-        rows: dict[Storage, Buffer] = {}
-        for number, cell in enumerate(list(map(_in_fragment, args))):
-            if cell is not None:
-                if cell.storage not in rows or any(static(index) != 0 for index in cell.indices):
-                    rows[cell.storage] = stack.enter_context(own_part(cell))
-                args[number] = address_of(rows[cell.storage])
-        return _call(func_name, args, results)
-
-
-def _in_fragment(value: Any) -> Cell | None:
-    cell = cell_of(value, "an argument") if isinstance(value, Buffer | Address) else None
-    return cell if cell is not None and cell.storage.space == "fragment" else None
+    with in_registers(*args) as held:
+        pairs = zip(args, held, strict=True)
+        return _call(func_name, [a if a is own else address_of(own) for a, own in pairs], results)
 
 
 def _call(func_name: str, args: list[Any], results: list[DType]) -> Scalar | None:
@@ -139,9 +128,8 @@ def _argument(value: Any) -> tuple[str, Scalar | None]:
     if number.dtype.bits == 4:
         number = number.dtype.decoded(number)
     elif (own := _variable(value)) is not None:
-        return f"{own.storage.cpp_type or _spelled(number.dtype)}&", _address(
-            own.operands(), uint32
-        )
+        element = own.storage.cpp_type or _spelled(number.dtype)
+        return f"{element}&", _address(own.operands(), uint32)
     return _spelled(number.dtype), number
 
 

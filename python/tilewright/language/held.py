@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 from tilewright_ir.attributes import ONE_COPY
 from tilewright_ir.layout import Layout
-from tilewright_ir.targets import WARPGROUP_THREADS
+from tilewright_ir.targets import WARPGROUP_THREADS, WGMMA_ROWS
 
 from .allocation import scratch
-from .buffers import Buffer, Cell, Storage
+from .buffers import Buffer, Cell, Storage, cell_of
 from .layouts import Fragment
 from .parallel import Parallel
 from .places import refusal
 from .scalars import static
 from .trace import attribute, collective, current
 
-_WGMMA_ROWS = 64
+
+@contextmanager
+def in_registers(*places: Any) -> Iterator[list[Any]]:
+    """The places, with each fragment or its first element as the thread's own part of it."""
+    with ExitStack() as stack:
+        own_part = cache(lambda storage: stack.enter_context(_own_part(storage)))
+        pairs = zip(places, map(_fragment_of, places), strict=True)
+        yield [place if storage is None else own_part(storage) for place, storage in pairs]
+
+
+def _fragment_of(place: Any) -> Storage | None:
+    if not isinstance(place, Buffer | Cell) or place.storage.space != "fragment":
+        return None
+    if any(static(index) != 0 for index in cell_of(place, "an operand").indices):
+        raise refusal(
+            f"which thread holds this element of `{place.storage.name}` depends on its layout",
+            help="pass the whole fragment, or its first element",
+        )
+    return place.storage
 
 
 @contextmanager
-def own_part(first: Cell) -> Iterator[Buffer]:
+def _own_part(storage: Storage) -> Iterator[Buffer]:
     """A local copy, which is written back afterwards. The copies only rename registers."""
-    storage = first.storage
     collective(f"a use of the registers of `{storage.name}`")
-    if any(static(index) != 0 for index in first.indices):
-        raise refusal(
-            f"which thread holds this element of `{storage.name}` depends on its layout",
-            help="pass the whole fragment, or its first element",
-        )
     whole, layout = Buffer(storage), _layout_of(storage)
     digits = layout.in_register_order(whole.shape, f"`{storage.name}`")
     row = scratch("local", [digits.registers], storage.dtype, f"registers of {storage.name}")
@@ -44,7 +57,7 @@ def own_part(first: Cell) -> Iterator[Buffer]:
 def _layout_of(storage: Storage) -> Fragment:
     if isinstance(storage.layout, Fragment):
         return storage.layout
-    if not storage.takes_wgmma or storage.shape[0] != _WGMMA_ROWS:
+    if not storage.takes_wgmma or storage.shape[0] != WGMMA_ROWS:
         raise refusal(
             f"the registers of the fragment `{storage.name}` have no order that code can rely on",
             help="give it a `T.Fragment` by `T.annotate_layout`, or pass a local buffer",

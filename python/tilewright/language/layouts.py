@@ -143,10 +143,14 @@ class Fragment(Layout):
     def for_tile(self, shape: Sequence[Size], what: str) -> digits.Layout:
         """In the dialect's digits. Only ownership matters, so registers may be renumbered."""
         table, sizes = self._elements(shape, what), tuple(map(int, shape))
-        return _regular(digits.fit(table, sizes) or digits.fit(np.sort(table), sizes), what)
+        if found := digits.fit(table, sizes) or digits.fit(np.sort(table), sizes):
+            return found
+        raise _irregular(what)
 
     def in_register_order(self, shape: Sequence[Size], what: str) -> digits.Layout:
-        return _regular(digits.fit(self._elements(shape, what), tuple(map(int, shape))), what)
+        if found := digits.fit(self._elements(shape, what), tuple(map(int, shape))):
+            return found
+        raise _irregular(what)
 
     def _elements(self, shape: Sequence[Size], what: str) -> Table:
         """Their row-major numbers, as threads x registers."""
@@ -170,18 +174,16 @@ class Fragment(Layout):
             )
         counts = np.bincount(thread)
         if (counts != counts[0]).any():
-            _regular(None, what)
+            raise _irregular(what)
         return self._number[order].reshape(len(counts), -1)
 
 
-def _regular(layout: digits.Layout | None, what: str) -> digits.Layout:
-    if layout is None:
-        raise refusal(
-            f"the layout of {what} is not regular",
-            "each digit of the thread number must move a fixed stride along one dimension",
-            help="build it from `//`, `%`, `*` and `+`, or leave it to inference",
-        )
-    return layout
+def _irregular(what: str) -> CompileError:
+    return refusal(
+        f"the layout of {what} is not regular",
+        "each digit of the thread number must move a fixed stride along one dimension",
+        help="build it from `//`, `%`, `*` and `+`, or leave it to inference",
+    )
 
 
 def _check_takes(function: Any, count: int) -> None:

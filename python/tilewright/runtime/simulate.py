@@ -106,10 +106,10 @@ def _clear(memory: np.ndarray) -> None:
 
 
 def _as_mapped(array: np.ndarray, value: Map) -> np.ndarray:
-    strides = tuple(stride // array.itemsize for stride in array.strides)
-    seen = value.describes(Geometry(array.dtype, array.shape, strides))
     if value.unit == 1 and not value.dims:
         return array
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    seen = value.describes(Geometry(array.dtype, array.shape, strides))
     return as_strided(array.view(seen.dtype), seen.shape, seen.strides_bytes)
 
 

@@ -66,11 +66,11 @@ class HintEviction(KernelPass):
             read = sum(map(size_bytes, fetches))
             if work >= _MEMORY_BOUND * read:
                 continue
+            mostly_reads = 2 * _written_bytes(loop) < read
             for fetch in fetches:
-                if by_threads(fetch):
+                if mostly_reads or by_threads(fetch):
                     set_attribute(fetch, "evict", "first")
-                elif 2 * _written_bytes(loop) < read:
-                    set_attribute(fetch, "evict", "first")
+                if mostly_reads and not by_threads(fetch):
                     text = f"L2 gives up `{label_of(fetch.ring)}` first, as it seems read once"
                     remark(fetch, "copy", text, help='eviction_policy="evict_normal" keeps it')
 

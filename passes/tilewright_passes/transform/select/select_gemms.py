@@ -11,13 +11,13 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import FAST_MATH
 from tilewright_ir.builders import constant, elementwise, empty_parallel
 from tilewright_ir.diagnostics import place, remark
-from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
+from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS, WGMMA_ROWS
 from tilewright_ir.tensor_layout import CELL_BYTES, COLUMNS, LEAST_COLUMNS, TensorLayout
 from tilewright_ir.types import element_bytes, element_of, integer, is_tile, shape_of, space_of
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of
-from ...analysis.mma import WGMMA_ROWS, plan_mma, plan_wgmma
+from ...analysis.mma import plan_mma, plan_wgmma
 from ...analysis.operands import descriptor_spans
 from ...analysis.pieces import has_spare_room
 from ...analysis.structure import (

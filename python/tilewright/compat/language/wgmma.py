@@ -7,9 +7,10 @@ import re
 from typing import Any
 
 import tilewright.language as T
-from tilewright.compat.language.words import Words, in_registers, operand_type
+from tilewright.compat.language.words import Words, operand_type
 from tilewright.language.buffers import Buffer, cell_of
 from tilewright.language.exposure import exposed
+from tilewright.language.held import in_registers
 from tilewright.language.places import refusal
 from tilewright.language.ptx.inline import one_of, run, word
 from tilewright.language.ptx.wgmma import A_WORDS, Wgmma
@@ -111,7 +112,7 @@ def ptx_wgmma_ss(
 ) -> None:
     types, signs = (a_dtype_abbrv, b_dtype_abbrv, accum_dtype_abbrv), (scale_in_a, scale_in_b)
     kind = _instruction(wgmma_prefix, types, (a_is_k_major, b_is_k_major), signs)
-    with in_registers(C_data) as (sums,):
+    with in_registers(cell_of(C_data, "the sums")) as (sums,):
         a, b = _moved(A_desc, A_offset), _moved(B_desc, B_offset)
         _issue(kind, Words(sums, C_offset, kind.sums), [a], b, scale_out)
 
@@ -135,7 +136,7 @@ def ptx_wgmma_rs(
 ) -> None:
     types, signs = (a_dtype_abbrv, b_dtype_abbrv, accum_dtype_abbrv), (scale_in_a, scale_in_b)
     kind = _instruction(wgmma_prefix, types, (True, b_is_k_major), signs)
-    with in_registers(A_buf, C_data) as (left, sums):
+    with in_registers(cell_of(A_buf, "A"), cell_of(C_data, "the sums")) as (left, sums):
         a, b = Words(left, A_offset, A_WORDS).read(), _moved(B_desc, B_offset)
         _issue(kind, Words(sums, C_offset, kind.sums), a, b, scale_out)
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import tilewright.language as T
 from tilewright.language.buffers import Buffer, Cell, cell_of
-from tilewright.language.held import own_part
 from tilewright.language.places import refusal
 from tilewright.language.scalars import Scalar
 from tilewright.language.vectors import Vector
@@ -35,17 +32,6 @@ def operand_type(name: str) -> tuple[str, int]:
         if name in (own, *others.split()):
             return own, bits
     raise refusal(f"the tensor cores have no type {name!r}")
-
-
-@contextmanager
-def in_registers(*places: Any) -> Iterator[list[Any]]:
-    """The places, with each fragment as the thread's own part of it."""
-    with ExitStack() as stack:
-        cells = [cell_of(place, "an operand") for place in places]
-        yield [
-            stack.enter_context(own_part(cell)) if cell.storage.space == "fragment" else cell
-            for cell in cells
-        ]
 
 
 class Words:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright_ir.targets import WGMMA_MAX_COLUMNS
+
 from ..buffers import Buffer
 from ..casts import cast, reinterpret
 from ..dtypes import boolean, float32, uint32, uint64
@@ -16,7 +18,7 @@ _FAMILIES = {("f16",): 16, ("bf16",): 16, ("tf32",): 8, ("e4m3", "e5m2"): 32, ("
 """The types that can be multiplied with each other, and the K of one instruction."""
 _HALF_DEPTH = 16
 A_WORDS = 4
-_MAX_SUMS = 128
+_MAX_SUMS = WGMMA_MAX_COLUMNS // 2
 
 
 def wgmma_fence(*rows: Any) -> None:
