@@ -262,3 +262,30 @@ def test_an_mma_ends_before_the_next_operand_takes_its_bytes(launch):
     kernel, a, b = tw.compile(main, -1, "sm_90a"), integers(64, 256), integers(512, 256)
     assert (launch(kernel, a, b) == np.float32(a) @ (b[:256] + b[256:])).all()
     assert "the threads wait for this MMA at once" in remarks(kernel)
+
+
+@pytest.mark.parametrize("stages", [0, 2])
+def test_buffers_that_a_loop_replaces_take_turns_though_allocated_before_it(launch, stages):
+    """Any two of the three fit, and the first carries its contents from round to round."""
+    rows, width = 64, 384
+
+    @T.prim_func
+    def main(x: T.Tensor((3, width), "int32"), out: T.Tensor((rows, width), "int32")):
+        with T.Kernel(1, threads=512):
+            total, first, second = (T.alloc_shared((rows, width), "int32") for _ in range(3))
+            row = T.alloc_shared((width,), "int32")
+            T.clear(total)
+            for step in T.Pipelined(3, num_stages=stages):
+                T.copy(x[step, :], row)
+                for i, j in T.Parallel(rows, width):
+                    first[i, j] = row[j] + i
+                for i, j in T.Parallel(rows, width):
+                    total[i, j] += first[rows - 1 - i, j]
+                T.fill(T.view(second, (rows * width,)), step)
+                for i, j in T.Parallel(rows, width):
+                    total[i, j] += second[i, width - 1 - j]
+            T.copy(total, out)
+
+    x = np.arange(3 * width, dtype=np.int32).reshape(3, width)
+    expected = x.sum(0) + 3 * np.arange(rows)[::-1, None] + 3
+    assert (launch(main, x, out_idx=1, target="sm_90a") == expected).all()

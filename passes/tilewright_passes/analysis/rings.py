@@ -14,6 +14,9 @@ from .fetches import pipelined_loop
 from .pool import Claim, Demand, Pool
 from .structure import Op, attribute, identity
 
+DOUBLE = 2
+"""The fewest stages with which loads and work overlap."""
+
 Stages = dict[int | None, int]
 """For each pipelined loop, in program order. None stands for the fetches outside all of them."""
 

@@ -46,10 +46,8 @@ class Settings:
             known = "out_idx, target and pass_configs"
             raise CompileError(f"there is no setting `{unknown[0]}`; there are {known}")
         Options.parse(configs)
-        configs, key = dict(configs or {}), PassConfigKey.TL_DEVICE_COMPILE_FLAGS
-        if flags := flag_words(rest.get("compile_flags")):
-            configs[key] = flag_words(configs.get(key)) + flags
-        return Settings(out_idx, target_named(target), configs)
+        flags = {PassConfigKey.TL_DEVICE_COMPILE_FLAGS: rest.get("compile_flags")}
+        return Settings(out_idx, target_named(target), _merged(configs or {}, flags))
 
     def apply(self, func: PrimFunc | Program) -> tuple[Program, str, Options]:
         """The arguments of `Kernel`."""
@@ -60,8 +58,14 @@ class Settings:
         if not isinstance(func, PrimFunc):
             name = getattr(func, "__name__", None) or f"a value of type {type(func).__name__}"
             raise CompileError(f"cannot compile {name}: it is not a `T.prim_func`")
-        configs = {**func.pass_configs, **(self.pass_configs or {})}
+        configs = _merged(func.pass_configs, self.pass_configs or {})
         return _with_outputs(func.program, self.out_idx), self.target, Options.parse(configs)
+
+
+def _merged(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The second's switches win, and flags for C++ add up."""
+    key = PassConfigKey.TL_DEVICE_COMPILE_FLAGS
+    return {**first, **second, key: flag_words(first.get(key)) + flag_words(second.get(key))}
 
 
 def compile(

@@ -15,7 +15,7 @@ from ...analysis.buffers import label_of, swizzle_of
 from ...analysis.lifetimes import scope_of
 from ...analysis.pool import Pool, blocks_per_sm
 from ...analysis.registers import launch_registers, peak_registers
-from ...analysis.rings import Rings, Stages
+from ...analysis.rings import DOUBLE, Rings, Stages
 from ...analysis.structure import (
     attribute,
     body,
@@ -32,8 +32,6 @@ from ...edit import replace, set_attribute, set_slots
 
 _MOST_STAGES = 64
 """More hide no more latency, and each may cost a copy of the loop's loads."""
-_DOUBLE = 2
-"""The fewest stages with which loads and work overlap."""
 _SPARE_BYTES = 256
 """For the barriers of turns, and of the copies of a statement that peeling a loop makes."""
 
@@ -93,7 +91,7 @@ def _within(rings: Rings, stages: Stages, room: int) -> Stages:
         elif fits:
             break
         else:
-            stages[max(left, key=lambda key: max(stages[key], _DOUBLE))] -= 1
+            stages[max(left, key=lambda key: max(stages[key], DOUBLE))] -= 1
     return stages
 
 

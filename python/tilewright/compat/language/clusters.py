@@ -1,4 +1,4 @@
-"""`T.copy_cluster`, by stores of the threads to the shared memory of other blocks."""
+"""A block's place among the clusters, and `T.copy_cluster`, by stores of the threads."""
 
 from __future__ import annotations
 
@@ -13,8 +13,43 @@ from tilewright.language.ptx.inline import run
 from tilewright.language.regions import when
 from tilewright.language.scalars import static_int
 from tilewright.language.schedules import arrive
+from tilewright.language.trace import current
+from tilewright_ir.attributes import CLUSTER
 
-__all__ = ["copy_cluster"]
+__all__ = [
+    "copy_cluster",
+    "get_cluster_dims",
+    "get_cluster_extent",
+    "get_cluster_extents",
+    "get_cluster_id",
+    "get_cluster_ids",
+    "get_cluster_size",
+]
+
+
+def get_cluster_size() -> int:
+    attributes = current().launch.op.attributes
+    return attributes[CLUSTER].value if CLUSTER in attributes else 1
+
+
+def get_cluster_dims() -> list[int]:
+    return [get_cluster_size(), 1, 1]
+
+
+def get_cluster_id(dim: int = 0) -> Any:
+    return T.get_block_binding(dim) // get_cluster_dims()[dim]
+
+
+def get_cluster_ids() -> list[Any]:
+    return [get_cluster_id(dim) for dim in range(len(T.get_block_bindings()))]
+
+
+def get_cluster_extent(dim: int = 0) -> Any:
+    return T.ceildiv(T.get_block_extent(dim), get_cluster_dims()[dim])
+
+
+def get_cluster_extents() -> list[Any]:
+    return [get_cluster_extent(dim) for dim in range(3)]
 
 
 def copy_cluster(

@@ -13,8 +13,12 @@ __all__ = [
     "annotate_restrict_buffers",
     "disable_warp_group_reg_alloc",
     "evaluate",
+    "likely",
     "meta_var",
     "no_set_max_nreg",
+    "prefetch_l1",
+    "prefetch_l2",
+    "prefetchu_l1",
     "reads",
     "sblock",
     "sblock_attr",
@@ -53,6 +57,18 @@ def __ldg(value: Any, index: Any = None) -> Any:
 def evaluate(value: Any) -> Any:
     """A call takes effect where it stands."""
     return value
+
+
+def likely(cond: Any) -> Any:
+    """Branches carry no weights."""
+    return cond
+
+
+def prefetch_l2(addr: Any, eviction_policy: str | None = None) -> None:
+    """The compiler decides which loads start early."""
+
+
+prefetch_l1 = prefetchu_l1 = prefetch_l2
 
 
 def meta_var(value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tilewright.language as T
 from tilewright.language.buffers import Cell, cell_of
+from tilewright.language.combiners import COMBINERS
 from tilewright.language.packing import Lanes
 from tilewright.language.places import refusal
 from tilewright.language.regions import when
@@ -40,6 +41,11 @@ def _accesses(space: str, bits: int) -> dict[str, Any]:
     return {f"ld{space}{bits}": load, f"st{space}{bits}": store}
 
 
+def _clamp_symmetric(x: Any, limit: Any) -> Any:
+    size = COMBINERS["min"].keeping_nan().combine(T.abs(x), T.cast(limit, x.dtype))
+    return T.cast(T.copysign(size, x), x.dtype)
+
+
 NAMES: dict[str, Any] = {
     "add2": lanewise(lambda x, y: x + y),
     "sub2": lanewise(lambda x, y: x - y),
@@ -48,6 +54,8 @@ NAMES: dict[str, Any] = {
     "max2": lanewise(T.max),
     "min2": lanewise(T.min),
     "abs2": lanewise(T.abs),
+    "fmul": lanewise(T.ieee_mul),
+    "clamp_symmetric": lanewise(_clamp_symmetric),
 }
 for _space, _widths in _WIDTHS.items():
     for _bits in _widths:

@@ -6,17 +6,22 @@ import math
 from typing import Any
 
 import tilewright.language as T
+from tilewright.compat import tvm
 from tilewright.language.combiners import COMBINERS
 from tilewright.language.places import refusal
 from tilewright.language.scalars import Scalar
 
 And, Or = T.all_of, T.any_of
 Buffer = FragmentBuffer = LocalBuffer = SharedBuffer = T.Tensor
+DataType, PrimExpr = tvm.DataType, tvm.PrimExpr
+IntImm, FloatImm, Var = tvm.IntImm, tvm.FloatImm, tvm.Var
 Max, Min = T.max, T.min
 Serial, Unroll, Vectorized, parallel = T.serial, T.unroll, T.vectorized, T.Parallel
 WarpSpecialize = T.ws
 ballot = T.ballot_sync
-barrier_arrive, barrier_wait = T.mbarrier_arrive, T.mbarrier_wait_parity
+barrier_arrive = ptx_arrive_barrier = T.mbarrier_arrive
+barrier_wait = T.mbarrier_wait_parity
+broadcast, ramp = T.Broadcast, T.Ramp
 c2d_im2col = T.im2col
 call_pure_extern = T.call_extern
 cdiv = T.ceildiv
@@ -37,6 +42,20 @@ tcgen05_before_thread_sync = T.ptx.tcgen05_fence_before
 
 def Cast(dtype: object, value: Any) -> Scalar:
     return T.cast(value, dtype)
+
+
+def annotate_compile_flags(flags: Any) -> None:
+    T.annotate_pass_configs({"tl.device_compile_flags": flags})
+
+
+def extract_lane(vector: Any, lane: Any) -> Any:
+    return vector[lane]
+
+
+def tvm_storage_sync(storage_scope: str) -> None:
+    if storage_scope not in ("shared", "shared.dyn", "warp"):
+        raise refusal(f"the scope is shared, shared.dyn or warp, not {storage_scope!r}")
+    (T.sync_warp if storage_scope == "warp" else T.sync_threads)()
 
 
 def buffer_store(buffer: Any, value: Any, indices: Any) -> None:
@@ -88,5 +107,5 @@ tvm_warp_shuffle, tvm_warp_shuffle_up, tvm_warp_shuffle_down, tvm_warp_shuffle_x
 )
 tvm_warp_activemask = T.activemask
 
-_IMPORTED = ("annotations", "Any", "COMBINERS", "Scalar", "T", "math", "refusal")
+_IMPORTED = ("annotations", "Any", "COMBINERS", "Scalar", "T", "math", "refusal", "tvm")
 __all__ = [name for name in globals() if name not in _IMPORTED and not name.startswith("_")]
