@@ -43,7 +43,9 @@ generate(dialect.md -gen-dialect-doc -dialect=tile)
 file(GLOB sources CONFIGURE_DEPENDS "${source}/*.cpp")
 list(REMOVE_ITEM sources "${source}/Bindings.cpp")
 add_library(dialect STATIC ${sources} ${generated})
-set_target_properties(dialect PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# MLIR's headers take most of a small file's time. The generated code is built beside those files.
+set_target_properties(dialect PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
+set_source_files_properties("${source}/Syntax.cpp" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(dialect SYSTEM PUBLIC ${includes} "${CMAKE_CURRENT_BINARY_DIR}")
 # The code only parses and verifies, so build time matters more than optimisation.
 target_compile_options(dialect PRIVATE -fno-rtti -O1)

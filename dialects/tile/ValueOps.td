@@ -175,7 +175,7 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments,
                        UnitAttr:$unsigned_a, UnitAttr:$unsigned_b, UnitAttr:$tf32,
                        UnitAttr:$in_flight, UnitAttr:$pair,
                        OptionalAttr<Tile_OneOf<["square", "rows", "columns"]>>:$policy,
-                       OptionalAttr<Tile_OneOf<["tcgen05", "wgmma", "mma"]>>:$via);
+                       OptionalAttr<Tile_OneOf<["tcgen05", "wgmma", "mma", "fma"]>>:$via);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = [{
     $a `,` $b (`into` $acc^)? (`if` $keep^)? (`via` $via^)? attr-dict

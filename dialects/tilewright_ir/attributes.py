@@ -106,6 +106,8 @@ STRIDES = _declare("strides", _PER_DIMENSION, _TENSOR,
     "Strides in elements, -1 where dynamic. Row-major if absent.")
 SIZES = _declare("sizes", _PER_DIMENSION, _TENSOR,
     "The number of the scalar argument that equals each size, or -1.")
+GRID_AXES = _declare("grid_axes", _PER_DIMENSION, _TENSOR,
+    "The axis of the logical grid whose size equals each dynamic size, or -1.")
 ALIGNED = _declare("aligned", _UNIT, _TENSOR,
     "The address, the dynamic strides and a dynamic innermost size are multiples of 16 bytes, and "
     "it is not empty.")

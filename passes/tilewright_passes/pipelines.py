@@ -15,6 +15,7 @@ from .transform.check.check_unset import CheckUnset
 from .transform.control.count_ahead import CountAhead
 from .transform.control.count_trips import CountTrips
 from .transform.control.even_trips import EvenTrips
+from .transform.control.form_extremes import FormExtremes
 from .transform.control.form_roles import FormRoles
 from .transform.control.inline_cuda import InlineCuda
 from .transform.control.mask_lanes import MaskLanes
@@ -65,6 +66,7 @@ from .transform.schedule.split_masks import SplitMasks
 from .transform.schedule.split_roles import SplitRoles
 from .transform.select.add_threads import AddThreads
 from .transform.select.expand_exchanges import ExpandExchanges
+from .transform.select.expand_fma import ExpandFma
 from .transform.select.expand_thread_copies import ExpandThreadCopies
 from .transform.select.expand_tma_copies import ExpandTmaCopies
 from .transform.select.fold_partials import FoldPartials
@@ -91,6 +93,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         CountTrips(),
         _TIDY,
         CheckIndices(),
+        FormExtremes(),
         RaiseWhile(),
         Unroll(),
         _TIDY,
@@ -132,6 +135,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         RaiseCopies(),
         SelectGemms(),
         InferLayouts(),
+        ExpandFma(),
         FoldPartials(),
         CheckSizes(),
         ExpandExchanges(),

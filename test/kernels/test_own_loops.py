@@ -177,3 +177,65 @@ def test_each_iteration_of_a_parallel_loop_can_start_a_copy(launch, rows):
             T.copy(tile, out)
 
     assert_array_equal(run(launch, main, X)[0], X[::-1][:rows] * (np.arange(256) < 240))
+
+
+def masked_loads(kernel, *args):
+    return len(re.findall(r"@\S+ ld\.global", kernel.variant_for(*args).ptx))
+
+
+@pytest.mark.parametrize(("step", "masks"), [(0, 1), (1, 2)])
+def test_only_a_row_that_the_grid_counts_needs_no_mask(launch, step, masks):
+    rows, others = T.dynamic("rows"), T.dynamic("others")
+
+    @T.prim_func
+    def main(
+        x: T.Tensor((rows,), "int32"),
+        y: T.Tensor((others,), "int32"),
+        out: T.Tensor((rows,), "int32"),
+    ):
+        with T.Kernel(1, rows, threads=32) as (_, row):
+            out[row] = x[row + step] + y[row]
+
+    kernel, x, y = tw.compile(main, -1), np.int32([1, 2, 3]), np.int32([10, 20])
+    assert launch(kernel, x, y).tolist() == [[11, 22, 3], [12, 23, 0]][step]
+    assert masked_loads(kernel, x, y) == masks
+
+
+@pytest.mark.parametrize("pick", ["least", "least, reversed", "greatest"])
+def test_a_while_loop_up_to_a_clamped_length_loads_unmasked_and_together(launch, pick):
+    width = T.dynamic("width")
+
+    @T.prim_func
+    def main(x: T.Tensor((width,), "int32"), asked: T.int32, out: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            length = {
+                "least": T.if_then_else(asked < width, asked, width),
+                "least, reversed": T.if_then_else(asked >= width, width, asked),
+                "greatest": T.if_then_else(asked < width, width, asked),
+            }[pick]
+            position, total = T.get_thread_binding(), 0
+            while position < length:
+                total += x[position]
+                position += 32
+            out[T.get_thread_binding()] = total
+
+    kernel, x = tw.compile(main, -1), np.arange(200, dtype=np.int32)
+    for asked in (-5, 40, 150, 300):
+        used = x if pick == "greatest" else x[: max(asked, 0)]
+        assert launch(kernel, x, asked).tolist() == [used[lane::32].sum() for lane in range(32)]
+    if pick != "greatest":
+        assert masked_loads(kernel, x, 0) == 0
+        assert kernel.variant_for(x, 0).ptx.count("ld.global") >= 4
+
+
+@pytest.mark.parametrize(("trips", "stages", "copies"), [(48, 0, 48), (256, 0, 16), (48, 2, 4)])
+def test_a_loop_that_waits_for_loads_is_unrolled_in_full_only_if_short(trips, stages, copies):
+    @T.prim_func
+    def main(x: T.Tensor((trips, 32), "float32"), out: T.Tensor((32,), "float32")):
+        with T.Kernel(1, threads=32):
+            lane, total = T.get_thread_binding(), 0.0
+            for row in T.Pipelined(trips, num_stages=stages):
+                total += x[row, lane]
+            out[lane] = total
+
+    assert tw.compile(main).get_kernel_source().count("ld.global") == copies

@@ -140,6 +140,11 @@ def two_simulated_sms(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_BACKEND", "sim")
 
 
+@pytest.fixture(autouse=True)
+def runs_stop_at_their_first_error(monkeypatch):
+    monkeypatch.setattr("tilewright.sim.check.findings.MAX_FINDINGS", 1)
+
+
 def found_mutants(function, target, inputs, out, expected, features, opcodes="", policy=None):
     """Each mutant of those opcodes that gets a finding, with its kind. The others are harmless."""
     with mock.patch.object(sim, "run", wraps=sim.run) as spy, sim.recording() as reports:

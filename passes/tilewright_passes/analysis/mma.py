@@ -130,7 +130,7 @@ def plan_wgmma(gemm: tile.GemmOp) -> MmaPlan | None:
     # Columns of an N-major B must start and end on the narrowest swizzle span.
     grain = COLUMN_GRAIN if gemm.transpose_b else STEP_BYTES // element_bytes(gemm.b)
     plans = []
-    for down, across, copies in _shares(threads_of(gemm).count // WARPGROUP_THREADS):
+    for down, across, copies in shares(threads_of(gemm).count // WARPGROUP_THREADS):
         if m % (WGMMA_ROWS * down) or n % (grain * across) or copies > 1:
             continue
         widths = range(_widest_wgmma(gemm) // grain * grain, 0, -grain)
@@ -159,11 +159,12 @@ def plan_mma_sync(gemm: tile.GemmOp) -> MmaPlan:
             return rows * columns, rows, -plan.copies
         return rows * columns, rows + columns, rows, -plan.copies
 
-    shares = _shares(threads_of(gemm).count // WARP_THREADS)
-    return min((_plan(gemm, *share, COLUMN_GRAIN) for share in shares), key=cost)
+    splits = shares(threads_of(gemm).count // WARP_THREADS)
+    return min((_plan(gemm, *share, COLUMN_GRAIN) for share in splits), key=cost)
 
 
-def _shares(count: int) -> Iterator[tuple[int, int, int]]:
+def shares(count: int) -> Iterator[tuple[int, int, int]]:
+    """Each way to set that many workers down and across, with the copies that are left."""
     for down in range(1, count + 1):
         for across in range(1, count // down + 1):
             if count % (down * across) == 0:

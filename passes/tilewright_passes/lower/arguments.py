@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
-from tilewright_ir.attributes import SIZE, SIZES
+from tilewright_ir.attributes import GRID_AXES, SIZE, SIZES
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import space_of
 
 from ..analysis.affine import largest_size
 from ..analysis.buffers import global_facts
-from ..analysis.structure import argument_attribute, body
+from ..analysis.structure import argument_attribute, body, is_persistent
 from ..launch import Param
 from .engine import Lowering
 from .integers import compare
@@ -106,7 +106,9 @@ def _buffer(cx: Lowering, value: ir.Value, is_constant: bool, grains: dict[int, 
     strides = [stride(dim) for dim in range(len(sizes))]
     element = held_as(element_name(value))
     fill = None if facts.fill is None else cx.registers.value(literal(cx, facts.fill), element)
+    axes = [] if is_persistent(cx.kernel) else argument_attribute(value, GRID_AXES) or []
+    inside = {dim: cx.ids.block(cx.kernel, axis) for dim, axis in enumerate(axes) if axis >= 0}
     memory = GlobalMemory(
-        element, address, number, sizes, strides, facts.aligned, is_constant, fill
+        element, address, number, sizes, strides, facts.aligned, is_constant, fill, inside
     )
     return View.whole(memory, len(sizes))

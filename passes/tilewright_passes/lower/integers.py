@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
 
 from tilewright_ir.builders import enum_attr
-from tilewright_ir.linear import Int, Range, Sum, lowest_bit
+from tilewright_ir.linear import Int, Range, Relations, Sum, lowest_bit
 
 from ..analysis.structure import int_of
 from .emitter import Condition, Emitter
@@ -36,16 +36,25 @@ class Integers:
         high: int | None = None,
         divisor: int = 1,
         sample: Any = None,
+        upper: tuple[Int, ...] = (),
     ) -> Int:
         """The form of a value. The facts given with its first mention hold wherever it is used."""
         known = Range.of_width(bits, divisor or 1)
         if low is not None and high is not None:
             known = Range(low, high, divisor)
-        return self.ranging(value, bits, known, sample)
+        return self.ranging(value, bits, known, sample, upper)
 
-    def ranging(self, value: ir.Value, bits: int, known: Range, sample: Any = None) -> Int:
+    def ranging(
+        self,
+        value: ir.Value,
+        bits: int,
+        known: Range,
+        sample: Any = None,
+        upper: tuple[Int, ...] = (),
+    ) -> Int:
+        """`upper` are exact forms that it never exceeds."""
         if value not in self._forms:
-            self._forms[value] = Int.unknown(value, bits, known, sample=sample)
+            self._forms[value] = Int.unknown(value, bits, known, Relations(upper=upper), sample)
         return self._forms[value]
 
     def counter(

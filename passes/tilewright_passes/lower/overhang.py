@@ -37,7 +37,7 @@ def store_by_lanes(
     cx.remarked.add(node)
     if is_warp:
         cx.range.sync_warp()
-    loop = emit.op("scf.for", bounds, (), 1, loop_annotation=unrolling(full=False))
+    loop = emit.op("scf.for", bounds, (), 1, loop_annotation=unrolling(1))
     with emit.inside(loop, 0, "i32") as (counter,):
         number, position = ints.atom(counter, 32, 0, count // run - 1) * run, list[Int]()
         for size in reversed(shape):

@@ -15,7 +15,8 @@ from tilewright_ir.layout import Layout
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import WARP_THREADS, Target
 
-from ..analysis.structure import Threads
+from ..analysis.affine import most_blocks
+from ..analysis.structure import Op, Threads
 from .emitter import Condition, Emitter
 from .integers import Integers
 
@@ -29,6 +30,13 @@ class ThreadIds:
     def special(self, name: str) -> ir.Value:
         with self.emit.at_entry():
             return self.emit.pure(f"nvvm.read.ptx.sreg.{name}", "i32")
+
+    def index(self, register: str, count: int) -> Int:
+        """One that counts up to `count`, and that all threads of the block share."""
+        return Int() if count == 1 else self.ints.counter(self.special(register), most=count - 1)
+
+    def block(self, kernel: Op, axis: int) -> Int:
+        return self.index(f"ctaid.{'xyz'[axis]}", most_blocks(kernel, axis))
 
     def _as_thread(self, value: ir.Value) -> Int:
         sample = np.arange(WARP_THREADS) % self.count

@@ -31,6 +31,7 @@ from ..analysis.structure import (
     kernel_of,
     ops,
     target_of,
+    trip_count,
     users,
     walk,
     worker_of,
@@ -45,6 +46,7 @@ from .nodes import Body, line_of
 from .notes import IndexNotes
 from .rules.mbarriers import initialise_barriers
 from .symbols import Symbols
+from .unrolling import copies_of, loads_tensors
 from .upstream import i32, i32s, unit_attr
 
 
@@ -91,8 +93,13 @@ def _has_registers_to_spare(kernel: tile.KernelOp) -> bool:
     return launch_registers(kernel.threads.value, sharers) == MAX_THREAD_REGISTERS
 
 
-def _loads_by_hand(op: Op) -> bool:
-    """Whether a thread's own loop loads it. To save registers, `ptxas` would start few at once."""
+def _gathers_loads(op: Op) -> bool:
+    """Whether it is a loop that is unrolled for its loads, or a load in a thread's own such loop.
+
+    To save registers, `ptxas` would start few at once.
+    """
+    if isinstance(op, scf.ForOp) and not is_marked(op):
+        return bool(trip_count(op)) and loads_tensors(op) and (copies_of(op) or 1) > 1
     if not isinstance(op, tile.LoadOp) or space_of(op.buffer) != "global":
         return False
     loop = enclosing(op, scf.ForOp)
@@ -108,7 +115,7 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     # Without a number of blocks, ptxas ignores `setmaxnreg`.
     sets_registers = any(isinstance(op, tile.SetRegistersOp) for op in inner)
     blocks_per_sm = attribute(kernel, BLOCKS_PER_SM, 1)
-    is_free = _has_registers_to_spare(kernel) or any(map(_loads_by_hand, inner))
+    is_free = _has_registers_to_spare(kernel) or any(map(_gathers_loads, inner))
     if sets_registers or BLOCKS_PER_SM in kernel.attributes or is_free:
         attributes["nvvm.minctasm"] = i32(blocks_per_sm)
     # A role cannot raise its registers to fewer than it was launched with.

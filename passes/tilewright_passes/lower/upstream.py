@@ -128,10 +128,10 @@ def matrix_shape(m: int, n: int) -> ir.Attribute:
     return ir.Attribute.parse(f"#nvvm.ld_st_matrix_shape<m = {m}, n = {n}>")
 
 
-def unrolling(*, full: bool) -> ir.Attribute:
-    """All of a loop, or none of it."""
-    how = "full" if full else "disable"
-    return ir.Attribute.parse(f"#llvm.loop_annotation<unroll = <{how} = true>>")
+def unrolling(copies: int, trips: int | None = None) -> ir.Attribute:
+    """Asks for that many copies of a loop's body."""
+    how = {1: "disable = true", trips: "full = true"}.get(copies, f"count = {copies} : i32")
+    return ir.Attribute.parse(f"#llvm.loop_annotation<unroll = <{how}>>")
 
 
 def chip(target: Target) -> ir.Attribute:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -100,6 +100,8 @@ class GlobalMemory(Memory):
     is_constant: bool
     """Nothing writes it while the kernel runs."""
     fill: ir.Value | None
+    inside: Mapping[int, Int] = field(default_factory=dict)
+    """For some dimensions, an index that is known to be in range."""
 
     space = "global"
     address_space = 1
@@ -153,11 +155,18 @@ class GlobalMemory(Memory):
 
     def _step(self, cx: Lowering, dim: int, position: Int, bits: int) -> tuple[Int, Condition]:
         size = self.sizes[dim]
-        within = cx.ints.within(position, size if bits == 64 else _narrowed(cx, size), bits)
+        within: Condition = True
+        if position != self.inside.get(dim) and not _is_below(position, size):
+            within = cx.ints.within(position, size if bits == 64 else _narrowed(cx, size), bits)
         if size == Int(1):
             return Int(), within
         step = cx.ints.multiply(position, self.strides[dim], self._bits)
         return step * self.element_bytes, within
+
+
+def _is_below(index: Int, size: Int) -> bool:
+    """Whether loops and minimums keep it in the range of a dynamic size."""
+    return not size.is_constant and index.low >= 0 and (index - size).maximum() < 0
 
 
 def _narrowed(cx: Lowering, size: Int) -> Int:

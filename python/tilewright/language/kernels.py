@@ -14,6 +14,7 @@ from tilewright_ir.attributes import (
     BLOCKS_PER_SM,
     CLUSTER,
     FILL,
+    GRID_AXES,
     NAME,
     PANEL,
     PANEL_AXIS,
@@ -131,6 +132,9 @@ class Launch:
         keys: list[object] = list(self.arguments)
         if any(name in keys for name in named):
             facts[SIZES] = attribute([keys.index(n) if n in keys else -1 for n in named])
+        axes = {size.name: axis for axis, size in enumerate(self.grid) if _is_size(size)}
+        if any(name in axes for name in named):
+            facts[GRID_AXES] = attribute([axes.get(name or "", -1) for name in named])
         if param in self.fills:
             facts[FILL] = self.fills[param]
         return ir.DictAttr.get(facts)

@@ -15,9 +15,8 @@ from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.linear import Int
 from tilewright_ir.types import is_tile, space_of
 
-from ...analysis.code_size import body_size, code_size, is_marked, is_packed_array, unrolled_size
-from ...analysis.effects import accesses, own_effects
-from ...analysis.instructions import Effect
+from ...analysis.code_size import code_size, is_marked, is_packed_array, unrolled_size
+from ...analysis.effects import accesses
 from ...analysis.structure import (
     LOOPS,
     Op,
@@ -34,12 +33,11 @@ from ..integers import compare
 from ..nodes import Body, Node
 from ..registers import FORM_TYPES, batches, bits_of, held_as, same
 from ..thread_range import ThreadRange
+from ..unrolling import copies_of, is_plain_work
 from ..upstream import type_of, unit_attr, unrolling
 from .parallel import LOCKSTEP_POINTS, has_carried_locals
 
-_MAX_SMALL_BODY = 96
 _MAX_PREDICATED = 256
-_MAX_SHORT_LOOP = 2048
 _MAX_UNPACKING = 4096
 """In instructions. LLVM unrolls larger loops, which takes less time."""
 
@@ -74,7 +72,7 @@ def _guards_unrolled_loads(branch: Op) -> bool:
     loop, inner = enclosing(branch, LOOPS), walk(branch)[1:]
     if loop is None or not (is_marked(loop) and trip_count(loop)):
         return False
-    if not _is_plain(inner) or code_size(branch).instructions > _MAX_PREDICATED:
+    if not is_plain_work(inner) or code_size(branch).instructions > _MAX_PREDICATED:
         return False
     is_scalar = not any(is_tile(value) for op in (branch, *inner) for value in op.results)
     is_flat = all(VECTORIZED in op.attributes for op in inner if isinstance(op, LOOPS))
@@ -129,25 +127,26 @@ def _unpacks(node: Node) -> bool:
 def _counted_loop(cx: Lowering, node: Node) -> None:
     emit, (body,), type = cx.emit, node.bodies, node.operand_types[0]
     first, last, step = (cx.value(bound) for bound in node.operands[:3])
-    if trip_count(node.op) is None and not any(guard is True for guard in cx.guards):
+    if (trips := trip_count(node.op)) is None and not any(guard is True for guard in cx.guards):
         # Padding may hold any bound.
         last = emit.select(functools.reduce(emit.either, cx.guards), type, last, first)
     types = cx.carried_types(node.results)
     initial = cx.carry(node.results, [cx.frame.find(value) for value in node.operands[3:]])
     attributes = dict(node.attributes)
-    if trip_count(node.op) is not None and (is_marked(node.op) or _waits_for_loads(node.op)):
-        attributes.setdefault("loop_annotation", unrolling(full=True))
-    elif _holds_tile_ops(node.op):
-        # Tile ops are unrolled already, and a second copy of them costs registers and cache.
-        attributes.setdefault("loop_annotation", unrolling(full=False))
+    if (copies := copies_of(node.op)) is not None:
+        attributes.setdefault("loop_annotation", unrolling(copies, trips))
     is_plain = type in FORM_TYPES and "unsignedCmp" not in attributes
-    bounds, counts_trips = [first, last, step], False
-    if is_plain and _may_step_past_its_type(cx, node):
+    may_wrap = is_plain and _may_step_past_its_type(cx, node)
+    # LLVM tests the bound in each copy of the body, unless it can tell the number of trips.
+    counts_trips = is_plain and trips is None and (copies or 1) > 1
+    counts_trips |= may_wrap and cx.index(node.operands[0]).low < 0
+    bounds = [first, last, step]
+    if may_wrap or counts_trips:
         attributes["unsignedCmp"] = unit_attr()
-        if counts_trips := cx.index(node.operands[0]).low < 0:
-            bounds = [emit.zero(type), _trips(emit, type, *bounds), emit.constant(1, type)]
-        elif cx.index(node.operands[1]).low < 0:
-            bounds[1] = emit.pure("arith.maxsi", type, last, emit.zero(type))
+    if counts_trips:
+        bounds = [emit.zero(type), _trips(emit, type, *bounds), emit.constant(1, type)]
+    elif may_wrap and cx.index(node.operands[1]).low < 0:
+        bounds[1] = emit.pure("arith.maxsi", type, last, emit.zero(type))
     loop = emit.op("scf.for", [*bounds, *initial], types, 1, **attributes)
     with emit.inside(loop, 0, type, *types) as (counter, *carried):
         if counts_trips:
@@ -159,28 +158,6 @@ def _counted_loop(cx: Lowering, node: Node) -> None:
     cx.frame.values.update(zip(node.results, cx.receive(node.results, loop.results), strict=True))
 
 
-def _waits_for_loads(loop: Op) -> bool:
-    """Whether it is short, and would spend each trip on the latency of a few loads."""
-    inner = walk(loop)[1:]
-    if not _is_plain(inner) or any(isinstance(op, LOOPS) and not is_marked(op) for op in inner):
-        return False
-    loads = any(not access.writes for access in accesses(loop, "global", "shared"))
-    return loads and unrolled_size(loop).instructions <= _MAX_SHORT_LOOP
-
-
-def _is_plain(inner: list[Op]) -> bool:
-    effects = (own_effects(op) & ~Effect.VOLATILE for op in inner)
-    return not any(effects) and not any(isinstance(op, tile.GemmOp) for op in inner)
-
-
-def _holds_tile_ops(loop: Op) -> bool:
-    """A few elements a thread do not count: unrolled, the loads of several trips wait together."""
-    inner = walk(loop)
-    if not any(any(map(is_tile, op.results)) for op in inner):
-        return False
-    return not _is_plain(inner) or body_size(loop).instructions > _MAX_SMALL_BODY
-
-
 class _Induction(NamedTuple):
     """What is known of a loop's index, as `Integers.atom` takes it."""
 
@@ -189,13 +166,15 @@ class _Induction(NamedTuple):
     high: int
     divisor: int
     sample: Any
+    upper: tuple[Int, ...]
 
 
 def _induction(cx: Lowering, node: Node) -> _Induction:
     first, last, step = (cx.index(bound) for bound in node.operands[:3])
     bits, divisor = bits_of(node.operand_types[0]), math.gcd(first.divisor, step.divisor) or 1
     high = max((last.high - 1) // divisor * divisor, first.low)
-    return _Induction(bits, first.low, high, divisor, first.sample)
+    upper = (last - math.gcd(divisor, last.divisor),)
+    return _Induction(bits, first.low, high, divisor, first.sample, upper)
 
 
 def _may_step_past_its_type(cx: Lowering, node: Node) -> bool:

@@ -27,8 +27,8 @@ def _gemm(cx: Lowering, node: Node) -> None:
             "tensor cores truncate float32 operands, which needs `tf32`",
             help="run the earlier stages first",
         )
-    if op.via.value == "tcgen05":
-        message = "a tcgen05 product must become a `tile.tensor_mma` before it is lowered"
+    if form := {"tcgen05": "a `tile.tensor_mma`", "fma": "a loop"}.get(op.via.value):
+        message = f"a {op.via.value} product must become {form} before it is lowered"
         raise KernelError(op.location, message, help="run the earlier stages first")
     if op.via.value == "wgmma":
         _require_wgmma(cx, node)

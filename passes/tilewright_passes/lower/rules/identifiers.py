@@ -18,12 +18,8 @@ def cluster_size(cx: Lowering) -> int:
     return size
 
 
-def _index(cx: Lowering, register: str, count: int) -> Int:
-    return Int() if count == 1 else cx.ints.counter(cx.ids.special(register), most=count - 1)
-
-
 def cluster_rank(cx: Lowering) -> Int:
-    return _index(cx, "cluster.ctarank", cluster_size(cx))
+    return cx.ids.index("cluster.ctarank", cluster_size(cx))
 
 
 @pointwise("tile.thread_id")
@@ -38,8 +34,7 @@ def _cluster_rank(cx: Lowering, node: Node) -> Int:
 
 @pointwise("tile.block_id")
 def _block_id(cx: Lowering, node: Node) -> Int:
-    axis = node.op.axis.value
-    return _index(cx, f"ctaid.{'xyz'[axis]}", most_blocks(cx.kernel, axis))
+    return cx.ids.block(cx.kernel, node.op.axis.value)
 
 
 @pointwise("tile.grid_size")
@@ -56,7 +51,7 @@ def _grid_size(cx: Lowering, node: Node) -> Int:
 @pointwise("tile.worker_id")
 def _worker_id(cx: Lowering, node: Node) -> Int:
     # ptxas makes `%clusterid` with a division, after which it no longer knows it to be uniform.
-    return cx.ints.quotient(_index(cx, "ctaid.x", USUAL_BLOCKS), cluster_size(cx))
+    return cx.ints.quotient(cx.ids.index("ctaid.x", USUAL_BLOCKS), cluster_size(cx))
 
 
 @pointwise("tile.worker_count")

@@ -144,7 +144,8 @@ def _extreme(cx: Lowering, node: Node, left: Int, right: Int, bits: int) -> Int:
     if difference.high <= 0 or difference.low >= 0:
         return left if (difference.high <= 0) == (pick is min) else right
     value = cx.ints.binary(node.name, left, right, bits)
-    return cx.ints.ranging(value, bits, left.range.extreme(right.range, pick))
+    upper = (left, right) if pick is min else ()
+    return cx.ints.ranging(value, bits, left.range.extreme(right.range, pick), upper=upper)
 
 
 @on_forms("arith.cmpi")

@@ -12,6 +12,9 @@ from ...analysis.structure import body, definer, is_defined_in, ops, terminator,
 from ...base import KernelPass
 from ...edit import before, is_unused, move_to_end, replace
 
+_ARITHMETIC = arith.AddIOp | arith.SubIOp | arith.MulIOp | arith.MinSIOp | arith.MaxSIOp
+"""A bound may be computed in the loop's test, from these."""
+
 
 class RaiseWhile(KernelPass):
     """Turns an `scf.while` that steps a counter up to a bound into an `scf.for`.
@@ -30,6 +33,10 @@ class RaiseWhile(KernelPass):
 
     def apply(self, kernel: tile.KernelOp) -> None:
         for loop in walk(kernel, scf.WhileOp):
+            for op in ops(body(loop))[:-1]:
+                varies = any(is_defined_in(value, loop) for value in op.operands)
+                if isinstance(op, _ARITHMETIC) and not varies:
+                    op.move_before(loop)
             if (found := _counter(loop)) is not None:
                 _raise(loop, *found)
 

@@ -26,6 +26,7 @@ from tilewright_ir.types import (
 
 from ...analysis.affine import Bounds
 from ...analysis.effects import ELEMENT_OPS, accesses, has_side_effects, orders_memory
+from ...analysis.fma import plan_fma
 from ...analysis.layout_graph import Edge, Node, Preference, Traffic, solve
 from ...analysis.operands import plan_product
 from ...analysis.structure import (
@@ -199,7 +200,8 @@ class _Graph:
         if op.via is None:
             message = "this gemm has no instruction yet"
             raise KernelError(op.location, message, help="run tile-select-gemms first")
-        plan, where = plan_product(op), f"the gemm at {place(op)}"
+        plan = plan_fma(op) if op.via.value == "fma" else plan_product(op)
+        where = f"the gemm at {place(op)}"
         ports = [self._fixed(_RESULT, op, 0, True, plan.result_layout, f"{where} accumulates so")]
         for number, layout in enumerate((plan.a_layout, plan.b_layout, plan.result_layout)):
             if layout and number < len(op.operands) and is_tile(op.operands[number]):

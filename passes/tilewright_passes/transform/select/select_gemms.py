@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import takewhile
 
 from mlir import ir
-from mlir.dialects import arith, math, scf
+from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
 from tilewright_ir.attributes import FAST_MATH
-from tilewright_ir.builders import constant, elementwise, empty_parallel
+from tilewright_ir.builders import elementwise
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS, WGMMA_ROWS
 from tilewright_ir.tensor_layout import CELL_BYTES, COLUMNS, LEAST_COLUMNS, TensorLayout
@@ -17,6 +17,7 @@ from tilewright_ir.types import element_bytes, element_of, integer, is_tile, sha
 
 from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of
+from ...analysis.fma import plan_fma
 from ...analysis.mma import plan_mma, plan_wgmma
 from ...analysis.operands import descriptor_spans
 from ...analysis.pieces import has_spare_room
@@ -24,7 +25,6 @@ from ...analysis.structure import (
     LOOPS,
     ancestors,
     attribute,
-    body,
     carries,
     definer,
     is_defined_in,
@@ -40,7 +40,7 @@ from ...analysis.tcgen05 import TensorPlan, plan_tcgen05, tensor_plan
 from ...analysis.tensor_memory import allocates_by_hand, tensor_allocs, tensor_layout
 from ...analysis.work import cost_of, share_of_time
 from ...base import KernelPass
-from ...edit import after, before, read, replace, scratch_like, set_attribute
+from ...edit import after, before, read, scratch_like, set_attribute
 from .place_conversions import unnamed
 
 _FMA_SLOWDOWN, _MMA_SYNC_SLOWDOWN = 16, 1.5
@@ -51,8 +51,7 @@ class SelectGemms(KernelPass):
     """Gives each `tile.gemm` the fastest instruction that serves: tcgen05, wgmma or `mma.sync`.
 
     Operands move to where that instruction reads them, and narrow accumulators are widened around
-    it. A product that tensor cores cannot do, such as one in float32, becomes a `tile.parallel` of
-    fused multiply-adds.
+    it. A product that tensor cores cannot do, such as one in float32, gets fused multiply-adds.
 
     Before:
 
@@ -72,16 +71,16 @@ class SelectGemms(KernelPass):
     def apply(self, kernel: tile.KernelOp) -> None:
         bounds, lost_group = Bounds(), False
         for gemm in walk(kernel, tile.GemmOp):
-            was_in_flight = bool(gemm.in_flight)
             if reason := _why_no_tensor_cores(gemm):
-                way_out = "use whole warps, and operands of one type that tensor cores take"
-                text, cost = f"fused multiply-adds, because {reason}", _loss(gemm, _FMA_SLOWDOWN)
-                remark(gemm, "gemm", text, taken=False, help=way_out, cost=cost)
-                _expand(gemm)
-                lost_group |= was_in_flight
+                _use_fma(gemm, reason)
             else:
                 _select(gemm, bounds)
-                lost_group |= was_in_flight and not gemm.in_flight
+            is_narrow = element_of(gemm.result).width < 32
+            if gemm.in_flight and (gemm.via.value != "wgmma" or is_narrow):
+                del gemm.attributes["in_flight"]
+                lost_group = True
+            if is_narrow:
+                _widen_accumulator(gemm)
         for wait in walk(kernel, tile.MmaWaitOp):
             if not target_of(kernel).has_wgmma:
                 wait.erase()
@@ -113,6 +112,16 @@ def _why_no_tensor_cores(gemm: tile.GemmOp) -> str | None:
     return None if served and result.width <= 32 else f"no instruction takes {a} x {b} to {result}"
 
 
+def _use_fma(gemm: tile.GemmOp, reason: str) -> None:
+    set_attribute(gemm, "via", "fma")
+    with before(gemm):
+        gemm.operands[0], gemm.operands[1] = _in_shared(gemm.a), _in_shared(gemm.b)
+    plan = plan_fma(gemm)
+    text = f"fused multiply-adds on {plan.threads_m} x {plan.threads_n} threads, because {reason}"
+    way_out = "use whole warps, and operands of one type that tensor cores take"
+    remark(gemm, "gemm", text, taken=False, help=way_out, cost=_loss(gemm, _FMA_SLOWDOWN))
+
+
 def _select(gemm: tile.GemmOp, bounds: Bounds) -> None:
     for number in (0, 1):
         if space_of(gemm.operands[number]) not in (None, "shared"):
@@ -138,10 +147,6 @@ def _select(gemm: tile.GemmOp, bounds: Bounds) -> None:
             remark(gemm, "gemm", text, taken=False, help=way_out, cost=cost)
         else:
             remark(gemm, "gemm", f"{text}, because {reason}")
-    if gemm.in_flight and (gemm.via.value != "wgmma" or element_of(gemm.result).width < 32):
-        del gemm.attributes["in_flight"]
-    if element_of(gemm.result).width < 32:
-        _widen_accumulator(gemm)
 
 
 def _is_used_by_rows(gemm: tile.GemmOp) -> bool:
@@ -297,14 +302,15 @@ def _widen_accumulator(gemm: tile.GemmOp) -> None:
     wide = integer(32) if isinstance(narrow, ir.IntegerType) else ir.F32Type.get()
     if gemm.acc is not None:
         with before(gemm):
-            gemm.operands[2] = elementwise(wide, lambda x: _cast(x, wide), gemm.acc)
+            gemm.operands[2] = elementwise(wide, lambda x: converted(x, wide), gemm.acc)
     gemm.result.set_type(ir.RankedTensorType.get(list(shape_of(gemm.result)), wide))
     with after(gemm):
-        rounded = elementwise(narrow, lambda x: _cast(x, narrow), gemm.result)
+        rounded = elementwise(narrow, lambda x: converted(x, narrow), gemm.result)
     gemm.result.replace_all_uses_except(rounded, rounded.owner.operation)
 
 
-def _cast(value: ir.Value, to: ir.Type, unsigned: bool = False) -> ir.Value:
+def converted(value: ir.Value, to: ir.Type, unsigned: bool = False) -> ir.Value:
+    """Emits the number as another type."""
     source = value.type
     if source == to:
         return value
@@ -316,30 +322,5 @@ def _cast(value: ir.Value, to: ir.Type, unsigned: bool = False) -> ir.Value:
     if isinstance(to, ir.IntegerType):
         return arith.fptosi(to, value)
     if 32 not in (source.width, to.width) and 8 in (source.width, to.width):
-        return _cast(_cast(value, ir.F32Type.get()), to)
+        return converted(converted(value, ir.F32Type.get()), to)
     return (arith.extf if source.width < to.width else arith.truncf)(to, value)
-
-
-def _expand(gemm: tile.GemmOp) -> None:
-    result = element_of(gemm.result)
-    floats = isinstance(result, ir.FloatType)
-    wide = result if result.width >= 32 else ir.F32Type.get() if floats else integer(32)
-    with before(gemm):
-        a, b = _in_shared(gemm.a), _in_shared(gemm.b)
-        inputs = [] if gemm.acc is None else [(gemm.acc, (0, 1))]
-        loop = empty_parallel(shape_of(gemm.result), inputs, [(gemm.result.type, (0, 1))])
-    i, j, *old = body(loop).arguments
-    with ir.InsertionPoint(body(loop)), gemm.location:
-        start = _cast(old[0], wide) if old else constant(0, wide)
-        if gemm.keep is not None:
-            start = arith.select(gemm.keep, start, constant(0, wide))
-        depth = shape_of(a)[0 if gemm.transpose_a else 1]
-        steps = scf.ForOp(constant(0), constant(depth), constant(1), [start])
-        with ir.InsertionPoint(steps.body):
-            k, total = steps.body.arguments
-            x = tile.load(a, [k, i] if gemm.transpose_a else [i, k])
-            y = tile.load(b, [j, k] if gemm.transpose_b else [k, j])
-            x, y = _cast(x, wide, bool(gemm.unsigned_a)), _cast(y, wide, bool(gemm.unsigned_b))
-            scf.YieldOp([math.fma(x, y, total) if floats else arith.addi(arith.muli(x, y), total)])
-        tile.yield_([_cast(steps.results[0], result)])
-    replace(gemm, list(loop.results))
