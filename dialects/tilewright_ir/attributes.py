@@ -110,7 +110,7 @@ GRID_AXES = _declare("grid_axes", _PER_DIMENSION, _TENSOR,
     "The axis of the logical grid whose size equals each dynamic size, or -1.")
 ALIGNED = _declare("aligned", _UNIT, _TENSOR,
     "The address, the dynamic strides and a dynamic innermost size are multiples of 16 bytes, and "
-    "it is not empty.")
+    "it is not empty. The innermost dimension is that of stride 1, or else the last.")
 FILL = _declare("fill", _ELEMENT, _TENSOR, "What reads outside it give. Zero if absent.")
 WORKSPACE = _declare("workspace", _one_of("zeroed", "unset"), _TENSOR,
     "The compiler added it, and the launch provides it in this state.")

@@ -91,6 +91,12 @@ def shape_of(value: ir.Value) -> tuple[int, ...]:
     return tuple(ir.ShapedType(value.type).shape)
 
 
+def innermost_dim(strides: Sequence[object]) -> int:
+    """The last dimension whose stride is known to be one element, or else the last."""
+    last = len(strides) - 1
+    return next((dim for dim in range(last, -1, -1) if strides[dim] == 1), last)
+
+
 def element_of(value: ir.Value) -> ir.Type:
     return ir.ShapedType(value.type).element_type
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from mlir import ir
@@ -12,7 +11,7 @@ from tilewright_ir.attributes import ALIGNED, FILL, NAME, RING, STRIDES
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import TMA_SHARED_ALIGNMENT_BYTES, VECTOR_BYTES
-from tilewright_ir.types import element_bytes, shape_of, sizes_of
+from tilewright_ir.types import element_bytes, innermost_dim, shape_of, sizes_of, space_of
 
 from .structure import argument_attribute, attribute, body, definer, origin, users
 
@@ -119,15 +118,6 @@ class GlobalFacts:
     """The address and whatever is dynamic are multiples of 16 bytes."""
     fill: ir.Attribute | None
 
-    @property
-    def vector_bytes(self) -> int:
-        """The widest access such that the rows start and end on its boundaries."""
-        if not self.aligned or self.strides[-1:] != (1,):
-            return self.element_bytes
-        outer = zip(self.strides[:-1], self.sizes[:-1], strict=True)
-        counts = [self.sizes[-1], *(stride for stride, size in outer if size != 1)]
-        return math.gcd(VECTOR_BYTES, *(n * self.element_bytes for n in counts if n is not None))
-
 
 def global_facts(base: ir.Value) -> GlobalFacts:
     sizes, root = sizes_of(base), root_of(base)
@@ -149,3 +139,12 @@ def global_facts(base: ir.Value) -> GlobalFacts:
         aligned and (base == root or None not in sizes),
         argument_attribute(base, FILL),
     )
+
+
+def contiguous_dim(buffer: ir.Value) -> int:
+    """The dimension along which its elements are neighbours, or else the last."""
+    if space_of(buffer) == "global":
+        window = window_of(buffer)
+        if (dim := innermost_dim(global_facts(window.base).strides)) in window.dims:
+            return window.dims.index(dim)
+    return len(sizes_of(buffer)) - 1

@@ -18,7 +18,7 @@ from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.types import shape_of, space_of
 
 from .affine import Bounds
-from .buffers import label_of, root_of, views_of
+from .buffers import contiguous_dim, label_of, root_of, views_of
 from .by_hand import ByHand
 from .coverage import is_written_once, written_elements
 from .effects import accesses, changing_arguments
@@ -100,8 +100,8 @@ def loaders_in(loop: Op) -> list[Op]:
 def moves_along(access: Op, loop: tile.ParallelOp, bounds: Bounds) -> ir.Value | None:
     """The counter whose neighbouring points access neighbouring elements, if there is one."""
     indices = list(access.indices)
-    terms = bounds.form(indices[-1] if indices else None).terms
-    others = [*indices[:-1], *(term for term in terms if term not in counters_of(loop))]
+    terms = bounds.form(indices.pop(contiguous_dim(access.buffer)) if indices else None).terms
+    others = [*indices, *(term for term in terms if term not in counters_of(loop))]
     taken = sources_within(others, loop)[1]
     return next((c for c in counters_of(loop)[::-1] if terms.get(c) == 1 and c not in taken), None)
 

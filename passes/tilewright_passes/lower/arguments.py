@@ -11,7 +11,7 @@ from mlir.dialects.arith import CmpIPredicate
 from tilewright_ir.attributes import GRID_AXES, SIZE, SIZES
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import VECTOR_BYTES
-from tilewright_ir.types import space_of
+from tilewright_ir.types import innermost_dim, space_of
 
 from ..analysis.affine import largest_size
 from ..analysis.buffers import global_facts
@@ -60,7 +60,7 @@ def _size_grains(arguments: Sequence[ir.Value]) -> dict[int, int]:
 def _grain(buffer: ir.Value, dim: int) -> int:
     """A divisor of a dynamic size."""
     facts = global_facts(buffer)
-    is_row = facts.aligned and dim == len(facts.sizes) - 1
+    is_row = facts.aligned and dim == innermost_dim(facts.strides)
     return VECTOR_BYTES // facts.element_bytes if is_row else 1
 
 

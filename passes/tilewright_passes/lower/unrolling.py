@@ -29,17 +29,16 @@ def copies_of(loop: Op) -> int | None:
     holds_tiles = any(is_tile(value) for op in (loop, *inner) for value in op.results)
     # Tile ops are unrolled already, and a second copy of them costs registers and cache.
     is_large = holds_tiles and (size > _MAX_SMALL_BODY or not is_plain_work(inner))
+    usual = 1 if is_large else None
     if not _waits_for_loads(loop, inner):
-        return 1 if is_large else None
+        return usual
     if trips is None:
         is_small = not holds_tiles and size * _FEW_COPIES <= _MAX_SMALL_BODY
-        return _FEW_COPIES if is_small and loads_tensors(loop) else 1 if is_large else None
-    if trips <= (2 * _FEW_COPIES if is_staged else _MAX_SHORT_TRIPS) and trips * size <= _MAX_SHORT:
+        return _FEW_COPIES if is_small and loads_tensors(loop) else usual
+    most = _FEW_COPIES if is_staged else _MOST_COPIES
+    if trips <= (2 * most if is_staged else _MAX_SHORT_TRIPS) and trips * size <= _MAX_SHORT:
         return trips
-    if is_large and not is_staged:
-        return 1
-    most = min(_FEW_COPIES if is_staged else _MOST_COPIES, _MAX_PARTLY_UNROLLED // size, trips)
-    return 1 << max(most.bit_length() - 1, 0)
+    return most if most < trips and most * size <= _MAX_PARTLY_UNROLLED else usual
 
 
 def loads_tensors(loop: Op) -> bool:

@@ -11,6 +11,7 @@ from tilewright.runtime.compiler import Assumptions
 from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.views import Geometry
 from tilewright_ir.targets import VECTOR_BYTES
+from tilewright_ir.types import innermost_dim
 
 ByKernel = tuple[tuple[str, Assumptions], ...]
 
@@ -24,7 +25,7 @@ def usual(program: Program) -> ByKernel:
         param.name
         for param in _tensors(program)
         if not any(isinstance(size, int) and size == 0 for size in param.shape)
-        and (not param.strides or isinstance(param.strides[-1], int))
+        and (not param.strides or isinstance(param.strides[_innermost(param)], int))
     }
     return by_kernel(program, aligned, (), magnitudes.usual(program))
 
@@ -91,12 +92,16 @@ def irregularities(param: TensorParam, geometry: Geometry, address: int = 0) -> 
         if extent >= _MAX_SIZE:
             yield f"dimension {dim} has {extent} entries, and TMA counts them in 31 bits"
         row_bytes = extent * param.dtype.itemsize
-        if dim == len(param.shape) - 1 and row_bytes % VECTOR_BYTES:
+        if dim == _innermost(param) and row_bytes % VECTOR_BYTES:
             yield f"its innermost size is {row_bytes} bytes, not a multiple of {VECTOR_BYTES}"
     for dim, step in enumerate(geometry.strides_bytes if param.strides else ()):
         is_dynamic = param.strides and not isinstance(param.strides[dim], int)
         if is_dynamic and (step % VECTOR_BYTES or not 0 < step < _MAX_STRIDE_BYTES):
             yield f"stride {dim} is {step} bytes, not a positive multiple of 16 below 2**40"
+
+
+def _innermost(param: TensorParam) -> int:
+    return innermost_dim(param.strides) if param.strides else len(param.shape) - 1
 
 
 def _tensors(program: Program) -> Iterator[TensorParam]:

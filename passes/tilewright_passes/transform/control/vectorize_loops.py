@@ -13,7 +13,7 @@ from tilewright_ir.attributes import MAY_ALIAS, VECTORIZED
 from tilewright_ir.types import is_tile, space_of
 
 from ...analysis.affine import Bounds
-from ...analysis.buffers import is_at_address, window_of
+from ...analysis.buffers import contiguous_dim, is_at_address, window_of
 from ...analysis.code_size import MAX_VECTOR_TRIPS, body_size, is_marked
 from ...analysis.effects import ELEMENT_OPS, Access, accesses_by_root, is_effect_free, own_effects
 from ...analysis.structure import Op, body, int_of, is_defined_in, trip_count, users, walk
@@ -123,8 +123,9 @@ class _Strides:
 
 
 def _is_contiguous(access: Access, strides: _Strides) -> bool:
-    last = list(access.op.indices)[-1:]
-    return space_of(access.buffer) != "local" and any(strides.of(index) == 1 for index in last)
+    if space_of(access.buffer) == "local" or not len(access.op.indices):
+        return False
+    return strides.of(access.op.indices[contiguous_dim(access.buffer)]) == 1
 
 
 def _keeps_trips_apart(found: list[Access], strides: _Strides) -> bool:

@@ -8,7 +8,7 @@ from tilewright_ir.layout import blocked
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import element_bytes, element_of, shape_of, space_of, tile_type
 
-from ...analysis.buffers import root_of
+from ...analysis.buffers import contiguous_dim, root_of
 from ...analysis.fetches import is_filling
 from ...analysis.structure import (
     attribute,
@@ -56,7 +56,10 @@ class ExpandThreadCopies(KernelPass):
 
 def _copy_with_threads(copy: tile.CopyOp, may_overlap: bool) -> None:
     shape, run = shape_of(copy.source), VECTOR_BYTES // element_bytes(copy.source)
-    layout = blocked(shape, threads_of(copy).count, run)
+    # L1 joins scattered loads, but each scattered store goes on to L2 by itself.
+    inner = contiguous_dim(copy.target if space_of(copy.target) == "global" else copy.source)
+    order = sorted(range(len(shape)), key=lambda dim: (dim != inner, -dim))
+    layout = blocked(shape, threads_of(copy).count, run, tuple(order))
     if may_overlap or not shape:
         value = tile.read(tile_type(shape, element_of(copy.source), layout), copy.source)
         tile.write(value, copy.target)

@@ -25,6 +25,7 @@ from tilewright_ir.types import (
 )
 
 from ...analysis.affine import Bounds
+from ...analysis.buffers import contiguous_dim
 from ...analysis.effects import ELEMENT_OPS, accesses, has_side_effects, orders_memory
 from ...analysis.fma import plan_fma
 from ...analysis.layout_graph import Edge, Node, Preference, Traffic, solve
@@ -222,10 +223,11 @@ class _Graph:
                 moving = {value for form in forms for value in form if is_defined_in(value, op)}
                 idle = [n for n, v in zip(node.shape, variables, strict=True) if v not in moving]
                 times = node.frequency / (math.prod(idle) if moving <= set(variables) else 1)
-                along = (dim for dim, index in enumerate(variables) if forms[-1].get(index) == 1)
+                inner = forms[contiguous_dim(access.buffer)]
+                along = (dim for dim, index in enumerate(variables) if inner.get(index) == 1)
                 node.traffic += [_traffic(dim, access, access.buffer, times) for dim in along]
                 # Two elements to a byte.
-                if element_bytes(access.buffer) == 1 and (whole := self._halved(forms[-1])):
+                if element_bytes(access.buffer) == 1 and (whole := self._halved(inner)):
                     along = (dim for dim, index in enumerate(variables) if whole.get(index) == 1)
                     node.traffic += [
                         _traffic(dim, access, access.buffer, times / 2) for dim in along
@@ -262,8 +264,9 @@ class _Graph:
             layout, reason = transfer_layout(op), f"tensor memory moves it so at {place(op)}"
             turn = _RESULT if op.results else _OPERAND
             self._add(op, None, [self._fixed(turn, op, 0, bool(op.results), layout, reason)])
-        elif shape := shape_of(value):
-            self.tiles[value].traffic.append(_traffic(len(shape) - 1, op, buffer, frequency(op)))
+        elif shape_of(value):
+            along = contiguous_dim(buffer)
+            self.tiles[value].traffic.append(_traffic(along, op, buffer, frequency(op)))
 
     def _element(self, op: Op) -> None:
         node, reason = self.tiles[op.value], f"every thread uses one element at {place(op)}"
