@@ -54,6 +54,21 @@ def test_a_tensor_at_the_address_of_an_element(launch):
     assert x.tolist() == [1] * 3 + [8] * 6 + [1] * 7
 
 
+@pytest.mark.parametrize("grain", [3, 4])
+def test_rows_of_whole_vectors_are_stored_as_such(launch, grain):
+    @T.prim_func
+    def main(x: T.Tensor(256, "int32"), count: T.int32):
+        with T.Kernel(1, threads=32):
+            rows = T.make_tensor(T.address_of(x[grain]), (2, count * grain), "int32")
+            for i, j in T.Parallel(2, 64):
+                rows[i, j] = 7
+
+    kernel, x = tw.compile(main), np.zeros(256, np.int32)
+    launch(kernel, x, 5)
+    assert x.tolist() == [0] * grain + [7] * 10 * grain + [0] * (256 - 11 * grain)
+    assert ("st.global.v4" in kernel.get_kernel_source()) == (grain == 4)
+
+
 def test_blocks_exchange_rows_at_barriers(launch):
     @T.prim_func
     def main(x: T.Tensor((3, 2, 64), "int32")):

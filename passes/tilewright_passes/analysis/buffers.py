@@ -13,6 +13,7 @@ from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import TMA_SHARED_ALIGNMENT_BYTES, VECTOR_BYTES
 from tilewright_ir.types import element_bytes, innermost_dim, shape_of, sizes_of, space_of
 
+from .affine import Bounds
 from .structure import argument_attribute, attribute, body, definer, origin, users
 
 
@@ -129,8 +130,10 @@ def global_facts(base: ir.Value) -> GlobalFacts:
     aligned = argument_attribute(root, ALIGNED) is not None
     if is_at_address(base):
         # Rows of whole vectors are taken to start on one.
-        row = sizes[-1] if sizes else 1
-        aligned = row is not None and row * element_bytes(base) % VECTOR_BYTES == 0
+        if (grain := sizes[-1] if sizes else 1) is None:
+            bounds = Bounds()
+            grain = bounds.divisor(bounds.form(origin(base).sizes[-1]))
+        aligned = grain * element_bytes(base) % VECTOR_BYTES == 0
         return GlobalFacts(sizes, tuple(strides[: len(sizes)]), element_bytes(base), aligned, None)
     return GlobalFacts(
         sizes,
