@@ -54,6 +54,29 @@ def test_a_tensor_at_the_address_of_an_element(launch):
     assert x.tolist() == [1] * 3 + [8] * 6 + [1] * 7
 
 
+def test_an_argument_is_written_through_its_address(launch):
+    @T.prim_func
+    def main(x: T.Tensor(8, "int32"), y: T.Tensor(8, "int32")):
+        with T.Kernel(1, threads=32):
+            source = T.make_tensor(T.address_of(x[0]), 8, "int32")
+            T.copy(source, T.make_tensor(T.address_of(y[0]), 8, "int32"))
+
+    kernel, y = tw.compile(main), np.zeros(8, np.int32)
+    launch(kernel, np.arange(8, dtype=np.int32), y)
+    assert y.tolist() == list(range(8)) and kernel.written & {"x", "y"} == {"y"}
+
+
+def test_an_address_left_for_another_kernel_counts_as_a_write():
+    @T.prim_func
+    def main(x: T.Tensor(8, "int32"), y: T.Tensor(8, "int32"), table: T.Tensor(1, "int64")):
+        with T.Kernel(1, threads=1):
+            table[0] = T.address_of(y[0])
+        with T.Kernel(1, threads=32):
+            T.copy(x, T.make_tensor(table[0], 8, "int32"))
+
+    assert tw.compile(main).written & {"x", "y"} == {"y"}
+
+
 @pytest.mark.parametrize("grain", [3, 4])
 def test_rows_of_whole_vectors_are_stored_as_such(launch, grain):
     @T.prim_func

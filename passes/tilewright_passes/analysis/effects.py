@@ -13,7 +13,7 @@ from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.types import is_tile, space_of
 
-from .buffers import root_of
+from .buffers import root_of, views_of
 from .instructions import FENCE, Effect, summarise
 from .structure import (
     Op,
@@ -163,12 +163,14 @@ def pointer_accesses(op: Op) -> list[Access]:
         sources = [operands[pointer.register]] if pointer.register in operands else op.operands
         # Barriers have no space, and lie in shared memory.
         roots = [r for r in _pointees(sources) if (space_of(r) or "shared") in pointer.spaces]
-        if not roots:
-            taken = walk(kernel_of(op), tile.AddressOp | tile.TensorMapOp)
-            roots = [root_of(each.buffer) for each in taken]
+        roots = roots or _addressed(kernel_of(op))
         roots = [root for root in dict.fromkeys(roots) if space_of(root) in pointer.spaces]
         found += [Access(op, root, pointer.writes) for root in roots]
     return found
+
+
+def _addressed(kernel: Op) -> list[ir.Value]:
+    return [root_of(op.buffer) for op in walk(kernel, tile.AddressOp | tile.TensorMapOp)]
 
 
 def _pointees(values: Iterable[ir.Value]) -> list[ir.Value]:
@@ -220,9 +222,20 @@ def has_side_effects(op: Op) -> bool:
 
 
 def written_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
-    """The global buffers that may change while the kernel runs."""
-    found = (a for op in walk(kernel) for a in own_accesses(op) or pointer_accesses(op))
-    return {a.root for a in found if a.writes and space_of(a.buffer) == "global"}
+    """The global buffers that it may change, or whose address it leaves for another kernel."""
+    inner = walk(kernel)
+    found = (a for op in inner for a in own_accesses(op) or pointer_accesses(op))
+    written = {a.buffer for a in found if a.writes and space_of(a.buffer) == "global"}
+    roots = set(map(root_of, written))
+    if addressed := {root for root in _addressed(kernel) if space_of(root) == "global"}:
+        for op in inner:
+            if isinstance(op, tile.StoreOp) and op.buffer in written:
+                roots |= addressed.intersection(_pointees([op.value]))
+            elif isinstance(op, tile.ReinterpretOp) and op.address is not None:
+                if written.isdisjoint([op.source, *views_of(op.result)]):
+                    continue
+                roots |= addressed.intersection(_pointees([op.address]) or addressed)
+    return roots
 
 
 def changing_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
