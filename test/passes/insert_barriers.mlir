@@ -229,3 +229,31 @@ tile.kernel @slots(%n: i32) threads(96) grid(1) {
     }
   } {tile.role = "producer"}
 }
+
+// -----
+
+!ring = !tile.shared<2x64xi32>
+
+// Only the threads that await a slot know that its fill has landed, even if none reads it.
+// CHECK-LABEL: @unread_slot
+// CHECK: tile.await
+// CHECK-NOT: tile.sync
+// CHECK: tile.store
+// CHECK: tile.await
+// CHECK: tile.sync
+// CHECK-NEXT: tile.store
+tile.kernel @unread_slot(%n: i32) threads(64) grid(1) {
+  %ring = tile.alloc "ring" {offset = 0, tile.ring} : !ring
+  %own = tile.alloc "own" {offset = 0} : !tile.shared<64xi32>
+  %other = tile.alloc "other" {offset = 1024, tile.ring} : !ring
+  %shared = tile.alloc "shared" {offset = 1024} : !tile.shared<64xi32>
+  %slots = tile.channel "ring" depth 2 of %ring : !ring
+  %others = tile.channel "other" depth 2 of %other : !ring
+  tile.role 32 to 64 {
+    %full = tile.await %slots
+    tile.store %n, %own[%n] : !tile.shared<64xi32>
+    %next = tile.await %others
+  }
+  // expected-remark @+1 {{a barrier for threads 0 to 63 comes first}}
+  tile.store %n, %shared[%n] : !tile.shared<64xi32>
+}

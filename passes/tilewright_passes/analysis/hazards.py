@@ -113,6 +113,8 @@ class Hazards:
             fills = access.writes and not is_async and isinstance(taking, tile.AcquireOp)
             if fills and any(w and memory.overlaps(other, False) for other, w, _ in asynchronous):
                 self._read_at_awaits(memory, taking)
+        for wait in walk(kernel, tile.AwaitOp):
+            self._read_if_unused(wait)
         self._copied_by_hand = dict.fromkeys(
             (memory, threads_of(op))
             for op in walk(kernel, tile.PtxOp)
@@ -140,6 +142,14 @@ class Hazards:
             self._uses[identity(wait)] = [
                 Use(access, ring, threads_of(wait), False, True, None, wait)
             ]
+
+    def _read_if_unused(self, wait: tile.AwaitOp) -> None:
+        """Only its own threads know that the fill has landed, even if none of them reads it."""
+        ring = origin(wait.channel).payload
+        if ring is not None and space_of(ring) == "shared" and not users(wait.result):
+            memory = self._memory(ring)
+            use = Use(Access(wait, ring, False), memory, threads_of(wait), False, False, None, wait)
+            self._uses.setdefault(identity(wait), [use])
 
     def uses_of(self, op: Op) -> list[Use]:
         """The accesses of `op` itself that can conflict with any."""
@@ -172,7 +182,9 @@ class Hazards:
             return False
         if status.unfenced and later.is_async_proxy:
             return True
-        if any(isinstance(u.access.op, tile.AwaitOp | tile.AsyncWaitOp) for u in (use, later)):
+        if isinstance(later.access.op, tile.AwaitOp) or any(
+            isinstance(u.access.op, tile.AsyncWaitOp) for u in (use, later)
+        ):
             return False
         if status.ordered_for is not None and status.ordered_for.holds(later.threads):
             return False
@@ -403,8 +415,9 @@ def _feeds(earlier: Use, later: Use) -> bool:
 
 
 def _is_awaited_load(use: Use) -> bool:
-    """Whether it is a TMA copy to shared memory, which each of its threads sees land."""
-    op = use.access.op
+    """Whether it is a fill of shared memory, which each of its threads sees land."""
+    if isinstance(op := use.access.op, tile.AwaitOp):
+        return True
     return use.is_async_proxy and isinstance(op, tile.CopyOp) and space_of(op.target) == "shared"
 
 
