@@ -239,3 +239,17 @@ def test_a_loop_that_waits_for_loads_is_unrolled_in_full_only_if_short(trips, st
             out[lane] = total
 
     assert tw.compile(main).get_kernel_source().count("ld.global") == copies
+
+
+def test_a_run_time_loop_with_a_shuffle_compiles_without_a_warning(launch, capfd):
+    @T.prim_func
+    def main(x: WHOLE, count: T.int32, out: T.Tensor(256, "float32")):
+        with T.Kernel(1, threads=256):
+            me, total = T.get_thread_binding(), 0.0
+            for i in T.serial(count):
+                total += T.shfl_xor(x[i, me], 1)
+            out[me] = total
+
+    got, _ = run(launch, main, X, 7)
+    assert_array_equal(got, X[:7, np.arange(256) ^ 1].sum(0))
+    assert "warning" not in capfd.readouterr().err

@@ -10,6 +10,7 @@ from ..analysis.code_size import body_size, is_marked
 from ..analysis.effects import accesses, own_effects
 from ..analysis.instructions import Effect
 from ..analysis.structure import LOOPS, Op, attribute, trip_count, walk
+from ..analysis.uniformity import WARP_OPS
 
 _MAX_SMALL_BODY = 96
 _MAX_SHORT = 2048
@@ -34,7 +35,9 @@ def copies_of(loop: Op) -> int | None:
         return usual
     if trips is None:
         is_small = not holds_tiles and size * _FEW_COPIES <= _MAX_SMALL_BODY
-        return _FEW_COPIES if is_small and loads_tensors(loop) else usual
+        # LLVM gives a loop with a warp operation no remainder, and warns if it is asked to.
+        can_split = not any(isinstance(op, WARP_OPS) for op in inner)
+        return _FEW_COPIES if is_small and can_split and loads_tensors(loop) else usual
     most = _FEW_COPIES if is_staged else _MOST_COPIES
     if trips <= (2 * most if is_staged else _MAX_SHORT_TRIPS) and trips * size <= _MAX_SHORT:
         return trips
