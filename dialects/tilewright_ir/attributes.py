@@ -165,6 +165,8 @@ RING = _declare("ring", _UNIT, "tile.alloc",
     "It is multi-buffered: its first dimension counts the slots.")
 BULK = _declare("bulk", _UNIT, "tile.tma_load, tile.tma_store",
     "It is one plain bulk copy, with no tensor map.")
+PREFETCH = _declare("prefetch", _UNIT, "tile.tma_load",
+    "It only brings its source into L2, and touches neither its target nor its barrier.")
 LEADER_SCOPE = _declare("leader_scope", _POSITIVE, "tile.tma_load, tile.tma_store",
     "Each group of that many threads starts a copy, with its own operands.")
 CLUSTER_BARRIER = _declare("cluster_barrier", _UNIT, "tile.alloc_barriers",

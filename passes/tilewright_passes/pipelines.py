@@ -48,6 +48,7 @@ from .transform.loads.form_fetches import FormFetches
 from .transform.loads.hint_eviction import HintEviction
 from .transform.loads.hoist_indices import HoistIndices
 from .transform.loads.isolate_loads import IsolateLoads
+from .transform.loads.prefetch_slots import PrefetchSlots
 from .transform.loads.raise_copies import RaiseCopies
 from .transform.loads.stage_loads import StageLoads
 from .transform.memory.add_stages import AddStages
@@ -59,6 +60,7 @@ from .transform.memory.share_rings import ShareRings
 from .transform.memory.sink_buffers import SinkBuffers
 from .transform.memory.spill_barriers import SpillBarriers
 from .transform.schedule.expand_loops import ExpandLoops
+from .transform.schedule.join_channels import JoinChannels
 from .transform.schedule.lower_channels import LowerChannels
 from .transform.schedule.schedule_loops import ScheduleLoops
 from .transform.schedule.share_registers import ShareRegisters
@@ -180,6 +182,8 @@ STAGES: dict[str, tuple[Step, ...]] = {
         # Barriers are derived on bytes and columns, so that they order buffers that share them.
         InsertBarriers(),
         ExpandTmaCopies(),
+        PrefetchSlots(),
+        JoinChannels(),
         LowerChannels(),
         HoistIndices(),
         # Only now are all barriers known, and with them the ranges that get no id.

@@ -11,7 +11,7 @@ from mlir import ir
 from mlir.dialects import arith, scf
 
 from tilewright_ir import tile
-from tilewright_ir.types import is_tile
+from tilewright_ir.types import is_tile, shape_of
 
 from .instructions import Effect
 from .loop_graph import Graph, Statement
@@ -89,6 +89,10 @@ class InFlight:
 
     def _retire(self, last: _Flight, frees_registers: bool) -> list[Event]:
         count = self._flights.index(last) + 1
+        # A ring of one slot loads nothing until that is back, so it waits for no later MMA.
+        for flight in self._flights[: count - 1]:
+            if any(shape_of(step.statement.ring)[0] == 1 for step in flight.releases):
+                return self._retire(flight, False) + self._retire(last, frees_registers)
         done, self._flights = self._flights[:count], self._flights[count:]
         results = [flight.step for flight in done if not flight.is_taken_over]
         wait = Wait([flight.step for flight in done], len(self._flights), results, frees_registers)

@@ -14,6 +14,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilewright_ir import tile
+from tilewright_ir.attributes import STAGES
 from tilewright_ir.diagnostics import place, remark
 from tilewright_ir.types import shape_of, space_of
 
@@ -266,14 +267,15 @@ def _fills_in(
     """`uses` are those in this block, and `writers` all of the kernel's."""
     held = [(op, list(own)) for op, own in groupby(uses, lambda use: statement_in(block, use))]
     movers = [_own_movers(op, buffer) for op, _ in held]
-    start = 0
+    start, has_slot = 0, False
     while start < len(held):
         op, own = held[start]
         stop = next((n for n in range(start, len(held)) if not movers[n]), len(held))
         run = [statement for statement, _ in held[start:stop]]
         later = [use for _, others in held[stop:] for use in others]
         if _replaces(op, buffer) and not run:
-            count = 1
+            # An iteration that reuses what it has loaded into needs no more memory for that.
+            count = int(not has_slot)
         elif not (count := _covering(run, buffer, _conditions_around(later, block))):
             # What nothing ever writes need not be kept.
             inside = {identity(use) for _, others in held[start:stop] for use in others}
@@ -281,7 +283,8 @@ def _fills_in(
             count = len(run) if is_alone and is_written_once(run, buffer) else 0
         if count:
             moving = [mover for each in movers[start : start + count] for mover in each]
-            yield Fill(buffer, run[:count] or [op], moving)
+            yield (fill := Fill(buffer, run[:count] or [op], moving))
+            has_slot = fill.reads_memory and STAGES in block.owner.attributes
         else:
             for inner in blocks(op):
                 within = [use for use in own if statement_in(inner, use) is not None]

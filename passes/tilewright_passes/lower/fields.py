@@ -195,10 +195,22 @@ class Fields:
         for (first, factor), (second, _) in zip(ours[1], theirs[1], strict=True):
             term = ints.atom(self._paired(first, second)) * factor
             mask = emit.constant(first.mask * factor * 0x10001)
-            total = emit.pure(
-                "arith.ori", "i32", emit.pure("arith.andi", "i32", ints.value(term), mask), total
-            )
+            total = self._masked_into(ints.value(term), mask, total)
         return total
+
+    def _masked_into(self, word: ir.Value, mask: ir.Value, other: ir.Value) -> ir.Value:
+        """`word & mask ^ other`. LLVM would keep the two steps apart, with an immediate in each."""
+        if int_of(other) == 0:
+            return self._emit.pure("arith.andi", "i32", word, mask)
+        return self._emit.pure(
+            "llvm.inline_asm",
+            "i32",
+            word,
+            mask,
+            other,
+            asm_string=ir.StringAttr.get(f"lop3.b32 $0, $1, $2, $3, {_CHOOSE};"),
+            constraints=ir.StringAttr.get("=r,r,r,r"),
+        )
 
     def _terms(self, value: ir.Value) -> tuple[int, list[tuple[Field, int]]] | None:
         """A constant, and fields times powers of two, which share none of the 16 bits."""
@@ -229,15 +241,7 @@ class Fields:
             word, each = self._down(first.word, first.position), 1
         else:
             word, each = self._paired(*fields), 0x10001
-        # LLVM would keep the two steps apart, with an immediate in each.
-        raised = emit.pure(
-            "llvm.inline_asm",
-            "i32",
-            word,
-            emit.constant(first.mask * each),
-            offset := emit.constant((bits | sign) * each),
-            asm_string=ir.StringAttr.get(f"lop3.b32 $0, $1, $2, $3, {_CHOOSE};"),
-            constraints=ir.StringAttr.get("=r,r,r,r"),
-        )
+        offset = emit.constant((bits | sign) * each)
+        raised = self._masked_into(word, emit.constant(first.mask * each), offset)
         whole = vector_of(len(fields), type)
         return emit.pure("arith.subf", whole, *(emit.bitcast(v, whole) for v in (raised, offset)))

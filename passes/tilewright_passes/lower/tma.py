@@ -113,6 +113,13 @@ class TensorMap:
             **attributes,
         )
 
+    def prefetch(self, cx: Lowering, index: Sequence[Int]) -> None:
+        cx.emit.op(
+            "nvvm.cp.async.bulk.tensor.prefetch",
+            [self.pointer, *self._coordinates(cx, index)],
+            operandSegmentSizes=segments(1, len(index), 0, 0),
+        )
+
     def store(
         self, cx: Lowering, index: Sequence[Int], offset: Int, policy: Sequence[ir.Value] = ()
     ) -> None:

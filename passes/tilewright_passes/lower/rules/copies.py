@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilewright_ir.attributes import LEADER_SCOPE
+from tilewright_ir.attributes import LEADER_SCOPE, PREFETCH
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Shape, blocked
@@ -44,6 +44,13 @@ def _sides(
 def _tma_load(cx: Lowering, node: Node) -> None:
     """Loads in a row on one barrier share the choice of a thread and the count of their bytes."""
     require_sm_90(cx, node)
+    if PREFETCH in node.op.attributes:
+        plan, far = plan_tma(node.op), cx.one(node.op.source)
+        tensor_map = TensorMap.of(cx, far.memory, plan.box, plan.swizzle_bytes, plan.unit)
+        with cx.emit.when(cx.range.elect(_scope(node))):
+            for origin in plan.origins:
+                tensor_map.prefetch(cx, _sides(cx, far, cx.one(node.op.target), origin)[0])
+        return
     if node.op.pair:
         load_for_pair(cx, node.op, cluster_rank(cx))
         return
@@ -64,7 +71,7 @@ def _tma_load(cx: Lowering, node: Node) -> None:
 def _joins(node: Node, first: Node) -> bool:
     if node.name != first.name or node.operands[2:] != first.operands[2:]:
         return False
-    return not node.op.pair and _scope(node) == _scope(first)
+    return not (node.op.pair or PREFETCH in node.op.attributes) and _scope(node) == _scope(first)
 
 
 def _scope(node: Node) -> int | None:

@@ -8,12 +8,15 @@ from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.types import is_tile
 
 from ...analysis.effects import is_effect_free
+from ...analysis.structure import definer
 from ..engine import OTHER_OPS, Lowering, lockstep
 from ..nodes import Node
 from ..registers import Scalar, held_as, is_fp8
 from ..upstream import i32s, segments, type_of
 
 _DIALECTS = ("arith.", "math.", "vector.", "llvm.", "nvvm.")
+_SATURATING = {"llvm.fptosi.sat": "f2i", "llvm.fptoui.sat": "f2ui"}
+_ROUNDINGS = {"math.roundeven": "rn", "math.floor": "rm", "math.ceil": "rp", "math.trunc": "rz"}
 
 
 def operand_values(cx: Lowering, node: Node, scalars: tuple[Scalar, ...]) -> list[ir.Value]:
@@ -59,10 +62,22 @@ def _intrinsic(cx: Lowering, node: Node) -> None:
         cx.map(
             node, lambda cx, node, *row: call(cx, name, node.type, operand_values(cx, node, row))
         )
+    elif name in _SATURATING and (type_of(node.op.operands[0]), node.type) == ("f32", "i32"):
+        cx.map(node, _to_integer)
     elif len(node.results) == 1 and not name.startswith("llvm.nvvm."):
         cx.map(node, unchanged)
     else:
         cx.each(node, _copy)
+
+
+def _to_integer(cx: Lowering, node: Node, *row: Scalar) -> ir.Value:
+    """`cvt` saturates, gives zero for NaN and rounds in any mode. LLVM would spell all that out."""
+    (value,), mode = operand_values(cx, node, row), "rz"
+    if (source := definer(value)) is not None and source.name in _ROUNDINGS:
+        value, mode = source.operands[0], _ROUNDINGS[source.name]
+    return cx.emit.intrinsic(
+        f"nvvm.{_SATURATING[node.attributes['intrin'].value]}.{mode}", "i32", value
+    )
 
 
 def call(cx: Lowering, name: str, result: str, operands: list[ir.Value]) -> ir.Value:

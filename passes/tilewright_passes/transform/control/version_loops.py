@@ -74,9 +74,12 @@ class VersionLoops(KernelPass):
 
 
 def _is_heavy(branch: scf.IfOp, loop: scf.ForOp) -> bool:
+    """A single statement on tiles, such as a mask, is scheduled as well under its branch."""
     taken = ops(body(branch))
-    has_mma = any(isinstance(op, tile.GemmOp) for op in taken)
-    return has_mma or sum(map(cost_of, taken)) >= _HEAVY * body_cost(loop)
+    if any(isinstance(op, tile.GemmOp) for op in taken):
+        return True
+    statements = [op for op in taken if op.regions and not isinstance(op, tile.FetchOp)]
+    return len(statements) > 1 and sum(map(cost_of, taken)) >= _HEAVY * body_cost(loop)
 
 
 def _version(loop: scf.ForOp, branches: list[Op]) -> None:

@@ -43,7 +43,8 @@ from ..control.form_roles import can_sync
 
 _STARTS_ONLY = (tile.TmaLoadOp, tile.TmaStoreOp, tile.AsyncCopyOp, tile.AsyncMoveOp)
 """Something else waits for these, so they are hazards only from that wait on."""
-_HANDS_OVER = (tile.SyncOp, tile.ClusterSyncOp, tile.ArriveOp, tile.CommitOp, tile.ReleaseOp)
+_ON_CHANNELS = (tile.CommitOp, tile.ReleaseOp)
+_HANDS_OVER = (tile.SyncOp, tile.ClusterSyncOp, tile.ArriveOp, *_ON_CHANNELS)
 _COPY_WAITS = (tile.StoreWaitOp, tile.AsyncWaitOp)
 _ORDERS = (*_HANDS_OVER, *_COPY_WAITS, tile.ProxyFenceOp, tile.MmaWaitOp, tile.AwaitOp)
 
@@ -389,8 +390,10 @@ class _Orderer:
         return any(threads != role.threads and role.threads.holds(threads) for threads in others)
 
     def _loop(self, step: _Step, loop: Loop, state: Pending) -> Pending:
-        """Barriers for what came before the loop stand before it, not in every iteration."""
+        """Barriers and fences for what came before the loop stand before it, not in each trip."""
         entry = self._order(step, state, [use for use in step.uses if use.threads == step.threads])
+        if any(isinstance(inner.op, _ON_CHANNELS) for inner in step.inner):
+            entry = self._fence(step, entry, step.threads)
         start = pending.joined(entry, step.carried.items())
         while True:
             inserted, end, ends = self._inserted, start, []

@@ -14,12 +14,13 @@ from tilewright_ir.attributes import AHEAD, ORDER, STAGE, TURN
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import KernelError, place
 from tilewright_ir.targets import WARPGROUP_THREADS
+from tilewright_ir.types import element_of, is_tile
 
 from ...analysis.by_hand import ByHand
 from ...analysis.dependences import Dependences
 from ...analysis.effects import own_accesses
 from ...analysis.fetches import inputs_of
-from ...analysis.in_flight import Event, InFlight, Wait
+from ...analysis.in_flight import Event, InFlight, Step, Wait
 from ...analysis.loop_graph import Graph, Statement
 from ...analysis.structure import (
     Op,
@@ -303,11 +304,18 @@ class _Expansion:
     def _emit(self, events: list[Event], turn: Sequence[Statement] = ()) -> None:
         turn = [each for each in turn if not each.is_release]
         opening = _opening(events, turn[0]) if turn else None
+        readers, carried = list[Step](), set(self._graph.yielded.values())
         for event in events:
             if isinstance(event, Wait):
                 self._wait(event)
                 continue
             each, iteration = event
+            if each.via == "wgmma":
+                if readers and each.op.acc is None and not is_tile(each.op.a):
+                    self._finish(readers)
+                readers = []
+            elif isinstance(each.op, tile.ParallelOp) and carried.intersection(each.op.results):
+                readers += [event] * any(edge.source.via == "wgmma" for edge in each.inputs)
             if each is opening:
                 tile.AwaitOp(self._turns())
                 if not isinstance(each.op, tile.GemmOp):
@@ -329,9 +337,23 @@ class _Expansion:
                 scheduling_fence()
             tile.mma_wait(wait.pending)
             for each, iteration in wait.results:
-                value = self._value((each.op.result, iteration))
-                settled = tile.SettleOp(value)
-                if self._last:
-                    self._values[each.op.result, iteration] = settled.result
-                else:
-                    value.replace_all_uses_except(settled.result, settled.operation)
+                self._settle(each.op.result, iteration)
+
+    def _finish(self, readers: list[Step]) -> None:
+        """These add up what MMAs gave, and nothing else keeps them from drifting past the next MMA,
+        which needs the registers that they read.
+        """
+        for each, iteration in readers:
+            with each.op.location:
+                for result in each.op.results:
+                    if isinstance(element_of(result), ir.F32Type):
+                        self._settle(result, iteration)
+        scheduling_fence()
+
+    def _settle(self, result: ir.Value, iteration: int) -> None:
+        value = self._value((result, iteration))
+        settled = tile.SettleOp(value)
+        if self._last:
+            self._values[result, iteration] = settled.result
+        else:
+            value.replace_all_uses_except(settled.result, settled.operation)

@@ -23,7 +23,8 @@ from tilewright_ir.types import (
 from ...analysis.affine import Bounds
 from ...analysis.buffers import label_of, window_of
 from ...analysis.by_hand import asynchronous_use
-from ...analysis.effects import accesses
+from ...analysis.dependences import may_precede
+from ...analysis.effects import ELEMENT_OPS, accesses
 from ...analysis.mma import ACCUMULATOR_LANES, WARP_ROWS
 from ...analysis.pool import has_room
 from ...analysis.signals import Signals
@@ -33,6 +34,8 @@ from ...analysis.structure import (
     ancestors,
     attribute,
     body,
+    enclosing,
+    identity,
     in_authors_loop,
     is_disabled,
     is_within,
@@ -62,8 +65,8 @@ class StageWrites(KernelPass):
 
     In that layout a thread has only two neighbouring elements, which makes poor stores. Staged, a
     warp works alone and does not wait for its stores. It takes the largest buffer that costs no
-    block its place on an SM. A write whose result the kernel could read stays as it is, and one
-    that a release may publish is awaited at once.
+    block its place on an SM. A later tile operation on the same tensor waits for the stores, and
+    one that a release may publish is awaited at once. Any other access keeps the write as it is.
 
     Before:
 
@@ -89,7 +92,7 @@ class StageWrites(KernelPass):
         for access in accesses(kernel, "global"):
             by_root.setdefault(access.root, []).append(access.op)
         bounds = Bounds()
-        kinds: dict[_Kind, list[tuple[Op, bool]]] = {}
+        kinds: dict[_Kind, list[tuple[Op, list[Op]]]] = {}
         for tensor, uses in by_root.items():
             suited = [(op, kind) for op in uses if (kind := _kind_of(op)) is not None]
             if not suited:
@@ -102,7 +105,7 @@ class StageWrites(KernelPass):
                 if reason:
                     _decline(write, reason)
                 else:
-                    kinds.setdefault(kind, []).append((write, len(uses) > 1))
+                    kinds.setdefault(kind, []).append((write, [op for op in uses if op != write]))
         for kind, writes in kinds.items():
             _stage(kernel, kind, writes)
 
@@ -144,12 +147,23 @@ def _excludes(first: Op, second: Op) -> bool:
 
 
 def _why_not_together(uses: list[Op]) -> str | None:
-    """The accesses to one tensor must all be staged in one order, unless they all only add."""
+    """Staged writes to one tensor are of one kind, and its other accesses can wait for them."""
     if all(isinstance(op, tile.WriteOp) and op.accumulate for op in uses):
         return None
-    if len(set(map(_kind_of, uses))) == 1 and not any(op.accumulate for op in uses):
-        return None
+    staged = [op for op in uses if _kind_of(op) is not None]
+    others = [_tile_statement(op) for op in uses if _kind_of(op) is None]
+    if len(set(map(_kind_of, staged))) == 1 and not any(op.accumulate for op in staged):
+        threads = threads_of(staged[0])
+        if all(op is not None and threads_of(op) == threads for op in others):
+            return None
     return "another statement may need the tensor before TMA has written it"
+
+
+def _tile_statement(access: Op) -> Op | None:
+    """The statement of all threads together in which they make an access, if there is one."""
+    if isinstance(access, tile.ReadOp | tile.WriteOp):
+        return access
+    return enclosing(access, tile.ParallelOp) if isinstance(access, ELEMENT_OPS) else None
 
 
 def _why_direct(write: Op, bounds: Bounds) -> str | None:
@@ -158,14 +172,22 @@ def _why_direct(write: Op, bounds: Bounds) -> str | None:
         return f"{threads} are not whole warps"
     if broken := broken_global_rules(far, bounds, stores=True):
         return broken[0]
-    if write.accumulate and not (isinstance(element, ir.FloatType) and element.width in (16, 32)):
+    widths = (16, 32) if isinstance(element, ir.FloatType) else (32,)
+    if write.accumulate and element.width not in widths:
         return f"TMA does not add {element} here"
     return None
 
 
-def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, bool]]) -> None:
-    """Each write comes with whether another statement writes the same tensor."""
+def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, list[Op]]]) -> None:
+    """Each write comes with the other accesses to its tensor."""
     first = writes[0][0]
+    later = {
+        identity(statement): statement
+        for write, others in writes
+        for statement in (_tile_statement(op) for op in others if _kind_of(op) is None)
+        if statement is not None and may_precede(write, statement)
+    }
+    rivals = [any(map(_kind_of, others)) for _, others in writes]
     size = element_bytes(first.value)
     spans = [span for span in SWIZZLE_SPANS_BYTES if kind.warp_columns * size % span == 0]
     for span, slots in ((span, slots) for span in spans for slots in _SLOTS):
@@ -177,7 +199,10 @@ def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, bool]]) ->
             staging = scratch(buffer_type("shared", shape, kind.element), label, span)
         staged = [rebuilt(op, [op.value, op.target, staging], []) for op, _ in writes]
         signals = Signals(kernel)
-        for new, (old, has_rival) in zip(staged, writes, strict=True):
+        for statement in later.values():
+            with before(statement):
+                tile.store_wait(0)
+        for new, (old, _), has_rival in zip(staged, writes, rivals, strict=True):
             old.erase()
             remark(new, "copy", f"each warp stages {WARP_ROWS} x {span // size} pieces for TMA")
             if not new.accumulate and (has_rival or in_authors_loop(new)):
