@@ -4,15 +4,27 @@ It needs a Hopper GPU, PyTorch and Matplotlib. It writes library.json, library.m
 """
 
 import argparse
+import importlib
 import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import attention_suites
+import layer_suites
+import product_suites
+import serving_suites
 import torch
-from contests import SUITES, Contest
+from contests import Contest
 from report import plot, publish, tables
 from rounds import graph_of, relative_error, time_rounds
+
+SUITES = {
+    **attention_suites.SUITES,
+    **serving_suites.SUITES,
+    **product_suites.SUITES,
+    **layer_suites.SUITES,
+}
 
 
 def as_list(results: Any) -> list[torch.Tensor]:
@@ -26,9 +38,10 @@ def checked_error(name: str, contest: Contest) -> float:
         stale.fill_(torch.nan)
     del stale
     results = as_list(contest.ours(*inputs))
-    expected = as_list(contest.expected(*(x[contest.part].double() for x in inputs)))
+    exact = (contest.part(x).double() if x.is_floating_point() else x for x in inputs)
+    expected = as_list(contest.expected(*exact))
     pairs = zip(results, expected, strict=True)
-    error = max(relative_error(result[contest.part], exact) for result, exact in pairs)
+    error = max(relative_error(contest.part(result), wanted) for result, wanted in pairs)
     if error > contest.tolerance or not all(result.isfinite().all() for result in results):
         raise SystemExit(f"{name} is wrong: it is not finite, or off by {error:.1e}")
     return error
@@ -41,7 +54,8 @@ def measure(name: str, contest: Contest, rounds: int) -> dict[str, float]:
         calls[0]()
         rivals[side] = graph_of(calls) if contest.is_capturable else calls[0]
     count = len(contest.inputs) if contest.is_capturable else 1
-    times = {side: 1e3 * ms / count for side, ms in time_rounds(rivals, rounds, calls=2).items()}
+    medians = time_rounds(rivals, rounds, calls=2, pauses=not contest.is_capturable)
+    times = {side: 1e3 * ms / count for side, ms in medians.items()}
     return {**times, "flops": contest.flops, "bytes": contest.moved_bytes, "error": error}
 
 
@@ -62,11 +76,18 @@ def main() -> None:
     torch.cuda.set_stream(torch.cuda.Stream())
     suites = []
     for suite in map(SUITES.get, args.only):
+        try:
+            importlib.import_module(suite.needs)
+        except ImportError as error:
+            print(f"{suite.title}: skipped, since {suite.peer} cannot be imported ({error})")
+            continue
         cases = {}
         for name, make in suite.contests.items():
             case = cases[name] = measure(f"{suite.title}, {name}", make(), args.rounds)
             print(f"{suite.title}, {name}: {case['peer_us'] / case['ours_us']:.3f}", flush=True)
         suites.append({"title": suite.title, "peer": suite.peer, "cases": cases})
+    if not suites:
+        return
     versions = {
         "PyTorch": torch.__version__,
         "CUDA": torch.version.cuda,

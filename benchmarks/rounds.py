@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 
 _FLUSH_BYTES = 256 << 20
+_PAUSE_CYCLES = 4_000_000
 
 
 def time_rounds(
-    rivals: Mapping[str, Callable[[], object]], rounds: int = 6, calls: int = 8
+    rivals: Mapping[str, Callable[[], object]],
+    rounds: int = 6,
+    calls: int = 8,
+    pauses: bool = False,
 ) -> dict[str, float]:
     """The median milliseconds of one call of each rival, by CUDA events, from a cold L2.
 
     Each round times `calls` calls of every rival, and starts with the next rival in turn. L2 is
     flushed by reading. Writing would leave it full of lines that the call must first write back,
-    which favours whichever rival displaces fewer.
+    which favours whichever rival displaces fewer. With `pauses`, the GPU idles before each call, so
+    that the host's work is hidden.
     """
     flush = torch.zeros(_FLUSH_BYTES // 4, dtype=torch.float32, device="cuda")
     names, events = list(rivals), {name: [] for name in rivals}
@@ -26,6 +31,8 @@ def time_rounds(
         for name in names[first:] + names[:first]:
             for _ in range(calls):
                 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                if pauses:
+                    torch.cuda._sleep(_PAUSE_CYCLES)
                 flush.sum()
                 start.record()
                 rivals[name]()

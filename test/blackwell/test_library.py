@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.ops.attending import run_attention, run_attention_backward
 from tilewright.runtime.kernel import observing
+
+from ..ops.passes import both_passes
 
 
 @pytest.fixture(autouse=True)
@@ -69,11 +70,10 @@ def test_grouped_matmul(launched):
 def test_attention_and_its_gradients(launched, size, causal):
     (q, d_out), (k, v) = normal(2, 1, 1, 136, size), normal(2, 1, 1, 300, size)
     weights = weights_of(q, k, causal)
-    out, log_sums = run_attention((q, k, v), causal, None, True)
+    out, *results = both_passes(q, k, v, d_out, causal)
     assert_close(out, weights @ v)
     d_weights = np.float64(d_out) @ np.float64(v).mT
     d_scores = weights * (d_weights - (weights * d_weights).sum(-1, keepdims=True)) / size**0.5
-    results = run_attention_backward((q, k, v, out, log_sums, d_out), causal, None)
     for got, expected in zip(
         results, (d_scores @ k, d_scores.mT @ q, weights.mT @ d_out), strict=True
     ):

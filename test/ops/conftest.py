@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.ops import calls
+from tilewright.runtime import driver
 from tilewright.runtime.kernel import observing
 
 ROUNDING = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-18}
@@ -40,3 +42,29 @@ def assert_close():
         assert np.all(excess <= 1e-7), f"{np.sum(~(excess <= 1e-7))} of {excess.size} are wrong"
 
     return assert_close
+
+
+@pytest.fixture
+def target(request, monkeypatch):
+    """Hopper, unless a test names others. On four simulated SMs, small cases have several waves."""
+    name = getattr(request, "param", "sm_90a")
+    monkeypatch.setenv("TILEWRIGHT_TARGET", name)
+    monkeypatch.setattr(calls, "summary", lambda array: None)  # No plan outlives its target.
+    if name == "sm_100a" or not driver.devices():
+        monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "4")
+    return name
+
+
+@pytest.fixture
+def tensor(target):
+    """Makes PyTorch tensors where the target runs: normal ones of a shape, or those of a list."""
+    torch = pytest.importorskip("torch")
+    device = "cuda" if target != "sm_100a" and torch.cuda.is_available() else "cpu"
+    generator = torch.Generator().manual_seed(0)
+
+    def tensor(*shape, dtype=torch.float16):
+        if shape and not isinstance(shape[0], int):
+            return torch.as_tensor(shape[0]).to(device)
+        return torch.randn(shape, generator=generator).to(dtype).to(device)
+
+    return tensor

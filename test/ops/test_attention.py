@@ -3,7 +3,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.ops import tiling
-from tilewright.ops.attending import run_attention, run_attention_backward
+
+from .passes import both_passes
 
 
 def weights_of(q, k, causal, scale=None):
@@ -69,8 +70,7 @@ def test_forward(normal, assert_close, batch, heads, kv_heads, queries, keys, si
 def test_backward(normal, assert_close, batch, heads, kv_heads, queries, keys, size, causal, dtype):
     q, d_out = normal(2, batch, heads, queries, size, dtype=dtype)
     k, v = normal(2, batch, kv_heads, keys, size, dtype=dtype)
-    out, log_sums = run_attention((q, k, v), causal, None, True)
-    results = run_attention_backward((q, k, v, out, log_sums, d_out), causal, None)
+    _, *results = both_passes(q, k, v, d_out, causal)
     for got, expected in zip(results, gradients(q, k, v, d_out, causal), strict=True):
         # A row's gradient can cancel to nothing, so errors are judged against the whole head.
         assert_close(got.reshape(batch, -1), expected.reshape(batch, -1), roundings=24)
@@ -78,7 +78,7 @@ def test_backward(normal, assert_close, batch, heads, kv_heads, queries, keys, s
 
 @pytest.mark.parametrize("size, causal", [(64, False), (64, True), (96, True), (128, True)])
 def test_forward_with_the_tiles_of_a_large_problem(monkeypatch, normal, assert_close, size, causal):
-    tiles = tiling.for_attention((8, 32, 4096, size), 4096, causal, tiling.chip(None))
+    tiles = tiling.for_attention((8, 32, 4096, size), 2048, size, causal, True, tiling.chip(None))
     monkeypatch.setattr(tiling, "for_attention", lambda *_: tiles)
     q, (k, v) = normal(1, 1, 200, size), normal(2, 1, 1, 400, size)
     assert_close(tw.ops.attention(q, k, v, causal), reference(q, k, v, causal), roundings=4)
@@ -87,8 +87,7 @@ def test_forward_with_the_tiles_of_a_large_problem(monkeypatch, normal, assert_c
 def test_scores_far_below_zero_do_not_overflow_beyond_the_last_key(normal):
     q, k = np.full((1, 1, 20, 64), 4, np.float16), np.full((1, 1, 30, 64), -4, np.float16)
     v, d_out = normal(1, 1, 30, 64), normal(1, 1, 20, 64)
-    out, log_sums = run_attention((q, k, v), False, None, True)
-    results = run_attention_backward((q, k, v, out, log_sums, d_out), False, None)
+    _, *results = both_passes(q, k, v, d_out, False)
     for got, expected in zip(results, gradients(q, k, v, d_out, False), strict=True):
         np.testing.assert_allclose(got, expected, atol=0.01)
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.ops.attending import run_attention, run_attention_backward
+
+from .passes import both_passes
 
 EXTREMES = [
     pytest.param("float16", 2.0**4, None, id="steep"),
@@ -60,8 +61,7 @@ def test_the_greatest_values_stay_what_they_are(dtype, queries):
 
 def gradients(q, k, v, d_out, scale):
     """Ours and the exact ones, in pairs."""
-    out, log_sums = run_attention((q, k, v), True, scale, True)
-    results = run_attention_backward((q, k, v, out, log_sums, d_out), True, scale)
+    _, *results = both_passes(q, k, v, d_out, True, scale)
     weights = exact_weights(q, k, scale, True)
     q, k, v, d_out = (each.astype(np.float64) for each in (q, k, v, d_out))
     d_weights = d_out @ v.mT

@@ -51,6 +51,7 @@ from .casts import cast, reinterpret
 from .copies import clear, copy, fill, im2col, transpose
 from .cuda import address_of, call_extern, import_source
 from .debugging import assume, device_assert
+from .derivatives import derivative
 from .dtypes import (
     bfloat16,
     float4_e2m1fn,

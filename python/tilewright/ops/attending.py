@@ -1,152 +1,181 @@
-"""`attention`, `decode` and `mla_decode`."""
+"""`attention`, `packed_attention` and `block_mask`."""
 
 from __future__ import annotations
 
-from typing import Any
+import secrets
+from typing import Any, NamedTuple
 
-from . import tiling
-from .calls import Call, goes_through_pytorch, planned, pytorch
-from .kernels import attention as kernels
-from .kernels import decoding
-from .operands import HALVES, INDICES, Operand, flag, real
-
-MAX_HEAD_SIZE = 256
-LATENT_SIZE, ROTARY_SIZE = 512, 64
-_FEW_QUERIES = 16
+from .attention_plans import Arrays, Options, run_attention, run_block_lists
+from .calls import goes_through_pytorch, pytorch
+from .operands import flag, one_of, real, refusal, vector_beside, whole
+from .users_functions import bound, padded
 
 
-def attention(q: Any, k: Any, v: Any, causal: bool = False, *, scale: float | None = None) -> Any:
+class BlockMask(NamedTuple):
+    """A mask, with the lists of its blocks that are not wholly hidden. `block_mask` makes one."""
+
+    mask: Any
+    reach: tuple[int | None, int | None]
+    by_queries: Any
+    by_keys: Any
+    lengths: tuple[int, int]
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    layout: str = "bhsd",
+    **options: Any,
+) -> Any:
     """`softmax(q @ k.T * scale) @ v` for each head.
 
     Args:
         q: (batch, heads, queries, size) of float16 or bfloat16. The size is 8, 16, ... or 256.
         k: (batch, kv_heads, keys, size). Each of its heads serves `heads / kv_heads` neighbours.
-        v: Like `k`.
+        v: Like `k`, but its last size may be smaller.
         causal: The queries are the last of the sequence, and see no later key.
         scale: By default `size ** -0.5`.
+        layout: With "bshd", the heads of `q`, `k`, `v` and the result come after the tokens.
+        options: `window`, `mask`, `bias`, `softcap`, `sinks`, `score`, `dropout`, `seed` and
+            `return_lse`. docs/ops.md describes them.
     """
-    if goes_through_pytorch(q, k, v):
-        return pytorch().attention(q, k, v, causal, scale)
-    return run_attention((q, k, v), causal, scale, False)
+    by_tokens = _is_by_tokens("attention", layout)
+    return _attend("attention", Arrays(q, k, v), causal, scale, by_tokens, **options)
 
 
-def decode(
-    q: Any, k: Any, v: Any, lengths: Any = None, *, causal: bool = True, scale: float | None = None
+def packed_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    offsets: Any,
+    key_offsets: Any = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    **options: Any,
 ) -> Any:
-    """`attention` of a few new queries to a cache, split along the keys to fill the GPU.
+    """`attention` within each of several sequences that lie end to end.
 
     Args:
-        lengths: (batch,) of int32 or int64: how many keys each sequence has, the new ones
-            included. The host never reads it, and the kernel reads no key beyond. A query that sees
-            no key gives zeros.
+        q: (tokens, heads, size), and likewise `k` and `v`.
+        offsets: (sequences + 1,) of int32 or int64: where each sequence starts, and the last ends.
+        key_offsets: The same for `k` and `v`, if theirs differ.
     """
-    if goes_through_pytorch(q, k, v, lengths):
-        return pytorch().decode(q, k, v, lengths, causal, scale)
-    return run_decode((q, k, v, lengths), causal, scale)
+    arrays = Arrays(q, k, v, offsets=offsets)
+    arrays = arrays._replace(key_offsets=offsets if key_offsets is None else key_offsets)
+    if offsets is None:
+        raise refusal("packed_attention", "offsets", "it is None, and must be an array")
+    return _attend("packed_attention", arrays, causal, scale, True, **options)
 
 
-def mla_decode(
-    q: Any, cache: Any, lengths: Any = None, *, causal: bool = True, scale: float | None = None
+def block_mask(
+    mask: Any, q: Any, k: Any, causal: bool = False, *, window: Any = None, layout: str = "bhsd"
+) -> BlockMask:
+    """Finds a mask's dead blocks once, for all calls of `attention` with these lengths.
+
+    Of `q` and `k` it takes only the shapes and the device.
+    """
+    reach, by_tokens = reach_of("block_mask", causal, window), _is_by_tokens("block_mask", layout)
+    function, held = bound("block_mask", "mask", mask, []) if callable(mask) else (None, [])
+    if mask is None:
+        raise refusal("block_mask", "mask", "it is None, and must be an array or a function")
+    arrays = Arrays(q, k, k, mask=None if function else mask, **padded(held))
+    options = Options("block_mask", *reach, by_tokens=by_tokens, mask_function=function)
+    if goes_through_pytorch(*arrays):
+        lists = pytorch().block_lists(arrays, options)
+    else:
+        lists = run_block_lists(arrays, options)
+    return BlockMask(mask, reach, lists[0], lists[1], _lengths(q, k, by_tokens))
+
+
+def _is_by_tokens(operator: str, layout: Any) -> bool:
+    return bool(one_of(operator, "layout", layout, ("bhsd", "bshd")) == "bshd")
+
+
+def _lengths(q: Any, k: Any, by_tokens: bool) -> Any:
+    return tuple(tuple(getattr(x, "shape", ()))[2 - by_tokens : 3 - by_tokens] for x in (q, k))
+
+
+def reach_of(operator: str, causal: Any, window: Any) -> tuple[int | None, int | None]:
+    """How many keys a query sees before and after its own. None is no limit."""
+    if isinstance(window, tuple | list) and len(window) == 2:
+        before, after = (None if n is None else whole(operator, "window", n) for n in window)
+    else:
+        before = after = None if window is None else whole(operator, "window", window, 1) - 1
+    return before, 0 if flag(operator, "causal", causal) else after
+
+
+def _attend(
+    operator: str,
+    arrays: Arrays,
+    causal: Any,
+    scale: Any,
+    by_tokens: bool,
+    *,
+    window: Any = None,
+    mask: Any = None,
+    bias: Any = None,
+    softcap: Any = None,
+    sinks: Any = None,
+    score: Any = None,
+    dropout: Any = 0.0,
+    seed: Any = None,
+    return_lse: Any = False,
 ) -> Any:
-    """`decode` for multi-head latent attention. It returns (batch, heads, queries, 512).
-
-    Args:
-        q: (batch, heads, queries, 576), with the keys' up-projection absorbed.
-        cache: (batch, keys, 576), for all heads: 512 latent entries, which are the values too,
-            then 64 rotary ones.
-    """
-    if goes_through_pytorch(q, cache, lengths):
-        return pytorch().mla_decode(q, cache, lengths, causal, scale)
-    return run_mla_decode((q, cache, None, lengths), causal, scale)
-
-
-@planned
-def run_attention(q: Any, k: Any, v: Any, causal: bool, scale: Any, keeps_sums: bool) -> Call:
-    q, k, v = _heads("attention", q, k, v)
-    queries, keys, causal = q.shape[2], k.shape[2], flag("attention", "causal", causal)
-    if keys < (least := queries if causal else min(queries, 1)):
-        raise k.refusal(f"it has {keys} keys, and needs {least} so that every query sees one")
-    if queries <= _FEW_QUERIES and not keeps_sums:
-        return _decoding(q, k, v, None, causal, scale)
-    return Call(
-        kernels.forward,
-        [q, k, v],
-        [_scale(q, scale)],
-        tiles=tiling.for_attention(q.shape, keys, causal, tiling.chip(q.device)),
-        causal=causal,
-        keeps_sums=keeps_sums,
+    reach, lists = reach_of(operator, causal, window), (None, None)
+    if isinstance(mask, BlockMask):
+        _check_block_mask(operator, mask, arrays, reach, by_tokens)
+        mask, reach, *lists, _ = mask
+    mask_function, held = bound(operator, "mask", mask, []) if callable(mask) else (None, [])
+    if score is not None:
+        score, held = bound(operator, "score", score, held)
+    if (dropout := real(operator, "dropout", dropout, may_be_zero=True)) >= 1:
+        raise refusal(operator, "dropout", f"it is {dropout}, and must be less than 1")
+    if seed is not None:
+        seed = whole(operator, "seed", seed, 0, 2**64 - 1)
+    arrays = Arrays(
+        *arrays[:3], bias, sinks, None if mask_function else mask,
+        arrays.offsets, arrays.key_offsets, *lists, None, *held,
+    )  # fmt: skip
+    options = Options(
+        operator,
+        *reach,
+        None if scale is None else real(operator, "scale", scale),
+        None if softcap is None else real(operator, "softcap", softcap),
+        dropout,
+        by_tokens,
+        flag(operator, "return_lse", return_lse),
+        score,
+        mask_function,
     )
+    if dropout:
+        arrays = arrays._replace(seed=_seed_array(operator, arrays.q, seed))
+    if goes_through_pytorch(*arrays):
+        results = pytorch().attention(arrays, options)
+    else:
+        results = run_attention(arrays, options)
+    return (results[0], results[1]) if options.keeps_sums else results[0]
 
 
-@planned
-def run_attention_backward(
-    q: Any, k: Any, v: Any, out: Any, log_sums: Any, d_out: Any, causal: bool, scale: Any
-) -> Call:
-    """Takes what `run_attention` took and gave, and the gradient of its output."""
-    q, k, v = _heads("attention", q, k, v)
-    out, d_out = (
-        Operand.of("attention", name, array, [q.dtype]).with_contiguous_rows()
-        for name, array in (("out", out), ("d_out", d_out))
-    )
-    tiles = tiling.for_attention_backward(q.shape[-1], tiling.chip(q.device))
-    return Call(
-        kernels.backward,
-        [q, k, v, out, Operand.of("attention", "log_sums", log_sums, ["float32"]), d_out],
-        [_scale(q, scale)],
-        tiles=tiles,
-        group=q.shape[1] // k.shape[1],
-        causal=causal,
-        is_ragged=not causal and k.shape[2] % tiles.n > 0,
-    )
+def _check_block_mask(
+    operator: str, mask: BlockMask, arrays: Arrays, reach: Any, by_tokens: bool
+) -> None:
+    if arrays.offsets is not None:
+        raise refusal(operator, "mask", "it is a block mask; pass its array or function itself")
+    if reach not in ((None, None), mask.reach):
+        reason = "it was made with another `causal` or `window`; give them to `block_mask`"
+        raise refusal(operator, "mask", reason)
+    if mask.lengths != _lengths(arrays.q, arrays.k, by_tokens):
+        raise refusal(operator, "mask", "it was made for another number of queries or keys")
 
 
-@planned
-def run_decode(q: Any, k: Any, v: Any, lengths: Any, causal: bool, scale: Any) -> Call:
-    return _decoding(*_heads("decode", q, k, v), lengths, causal, scale)
-
-
-@planned
-def run_mla_decode(q: Any, cache: Any, _: None, lengths: Any, causal: bool, scale: Any) -> Call:
-    size = LATENT_SIZE + ROTARY_SIZE
-    q = Operand.of("mla_decode", "q", q, HALVES)
-    q.require_shape(q.shape[3:] == (size,), f"(batch, heads, queries, {size})")
-    cache = Operand.of("mla_decode", "cache", cache, [q.dtype])
-    wanted = f"({q.shape[0]}, keys, {size})"
-    cache.require_shape(len(cache.shape) == 3 and cache.shape[::2] == (q.shape[0], size), wanted)
-    k = cache.with_contiguous_rows().reshaped((q.shape[0], 1, *cache.shape[1:]))
-    return _decoding(q.with_contiguous_rows(), k, None, lengths, causal, scale)
-
-
-def _heads(operator: str, q: Any, k: Any, v: Any) -> tuple[Operand, Operand, Operand]:
-    q = Operand.of(operator, "q", q, HALVES)
-    k, v = Operand.of(operator, "k", k, [q.dtype]), Operand.of(operator, "v", v, [q.dtype])
-    q.require_shape(len(q.shape) == 4, "(batch, heads, queries, size)")
-    batch, heads, _, size = q.shape
-    if size % 8 or not 0 < size <= MAX_HEAD_SIZE:
-        raise q.refusal(f"its head size is {size}, and must be 8, 16, ... or {MAX_HEAD_SIZE}")
-    fits = len(k.shape) == 4 and k.shape[::3] == (batch, size)
-    k.require_shape(fits, f"({batch}, kv_heads, keys, {size})")
-    if not k.shape[1] or heads % k.shape[1]:
-        raise k.refusal(f"its {k.shape[1]} heads do not divide the {heads} of `q`")
-    v.require_shape(v.shape == k.shape, f"{k.shape}, like that of `k`")
-    return q.with_contiguous_rows(), k.with_contiguous_rows(), v.with_contiguous_rows()
-
-
-def _scale(q: Operand, scale: Any) -> float:
-    return real(q.operator, "scale", q.shape[-1] ** -0.5 if scale is None else scale)
-
-
-def _decoding(
-    q: Operand, k: Operand, v: Operand | None, lengths: Any, causal: bool, scale: Any
-) -> Call:
-    if lengths is not None:
-        lengths = Operand.of(q.operator, "lengths", lengths, INDICES).as_vector(q.shape[0])
-    tiles = tiling.for_decoding(q.shape, k.shape, v is None, tiling.chip(q.device))
-    return Call(
-        decoding.decode,
-        [q, k, v, lengths],
-        [_scale(q, scale), tiles.splits],
-        tiles=tiles._replace(splits=1),
-        causal=flag(q.operator, "causal", causal) and q.shape[2] > 1,
-        latent_size=LATENT_SIZE if v is None else None,
-    )
+def _seed_array(operator: str, like: Any, seed: int | None) -> Any:
+    """Two words on the device of `like`. PyTorch draws them there, so a graph's replays differ."""
+    if seed is None and hasattr(like, "new_empty"):
+        return pytorch().random_words(like)
+    words = divmod(secrets.randbits(64) if seed is None else seed, 2**32)
+    return vector_beside(operator, like, [(word ^ 2**31) - 2**31 for word in words])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
@@ -39,7 +41,7 @@ class Operand:
     steps: tuple[Callable[[Any], Any], ...] = ()
 
     @staticmethod
-    def of(operator: str, name: str, array: Any, dtypes: Collection[str]) -> Operand:
+    def of(operator: str, name: str, array: Any, dtypes: Collection[str] | None) -> Operand:
         try:
             framework = framework_of(array)
             device = framework.device(array)
@@ -48,11 +50,15 @@ class Operand:
         except (TypeError, BufferError) as error:
             raise refusal(operator, name, str(error)) from None
         shape, strides, dtype = geometry.shape, geometry.strides, geometry.dtype.name
-        if dtype not in dtypes:
+        if dtypes is not None and dtype not in dtypes:
             raise refusal(operator, name, f"its elements are {dtype}, and must be {either(dtypes)}")
         return Operand(
             operator, name, shape, strides, dtype, device, framework, geometry.reach_bytes[1]
         )
+
+    @staticmethod
+    def optional(operator: str, name: str, array: Any, dtypes: Collection[str]) -> Operand | None:
+        return None if array is None else Operand.of(operator, name, array, dtypes)
 
     @property
     def spec(self) -> Any:
@@ -88,8 +94,39 @@ class Operand:
         operand = self.with_contiguous_rows()
         if len(self.shape) == rank:
             return operand
+        if len(self.shape) < rank:
+            return operand.reshaped((*[1] * (rank - len(self.shape)), *self.shape))
         kept = len(self.shape) - rank + 1
         return operand.reshaped((math.prod(self.shape[:kept]), *self.shape[kept:]))
+
+    def flattened(self) -> Operand:
+        """As a contiguous vector."""
+        flat = self.reshaped((math.prod(self.shape),))
+        return (
+            flat if self.strides == row_major(self.shape) else flat._then(_contiguous, flat.shape)
+        )
+
+    def require_writable(self, merged: slice = slice(0)) -> None:
+        """Its elements lie apart, its rows are contiguous, and those dimensions act as one."""
+        assert self.strides is not None
+        if not math.prod(self.shape):
+            return
+        dims = list(zip(self.strides, self.shape, strict=True))
+        outer = [dim for dim in dims[merged] if dim[1] > 1]
+        ordered = sorted((abs(stride), size) for stride, size in dims if size > 1)
+        fits = self.strides[-1] == 1 or self.shape[-1] == 1
+        fits &= all(a[0] == b[0] * b[1] for a, b in itertools.pairwise(outer))
+        fits &= all(b[0] >= a[0] * a[1] for a, b in itertools.pairwise([(1, 1), *ordered]))
+        if not fits:
+            raise self.refusal(f"it is written in place, which its strides {self.strides} prevent")
+
+    def broadcasting_to(self, shape: Shape) -> Operand:
+        """With that rank, if each size but the last is 1 or as given."""
+        padded = (*[1] * (len(shape) - len(self.shape)), *self.shape)
+        fits = len(padded) == len(shape) and padded[-1] == shape[-1]
+        fits = fits and all(n in (1, size) for n, size in zip(padded, shape, strict=True))
+        self.require_shape(fits, f"{shape}, where any size but the last may be 1")
+        return self.with_contiguous_rows().reshaped(padded)
 
     def reshaped(self, shape: Shape) -> Operand:
         return self if shape == self.shape else self._then(methodcaller("reshape", shape), shape)
@@ -115,6 +152,28 @@ def _contiguous(array: Any) -> Any:
     return array.contiguous() if hasattr(array, "contiguous") else array.copy()
 
 
+def apart_from(operator: str, written: str, arrays: dict[str, Any]) -> list[Any]:
+    """The arrays, with a copy of each whose bytes may overlap those of the one that is written."""
+
+    def extent(name: str) -> range:
+        try:
+            view = framework_of(arrays[name]).view(arrays[name], 0)
+        except (TypeError, BufferError) as error:
+            raise refusal(operator, name, str(error)) from None
+        return range(*(view.address + end for end in view.geometry.reach_bytes))
+
+    target = extent(written)
+
+    def overlaps(name: str) -> bool:
+        other = extent(name)
+        return other.start < target.stop and target.start < other.stop
+
+    return [
+        framework_of(x).copy(x) if name != written and x is not None and overlaps(name) else x
+        for name, x in arrays.items()
+    ]
+
+
 def refusal(operator: str, name: str, reason: str) -> LaunchError:
     return LaunchError(f"{operator} cannot take `{name}`: {reason}")
 
@@ -132,6 +191,16 @@ def dtype_name(operator: str, name: str, dtype: Any, allowed: Collection[str]) -
     return text
 
 
+def vector_beside(operator: str, like: Any, numbers: Sequence[int]) -> Any:
+    """An int32 array on the device of another."""
+    if hasattr(like, "new_tensor"):
+        return like.new_tensor(numbers, dtype=sys.modules["torch"].int32)
+    if not hasattr(like, "__array_namespace__"):
+        raise LaunchError(f"{operator} cannot make an array like a {type(like).__name__}")
+    space = like.__array_namespace__()
+    return space.asarray(numbers, dtype=space.int32, device=like.device)
+
+
 def flag(operator: str, name: str, value: Any) -> bool:
     if not isinstance(value, int | np.bool_):
         spelled = "an array" if hasattr(value, "__dlpack__") else repr(value)
@@ -142,7 +211,24 @@ def flag(operator: str, name: str, value: Any) -> bool:
 def real(operator: str, name: str, value: Any, may_be_zero: bool = False) -> float:
     """A positive number that float32 can hold."""
     is_number = isinstance(value, int | float | np.integer | np.floating)
+    if not is_number and hasattr(value, "requires_grad"):
+        raise refusal(operator, name, "it is a tensor, and must be a number")
     if not (is_number and (1e-37 < value < 1e37 or (may_be_zero and value == 0))):
         kind = "zero or a positive number" if may_be_zero else "a positive number"
         raise refusal(operator, name, f"it is {value!r}, and must be {kind}")
     return float(value)
+
+
+def whole(operator: str, name: str, value: Any, least: int = 0, most: int = 2**30) -> int:
+    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (is_integer and least <= value <= most):
+        spelled = "an array" if hasattr(value, "__dlpack__") else repr(value)
+        reason = f"it is {spelled}, and must be an integer from {least} to {most}"
+        raise refusal(operator, name, reason)
+    return int(value)
+
+
+def one_of(operator: str, name: str, value: Any, choices: Collection[Any]) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise refusal(operator, name, f"it is {value!r}, and must be {either(choices)}")
+    return value

@@ -8,8 +8,9 @@ from tilewright.math import cdiv
 
 from . import tiling
 from .calls import Call, goes_through_pytorch, planned, pytorch
+from .kernels import row_gradients
 from .kernels import rows as kernels
-from .kernels.sums import SCALE_BLOCK
+from .kernels.factors import SCALE_BLOCK
 from .operands import FLOATS, FP8, Operand, dtype_name, flag, real
 
 
@@ -23,14 +24,14 @@ def softmax(x: Any) -> Any:
 def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
     """`x / sqrt(mean(x ** 2) + eps) * weight`, computed in float32."""
     if goes_through_pytorch(x, weight):
-        return pytorch().normalize(x, weight, None, eps, False)
+        return pytorch().normalize(x, weight, None, real("rms_norm", "eps", eps, True), False)
     return run_normalize((x, weight, None), eps, False)
 
 
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Any:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, computed in float32."""
     if goes_through_pytorch(x, weight, bias):
-        return pytorch().normalize(x, weight, bias, eps, True)
+        return pytorch().normalize(x, weight, bias, real("layer_norm", "eps", eps, True), True)
     return run_normalize((x, weight, bias), eps, True)
 
 
@@ -76,6 +77,33 @@ def run_quantize(x: Any, dtype: Any, blocked: bool) -> Call:
         is_long=not blocked and columns > tiles.n,
         dtype=dtype_name("quantize_fp8", "dtype", dtype, FP8),
         is_blocked=blocked,
+    )
+
+
+@planned
+def run_softmax_backward(out: Any, d_out: Any) -> Call:
+    x = _rows("softmax", out)
+    operands = [x.with_rank(2), Operand.of("softmax", "d_out", d_out, [x.dtype]).with_rank(2)]
+    tiles = tiling.for_row_gradients(x.shape[-1])
+    is_long = x.shape[-1] > tiles.n
+    return Call(row_gradients.softmax, operands, shapes=[x.shape], tiles=tiles, is_long=is_long)
+
+
+@planned
+def run_normalize_backward(x: Any, weight: Any, d_out: Any, eps: float, is_centred: bool) -> Call:
+    x = _rows("normalize", x)
+    weight = Operand.optional("normalize", "weight", weight, FLOATS)
+    d_out = Operand.of("normalize", "d_out", d_out, [x.dtype]).with_rank(2)
+    (rows, columns), tiles = d_out.shape, tiling.for_row_gradients(x.shape[-1])
+    resident = tiling.chip(x.device).sms * max(512 // tiles.threads, 1)
+    return Call(
+        row_gradients.normalize,
+        [x.with_rank(2), weight and weight.as_vector(columns), d_out],
+        [eps, max(min(cdiv(rows, tiles.m), resident), 1)],
+        [x.shape, (columns,), (columns,)],
+        tiles=tiles,
+        is_long=columns > tiles.n,
+        is_centred=is_centred,
     )
 
 

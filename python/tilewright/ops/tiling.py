@@ -9,7 +9,12 @@ from tilewright.runtime import driver, machine
 from tilewright.runtime.views import Shape
 
 from .kernels.common import Tiles
-from .kernels.decoding import MAX_SPLITS
+from .kernels.decoding import Packing
+from .kernels.heads import HeadTiles
+from .kernels.splitting import LEAST_RUN
+
+_MOST_SCANNED_UNITS = 8
+"""A block goes over so many in less time than a kernel of its own would take."""
 
 
 class Chip(NamedTuple):
@@ -30,37 +35,77 @@ def chip(ordinal: int | None) -> Chip:
     return Chip(chosen.sm_count, card.shared_bytes, has_warpgroup_mma, card.has_tcgen05)
 
 
-def for_groups(m: int, n: int, groups: int, chip: Chip) -> Tiles:
+def for_groups(rows: int, n: int, element_bytes: int, parts: int, chip: Chip) -> Tiles:
+    """For runs of about that many rows. `n` counts the columns of all `parts`."""
+    k = 128 // element_bytes
+    if not chip.has_warpgroup_mma:
+        return Tiles(
+            16 if rows <= 16 else 64, 128 * (parts if element_bytes == 1 else 1), k, 2, 128
+        )
+    # Runs are uneven, so a tile leaves room above their mean.
+    m = next((height for height in (16, 32, 64) if 2 * rows <= height), 128)
+    if element_bytes == 1:
+        width = 128 * parts
+    else:
+        width = 256 if n > 128 and m >= 64 else 128 * parts
+    threads = 256 if m * width >= 128 * 128 else 128
+    stages = min((chip.shared_bytes - 32768) // ((m + width) * 128), 8)
+    return Tiles(m, width, k, stages, threads, streams_b=m < 128)
+
+
+def for_vector(k: int, parts: int) -> Tiles | None:
+    """None if a block cannot hold whole rows."""
+    threads = 64 if k <= 512 else 128 if k <= 4096 else 256
+    width = max(cdiv(k, 8 * threads), 1) * 8 * threads
+    if width * parts > 32768:
+        return None
+    rows = max(next_power_of_2(64 * threads // width + 1) // 2, parts)
+    return Tiles(1, rows, width, 0, threads, streams_b=True)
+
+
+def for_losses(chip: Chip) -> Tiles:
     if not chip.has_warpgroup_mma:
         return Tiles(64, 128, 64, 3, 128)
-    if m <= 64 * groups:
-        return Tiles(64, 128, 64, 4, 128)
-    return Tiles(128, 256, 64, 4, 256) if n > 128 else Tiles(128, 128, 64, 6, 256)
+    return Tiles(128, 256, 64, 4, 256, panel=16)
+
+
+def for_row_gradients(columns: int) -> Tiles:
+    width = min(max(next_power_of_2(columns), 32), 8192)
+    return Tiles(max(2048 // width, 1), width, 0, 0, max(width // 16, 128))
 
 
 def _head_width(size: int) -> int:
-    return next(width for width in (64, 96, 128, 256) if size <= width)
+    return next(width for width in (64, 96, 128, 192, 256) if size <= width)
 
 
-def for_attention(q_shape: Shape, keys: int, causal: bool, chip: Chip) -> Tiles:
+def for_attention(
+    q_shape: Shape, seen: int, value_size: int, is_causal: bool, is_plain: bool, chip: Chip
+) -> HeadTiles:
+    """A query sees about `seen` keys. If not `is_plain`, the tiles divide a mask's blocks."""
     batch, heads, queries, size = q_shape
-    width = _head_width(size)
+    width, value_width = _head_width(size), _head_width(value_size)
+
+    def tiles(m: int, n: int) -> HeadTiles:
+        return HeadTiles(m, n, width, value_width, 2, 2 * m)
+
     if not chip.has_warpgroup_mma:
-        return Tiles(64, {128: 32, 256: 16}.get(width, 64), width, 2, 128)
-    usual = Tiles(128, 128 if width < 256 else 64, width, 2, 256)
+        return tiles(64, 64 if width < 128 else 32 if width == 128 else 16)
+    usual = tiles(128, 128 if width + value_width <= 320 else 64)
     if chip.has_tensor_memory:
         return usual
     if batch * heads * cdiv(queries, 128) <= chip.sms // 2:
-        return usual._replace(m=64, threads=128)
+        return tiles(64, usual.n)
     # Narrow heads are bound by the exponentials, which more warps hide better.
-    seen = keys - queries // 2 if causal else keys
     if width == 64 and seen <= 1024:
-        return Tiles(64, 64, width, 2, 128)
-    if width == 64 and causal:
-        return Tiles(64, 192, width, 2, 128)
-    if width <= 96 and _busiest(q_shape, 192, chip) <= 1.08 * _busiest(q_shape, 128, chip):
-        return Tiles(192, 96, width, 2, 384)
-    return Tiles(64, 128, width, 2, 128) if width == 64 else usual
+        return tiles(64, 64)
+    if is_plain and width == 64 and is_causal:
+        return tiles(64, 192)
+    is_even = _busiest(q_shape, 192, chip) <= 1.08 * _busiest(q_shape, 128, chip)
+    if is_plain and width <= 96 and is_even:
+        return tiles(192, 112 if width == 64 else 96)
+    if is_plain and width == 128 and not is_causal and seen >= 4096:
+        return tiles(128, 144)
+    return tiles(64, 128) if width == 64 else usual
 
 
 def _busiest(q_shape: Shape, height: int, chip: Chip) -> int:
@@ -69,33 +114,68 @@ def _busiest(q_shape: Shape, height: int, chip: Chip) -> int:
     return cdiv(batch * heads * cdiv(queries, height), chip.sms) * height
 
 
-def for_attention_backward(size: int, chip: Chip) -> Tiles:
-    width = _head_width(size)
+def for_attention_backward(size: int, value_size: int, is_plain: bool, chip: Chip) -> HeadTiles:
+    width, value_width = _head_width(size), _head_width(value_size)
     if not chip.has_warpgroup_mma:
-        return Tiles(32 if width < 256 else 16, 64 if width < 128 else 32, width, 2, 128)
-    if width == 256:
-        return Tiles(64, 64, width, 2, 256)
-    return Tiles(128 if width == 64 else 64, 128, width, 2, 256)
+        m, n = 32 if width <= 128 else 16, 64 if width < 128 else 32
+        return HeadTiles(m, n, width, value_width, 2, 128)
+    if width > 128:
+        return HeadTiles(64, 64, width, value_width, 2, 256)
+    return HeadTiles(128 if width == 64 and is_plain else 64, 128, width, value_width, 2, 256)
 
 
-def for_decoding(q_shape: Shape, k_shape: Shape, is_latent: bool, chip: Chip) -> Tiles:
-    (batch, heads, queries, size), (_, kv_heads, keys, _) = q_shape, k_shape
-    rows, width = heads // kv_heads * queries, size if is_latent else _head_width(size)
-    if not is_latent:
-        tiles = Tiles(64, 64 if width < 256 else 32, width, 3, 128)
-        if not chip.has_warpgroup_mma:
-            tiles = tiles._replace(m=16, stages=2)
-    elif chip.has_warpgroup_mma:
-        tiles = Tiles(16 if rows <= 16 else 64, 64, width, 2, 256)
+class CacheWork(NamedTuple):
+    sequences: int
+    tokens: int
+    """The queries of all sequences."""
+    is_ragged: bool
+    heads: int
+    kv_heads: int
+    size: int
+    value_size: int
+    element_bytes: int
+    capacity: int
+    """The most keys that a query can see."""
+
+
+def for_caches(work: CacheWork, chip: Chip) -> tuple[HeadTiles, Packing, int]:
+    """With the number of workers, each of which is a block for each tile of heads."""
+    group, queries = work.heads // work.kv_heads, cdiv(work.tokens, max(work.sequences, 1))
+    tiles, sharers = _cache_tiles(work, group * queries, chip)
+    members = min(max(group, 1), tiles.m)
+    height = 1 if queries <= 1 and not work.is_ragged else tiles.m // members
+    if work.is_ragged:
+        units = work.tokens // height + work.sequences
     else:
-        tiles = Tiles(16, 32, width, 2, 256)
-    units = batch * kv_heads * cdiv(rows, tiles.m)
-    steps = cdiv(keys, tiles.n)
+        units = work.sequences * cdiv(queries, height)
+    lanes = max(work.kv_heads * cdiv(group, members), 1)
+    workers = max(chip.sms * sharers // lanes, 1)
+    if queries > height:
+        # Blocks that run together then have fewer sequences, whose keys they find in L2.
+        workers = chip.sms * sharers * min(max(units // (4 * workers), 1), 4) // lanes
+    workers = max(min(workers, cdiv(units * cdiv(work.capacity, tiles.n), LEAST_RUN)), 1)
+    is_planned = work.is_ragged or units > _MOST_SCANNED_UNITS
+    has_few_units = not work.is_ragged and units < workers
+    # Merging blocks are few enough to start at once. With few rows, each takes more pieces.
+    rows = next_power_of_2(cdiv(members * height * lanes * min(units, workers), 8 * chip.sms))
+    merged_rows = max(min(rows, 2048 // next_power_of_2(tiles.value_width)), 1)
+    return tiles, Packing(group, members, height, is_planned, has_few_units, merged_rows), workers
 
-    def duration(splits: int) -> int:
-        return cdiv(units * splits, chip.sms) * (cdiv(steps, splits) + 4)
 
-    return tiles._replace(splits=min(range(1, min(max(steps, 1), MAX_SPLITS) + 1), key=duration))
+def _cache_tiles(work: CacheWork, rows: int, chip: Chip) -> tuple[HeadTiles, int]:
+    """With how many blocks share an SM."""
+    if work.size > 256:
+        if rows > 16 and work.element_bytes == 2 and chip.has_warpgroup_mma:
+            return HeadTiles(64, 128, work.size, work.value_size, 1, 256), 1
+        m, n = (16 if rows <= 16 else 64, 64) if chip.has_warpgroup_mma else (16, 32)
+        return HeadTiles(m, n, work.size, work.value_size, 2, 256), 1
+    width, value_width = _head_width(work.size), _head_width(work.value_size)
+    n = 64 if width <= 128 else 32
+    if not chip.has_warpgroup_mma:
+        return HeadTiles(16 if rows <= 32 else 64, n // 2, width, value_width, 2, 128), 2
+    if rows > 128:
+        return HeadTiles(128, 2 * n, width, value_width, 2, 256), 1
+    return HeadTiles(64, n, width, value_width, 2 if width > 64 else 4, 128), 2
 
 
 def for_rows(columns: int, dtype: str, has_exponentials: bool = False) -> Tiles:

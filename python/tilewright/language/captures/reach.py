@@ -343,7 +343,7 @@ class Reach:
         elif is_flat(value):
             reads.content(read)
         elif isinstance(value, Mapping | Sequence | set | frozenset | np.ndarray) and (
-            not is_ours(value)
+            isinstance(value, tuple) or not is_ours(value)
         ):
             self._container(read)
         else:

@@ -37,10 +37,14 @@ def gelu_tanh(x):
 
 
 ACTIVATIONS = {"relu": relu, "silu": silu, "gelu": gelu, "gelu_tanh": gelu_tanh}
+GATES = {"swiglu": "silu", "geglu": "gelu_tanh"}
+"""Each multiplies the second half of the columns by this function of the first half."""
 
 
-def activate(x, name, dtype):
+def finish(parts, name, dtype):
     """`name` may be None, and `dtype` is what the result will be rounded to."""
+    if name in GATES:
+        return ACTIVATIONS[GATES[name]](parts[0]) * parts[1]
     if name == "gelu" and dtype.bits < 32:
-        return narrow_gelu(x)
-    return ACTIVATIONS[name](x) if name else x
+        return narrow_gelu(parts[0])
+    return ACTIVATIONS[name](parts[0]) if name else parts[0]

@@ -1,126 +1,274 @@
-"""Attention of a few queries to many keys, which are split among blocks."""
+"""Attention to a cache, which may be paged."""
+
+import math
+from typing import NamedTuple
 
 import tilewright as tw
 import tilewright.language as T
 
 from .common import (
     FAST_MATH,
-    LOG2_E,
     LOWEST,
     allow_dependent_launch,
-    softmax_end,
-    softmax_step,
-    strided,
+    broadcast,
+    declared,
+    fragments,
+    sizes_of,
 )
+from .heads import Heads
+from .online_softmax import beside_sink, softmax_end, softmax_step
+from .scoring import HIDDEN, Scoring
+from .splitting import Piece, Pieces, Units, find_run, merge, plan_runs
 
-MAX_SPLITS = 256
-_SPLITS_AT_ONCE = 16
+_LEAST_BOX_ROWS = 8
+_LATENT_PART = 128
+
+
+class Packing(NamedTuple):
+    """A tile's rows are queries of several heads that share keys, so those are read only once."""
+
+    group: int
+    """`heads / kv_heads`."""
+    members: int
+    """The heads in a tile. They change fastest along its rows."""
+    queries: int
+    is_planned: bool
+    """Whether a kernel of its own shares out the work. Otherwise each block goes over the units."""
+    has_few_units: bool
+    """Whether the pieces are better listed by unit than by worker."""
+    merged_rows: int
 
 
 @tw.jit(pass_configs=FAST_MATH)
-def decode(q, k, v, lengths, scale, splits, *, tiles, causal, latent_size=None):
-    """A tile's rows are the queries of all heads that share keys, so those are read only once.
+def attend(
+    q, k, v, page_table, lengths, offsets, sinks, mask, k_scale, v_scale, scale, out_scale, workers,
+    *, tiles, packing, rules, page_size, latent_size, by_tokens, keeps_lse,
+):  # fmt: skip
+    """`k` and `v` are (pages, kv_heads, page_size, size). With no table, a page is a sequence.
 
-    Without `v`, the values are the first `latent_size` entries of the keys. Tiles of keys are
-    counted back from a sequence's end, so whatever the cache holds beyond it is never read.
+    Without `v`, the values are the first `latent_size` entries of the keys. With `offsets`, the
+    sequences share the one batch entry of `q`.
     """
-    batch, heads, kv_heads, queries, keys, size = T.dynamic(
-        "batch, heads, kv_heads, queries, keys, size"
-    )
-    q: strided("q", (batch, heads, queries, size), q.dtype)
-    k: strided("k", (batch, kv_heads, keys, size), q.dtype)
+    entries, heads, kv_heads, tokens = T.dynamic("entries, heads, kv_heads, tokens")
+    pages, size, value_size = T.dynamic("pages, size, value_size")
+    batch = entries if offsets is None else T.dynamic("batch")
+    rows_of_page = page_size or T.dynamic("keys")
+    q = Heads.given(q, "q", (entries, heads, tokens, size), by_tokens)
+    k = Heads.given(k, "k", (pages, kv_heads, rows_of_page, size), by_tokens)
     if v is not None:
-        v: strided("v", (batch, kv_heads, keys, size), q.dtype)
-    if lengths is not None:
-        lengths: T.StridedTensor((batch,), (T.dynamic("lengths_stride"),), lengths.dtype)
+        v = Heads.given(v, "v", (pages, kv_heads, rows_of_page, value_size), by_tokens)
+    page_table = declared(page_table, "page_table", (batch, T.dynamic("table_width")))
+    lengths = declared(lengths, "lengths", (batch,))
+    offsets = declared(offsets, "offsets", (batch + 1,))
+    sinks = declared(sinks, "sinks", (heads,))
+    mask = declared(mask, "mask", sizes_of("mask", 4))
+    k_scale = declared(k_scale, "k_scale", sizes_of("k_scale", 1))
+    v_scale = declared(v_scale, "v_scale", sizes_of("v_scale", 1))
     scale: T.float32
-    splits: T.int32
-    width, group = latent_size or tiles.k, heads // kv_heads
-    rows = group * queries
-    row_tiles = T.ceildiv(rows, tiles.m)
-    out = T.empty((batch, heads, queries, latent_size or size), dtype=q.dtype)
-    partial = T.alloc_global((batch, kv_heads, splits, rows, width), "float32")
-    # For each row, the greatest score of each split, and then the sum of its weights.
-    statistics = T.alloc_global((batch, kv_heads, rows, 2, MAX_SPLITS), "float32")
+    out_scale: T.float32
+    workers: T.int32
+    out = q.empty(latent_size or value_size)
+    if keeps_lse:
+        lse = T.empty((entries, heads, tokens), dtype="float32")
 
-    with T.Kernel(row_tiles * splits, kv_heads, batch, threads=tiles.threads) as (x, g, b):
-        allow_dependent_launch()
-        q_tile = T.alloc_shared((tiles.m, tiles.k), q.dtype)
-        k_tile = T.alloc_shared((tiles.n, tiles.k), q.dtype)
-        scores = T.alloc_fragment((tiles.m, tiles.n), "float32")
-        weights = T.alloc_fragment((tiles.m, tiles.n), q.dtype)
-        acc = T.alloc_fragment((tiles.m, width), "float32")
-        top = T.alloc_fragment((tiles.m,), "float32")
-        total = T.alloc_fragment((tiles.m,), "float32")
-        shrink = T.alloc_fragment((tiles.m,), "float32")
-        last_seen = T.alloc_fragment((tiles.m,), "int32")
-        # A product of sizes may wrap for all the compiler knows, and TMA stores need signs.
-        split, row_tile = divmod(x, T.max(row_tiles, 1))
-        first = row_tile * tiles.m
-        length = keys if lengths is None else T.int32(T.clamp(lengths[b], 0, keys))
-        steps = T.ceildiv(length, tiles.n)
-        share = T.ceildiv(steps, splits)
+    group, members, m, n = packing.group, packing.members, tiles.m, tiles.n
+    parts = T.ceildiv(group, members)
+    lanes, rows = kv_heads * parts, members * packing.queries
+    capacity = rows_of_page if page_table is None else page_table.shape[1] * page_size
+    units = Units(batch, tokens, capacity, lengths, offsets, rules, packing.queries, n)
+    pieces = Pieces(
+        workers, units.count if packing.has_few_units else workers, lanes, rows, tiles.value_width
+    )
 
-        for i, j in T.Parallel(tiles.m, tiles.k):
-            member, query = (first + i) // queries, (first + i) % queries
-            q_tile[i, j] = q[b, g * group + member, query, j] if member < group else 0
-        for i in T.Parallel(tiles.m):
-            last_seen[i] = length - queries + (first + i) % queries
-        T.clear(acc)
-        T.clear(total)
-        T.fill(top, LOWEST)
-        for step in T.Pipelined(
-            split * share, T.min((split + 1) * share, steps), num_stages=tiles.stages
-        ):
-            key = length - (steps - step) * tiles.n
-            T.copy(k[b, g, key, 0], k_tile)
-            T.gemm(q_tile, k_tile, scores, transpose_B=True, clear_accum=True)
-            for i, j in T.Parallel(tiles.m, tiles.n):
-                is_seen = 0 <= key + j <= last_seen[i] if causal else key + j >= 0
-                scores[i, j] = T.if_then_else(is_seen, scores[i, j], -T.infinity("float32"))
-            softmax_step(scores, scale * LOG2_E, top, total, shrink, q.dtype)
-            T.copy(scores, weights)
-            for i, j in T.Parallel(tiles.m, width):
-                acc[i, j] *= shrink[i]
-            if v is None:
-                T.gemm(weights, k_tile[:, :width], acc)
+    def factor(number, scales, lane):
+        return number if scales is None else number * scales[broadcast(scales, lane // parts)]
+
+    def scoring_of(lane):
+        return Scoring(rules, factor(scale, k_scale, lane))
+
+    def head_of(lane, row):
+        return lane // parts * group + lane % parts * members + row % members
+
+    def sink_of(lane, row):
+        return None if sinks is None else T.float32(sinks[head_of(lane, row)])
+
+    def row_at(place, lane, row):
+        """Its batch entry, head and token. A row that is only padding lies outside the tensors."""
+        sequence, token, count = place
+        is_real = (row // members < count) & (lane % parts * members + row % members < group)
+        entry = sequence if offsets is None else 0
+        return entry, head_of(lane, row), T.Select(is_real, token + row // members, tokens)
+
+    def store(place, lane, row, column, value):
+        out[(*row_at(place, lane, row), column)] = value * factor(out_scale, v_scale, lane)
+
+    def store_lse(place, lane, row, value):
+        if keeps_lse:
+            lse[row_at(place, lane, row)] = value
+
+    # Rows of a cache are loaded in boxes of this height, none of which crosses the end of a page.
+    box = n if page_table is None else math.gcd(page_size, n)
+    box = box if box >= _LEAST_BOX_ROWS else 1
+
+    is_read_once = packing.queries == 1 and parts == 1
+    policy = "evict_first" if is_read_once else "evict_normal"
+
+    def moved_back(unit, first):
+        """How far a box moves back to end with the keys.
+
+        A cache may hold NaN where it is unused, which no weight would cancel.
+        """
+        return T.clamp(first + box - unit.high, 0, box) if box > 1 else 0
+
+    def key_at(unit, column):
+        """Which key a column of the tiles has. If another column has it too, one that is hidden."""
+        key = column - moved_back(unit, column // box * box)
+        return T.Select(key < column // box * box, unit.high, key) if box > 1 else key
+
+    @T.macro
+    def loaded(cache, unit, g, key, columns):
+        """Any page id will do, since what lies outside the cache reads as zero."""
+
+        def box_at(first):
+            page, row = unit.sequence, first
+            if page_table is not None:
+                number, row = divmod(first, page_size)
+                page = T.int32(T.clamp(page_table[unit.sequence, number], -1, 2**30))
+                page = T.Select((first < unit.high) & (first + box > unit.low), page, -1)
+            return page, row - moved_back(unit, first)
+
+        tile = T.alloc_shared((n, len(columns)), cache.dtype)
+        if box == 1:
+            for i, j in T.Parallel(*tile.shape):
+                page, row = box_at(key + i)
+                tile[i, j] = cache[page, g, row, columns.start + j]
+        else:
+            for top in range(0, n, box):
+                page, row = box_at(key + top)
+                source = cache[page, g, row : row + box, columns.start : columns.stop]
+                T.copy(source, tile[top : top + box, :], eviction_policy=policy)
+        if cache.dtype == q.dtype:
+            return tile
+        widened = T.alloc_shared(tile.shape, q.dtype)
+        T.copy(tile, widened)
+        return widened
+
+    # With one stage, a latent tile is cut along its columns, and each part refills once it is used.
+    is_cut = v is None and tiles.stages == 1
+    span = _LATENT_PART if is_cut else tiles.value_width
+    value_parts = [range(start, start + span) for start in range(0, tiles.value_width, span)]
+    key_parts = [range(latent_size, tiles.width), *value_parts] if is_cut else [range(tiles.width)]
+
+    runs = plan_runs(units, workers) if packing.is_planned else None
+    with T.Kernel(lanes, workers, threads=tiles.threads) as (lane, worker):
+        allow_dependent_launch(is_early=True)
+        q_tile = T.alloc_shared((m, tiles.width), q.dtype)
+        scores = T.alloc_fragment((m, n), "float32")
+        weights = T.alloc_fragment((m, n), q.dtype)
+        sums = fragments(len(value_parts), (m, span))
+        top, total, shrink = fragments(3, (m,))
+        g, scoring = lane // parts, scoring_of(lane)
+
+        def note_cut(cut, *entries):
+            if T.get_thread_binding() == 0:
+                for each, value in enumerate(entries):
+                    pieces.cuts[cut, lane, each] = value
+
+        if runs is None:
+            first, last, position, length = find_run(units, worker, workers)
+        else:
+            first, last, position, length = (runs[worker, each] for each in range(4))
+
+        if not packing.has_few_units:
+            note_cut(worker, *[0] * 5)
+        for number in T.serial(first, last):
+            unit = units[number]
+            piece, place = Piece(unit, position, worker, length), unit[:3]
+            position += unit.cost
+            if piece.is_first and (packing.has_few_units or piece.count > 1):
+                note_cut(number if packing.has_few_units else worker, piece.count, worker, *place)
+            if packing.queries == 1:
+                entry, head = unit.sequence if offsets is None else 0, head_of(lane, 0)
+                T.copy(q[entry, head : head + m, unit.token, 0 : tiles.width], q_tile)
             else:
-                v_tile = T.alloc_shared((tiles.n, width), q.dtype)
-                T.copy(v[b, g, key, 0], v_tile)
-                T.gemm(weights, v_tile, acc)
+                for i, j in T.Parallel(m, tiles.width):
+                    q_tile[i, j] = q[(*row_at(place, lane, i), j)]
+            # Each warpgroup keeps a sum of its own until the end.
+            totals = T.alloc_fragment((m, 2), "float32") if is_cut else total
+            for acc in (*sums, totals):
+                T.clear(acc)
+            T.fill(top, LOWEST)
+            for step in T.Pipelined(piece.start, piece.stop, num_stages=tiles.stages):
+                key, k_tiles = step * n, []
+                for part in key_parts:
+                    k_tiles.append(loaded(k, unit, g, key, part))
+                    left, clears = q_tile[:, part.start : part.stop], len(k_tiles) == 1
+                    T.gemm(left, k_tiles[-1], scores, transpose_B=True, clear_accum=clears)
+                if not scoring.is_plain:
+                    for i, j in T.Parallel(m, n):
+                        scores[i, j] = scoring.score(scores[i, j])
+                if mask is not None or _is_partial(unit, rules, key, n, packing):
+                    for i, j in T.Parallel(m, n):
+                        is_seen = _sees(unit, rules, packing, i, key_at(unit, key + j))
+                        if mask is not None:
+                            at = broadcast(mask, *row_at(place, lane, i))
+                            is_seen &= mask[(*at, key_at(unit, key + j))]
+                        scores[i, j] = T.if_then_else(is_seen, scores[i, j], HIDDEN)
+                softmax_step(scores, scoring.log2_scale, top, totals, shrink, q.dtype)
+                if is_cut:
+                    # Warpgroups swap their weights where the rotary entries were: no more room is left.
+                    for i, j in T.Parallel(m, n):
+                        k_tiles[0][j, i] = scores[i, j]
+                    for i, j in T.Parallel(m, n):
+                        weights[i, j] = k_tiles[0][j, i]
+                else:
+                    T.copy(scores, weights)
+                for acc in sums:
+                    for i, j in T.Parallel(m, span):
+                        acc[i, j] *= shrink[i]
+                v_tiles = k_tiles[is_cut:] if v is None else [loaded(v, unit, g, key, range(span))]
+                for acc, v_tile in zip(sums, v_tiles, strict=True):
+                    T.gemm(weights, v_tile[:, :span], acc)
 
-        softmax_end(scale * LOG2_E, top, total, shrink, q.dtype)
-        for i, j in T.Parallel(tiles.m, width):
-            acc[i, j] *= shrink[i]
-        T.copy(acc, partial[b, g, split, first, 0])
-        for i in T.Parallel(tiles.m):
-            statistics[b, g, first + i, 0, split] = top[i]
-            statistics[b, g, first + i, 1, split] = total[i]
+            if is_cut:
+                T.reduce_sum(totals, total, dim=1)
+            softmax_end(scoring.log2_scale, top, total, shrink, q.dtype)
+            if piece.exists and piece.count == 1:
+                for i in T.Parallel(m):
+                    sink = sink_of(lane, i)
+                    share, row_lse, _ = beside_sink(top[i], total[i], scoring.log2_scale, sink)
+                    shrink[i] *= share
+                    store_lse(place, lane, i, row_lse)
+                for part, acc in zip(value_parts, sums, strict=True):
+                    for i, j in T.Parallel(m, span):
+                        store(place, lane, i, part.start + j, acc[i, j] * shrink[i])
+            elif piece.exists:
+                for part, acc in zip(value_parts, sums, strict=True):
+                    for i, j in T.Parallel(m, span):
+                        pieces.sums[piece.slot, lane, i, part.start + j] = acc[i, j] * shrink[i]
+                for i in T.Parallel(m):
+                    pieces.statistics[piece.slot, lane, 0, i] = top[i]
+                    pieces.statistics[piece.slot, lane, 1, i] = total[i]
 
-    with T.Kernel(rows, kv_heads, batch, threads=128) as (row, g, b):
-        allow_dependent_launch()
-        T.annotate_min_blocks_per_sm(4)
-        tops = T.alloc_fragment((1, MAX_SPLITS), "float32")
-        sums = T.alloc_fragment((1, MAX_SPLITS), "float32")
-        top = T.alloc_fragment((1,), "float32")
-        total = T.alloc_fragment((1,), "float32")
-        shares = T.alloc_shared((MAX_SPLITS,), "float32")
-        terms = T.alloc_fragment((_SPLITS_AT_ONCE, width), "float32")
-        merged = T.alloc_fragment((width,), "float32")
+    merge(units, pieces, scoring_of, sink_of, store, store_lse, packing.merged_rows)
+    return (out.tensor, lse) if keeps_lse else out.tensor
 
-        for i, s in T.Parallel(1, MAX_SPLITS):
-            tops[i, s] = statistics[b, g, row, 0, s] if s < splits else LOWEST
-            sums[i, s] = statistics[b, g, row, 1, s] if s < splits else 0.0
-        T.reduce_max(tops, top, dim=1)
-        for i, s in T.Parallel(1, MAX_SPLITS):
-            sums[i, s] *= T.exp2((tops[i, s] - top[i]) * (scale * LOG2_E))
-        T.reduce_sum(sums, total, dim=1)
-        for i, s in T.Parallel(1, MAX_SPLITS):
-            shares[s] = T.if_then_else(total[i] == 0, 0.0, sums[i, s] / total[i])
-        T.clear(terms)
-        for start in T.serial(0, splits, _SPLITS_AT_ONCE):
-            for s, j in T.Parallel(_SPLITS_AT_ONCE, width):
-                terms[s, j] += shares[start + s] * partial[b, g, start + s, row, j]
-        T.reduce_sum(terms, merged, dim=0)
-        T.copy(merged, out[b, g * group + row // queries, row % queries, 0])
-    return out
+
+def _is_partial(unit, rules, key, width, packing):
+    """Whether some of its queries do not see some of these keys."""
+    is_at_end = (key < unit.low) | (key + width > unit.high)
+    if packing.queries > 1 and rules.before is not None:
+        is_at_end |= key < unit.level + unit.count - 1 - rules.before
+    if packing.queries > 1 and rules.after is not None:
+        is_at_end |= key + width - 1 > unit.level + rules.after
+    return is_at_end
+
+
+def _sees(unit, rules, packing, row, key):
+    low, high = unit.low, unit.high
+    level = unit.level + row // packing.members
+    if packing.queries > 1 and rules.before is not None:
+        low = level - rules.before
+    if packing.queries > 1 and rules.after is not None:
+        high = T.min(level + rules.after + 1, high)
+    return key < high if rules.before is None else (low <= key) & (key < high)

@@ -1,11 +1,36 @@
-"""Matrix products: batched, scaled, split along K, and grouped."""
+"""Matrix products: batched, scaled, gated, quantised, and split along K."""
+
+from typing import NamedTuple
 
 import tilewright as tw
 import tilewright.language as T
 
-from .activations import activate
-from .common import FAST_MATH, allow_dependent_launch, strided
-from .sums import SCALE_BLOCK, Factors, block_scaled_sum, flipped, in_layer, plain_sum, promoted_sum
+from .activations import GATES, finish
+from .common import FAST_MATH, allow_dependent_launch, declared
+from .factors import SCALE_BLOCK, Factors, flipped, in_layer
+from .sums import by_columns, plain_sum, promoted_sum
+from .weights import CHUNK, Format, QuantizedFactors, declared_weights
+
+
+class Form(NamedTuple):
+    """What a product computes."""
+
+    out_dtype: str
+    transpose_a: bool = False
+    transpose_b: bool = False
+    activation: str | None = None
+    accumulate: bool = False
+    scaling: str | None = None
+    """None, "tensor", "row" or "block"."""
+    promote: bool = False
+    format: Format | None = None
+    """That of quantised weights, which are `b` with the table `scale_b`."""
+    turns_scales: bool = False
+    """Whether the block scales of `a` are first stored by columns."""
+
+    @property
+    def parts(self):
+        return 2 if self.activation in GATES else 1
 
 
 def inside(start, last, is_aligned):
@@ -17,148 +42,159 @@ def inside(start, last, is_aligned):
     return T.min(start // grain, T.max(T.ceildiv(last, grain), 0)) * grain
 
 
-# Its tiles and splits are chosen for each shape, to fill the SMs as they are.
-@tw.jit(pass_configs={**FAST_MATH, tw.PassConfigKey.TW_DISABLE_STREAM_K: True})
-def matmul(
-    a, b, bias, scale_a, scale_b, *,
-    tiles, out_dtype, transpose_a=False, transpose_b=False, activation=None, scaling=None,
-    promote=False,
-):  # fmt: skip
-    """`activation(a @ b * scales + bias)`. Either operand may be a batch of matrices.
+def _declared_scales(scale_a, scale_b, scaling, m, n, k):
+    blocks_k, blocks_n = T.ceildiv(k, SCALE_BLOCK), T.ceildiv(n, SCALE_BLOCK)
+    shape_a, shape_b = {
+        "tensor": ((1, 1), (1, 1)),
+        "row": ((m, 1), (1, n)),
+        "block": ((m, blocks_k), (blocks_k, blocks_n)),
+    }[scaling]
+    return (
+        T.match_buffer(scale_a, shape_a, "float32", T.dynamic("scale_a_down, scale_a_across")),
+        T.match_buffer(scale_b, shape_b, "float32", T.dynamic("scale_b_down, scale_b_across")),
+    )
 
-    `scaling` is None, "tensor", "row" or "block". `promote` asks for `promoted_sum`.
+
+@tw.jit(pass_configs=FAST_MATH)
+def matmul(a, b, bias, scale_a, scale_b, residual, out, *, ranks, tiles, form):
+    """`activation(a @ b * scales + bias) + residual`. Either operand may be a batch of matrices.
+
+    It returns a new array if `out` is None.
     """
+    T.annotate_pass_configs({tw.PassConfigKey.TW_DISABLE_STREAM_K: not tiles.shares_last_wave})
     batch, M, N, K = T.dynamic("batch, M, N, K")
-    layers = (batch,) if 3 in (a.ndim, b.ndim) else ()
-    a: strided("a", (*layers[: a.ndim - 2], *flipped(M, K, transpose_a)), a.dtype)
-    b: strided("b", (*layers[: b.ndim - 2], *flipped(K, N, transpose_b)), b.dtype)
-    if bias is not None:
-        bias: T.Tensor((N,), bias.dtype)
-    if scaling is not None:
-        blocks_k, blocks_n = T.ceildiv(K, SCALE_BLOCK), T.ceildiv(N, SCALE_BLOCK)
-        shape_a, shape_b = {
-            "tensor": ((1, 1), (1, 1)),
-            "row": ((M, 1), (1, N)),
-            "block": ((M, blocks_k), (blocks_k, blocks_n)),
-        }[scaling]
-        scale_a: T.StridedTensor(shape_a, T.dynamic("scale_a_down, scale_a_across"), "float32")
-        scale_b: T.StridedTensor(shape_b, T.dynamic("scale_b_down, scale_b_across"), "float32")
-    out = T.empty((*layers, M, N), dtype=out_dtype)
-    depth = (batch if layers else 1) * tiles.splits
+    layers, parts = (batch,) if 3 in ranks else (), form.parts
+    a = declared(a, "a", (*layers[: ranks[0] - 2], *flipped(M, K, form.transpose_a)))
+    if form.format is not None:
+        weights = declared_weights(b, scale_b, form.format, T.ceildiv(K, CHUNK), N * parts)
+    else:
+        b = declared(b, "b", (*layers[: ranks[1] - 2], *flipped(K, N * parts, form.transpose_b)))
+    bias = declared(bias, "bias", (N * parts,))
+    if form.scaling is not None:
+        scale_a, scale_b = _declared_scales(scale_a, scale_b, form.scaling, M, N * parts, K)
+    residual = declared(residual, "residual", (*layers, M, N))
+    is_new = out is None
+    out = (
+        T.empty((*layers, M, N), form.out_dtype)
+        if is_new
+        else declared(out, "out", (*layers, M, N))
+    )
+    depth, width = (batch if layers else 1) * tiles.splits, tiles.n // parts
     if tiles.splits > 1:
-        partial = T.alloc_global((depth, M, N), "float32")
+        partial = T.alloc_global((depth * parts, M, N), "float32")
 
-    def finished(value, row, column, offset):
-        if scaling == "tensor":
-            value *= scale_a[0, 0] * scale_b[0, 0]
-        elif scaling == "row":
-            value *= scale_a[row, 0] * scale_b[0, column]
-        if offset is not None:
-            value += offset
-        return activate(value, activation, out.dtype)
+    def finished(sums, offsets, row, column):
+        for part in range(parts):
+            if form.scaling == "tensor":
+                sums[part] *= scale_a[0, 0] * scale_b[0, 0]
+            elif form.scaling == "row":
+                sums[part] *= scale_a[row, 0] * scale_b[0, column + part * N]
+            if bias is not None:
+                sums[part] += offsets(part)
+        return finish(sums, form.activation, out.dtype)
 
-    grid = T.ceildiv(M, tiles.m), T.ceildiv(N, tiles.n), depth
+    def with_addends(value, layer, row, column):
+        for addend in (residual, out if form.accumulate else None):
+            if addend is not None:
+                value += addend[in_layer(addend, layer, (row, column))]
+        return value
+
+    def row_scale(rows, block):
+        return scale_a[rows, block]
+
+    if form.turns_scales:
+        row_scale = by_columns(scale_a, M)
+    grid = T.ceildiv(M, tiles.m), T.ceildiv(N, width), depth
     with T.Kernel(*grid, threads=tiles.threads) as (x, y, z):
         allow_dependent_launch()
         T.use_swizzle(tiles.panel, order="column", enable=tiles.panel > 0)
-        row, column, layer = x * tiles.m, y * tiles.n, z // tiles.splits
+        row, column, layer = x * tiles.m, y * width, z // tiles.splits
         own_row, own_column = row, column
         if tiles.stays_inside:
-            row = inside(row, M - tiles.m, is_aligned=transpose_a)
-            if scaling != "block":
-                column = inside(column, N - tiles.n, is_aligned=bias is not None or not transpose_b)
+            row = inside(row, M - tiles.m, is_aligned=form.transpose_a or form.turns_scales)
+            if form.scaling != "block":
+                is_aligned = bias is not None or not form.transpose_b or form.format is not None
+                column = inside(column, N - width, is_aligned)
         steps = T.ceildiv(K, tiles.k * tiles.splits)
         start = z % tiles.splits * steps * tiles.k
-        factors = Factors(a, b, transpose_a, transpose_b, tiles, layer, row, column)
-        if scaling == "block":
-            bands = block_scaled_sum(factors, start, steps, scale_a, scale_b)
+        columns = [column + part * N for part in range(parts)]
+        if form.format is not None:
+            factors = QuantizedFactors(a, weights, form.format, tiles, row, columns)
         else:
-            bands = (promoted_sum if promote else plain_sum)(factors, start, steps)
-
-        if bias is not None and tiles.splits == 1:
-            bias_tile = T.alloc_shared((tiles.n,), bias.dtype)
-            T.copy(bias[column], bias_tile)
-        height, result = tiles.m // len(bands), partial if tiles.splits > 1 else out
-        if tiles.splits == 1:
-            for top, acc in bands:
-                for i, j in T.Parallel(height, tiles.n):
-                    at, offset = factors.at(i, j), None if bias is None else bias_tile[j]
-                    acc[at] = finished(acc[at], row + top + i, column + j, offset)
-
-        if tiles.turns_in_shared_memory:
-            [(_, turned)] = bands
-            upright = T.alloc_shared((tiles.m, tiles.n), out.dtype)
-            for i, j in T.Parallel(tiles.m, tiles.n):
-                upright[i, j] = turned[j, i]
-            bands = [(0, upright)]
-
-        def store(has_moved):
-            first_row, first_column = (row, column) if has_moved else (own_row, own_column)
-            if tiles.turns_in_shared_memory and not has_moved:
-                T.copy(upright, out[in_layer(out, z, (first_row, first_column))])
-                return
-            for top, acc in bands:
-                for i, j in T.Parallel(height, tiles.n):
-                    down, across = first_row + top + i, first_column + j
-                    at = (i, j) if tiles.turns_in_shared_memory else factors.at(i, j)
-                    if not has_moved or (down >= own_row and across >= own_column):
-                        result[in_layer(result, z, (down, across))] = acc[at]
-
-        if tiles.stays_inside and (row < own_row or column < own_column):
-            store(has_moved=True)
+            factors = Factors(a, b, form.transpose_a, form.transpose_b, tiles, layer, row, columns)
+        if form.scaling == "block":
+            bands = promoted_sum(factors, start, steps, row_scale, lambda *at: scale_b[at])
         else:
-            store(has_moved=False)
+            bands = (promoted_sum if form.promote else plain_sum)(factors, start, steps)
+
+        height, has_addends = tiles.m // len(bands), residual is not None or form.accumulate
+        if tiles.splits > 1:
+            for top, sums in bands:
+                for part, acc in enumerate(sums):
+                    for i, j in T.Parallel(height, width):
+                        down, across = row + top + i, column + j
+                        if not tiles.stays_inside or (down >= own_row and across >= own_column):
+                            partial[z * parts + part, down, across] = acc[factors.at(i, j)]
+        else:
+            if bias is not None:
+                bias_tiles = [T.alloc_shared((width,), bias.dtype) for _ in columns]
+                for first, tile in zip(columns, bias_tiles, strict=True):
+                    T.copy(bias[first], tile)
+            for top, sums in bands:
+                for i, j in T.Parallel(height, width):
+                    at = factors.at(i, j)
+                    values = [acc[at] for acc in sums]
+                    sums[0][at] = finished(
+                        values,
+                        lambda part: bias_tiles[part][j],
+                        row + top + i,
+                        column + j,
+                    )
+            results = [(top, sums[0]) for top, sums in bands]
+            is_turned = factors.is_swapped and tiles.m > 64 and not has_addends
+            if is_turned:  # It is too tall for threads to store it transposed.
+                upright = T.alloc_shared((tiles.m, width), out.dtype)
+                for i, j in T.Parallel(tiles.m, width):
+                    upright[i, j] = results[0][1][j, i]
+                results = [(0, upright)]
+
+            def store(has_moved):
+                first_row, first_column = (row, column) if has_moved else (own_row, own_column)
+                if is_turned and not has_moved:
+                    T.copy(upright, out[in_layer(out, z, (first_row, first_column))])
+                    return
+                for top, acc in results:
+                    if has_addends:
+                        for i, j in T.Parallel(height, width):
+                            down, across, at = (
+                                first_row + top + i,
+                                first_column + j,
+                                factors.at(i, j),
+                            )
+                            if not has_moved or (down >= own_row and across >= own_column):
+                                acc[at] = with_addends(acc[at], z, down, across)
+                    for i, j in T.Parallel(height, width):
+                        down, across = first_row + top + i, first_column + j
+                        at = (i, j) if is_turned else factors.at(i, j)
+                        if not has_moved or (down >= own_row and across >= own_column):
+                            out[in_layer(out, z, (down, across))] = acc[at]
+
+            if tiles.stays_inside and (row < own_row or column < own_column):
+                store(has_moved=True)
+            else:
+                store(has_moved=False)
 
     if tiles.splits > 1:
-        rows, columns = 4, 256
-        grid = T.ceildiv(M, rows), T.ceildiv(N, columns), depth // tiles.splits
+        rows, span = 4, 256
+        grid = T.ceildiv(M, rows), T.ceildiv(N, span), depth // tiles.splits
         with T.Kernel(*grid, threads=128) as (x, y, layer):
             allow_dependent_launch()
-            total = T.alloc_fragment((rows, columns), "float32")
-            for i, j in T.Parallel(rows, columns):
-                row, column = x * rows + i, y * columns + j
-                parts = [
-                    partial[layer * tiles.splits + s, row, column] for s in range(tiles.splits)
-                ]
-                offset = None if bias is None else bias[column]
-                total[i, j] = finished(sum(parts), row, column, offset)
-            T.copy(total, out[in_layer(out, layer, (x * rows, y * columns))])
-    return out
-
-
-@tw.jit
-def grouped_matmul(a, b, sizes, *, tiles, transpose_b=False):
-    """Multiplies each run of `sizes[g]` rows of `a` by `b[g]`.
-
-    The rows after the last run count as one more, whose matrix lies outside `b` and so is zero.
-    """
-    groups, M, N, K = T.dynamic("groups, M, N, K")
-    a: strided("a", (M, K), a.dtype)
-    b: strided("b", (groups, *flipped(K, N, transpose_b)), b.dtype)
-    sizes: T.StridedTensor((groups,), (T.dynamic("sizes_stride"),), sizes.dtype)
-    out = T.empty((M, N), dtype=a.dtype)
-
-    # Each run starts a tile of its own, so the grid has a spare row of tiles for each.
-    grid = T.ceildiv(M, tiles.m) + groups, T.ceildiv(N, tiles.n)
-    with T.Kernel(*grid, threads=tiles.threads) as (x, y):
-        group, row, end = 0, 0, 0
-        first_row, first_tile = 0, 0
-        for g in T.serial(groups + 1):
-            left = M - first_row
-            size = T.if_then_else(g < groups, T.int32(T.clamp(sizes[g], 0, left)), left)
-            if first_tile <= x:
-                group, row, end = g, first_row + (x - first_tile) * tiles.m, first_row + size
-            first_row += size
-            first_tile += T.ceildiv(size, tiles.m)
-
-        column = y * tiles.n
-        steps = T.if_then_else(row < end and group < groups, T.ceildiv(K, tiles.k), 0)
-        factors = Factors(a, b, False, transpose_b, tiles, group, row, column)
-        [(_, acc)] = plain_sum(factors, 0, steps)
-
-        result = T.alloc_shared((tiles.m, tiles.n), out.dtype)
-        T.copy(acc, result)
-        for i, j in T.Parallel(tiles.m, tiles.n):
-            if row + i < end:
-                out[row + i, column + j] = result[i, j]
-    return out
+            total = T.alloc_fragment((rows, span), "float32")
+            for i, j in T.Parallel(rows, span):
+                row, column = x * rows + i, y * span + j
+                slots = [(layer * tiles.splits + s) * parts for s in range(tiles.splits)]
+                sums = [sum(partial[s + part, row, column] for s in slots) for part in range(parts)]
+                value = finished(sums, lambda part: bias[column + part * N], row, column)
+                total[i, j] = with_addends(value, layer, row, column)
+            T.copy(total, out[in_layer(out, layer, (x * rows, y * span))])
+    return out if is_new else None

@@ -1,113 +1,89 @@
 """The main loops of a matrix product.
 
-Each returns its tile of the result as bands: pairs of a first row and a fragment.
+Each returns its tile of the result as bands: pairs of a first row and a fragment for each part.
 """
 
 import tilewright.language as T
 
-SCALE_BLOCK = 128
-"""How many entries along K, and columns of B, share a block scale."""
+from .common import allow_dependent_launch, fragments
+from .factors import SCALE_BLOCK
+
 _BAND = 128
-_ALL = slice(None)
-
-
-def flipped(first, second, is_transposed):
-    return (second, first) if is_transposed else (first, second)
-
-
-def in_layer(tensor, layer, position):
-    """An index into a batch of matrices, or into a matrix that all layers share."""
-    return (layer, *position) if len(tensor.shape) == 3 else position
-
-
-class Factors:
-    """A block's way along K through `a` and `b`, however those are stored."""
-
-    def __init__(self, a, b, transpose_a, transpose_b, tiles, layer, row, column):
-        self.a, self.b, self.transpose_a, self.transpose_b = a, b, transpose_a, transpose_b
-        self.tiles, self.layer, self.row, self.column = tiles, layer, row, column
-        self.a_tile = T.alloc_shared(flipped(tiles.m, tiles.k, transpose_a), a.dtype)
-        self.b_tile = T.alloc_shared(flipped(tiles.k, tiles.n, transpose_b), b.dtype)
-        # A wgmma has 64 rows but any number of columns, so odd heights are computed transposed.
-        self.is_swapped = tiles.m % 64 > 0
-
-    def at(self, i, j):
-        """Where an accumulator has row `i` and column `j`."""
-        return flipped(i, j, self.is_swapped)
-
-    def zeros(self, rows):
-        acc = T.alloc_fragment(self.at(rows, self.tiles.n), "float32")
-        T.clear(acc)
-        return acc
-
-    def load(self, k):
-        in_a = in_layer(self.a, self.layer, flipped(self.row, k, self.transpose_a))
-        in_b = in_layer(self.b, self.layer, flipped(k, self.column, self.transpose_b))
-        T.copy(self.a[in_a], self.a_tile)
-        policy = "evict_first" if self.tiles.streams_b else None
-        T.copy(self.b[in_b], self.b_tile, eviction_policy=policy)
-
-    def multiply(self, acc, rows=_ALL, depths=_ALL):
-        """Adds the product of the loaded tiles, or of part of them."""
-        left = self.a_tile[flipped(rows, depths, self.transpose_a)]
-        right = self.b_tile[flipped(depths, _ALL, self.transpose_b)]
-        if self.is_swapped:
-            T.gemm(right, left, acc, not self.transpose_b, not self.transpose_a)
-        else:
-            T.gemm(left, right, acc, self.transpose_a, self.transpose_b)
-        return acc
+_TURNED_ROWS, _TURNED_BLOCKS = 128, 8
 
 
 @T.macro
 def plain_sum(factors, start, steps):
     tiles = factors.tiles
-    acc = factors.zeros(tiles.m)
+    sums = [factors.zeros(tiles.m) for _ in factors.columns]
     for step in T.Pipelined(steps, num_stages=tiles.stages):
         factors.load(start + step * tiles.k)
-        factors.multiply(acc)
-    return [(0, acc)]
+        for part, acc in enumerate(sums):
+            factors.multiply(acc, part)
+    return [(0, sums)]
 
 
 @T.macro
-def promoted_sum(factors, start, steps):
-    """Tensor cores keep fewer bits of an fp8 sum than float32 has, so they sum only one step.
+def promoted_sum(factors, start, steps, scale_a=None, scale_b=None):
+    """Tensor cores keep fewer bits of an fp8 sum than float32 has, so they sum one block at a time.
 
-    That takes registers twice over, so a tall tile is done in bands.
+    That takes registers twice over, so a tall tile is done in bands. `scale_a(rows, block)` gives a
+    window of scales, and `scale_b(block, block of N)` one, which is read a step ahead.
     """
     tiles = factors.tiles
     height = min(tiles.m, _BAND)
-    bands = [(top, factors.zeros(height)) for top in range(0, tiles.m, height)]
+    tops, depths = range(0, tiles.m, height), range(0, tiles.k, SCALE_BLOCK)
+    bands = [(top, [factors.zeros(height) for _ in factors.columns]) for top in tops]
+
+    places = [(depth, column) for depth in depths for column in factors.columns if scale_b]
+    of_columns, following = (fragments(len(places), (height,)) for _ in range(2))
+
+    def read_ahead(k):
+        for (depth, column), scales in zip(places, following, strict=True):
+            for i in T.Parallel(height):
+                scales[i] = scale_b((k + depth) // SCALE_BLOCK, column // SCALE_BLOCK)
+
+    read_ahead(start)
     for step in T.Pipelined(steps, num_stages=tiles.stages):
-        factors.load(start + step * tiles.k)
-        for top, acc in bands:
-            part = factors.multiply(factors.zeros(height), rows=slice(top, top + height))
-            for i, j in T.Parallel(*acc.shape):
-                acc[i, j] += part[i, j]
+        k = start + step * tiles.k
+        factors.load(k)
+        for pair in zip(following, of_columns, strict=True):
+            T.copy(*pair)
+        read_ahead(k + tiles.k)
+        if scale_a is not None:
+            of_rows = T.alloc_shared((len(depths), tiles.m), "float32")
+            for block, depth in enumerate(depths):
+                rows = slice(factors.row, factors.row + tiles.m)
+                T.copy(scale_a(rows, (k + depth) // SCALE_BLOCK), of_rows[block, :])
+        for block, depth in enumerate(depths):
+            for top, sums in bands:
+                for part, acc in enumerate(sums):
+                    if scale_a is not None:
+                        scales = T.alloc_fragment((height,), "float32")
+                        for i in T.Parallel(height):
+                            scales[i] = (
+                                of_rows[block, top + i] * of_columns[block * len(sums) + part][i]
+                            )
+                    window = slice(top, top + height), slice(depth, depth + SCALE_BLOCK)
+                    term = factors.multiply(factors.zeros(height), part, *window)
+                    for i, j in T.Parallel(height, factors.width):
+                        at = factors.at(i, j)
+                        acc[at] += term[at] if scale_a is None else term[at] * scales[i]
     return bands
 
 
 @T.macro
-def block_scaled_sum(factors, start, steps, scale_a, scale_b):
-    """Scales the product of each block. The scales are read a step ahead, to hide their latency."""
-    tiles = factors.tiles
-    blocks = [slice(first, first + SCALE_BLOCK) for first in range(0, tiles.k, SCALE_BLOCK)]
+def by_columns(scales, rows, source=None):
+    """Starts a kernel that transposes block scales, and gives them as `promoted_sum` takes them.
 
-    def row_scales(k):
-        scales = T.alloc_fragment((tiles.m,), "float32")
-        down, across = k // SCALE_BLOCK, factors.column // SCALE_BLOCK
-        for i in T.Parallel(tiles.m):
-            scales[i] = scale_a[factors.row + i, down] * scale_b[down, across]
-        return scales
-
-    acc = factors.zeros(tiles.m)
-    current = [row_scales(start + block.start) for block in blocks]
-    for step in T.Pipelined(steps, num_stages=tiles.stages):
-        k = start + step * tiles.k
-        factors.load(k)
-        parts = [factors.multiply(factors.zeros(tiles.m), depths=block) for block in blocks]
-        following = [row_scales(k + tiles.k + block.start) for block in blocks]
-        for part, scales, next_scales in zip(parts, current, following, strict=True):
-            for i, j in T.Parallel(tiles.m, tiles.n):
-                acc[factors.at(i, j)] += part[factors.at(i, j)] * scales[i]
-            T.copy(next_scales, scales)
-    return [(0, acc)]
+    A step needs one of each row, which TMA can load only if they are neighbours. Row `i` is
+    `source(i)`.
+    """
+    blocks = scales.shape[1]
+    turned = T.alloc_global((blocks, T.align_up(rows, 4)), "float32")
+    with T.Kernel(T.ceildiv(rows, _TURNED_ROWS), T.ceildiv(blocks, _TURNED_BLOCKS)) as (x, y):
+        allow_dependent_launch()
+        for j, i in T.Parallel(_TURNED_BLOCKS, _TURNED_ROWS):
+            row, block = x * _TURNED_ROWS + i, y * _TURNED_BLOCKS + j
+            turned[block, row] = scales[row if source is None else source(row), block]
+    return lambda rows, block: turned[block, rows]
