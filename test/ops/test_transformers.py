@@ -11,7 +11,7 @@ import tilewright as tw
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-import tilewright.transformers  # noqa: E402, F401
+import tilewright.transformers  # noqa: E402
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "generate.py"
 TOKENS = torch.randint(64, (2, 12), generator=torch.Generator().manual_seed(0))
