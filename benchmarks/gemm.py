@@ -1,8 +1,8 @@
-"""Times a plain bf16 GEMM, C = A @ B.T, beside cuBLAS and a Triton TMA kernel.
+"""Times a plain bf16 GEMM, C = A @ B.T, beside cuBLAS.
 
 Five large shapes come first, then random ones, with their sizes known when compiling and known only
-at launch. It also times a cold compile of both kernels. Run it on a Hopper GPU, with PyTorch and
-Triton.
+at launch. It also times a cold compile beside that of a Triton kernel. Run it on a Hopper GPU,
+with PyTorch and Triton.
 """
 
 import argparse
@@ -117,7 +117,6 @@ def measure(m: int, n: int, k: int, dynamic: tw.Kernel) -> dict[str, float]:
         "Tilewright": lambda: kernel(a, b, c),
         "Dynamic sizes": lambda: dynamic(a, b, c),
         "cuBLAS": lambda: torch.mm(a, b.T, out=c),
-        "Triton": triton_gemm(a, b, c),
     }
     expected = a.double() @ b.double().T
     for name, call in rivals.items():
@@ -128,8 +127,8 @@ def measure(m: int, n: int, k: int, dynamic: tw.Kernel) -> dict[str, float]:
 
 
 def report(shapes: list[tuple[int, int, int]], dynamic: tw.Kernel) -> None:
-    print("\n| M x N x K | Waves | Static | Dynamic | cuBLAS | Triton | Of cuBLAS | Dynamic |")
-    print("| --- " + "| --: " * 7 + "|")
+    print("\n| M x N x K | Waves | Static | Dynamic | cuBLAS | Of cuBLAS | Dynamic |")
+    print("| --- " + "| --: " * 6 + "|")
     sms, ratios = torch.cuda.get_device_properties().multi_processor_count, []
     for m, n, k in shapes:
         speeds = measure(m, n, k, dynamic)

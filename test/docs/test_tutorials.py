@@ -15,6 +15,8 @@ END = "--- end of an output ---"
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
 def test_tutorial(page, tmp_path, capsys, monkeypatch):
+    if "import torch" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("torch")
     monkeypatch.setenv("TILEWRIGHT_TARGET", "sm_90a")
     blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
     script = tmp_path / "tutorial.py"

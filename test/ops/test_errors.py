@@ -35,7 +35,7 @@ REFUSALS = {
         lambda: ops.matmul(half(2, 4, 8), half(3, 8, 16))
     ),
     "`bias`: its shape is (), and must be (16,)": lambda: ops.matmul(A, B, half()),
-    "`activation`: it is 'swish', and must be None, relu, silu, gelu or gelu_tanh": (
+    "`activation`: it is 'swish', and must be None, relu, silu, gelu, gelu_tanh, swiglu or": (
         lambda: ops.matmul(A, B, activation="swish")
     ),
     "`transpose_a`: it is 'no', and must be True or False": (

@@ -11,6 +11,7 @@ import tilewright as tw
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
+TorchDispatchMode = pytest.importorskip("torch.utils._python_dispatch").TorchDispatchMode
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -64,7 +65,7 @@ def test_the_gradient_of_a_sum_has_strides_of_zero():
 def test_an_operator_with_no_gradient_says_so():
     (x,) = tensors((2, 64))
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        tw.ops.softmax(x.requires_grad_()).sum().backward()
+        tw.ops.quantize_fp8(x.requires_grad_())[1].sum().backward()
 
 
 def test_compile_traces_every_operator_with_the_right_shapes():
@@ -95,9 +96,54 @@ def test_compile_traces_every_operator_with_the_right_shapes():
 
 def test_what_attention_keeps_for_its_gradient_has_the_shape_that_is_traced():
     (q,) = tensors((1, 1, 8, 64))
-    tw.ops.attention(q.clone().requires_grad_(), q, q)
-    operator = torch.ops.tilewright.attention_forward.default
-    torch.library.opcheck(operator, (q, q, q, False, None), test_utils="test_faketensor")
+    calls = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            calls.append((operator, args))
+            return operator(*args, **kwargs or {})
+
+    leaf = q.clone().requires_grad_()
+    with Recorder():
+        tw.ops.attention(leaf, q, q)
+    ((operator, args),) = (call for call in calls if call[0].namespace == "tilewright")
+    torch.library.opcheck(operator, args, test_utils="test_faketensor")
+
+
+def test_compile_traces_caches_experts_losses_and_users_functions():
+    def everything(q, cache, table, lengths, x, weight, labels):
+        out, lse = tw.ops.attention(q, q, q, score=halved, window=4, causal=True, return_lse=True)
+        paged = tw.ops.paged_attention(q[:, :, 0], cache, cache, table, lengths)
+        loss = tw.ops.linear_cross_entropy(x, weight, labels)
+        return out, lse, paged, loss, tw.ops.matmul(x, weight.T, activation="swiglu")
+
+    q, cache, x, weight = tensors((1, 1, 8, 64), (1, 16, 1, 64), (2, 64), (16, 64))
+    table, lengths, labels = (torch.tensor(x, device=DEVICE) for x in ([[0]], [9], [3, 5]))
+    inputs = q, cache, table, lengths, x, weight, labels
+    results = torch.compile(everything, fullgraph=True, backend="aot_eager")(*inputs)
+    assert all(map(torch.equal, results, everything(*inputs)))
+
+
+def halved(score, b, h, i, j):
+    return score / 2
+
+
+def test_autocast_gives_products_and_attention_its_type():
+    (q,) = tensors((1, 1, 8, 64))
+    with torch.autocast(DEVICE, torch.float16):
+        wide = q.float()
+        product, attended = tw.ops.matmul(wide[0, 0], wide[0, 0].T), tw.ops.attention(*[wide] * 3)
+    q = q.half()
+    assert torch.equal(product, tw.ops.matmul(q[0, 0], q[0, 0].T))
+    assert torch.equal(attended, tw.ops.attention(q, q, q))
+
+
+def test_the_scales_of_a_cache_count_in_its_gradients():
+    q, k, v = (x.requires_grad_() for x in tensors((1, 2, 1, 64), (1, 1, 8, 64), (1, 1, 8, 64)))
+    scaled = tw.ops.decode(q, k, v, k_scale=0.5, v_scale=torch.tensor([2.0], device=DEVICE))
+    plain = tw.ops.decode(q, k / 2, v * 2)
+    got, expected = (torch.autograd.grad(out.sum(), (q, k, v)) for out in (scaled, plain))
+    torch.testing.assert_close(got, expected)
 
 
 def test_the_transformer_example(capsys):

@@ -41,7 +41,7 @@ def attention(
         scale: By default `size ** -0.5`.
         layout: With "bshd", the heads of `q`, `k`, `v` and the result come after the tokens.
         options: `window`, `mask`, `bias`, `softcap`, `sinks`, `score`, `dropout`, `seed` and
-            `return_lse`. docs/ops.md describes them.
+            `return_lse`. docs/ops-attention.md describes them.
     """
     by_tokens = _is_by_tokens("attention", layout)
     return _attend("attention", Arrays(q, k, v), causal, scale, by_tokens, **options)

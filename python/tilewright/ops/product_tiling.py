@@ -1,4 +1,4 @@
-"""Picks the tiles of a matrix product: of those that suit it, the ones that a model finds fastest."""
+"""Picks the tiles of a matrix product: of those that suit it, the fastest by a model."""
 
 from __future__ import annotations
 

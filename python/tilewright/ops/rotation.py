@@ -65,7 +65,7 @@ def rotary_and_cache(
     k_scale: Any = None,
     v_scale: Any = None,
 ) -> Any:
-    """In one kernel, returns `rotary` of `q`, and does `write_cache` of `rotary` of `k`, and `v`."""
+    """In one kernel, gives `rotary` of `q`, and does `write_cache` of `rotary` of `k`, and `v`."""
     arrays = Arrays(q, k, v, cos, sin, positions, k_cache, v_cache, slots)
     options = Options("rotary_and_cache", flag("rotary_and_cache", "interleaved", interleaved))
     return _run(*_scaled(arrays, options, k_scale, v_scale))

@@ -44,10 +44,7 @@ def for_groups(rows: int, n: int, element_bytes: int, parts: int, chip: Chip) ->
         )
     # Runs are uneven, so a tile leaves room above their mean.
     m = next((height for height in (16, 32, 64) if 2 * rows <= height), 128)
-    if element_bytes == 1:
-        width = 128 * parts
-    else:
-        width = 256 if n > 128 and m >= 64 else 128 * parts
+    width = 256 if element_bytes > 1 and n > 128 and m >= 64 else 128 * parts
     threads = 256 if m * width >= 128 * 128 else 128
     stages = min((chip.shared_bytes - 32768) // ((m + width) * 128), 8)
     return Tiles(m, width, k, stages, threads, streams_b=m < 128)

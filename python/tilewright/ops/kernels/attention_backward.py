@@ -61,11 +61,7 @@ def backward(
     # No bound is known on the slope of a user's function.
     sum_type = "float32" if not is_deterministic else None if rules.score else "int32"
     is_fixed, d_q_shape = sum_type == "int32", (m, tiles.width)
-    is_packed = is_fixed and PACK
-    stored = (m, tiles.width // 2) if is_packed else d_q_shape
-    d_q_sum = T.alloc_global(
-        (batch, heads, query_tiles, *stored), "int64" if is_packed else sum_type or "float32"
-    )
+    d_q_sum = T.alloc_global((batch, heads, query_tiles, *d_q_shape), sum_type or "float32")
     statistics = T.alloc_global((batch, heads, query_tiles, (2 + is_fixed) * m), "float32")
     has_steep_rows = T.zeros(1, "int32")
     needs_float = T.alloc_global((batch, heads, query_tiles), "int32")
@@ -136,11 +132,6 @@ def backward(
         quad = (i // 16 * (tiles.width // 8) + j // 8) * 32 + i % 8 * 4 + j % 8 // 2
         return divmod(quad * 4 + i % 16 // 8 * 2 + j % 2, tiles.width)
 
-    def pair_place(i, j):
-        return divmod(
-            ((i // 8 * (tiles.width // 8) + j // 4) * 8 + i % 8) * 4 + j % 4, tiles.width // 2
-        )
-
     @T.macro
     def by_keys(x, g, b, rows):
         k_tile = T.alloc_shared((n, tiles.width), dtype)
@@ -181,14 +172,7 @@ def backward(
                     T.gemm(d_scores_tile, k_tile, d_q_acc, transpose_A=True, clear_accum=True)
                 T.gemm(weights, d_out_tile, d_v_acc)
                 T.gemm(d_scores_tile if are_shared else d_scores, q_tile, d_k_acc)
-                if adds_d_q and is_packed:
-                    for i, j in T.Parallel(m, tiles.width // 2):
-                        low, high = (
-                            T.int64(T.int32(T.round(d_q_acc[i, 2 * j + e] * known[_UNITS * m + i])))
-                            for e in range(2)
-                        )
-                        T.atomic_add(d_q_sum[(b, h, y, *pair_place(i, j))], (high << 32) + low)
-                elif adds_d_q and is_fixed:
+                if adds_d_q and is_fixed:
                     units = T.alloc_fragment(d_q_shape, "int32")
                     for i, j in T.Parallel(*d_q_shape):
                         units[i, j] = T.round(d_q_acc[i, j] * known[_UNITS * m + i])
@@ -271,11 +255,7 @@ def backward(
         with T.Kernel(query_tiles, heads, batch, threads=256) as (x, h, b):
             sums = T.alloc_fragment(d_q_shape, "float32")
             for i, j in T.Parallel(*d_q_shape):
-                if is_packed:
-                    pair = d_q_sum[(b, h, x, *pair_place(i, j // 2))]
-                    sums[i, j] = T.Select(j % 2 == 0, T.int32(pair), T.int32(pair + 2**31 >> 32))
-                else:
-                    sums[i, j] = d_q_sum[(b, h, x, *((i, j) if is_fixed else place(i, j)))]
+                sums[i, j] = d_q_sum[(b, h, x, *((i, j) if is_fixed else place(i, j)))]
             for i, j in T.Parallel(m, tiles.width):
                 units = statistics[b, h, x, _UNITS * m + i] if is_fixed else 1.0
                 d_q[b, h, x * m + i, j] = sums[i, j] * (scale / units)
@@ -303,9 +283,6 @@ def backward(
                 if not is_fixed or needs_float[b, h, x]:
                     by_queries(x, h, b, forward_sight)
     return d_q.tensor, d_k.tensor, d_v.tensor, dots
-
-
-PACK = False
 
 
 @T.macro

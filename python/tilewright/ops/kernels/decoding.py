@@ -157,7 +157,7 @@ def attend(
     is_cut = v is None and tiles.stages == 1
     span = _LATENT_PART if is_cut else tiles.value_width
     value_parts = [range(start, start + span) for start in range(0, tiles.value_width, span)]
-    key_parts = [range(latent_size, tiles.width), *value_parts] if is_cut else [range(tiles.width)]
+    key_parts = [*value_parts, range(latent_size, tiles.width)] if is_cut else [range(tiles.width)]
 
     runs = plan_runs(units, workers) if packing.is_planned else None
     with T.Kernel(lanes, workers, threads=tiles.threads) as (lane, worker):
@@ -216,19 +216,18 @@ def attend(
                         scores[i, j] = T.if_then_else(is_seen, scores[i, j], HIDDEN)
                 softmax_step(scores, scoring.log2_scale, top, totals, shrink, q.dtype)
                 if is_cut:
-                    # Warpgroups swap their weights where the rotary entries were: no more room is left.
+                    # Warpgroups share their weights in the only room left: the rotary entries'.
                     for i, j in T.Parallel(m, n):
-                        k_tiles[0][j, i] = scores[i, j]
-                    for i, j in T.Parallel(m, n):
-                        weights[i, j] = k_tiles[0][j, i]
+                        k_tiles[-1][j, i] = scores[i, j]
                 else:
                     T.copy(scores, weights)
                 for acc in sums:
                     for i, j in T.Parallel(m, span):
                         acc[i, j] *= shrink[i]
-                v_tiles = k_tiles[is_cut:] if v is None else [loaded(v, unit, g, key, range(span))]
-                for acc, v_tile in zip(sums, v_tiles, strict=True):
-                    T.gemm(weights, v_tile[:, :span], acc)
+                v_tiles = k_tiles if v is None else [loaded(v, unit, g, key, range(span))]
+                for acc, v_tile in zip(sums, v_tiles, strict=False):
+                    left = k_tiles[-1] if is_cut else weights
+                    T.gemm(left, v_tile[:, :span], acc, transpose_A=is_cut)
 
             if is_cut:
                 T.reduce_sum(totals, total, dim=1)

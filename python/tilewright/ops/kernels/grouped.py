@@ -48,8 +48,8 @@ def list_run(listed, height, group, first, end, first_tile):
 def multiply_runs(listed, a, b, scales, tiles, blocks, form, store, sources=None):
     """Starts the kernel of the products. `form` is `transpose_b` and the activation.
 
-    `store(acc, at, row, end, column)` takes each tile of the result, or band of one. Blocks walk the
-    tiles in panels, and neighbours have the same rows.
+    `store(acc, at, row, end, column)` takes each tile of the result, or band of one. Blocks walk
+    the tiles in panels, and neighbours have the same rows.
     """
     transpose_b, activation = form
     parts, panel = 2 if activation in GATES else 1, _PANEL_ROWS // tiles.m
@@ -86,7 +86,7 @@ def multiply_runs(listed, a, b, scales, tiles, blocks, form, store, sources=None
 
 @tw.jit(pass_configs=FAST_MATH)
 def grouped_matmul(a, b, sizes, scale_a, scale_b, *, tiles, blocks, transpose_b, activation, dtype):
-    """Multiplies each run of `sizes[g]` rows of `a` by `b[g]`. The rows after the last give zeros."""
+    """Multiplies each run of `sizes[g]` rows of `a` by `b[g]`. Rows after the last give zeros."""
     groups, M, N, K = T.dynamic("groups, M, N, K")
     a = declared(a, "a", (M, K))
     b = declared(b, "b", (groups, *flipped(K, N * (1 + (activation in GATES)), transpose_b)))

@@ -165,15 +165,14 @@ def hide(scores, view, h, step, is_transposed=False):
     # A user's mask may need many registers. So it goes into words first, a few scores at a time,
     # each word for the columns that a thread of an MMA holds of one row.
     words = T.alloc_fragment((view.height, 4), "uint32")
-    T.clear(words)
-    if view.is_partial(h, step):
-        for i, quad in T.Parallel(view.height, 4):
-            word = T.uint32(0)
-            for start in T.serial(0, view.width // 8, _OCTETS_AT_ONCE):
-                for octet, half in itertools.product(range(_OCTETS_AT_ONCE), range(2)):
-                    is_seen = view.sees(h, i, column + (start + octet) * 8 + quad * 2 + half)
-                    word |= T.uint32(is_seen) << (start + octet) * 2 + half
-            words[i, quad] = word
+    octets = T.if_then_else(view.is_partial(h, step), view.width // 8, 0)
+    for i, quad in T.Parallel(view.height, 4):
+        word = T.uint32(0)
+        for start in T.serial(0, octets, _OCTETS_AT_ONCE):
+            for octet, half in itertools.product(range(_OCTETS_AT_ONCE), range(2)):
+                is_seen = view.sees(h, i, column + (start + octet) * 8 + quad * 2 + half)
+                word |= T.uint32(is_seen) << (start + octet) * 2 + half
+        words[i, quad] = word
     if view.is_partial(h, step):
         cut = T.reshape(scores, (view.height, view.width // 8, 4, 2))
         for i, octet, quad, half in T.Parallel(*cut.shape):

@@ -1,7 +1,7 @@
 """A matrix times one vector, without tensor cores.
 
-A block holds a few whole rows of the matrix in shared memory. It has no pipeline: the many blocks of an
-SM keep the memory busy, and those of the next kernel start to load as these end.
+A block holds a few whole rows of the matrix in shared memory. It has no pipeline: the many blocks
+of an SM keep the memory busy, and those of the next kernel start to load as these end.
 """
 
 import tilewright as tw

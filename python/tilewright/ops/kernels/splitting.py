@@ -185,8 +185,8 @@ class Pieces:
         self.statistics = T.alloc_global((2 * workers, lanes, 2, rows), "float32")
         """Each row's greatest score, and the sum of its weights."""
         self.cuts = T.alloc_global((cuts, lanes, 5), "int32")
-        """For each unit, or for the one that starts in each run and leaves it: its pieces, the first
-        one's worker, and its sequence, token and count."""
+        """For each unit, or for the one that starts in each run and leaves it: its pieces, the
+        first one's worker, and its sequence, token and count."""
 
 
 @T.macro

@@ -113,7 +113,7 @@ def _decoded(factors, words, table, chunk):
 
 @tw.jit
 def repack(codes, scales, zeros, order, n, k, group, zero_offset, *, source, format):
-    """`source` is the layout of a checkpoint. With `order`, entry `j` is the source's `order[j]`."""
+    """`source` is a checkpoint's layout. With `order`, entry `j` is the source's `order[j]`."""
     codes, scales, zeros = (
         any_array(x, name) for x, name in ((codes, "codes"), (scales, "scales"), (zeros, "zeros"))
     )

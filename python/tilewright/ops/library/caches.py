@@ -64,6 +64,10 @@ def _densely(arrays: cache_plans.Arrays, options: cache_plans.Options) -> list[T
 
     k = sequences(arrays.k)
     v = k[..., :LATENT_SIZE] if arrays.v is None else sequences(arrays.v)
+    k, v = (
+        _scaled(k, options.k_factor, arrays.k_scale),
+        _scaled(v, options.v_factor, arrays.v_scale),
+    )
     keys = torch.arange(k.shape[2], device=q.device)
     lengths = keys.new_full(k.shape[:1], len(keys)) if arrays.lengths is None else arrays.lengths
     lengths = lengths.clamp(0, len(keys))[:, None]
@@ -100,6 +104,10 @@ def _densely(arrays: cache_plans.Arrays, options: cache_plans.Options) -> list[T
     if is_paged:
         return [x[:, :, 0] if arrays.offsets is None else x[0].transpose(0, 1) for x in (out, lse)]
     return [out, lse]
+
+
+def _scaled(heads: Tensor, factor: float, scales: Tensor | None) -> Tensor:
+    return (heads * (factor if scales is None else factor * scales.view(-1, 1, 1))).to(heads.dtype)
 
 
 def _of_wide_heads(
