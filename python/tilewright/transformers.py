@@ -53,15 +53,21 @@ def attention(
         bias = None if bias is None else bias[..., :queries]
 
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    options = {"scale": scaling, "softcap": softcap, "sinks": s_aux, "dropout": dropout}
+    options: dict[str, Any] = {
+        "scale": scaling,
+        "softcap": softcap,
+        "sinks": s_aux,
+        "dropout": dropout,
+    }
     offsets = rest.get("cu_seq_lens_q"), rest.get("cu_seq_lens_k")
     if offsets[0] is not None and attention_mask is None:
         # Unless the positions show it too, a packed batch gets no mask.
-        packed = (x.flatten(0, 1) for x in (q, k, v))
-        out = ops.packed_attention(*packed, *offsets, causal=causal, bias=bias, **options)
-        return out.unflatten(0, q.shape[:2]), None
+        batch = q.shape[:2]
+        q, k, v = (x.flatten(0, 1) for x in (q, k, v))
+        out = ops.packed_attention(q, k, v, *offsets, causal=causal, bias=bias, **options)
+        return out.unflatten(0, batch), None
     if offsets[0] is not None:
-        own = _same_sequence(offsets, *q.shape[:2], keys)
+        own = _same_sequence(offsets, len(q), queries, keys)
         mask = own if mask is None else mask & own
     causal = causal and attention_mask is None
     return ops.attention(q, k, v, causal, layout="bshd", mask=mask, bias=bias, **options), None

@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.ops import product_tiling, tiling
-from tilewright.ops.product_tiling import Product
+from tilewright.ops.product_model import Product
 
 HOPPER = tiling.Chip(132, 227 * 1024, True)
 SMALL = tiling.Chip(28, 99 * 1024, False)
@@ -52,14 +52,14 @@ def test_tiles_narrow_to_fill_one_wave():
 
 
 def test_tiles_take_an_odd_height_to_fill_one_wave():
-    tiles = product_tiling.fastest(Product(600, 5120, 5120), HOPPER)
-    assert tiles.turns_in_shared_memory
-    assert tw.cdiv(600, tiles.m) * tw.cdiv(5120, tiles.n) == 120
+    tiles = product_tiling.fastest(Product(416, 8192, 4096), HOPPER)
+    assert tiles.m % 64
+    assert tw.cdiv(416, tiles.m) * tw.cdiv(8192, tiles.n) == 128
 
 
 def test_a_result_that_turns_in_shared_memory_has_room_beside_the_rings():
     every = product_tiling.candidates(Product(5000, 8192, 4096), HOPPER)
-    turned = [tiles for tiles in every if tiles.turns_in_shared_memory]
+    turned = [tiles for tiles in every if tiles.m % 64 and tiles.m > 64]
     assert turned
     for m, n, k, stages, *_ in turned:
         assert 2 * ((m + n) * k * stages + m * n) < HOPPER.shared_bytes

@@ -19,17 +19,29 @@ tile.kernel @staged(%y: !tile.global<64x64xf32> {tile.aligned}) threads(128) gri
 
 // CHECK-LABEL: @direct
 // CHECK-NOT: through
-tile.kernel @direct(%odd: !tile.global<64x64xf32>, %reread: !tile.global<64x64xf32> {tile.aligned}, %plain: !tile.global<64x64xf32> {tile.aligned}) threads(128) grid(1) {
+tile.kernel @direct(%odd: !tile.global<64x64xf32>, %plain: !tile.global<64x64xf32> {tile.aligned}, %i: i32, %v: f32) threads(128) grid(1) {
   %a = tile.alloc "a" : !tile.shared<64x64xf16>
   %d = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
   // expected-remark @+1 {{is not a multiple of 16 bytes}}
   tile.write %d to %odd : tensor<64x64xf32>, !tile.global<64x64xf32>
   // expected-remark @+1 {{before TMA has written it}}
-  tile.write %d to %reread : tensor<64x64xf32>, !tile.global<64x64xf32>
-  // expected-remark @+1 {{before TMA has written it}}
   tile.write %d to %plain : tensor<64x64xf32>, !tile.global<64x64xf32>
-  %rows = tile.read %reread : !tile.global<64x64xf32> -> tensor<64x64xf32>
-  tile.write %rows to %plain : tensor<64x64xf32>, !tile.global<64x64xf32>
+  tile.store %v, %plain[%i, %i] : !tile.global<64x64xf32>
+}
+
+// -----
+
+// A later access to a tile waits for the store.
+// CHECK-LABEL: @reread
+// CHECK: through
+// CHECK: tile.store_wait
+// CHECK: tile.read %arg0
+tile.kernel @reread(%y: !tile.global<64x64xf32> {tile.aligned}, %z: !tile.global<64x64xf32> {tile.aligned}) threads(128) grid(1) {
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %d = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+  tile.write %d to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
+  %rows = tile.read %y : !tile.global<64x64xf32> -> tensor<64x64xf32>
+  tile.write %rows to %z : tensor<64x64xf32>, !tile.global<64x64xf32>
 }
 
 // -----

@@ -126,7 +126,8 @@ def _attend(
     seed: Any = None,
     return_lse: Any = False,
 ) -> Any:
-    reach, lists = reach_of(operator, causal, window), (None, None)
+    reach = reach_of(operator, causal, window)
+    lists: list[Any] = [None, None]
     if isinstance(mask, BlockMask):
         _check_block_mask(operator, mask, arrays, reach, by_tokens)
         mask, reach, *lists, _ = mask
@@ -137,10 +138,11 @@ def _attend(
         raise refusal(operator, "dropout", f"it is {dropout}, and must be less than 1")
     if seed is not None:
         seed = whole(operator, "seed", seed, 0, 2**64 - 1)
-    arrays = Arrays(
+    given = [
         *arrays[:3], bias, sinks, None if mask_function else mask,
         arrays.offsets, arrays.key_offsets, *lists, None, *held,
-    )  # fmt: skip
+    ]  # fmt: skip
+    arrays = Arrays(*given)
     options = Options(
         operator,
         *reach,

@@ -107,17 +107,19 @@ class _Checked:
             n not in (1, m) for n, m in zip(lists[0].shape, scores[:2], strict=False)
         ):
             raise refusal(name, "mask", "it was made for another batch size or number of heads")
-        self.operands = Arrays(
-            heads.q,
-            heads.k,
-            heads.v,
-            bias and bias.broadcasting_to(scores),
-            sinks_of(name, given.sinks, heads.heads),
-            mask and mask.broadcasting_to(scores),
-            *offsets,
-            *lists,
-            Operand.optional(name, "seed", given.seed, ["int32"]),
-            *(_users_array(name, each) for each in given[-MAX_ARRAYS:]),
+        self.operands = Arrays._make(
+            (
+                heads.q,
+                heads.k,
+                heads.v,
+                bias and bias.broadcasting_to(scores),
+                sinks_of(name, given.sinks, heads.heads),
+                mask and mask.broadcasting_to(scores),
+                *offsets,
+                *lists,
+                Operand.optional(name, "seed", given.seed, ["int32"]),
+                *(_users_array(name, each) for each in given[-MAX_ARRAYS:]),
+            )
         )
         if options.score_function:
             check_signature(name, "score", options.score_function, "score, batch, head, query, key")
@@ -227,7 +229,9 @@ def _run_backward(*given: Any) -> Call:
     )
     d_lse = d_lse and d_lse.with_contiguous_rows().reshaped(rows)
     chip = tiling.chip(heads.q.device)
-    tiles = tiling.for_attention_backward(heads.size, heads.value_size, checked.is_plain, chip)
+    tiles = tiling.for_attention_backward(
+        heads.size, heads.value_size, checked.is_plain, d_bias is not None, chip
+    )
     shapes = [*(each.shape[1:] for each in checked.operands[:3]), rows[1:]]
     taken, positions = checked.taken("q k v bias mask offsets key_offsets lists key_lists seed")
     return Call(

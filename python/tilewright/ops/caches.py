@@ -98,7 +98,7 @@ def _attend(
         v_scale = k_scale
     k_factor, k_scale = number_or_array(operator, "k_scale", k_scale)
     v_factor, v_scale = number_or_array(operator, "v_scale", v_scale)
-    arrays = Arrays(*given, sinks, k_scale, v_scale)
+    arrays = Arrays._make([*given, sinks, k_scale, v_scale])
     options = Options(
         operator,
         *reach_of(operator, causal, window),

@@ -111,12 +111,17 @@ def _busiest(q_shape: Shape, height: int, chip: Chip) -> int:
     return cdiv(batch * heads * cdiv(queries, height), chip.sms) * height
 
 
-def for_attention_backward(size: int, value_size: int, is_plain: bool, chip: Chip) -> HeadTiles:
+def for_attention_backward(
+    size: int, value_size: int, is_plain: bool, has_bias_gradient: bool, chip: Chip
+) -> HeadTiles:
     width, value_width = _head_width(size), _head_width(value_size)
     if not chip.has_warpgroup_mma:
         m, n = 32 if width <= 128 else 16, 64 if width < 128 else 32
         return HeadTiles(m, n, width, value_width, 2, 128)
+    # The addresses of a bias's gradient need registers too, which smaller tiles leave.
     if width > 128:
+        return HeadTiles(32 if has_bias_gradient else 64, 64, width, value_width, 2, 256)
+    if width > 64 and has_bias_gradient:
         return HeadTiles(64, 64, width, value_width, 2, 256)
     return HeadTiles(128 if width == 64 and is_plain else 64, 128, width, value_width, 2, 256)
 

@@ -66,7 +66,7 @@ def _registered(score: Function | None, mask: Function | None) -> _Functions:
     return functions
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _traced_number(score: Any, mask: Any, *closures: Any) -> int:
     """It takes what the functions have closed over only so that the graph depends on that."""
     _TRACED.append(_registered(score and Function(*score), mask and Function(*mask)))
@@ -95,7 +95,7 @@ def _plain(options: _Options) -> Options:
 
 
 def attention(arrays: Arrays, options: Options) -> Any:
-    arrays = Arrays(*autocast(*arrays[:3]), *arrays[3:])
+    arrays = Arrays._make([*autocast(*arrays[:3]), *arrays[3:]])
     return _call(_forward, arrays, options, options.keeps_sums or needs_gradient(arrays))
 
 

@@ -32,7 +32,7 @@ def cached_attention(arrays: cache_plans.Arrays, options: cache_plans.Options) -
     if device in ("cpu", "cuda") and torch.is_autocast_enabled(device) and isinstance(k, Tensor):
         dtype = k.dtype if k.element_size() == 2 else torch.get_autocast_dtype(device)
         given = [x.to(dtype) if getattr(x, "dtype", 0) == torch.float32 else x for x in arrays[1:3]]
-        arrays = cache_plans.Arrays(q.to(dtype), *given, *arrays[3:])
+        arrays = cache_plans.Arrays._make([q.to(dtype), *given, *arrays[3:]])
     return call(_attend, *arrays, *options)
 
 

@@ -36,7 +36,7 @@ _GROUPS, _EXPERTS = (GroupArrays, GroupOptions), (ExpertArrays, _ExpertOptions)
 
 
 def grouped_matmul(arrays: GroupArrays, options: GroupOptions) -> Tensor:
-    arrays = GroupArrays(*autocast(arrays.a, arrays.b), *arrays[2:])
+    arrays = GroupArrays._make([*autocast(arrays.a, arrays.b), *arrays[2:]])
     if needs_gradient(arrays):
         return activated(call(_grouped, *arrays, options.transpose_b, None), options.activation)
     return call(_grouped, *arrays, *options)
