@@ -78,7 +78,8 @@ def test_backward(normal, assert_close, batch, heads, kv_heads, queries, keys, s
 
 @pytest.mark.parametrize("size, causal", [(64, False), (64, True), (96, True), (128, True)])
 def test_forward_with_the_tiles_of_a_large_problem(monkeypatch, normal, assert_close, size, causal):
-    tiles = tiling.for_attention((8, 32, 4096, size), 2048, size, causal, True, tiling.chip(None))
+    shape, chip = (8, 32, 4096, size), tiling.chip(None)
+    tiles = tiling.for_attention(shape, 2048, size, causal, True, False, chip)
     monkeypatch.setattr(tiling, "for_attention", lambda *_: tiles)
     q, (k, v) = normal(1, 1, 200, size), normal(2, 1, 1, 400, size)
     assert_close(tw.ops.attention(q, k, v, causal), reference(q, k, v, causal), roundings=4)

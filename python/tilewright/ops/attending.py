@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .attention_plans import Arrays, Options, run_attention, run_block_lists
 from .calls import goes_through_pytorch, pytorch
 from .operands import flag, one_of, real, refusal, vector_beside, whole
-from .users_functions import bound, padded
+from .users_functions import bound, by_field
 
 
 class BlockMask(NamedTuple):
@@ -83,7 +83,7 @@ def block_mask(
     function, held = bound("block_mask", "mask", mask, []) if callable(mask) else (None, [])
     if mask is None:
         raise refusal("block_mask", "mask", "it is None, and must be an array or a function")
-    arrays = Arrays(q, k, k, mask=None if function else mask, **padded(held))
+    arrays = Arrays(q, k, k, mask=None if function else mask, **by_field(held))
     options = Options("block_mask", *reach, by_tokens=by_tokens, mask_function=function)
     if goes_through_pytorch(*arrays):
         lists = pytorch().block_lists(arrays, options)
@@ -127,10 +127,10 @@ def _attend(
     return_lse: Any = False,
 ) -> Any:
     reach = reach_of(operator, causal, window)
-    lists: list[Any] = [None, None]
     if isinstance(mask, BlockMask):
         _check_block_mask(operator, mask, arrays, reach, by_tokens)
-        mask, reach, *lists, _ = mask
+        arrays = arrays._replace(lists=mask.by_queries, key_lists=mask.by_keys)
+        mask, reach = mask.mask, mask.reach
     mask_function, held = bound(operator, "mask", mask, []) if callable(mask) else (None, [])
     if score is not None:
         score, held = bound(operator, "score", score, held)
@@ -138,11 +138,8 @@ def _attend(
         raise refusal(operator, "dropout", f"it is {dropout}, and must be less than 1")
     if seed is not None:
         seed = whole(operator, "seed", seed, 0, 2**64 - 1)
-    given = [
-        *arrays[:3], bias, sinks, None if mask_function else mask,
-        arrays.offsets, arrays.key_offsets, *lists, None, *held,
-    ]  # fmt: skip
-    arrays = Arrays(*given)
+    mask = None if mask_function else mask
+    arrays = arrays._replace(bias=bias, sinks=sinks, mask=mask, **by_field(held))
     options = Options(
         operator,
         *reach,

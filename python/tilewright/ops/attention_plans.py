@@ -193,10 +193,9 @@ def _run_forward(*given: Any) -> Call:
         heads.value_size,
         options.after == 0,
         checked.is_plain,
+        checked.rules.bias_has_rows or options.dropout > 0,
         tiling.chip(heads.q.device),
     )
-    if checked.rules.bias_has_rows or options.dropout:
-        tiles = tiles._replace(n=min(tiles.n, 64))
     shapes = [(queries, count, heads.value_size), (count, queries), (1, count, queries, 2)]
     taken, positions = checked.taken("q k v bias sinks mask offsets key_offsets lists seed")
     return Call(

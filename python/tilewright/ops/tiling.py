@@ -76,14 +76,23 @@ def _head_width(size: int) -> int:
 
 
 def for_attention(
-    q_shape: Shape, seen: int, value_size: int, is_causal: bool, is_plain: bool, chip: Chip
+    q_shape: Shape,
+    seen: int,
+    value_size: int,
+    is_causal: bool,
+    is_plain: bool,
+    has_second_tile: bool,
+    chip: Chip,
 ) -> HeadTiles:
-    """A query sees about `seen` keys. If not `is_plain`, the tiles divide a mask's blocks."""
+    """A query sees about `seen` keys. If not `is_plain`, the tiles divide a mask's blocks.
+
+    A bias or dropout is a second tile beside the scores, which leaves them half the registers.
+    """
     batch, heads, queries, size = q_shape
     width, value_width = _head_width(size), _head_width(value_size)
 
     def tiles(m: int, n: int) -> HeadTiles:
-        return HeadTiles(m, n, width, value_width, 2, 2 * m)
+        return HeadTiles(m, min(n, 64) if has_second_tile else n, width, value_width, 2, 2 * m)
 
     if not chip.has_warpgroup_mma:
         return tiles(64, 64 if width < 128 else 32 if width == 128 else 16)

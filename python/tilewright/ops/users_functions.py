@@ -40,7 +40,7 @@ def bound(operator: str, name: str, given: Any, held: list[Any]) -> tuple[Functi
     return Function(given.func, arguments, keywords), held
 
 
-def padded(held: list[Any]) -> dict[str, Any]:
+def by_field(held: list[Any]) -> dict[str, Any]:
     return {f"array_{number}": array for number, array in enumerate(held)}
 
 

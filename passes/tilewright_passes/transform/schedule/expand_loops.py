@@ -314,8 +314,12 @@ class _Expansion:
                 if readers and each.op.acc is None and not is_tile(each.op.a):
                     self._finish(readers)
                 readers = []
-            elif isinstance(each.op, tile.ParallelOp) and carried.intersection(each.op.results):
-                readers += [event] * any(edge.source.via == "wgmma" for edge in each.inputs)
+            elif (
+                isinstance(each.op, tile.ParallelOp)
+                and carried.intersection(each.op.results)
+                and any(edge.source.via == "wgmma" for edge in each.inputs)
+            ):
+                readers.append(event)
             if each is opening:
                 tile.AwaitOp(self._turns())
                 if not isinstance(each.op, tile.GemmOp):

@@ -86,24 +86,25 @@ def _join(first: ir.Value, second: ir.Value) -> bool:
     waits, fills = (_paired(first, second, kind) for kind in (tile.AwaitOp, tile.CommitOp))
     if not waits or not fills:
         return False
-    for kept, gone in waits:
-        replace(gone, list(kept.results))
-    for gone, kept in fills:
-        gone.erase()
-        kept.operands[0] = first
+    _merge(first, waits, fills)
     for load in users(second, tile.TmaLoadOp):
         load.operation.replace_uses_of_with(second, first)
 
     releases = _paired(first, second, tile.ReleaseOp) or _paired(second, first, tile.ReleaseOp)
     acquires = _paired(first, second, tile.AcquireOp)
     if releases and acquires and all(attribute(a, "by") == attribute(b, "by") for a, b in releases):
-        for kept, gone in acquires:
-            replace(gone, list(kept.results))
-        for gone, kept in releases:
-            gone.erase()
-            kept.operands[0] = first
+        _merge(first, acquires, releases)
         for drain in users(second, tile.DrainOp):
             drain.operands[0] = first
         if "cluster" in scopes:
             set_attribute(both[0], "scope", "cluster")
     return True
+
+
+def _merge(channel: ir.Value, waits: Pairs, arrivals: Pairs) -> None:
+    """Keeps the earlier wait of each pair and the later arrival, both on that channel."""
+    for kept, gone in waits:
+        replace(gone, list(kept.results))
+    for gone, kept in arrivals:
+        gone.erase()
+        kept.operands[0] = channel

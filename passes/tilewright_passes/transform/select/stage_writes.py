@@ -151,16 +151,19 @@ def _why_not_together(uses: list[Op]) -> str | None:
     if all(isinstance(op, tile.WriteOp) and op.accumulate for op in uses):
         return None
     staged = [op for op in uses if _kind_of(op) is not None]
-    others = [_tile_statement(op) for op in uses if _kind_of(op) is None]
     if len(set(map(_kind_of, staged))) == 1 and not any(op.accumulate for op in staged):
         threads = threads_of(staged[0])
-        if all(op is not None and threads_of(op) == threads for op in others):
+        if all(op is not None and threads_of(op) == threads for op in _unstaged(uses)):
             return None
     return "another statement may need the tensor before TMA has written it"
 
 
+def _unstaged(uses: list[Op]) -> list[Op | None]:
+    """For each access that cannot be staged, the statement of all threads that makes it, if any."""
+    return [_tile_statement(op) for op in uses if _kind_of(op) is None]
+
+
 def _tile_statement(access: Op) -> Op | None:
-    """The statement of all threads together in which they make an access, if there is one."""
     if isinstance(access, tile.ReadOp | tile.WriteOp):
         return access
     return enclosing(access, tile.ParallelOp) if isinstance(access, ELEMENT_OPS) else None
@@ -184,7 +187,7 @@ def _stage(kernel: tile.KernelOp, kind: _Kind, writes: list[tuple[Op, list[Op]]]
     later = {
         identity(statement): statement
         for write, others in writes
-        for statement in (_tile_statement(op) for op in others if _kind_of(op) is None)
+        for statement in _unstaged(others)
         if statement is not None and may_precede(write, statement)
     }
     rivals = [any(map(_kind_of, others)) for _, others in writes]

@@ -12,6 +12,7 @@ from ..attending import attention
 from ..head_operands import LATENT_SIZE
 from ..operands import refusal
 from .common import (
+    autocast_type,
     by_recomputing,
     call,
     differentiate,
@@ -28,9 +29,9 @@ _ROTATIONS = rotation.Arrays, rotation.Options
 
 def cached_attention(arrays: cache_plans.Arrays, options: cache_plans.Options) -> Any:
     """Under autocast, the queries take the type of a 16-bit cache, which is too large to cast."""
-    q, k, device = arrays.q, arrays.k, arrays.q.device.type
-    if device in ("cpu", "cuda") and torch.is_autocast_enabled(device) and isinstance(k, Tensor):
-        dtype = k.dtype if k.element_size() == 2 else torch.get_autocast_dtype(device)
+    q, k = arrays.q, arrays.k
+    if (dtype := autocast_type(q)) is not None and isinstance(k, Tensor):
+        dtype = k.dtype if k.element_size() == 2 else dtype
         given = [x.to(dtype) if getattr(x, "dtype", 0) == torch.float32 else x for x in arrays[1:3]]
         arrays = cache_plans.Arrays._make([q.to(dtype), *given, *arrays[3:]])
     return call(_attend, *arrays, *options)

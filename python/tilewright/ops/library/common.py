@@ -105,12 +105,17 @@ def needs_gradient(tensors: Iterable[Any]) -> bool:
     return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
 
 
+def autocast_type(tensor: Tensor) -> torch.dtype | None:
+    """None unless `torch.autocast` is on for its device."""
+    device = tensor.device.type
+    is_on = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_on else None
+
+
 def autocast(*tensors: Any) -> list[Any]:
     """Under `torch.autocast`, floats of 16 or 32 bits become its type."""
-    device = tensors[0].device.type
-    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+    if (dtype := autocast_type(tensors[0])) is None:
         return list(tensors)
-    dtype = torch.get_autocast_dtype(device)
     return [x.to(dtype) if isinstance(x, Tensor) and x.dtype in _CASTABLE else x for x in tensors]
 
 
