@@ -76,12 +76,22 @@ def test_backward(normal, assert_close, batch, heads, kv_heads, queries, keys, s
         assert_close(got.reshape(batch, -1), expected.reshape(batch, -1), roundings=24)
 
 
-@pytest.mark.parametrize("size, causal", [(64, False), (64, True), (96, True), (128, True)])
-def test_forward_with_the_tiles_of_a_large_problem(monkeypatch, normal, assert_close, size, causal):
-    shape, chip = (8, 32, 4096, size), tiling.chip(None)
-    tiles = tiling.for_attention(shape, 2048, size, causal, True, False, chip)
-    monkeypatch.setattr(tiling, "for_attention", lambda *_: tiles)
-    q, (k, v) = normal(1, 1, 200, size), normal(2, 1, 1, 400, size)
+@pytest.mark.parametrize(
+    "size, causal, dtype",
+    [
+        *((size, True, "float16") for size in (64, 96, 128)),
+        *((size, False, "bfloat16") for size in (64, 96, 128)),
+        (64, False, "float16"),
+    ],
+)
+def test_forward_with_the_tiles_of_a_large_problem(
+    monkeypatch, normal, assert_close, size, causal, dtype
+):
+    work = tiling.AttentionWork((8, 32, 4096, size), size, dtype, 4096, causal)
+    chosen = tiling.for_attention(work, tiling.chip(None))
+    assert chosen[1] == (dtype == "bfloat16")
+    monkeypatch.setattr(tiling, "for_attention", lambda *_: chosen)
+    q, (k, v) = normal(1, 1, 200, size, dtype=dtype), normal(2, 1, 1, 400, size, dtype=dtype)
     assert_close(tw.ops.attention(q, k, v, causal), reference(q, k, v, causal), roundings=4)
 
 

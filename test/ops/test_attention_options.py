@@ -1,11 +1,13 @@
 """Masks, scores and the other options of attention, forward and backward."""
 
+import itertools
 from functools import partial
 
 import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright.ops.kernels import attention_backward
 
 from . import exact
 from .exact import assert_near, assert_near_with_gradients, band, case, every_target, torch
@@ -88,6 +90,20 @@ def test_packed_sequences_with_empty_ones_and_a_tail(tensor):
 def test_long_packed_sequences(tensor, size, causal, window):
     ends = [0, 1, 700, 701, 829, 2900, 3000, 9000]
     check_packed(tensor, ends, ends, size, causal, window)
+
+
+@pytest.mark.parametrize("tokens", [case(300), case(70_000, gpu=True)])
+def test_gradients_of_packed_sequences_in_sections_of_heads(monkeypatch, tensor, tokens):
+    """The long tiles come last, and the second section has a head less than the first."""
+    monkeypatch.setattr(attention_backward, "_SECTION_BLOCKS", tw.cdiv(tokens, 128) * 3 // 2)
+    ends = [*range(0, tokens - 150, 128), tokens]
+
+    def reference(*inputs):
+        parts = [[x[a:b].transpose(0, 1) for x in inputs] for a, b in itertools.pairwise(ends)]
+        return torch.cat([exact.attention(*part)[0] for part in parts], 1).transpose(0, 1)
+
+    ours = partial(tw.ops.packed_attention, offsets=tensor(ends))
+    assert_near_with_gradients(ours, reference, list(tensor(3, tokens, 3, 64)))
 
 
 def test_offsets_that_make_no_sense_stay_inside_the_arrays(tensor):

@@ -63,6 +63,26 @@ def test_prefill_beside_decoding_from_an_fp8_cache(tensor):
     assert_near(out, reference(q, k, v, table, lengths, counts, (99, 0), softcap=3.0)[0])
 
 
+@pytest.mark.parametrize(
+    "target, size, value_size, dtype",
+    [
+        *(case(name, 96, 80, FP8) for name in ("sm_90a", "sm_80", "sm_100a")),
+        *(
+            case("sm_90a", size, value_size, dtype, gpu=True)
+            for size, value_size in ((16, 16), (64, 32), (128, 128), (192, 128), (256, 256))
+            for dtype in (FP8, torch.float8_e5m2)
+        ),
+    ],
+    indirect=["target"],
+)
+def test_decoding_from_an_fp8_cache(tensor, size, value_size, dtype):
+    lengths = [500, 7]
+    table, k, v = paged(tensor, lengths, 16, (1, size), (1, value_size), dtype=dtype)
+    q = tensor(2, 5, size, dtype=torch.bfloat16)
+    out = tw.ops.paged_attention(q, k, v, table, tensor(lengths))
+    assert_near(out, reference(q, k, v, table, lengths, 1)[0], roundings=2)
+
+
 @pytest.mark.parametrize("page_size", [1, 24, 256])
 def test_page_sizes_and_many_sequences(tensor, page_size):
     lengths = [300, *[3] * 69] if page_size == 24 else [300, 70]

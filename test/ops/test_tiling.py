@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.ops import product_tiling, tiling
-from tilewright.ops.product_model import Product
+from tilewright.ops.product_model import Product, idle_partners
 
 HOPPER = tiling.Chip(132, 227 * 1024, True)
 SMALL = tiling.Chip(28, 99 * 1024, False)
@@ -73,6 +73,13 @@ def test_the_idle_partners_of_an_odd_axis_never_add_a_wave():
             assert not tiles.panel
             return
     pytest.fail("the tile is no candidate")
+
+
+def test_blocks_that_share_the_last_wave_are_not_given_many_idle_partners():
+    for n in range(8192, 20000, 1408):
+        problem = Product(384, n, 12288)
+        tiles = product_tiling.fastest(problem, HOPPER)
+        assert not (tiles.shares_last_wave and tiles.panel) or idle_partners(problem, tiles) < 4
 
 
 def every_tile():

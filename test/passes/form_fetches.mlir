@@ -145,3 +145,26 @@ tile.kernel @parts(%x: !tile.global<8x64xf32>, %order: !tile.global<8xi32>, %y: 
     tile.copy %b to %y via "threads" : !tile.shared<4x64xf32>, !tile.global<4x64xf32>
   } {tile.stages = 2}
 }
+
+// -----
+
+// An iteration that overwrites what it has loaded keeps its slot for that.
+// CHECK-LABEL: @reused_slot
+// CHECK: %[[SLOT:.+]] = tile.fetch
+// CHECK-NOT: tile.fetch
+// CHECK: tile.write %{{.+}} to %[[SLOT]]
+// CHECK: tile.copy %[[SLOT]]
+// CHECK-NEXT: tile.release
+tile.kernel @reused_slot(%x: !tile.global<8x64xf32>, %y: !tile.global<64xf32>, %n: i32) threads(32) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %a = tile.alloc "a" : !tile.shared<64xf32>
+  scf.for %k = %c0 to %n step %c1 : i32 {
+    %from = tile.slice %x[%k, %c0] along [1] : !tile.global<8x64xf32> -> !tile.global<64xf32>
+    tile.copy %from to %a via "tma" : !tile.global<64xf32>, !tile.shared<64xf32>
+    %first = tile.load %a[%c0] : !tile.shared<64xf32>
+    %all = tile.splat %first : tensor<64xf32>
+    tile.write %all to %a : tensor<64xf32>, !tile.shared<64xf32>
+    tile.copy %a to %y via "threads" : !tile.shared<64xf32>, !tile.global<64xf32>
+  } {tile.stages = 2}
+}

@@ -96,3 +96,95 @@ tile.kernel @waits_before_mma_sync(%y: !tile.global<64x64xf32>, %z: !tile.global
   tile.write %first to %y : tensor<64x64xf32>, !tile.global<64x64xf32>
   tile.write %second to %z : tensor<32x32xf32>, !tile.global<32x32xf32>
 }
+
+// -----
+
+// A write that one MMA already hides is not held up by the start of the next.
+// CHECK-LABEL: @write_beside_an_mma
+// CHECK: scf.for
+// CHECK: tile.gemm %a, %a
+// CHECK-NEXT: tile.gemm %a, %b
+// CHECK: tile.write
+// CHECK: tile.gemm %b, %b
+tile.kernel @write_beside_an_mma(%x: !tile.global<64x?xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %start = tile.splat %zero : tensor<64x64xf32>
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %b = tile.alloc "b" : !tile.shared<64x64xf16>
+  %end:2 = scf.for %k = %c0 to %n step %c1 iter_args(%one = %start, %two = %start) -> (tensor<64x64xf32>, tensor<64x64xf32>) : i32 {
+    %old = tile.read %y : !tile.global<64x64xf32> -> tensor<64x64xf32>
+    %term = tile.gemm %a, %a into %old : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %first = tile.gemm %a, %b into %one : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    tile.write %term to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+    %second = tile.gemm %b, %b into %two : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    scf.yield %first, %second : tensor<64x64xf32>, tensor<64x64xf32>
+  }
+  tile.write %end#0 to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+  tile.write %end#1 to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+}
+
+// -----
+
+// One that nothing hides is.
+// CHECK-LABEL: @write_beside_nothing
+// CHECK: scf.for
+// CHECK: tile.gemm %a, %a
+// CHECK-NEXT: tile.gemm %a, %b
+// CHECK-NEXT: tile.gemm %b, %b
+// CHECK: tile.write
+tile.kernel @write_beside_nothing(%x: !tile.global<64x?xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %start = tile.splat %zero : tensor<64x64xf32>
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %b = tile.alloc "b" : !tile.shared<64x64xf16>
+  %end:2 = scf.for %k = %c0 to %n step %c1 iter_args(%one = %start, %two = %start) -> (tensor<64x64xf32>, tensor<64x64xf32>) : i32 {
+    %old = tile.read %y : !tile.global<64x64xf32> -> tensor<64x64xf32>
+    %term = tile.gemm %a, %a into %old : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    tile.write %term to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+    %first = tile.gemm %a, %b into %one : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %second = tile.gemm %b, %b into %two : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    scf.yield %first, %second : tensor<64x64xf32>, tensor<64x64xf32>
+  }
+  tile.write %end#0 to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+  tile.write %end#1 to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+}
+
+// -----
+
+// A ring of one slot goes back as soon as its own MMA is over.
+// CHECK-LABEL: @one_slot_each
+// CHECK: scf.for
+// CHECK: tile.gemm
+// CHECK: tile.gemm
+// CHECK: tile.mma_wait 1
+// CHECK: tile.release %a
+// CHECK: tile.mma_wait 0
+// CHECK: tile.release %b
+tile.kernel @one_slot_each(%x: !tile.global<64x?xf16> {tile.aligned}, %y: !tile.global<64x64xf32>, %n: i32) threads(128) grid(1) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %start = tile.splat %zero : tensor<64x64xf32>
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %b = tile.alloc "b" : !tile.shared<64x64xf16>
+  // expected-remark @+2 {{`a` has too few stages}}
+  // expected-remark @+1 {{`b` has too few stages}}
+  %end:2 = scf.for %k = %c0 to %n step %c1 iter_args(%one = %start, %two = %start) -> (tensor<64x64xf32>, tensor<64x64xf32>) : i32 {
+    %column = arith.muli %k, %c64 : i32
+    %from = tile.slice %x[%c0, %column] along [0, 1] : !tile.global<64x?xf16> -> !tile.global<64x64xf16>
+    tile.copy %from to %a : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
+    tile.copy %from to %b : !tile.global<64x64xf16>, !tile.shared<64x64xf16>
+    %first = tile.gemm %a, %a into %one : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %second = tile.gemm %b, %b into %two : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    scf.yield %first, %second : tensor<64x64xf32>, tensor<64x64xf32>
+  } {tile.stages = 1}
+  tile.write %end#0 to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+  tile.write %end#1 to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+}

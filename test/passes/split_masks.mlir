@@ -147,3 +147,39 @@ tile.kernel @may_wrap(%y: !tile.global<64x64xf32>, %shift: i32) threads(128) gri
     tile.write %kept to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
   }
 }
+
+// -----
+
+// The author's own test says which iterations need the mask.
+// CHECK-LABEL: @under_a_branch
+// CHECK: scf.for %{{.*}} = %{{.*}} to %[[EDGE:.*]] step
+// CHECK: arith.cmpi slt
+// CHECK: scf.if
+// CHECK: scf.for %{{.*}} = %[[EDGE]] to
+// CHECK-NOT: arith.cmpi slt
+// CHECK: scf.if %false
+// CHECK-NOT: scf.for
+tile.kernel @under_a_branch(%y: !tile.global<64x64xf32>, %limit: i32, %first: i32, %flag: i1) threads(128) grid(1) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %zero = arith.constant 0.0 : f32
+  %a = tile.alloc "a" : !tile.shared<64x64xf16>
+  %last = arith.constant 100 : i32
+  scf.for %k = %first to %last step %c1 : i32 {
+    %product = tile.gemm %a, %a : !tile.shared<64x64xf16>, !tile.shared<64x64xf16> -> tensor<64x64xf32>
+    %base = arith.muli %k, %c64 : i32
+    %is_early = arith.cmpi slt, %base, %limit : i32
+    %kept = scf.if %is_early -> tensor<64x64xf32> {
+      %masked = tile.parallel (%i, %j) in [64, 64] ins(%e = %product[%i, %j] : tensor<64x64xf32>) outs([%i, %j] : tensor<64x64xf32>) {
+        %column = arith.addi %base, %j : i32
+        %inside = arith.cmpi sge, %column, %limit : i32
+        %own = arith.select %inside, %e, %zero : f32
+        tile.yield %own : f32
+      }
+      scf.yield %masked : tensor<64x64xf32>
+    } else {
+      scf.yield %product : tensor<64x64xf32>
+    }
+    tile.write %kept to %y {accumulate} : tensor<64x64xf32>, !tile.global<64x64xf32>
+  }
+}

@@ -104,6 +104,9 @@ class Registers:
         word = self._word(scalars, type) if len(scalars) * bits_of(type) == WORD_BITS else None
         if word is not None:
             return self._emit.bitcast(word, vector)
+        is_byte_pair = (len(scalars), bits_of(type)) == (2, 8)
+        if is_byte_pair and (word := self._word([*scalars, *scalars], type)) is not None:
+            return self._emit.bitcast(self._emit.pure("arith.trunci", "i16", word), vector)
         # `vector.from_elements` aborts when it folds an undefined element.
         whole = self._emit.undefined(vector)
         for position, scalar in enumerate(scalars):

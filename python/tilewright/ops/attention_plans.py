@@ -187,15 +187,17 @@ def _run_forward(*given: Any) -> Call:
         seen -= min(queries, seen) // 2
     if options.before is not None and options.after is not None:
         seen = min(seen, options.before + options.after + 1)
-    tiles = tiling.for_attention(
+    work = tiling.AttentionWork(
         (batch, count, queries, heads.size),
-        seen,
         heads.value_size,
+        heads.q.dtype,
+        seen,
         options.after == 0,
         checked.is_plain,
         checked.rules.bias_has_rows or options.dropout > 0,
-        tiling.chip(heads.q.device),
+        operands.bias is not None or options.score_function is not None,
     )
+    tiles, has_fixed_top = tiling.for_attention(work, tiling.chip(heads.q.device))
     shapes = [(queries, count, heads.value_size), (count, queries), (1, count, queries, 2)]
     taken, positions = checked.taken("q k v bias sinks mask offsets key_offsets lists seed")
     return Call(
@@ -209,6 +211,7 @@ def _run_forward(*given: Any) -> Call:
         by_tokens=options.by_tokens,
         keeps_sums=options.keeps_sums,
         is_ragged=operands.lists is None or keys % BLOCK > 0,
+        has_fixed_top=has_fixed_top,
     ).taking(*positions)
 
 

@@ -128,6 +128,13 @@ def work_of(problem: Product, tiles: Tiles) -> tuple[int, int]:
     return blocks, cdiv(problem.k, tiles.k * tiles.splits)
 
 
+def idle_partners(problem: Product, tiles: Tiles) -> int:
+    """Pairs of blocks share the larger tile, and an odd one out has a partner that only loads."""
+    shares_b = tiles.n * problem.b_bytes > tiles.m * problem.element_bytes
+    paired = cdiv(problem.m, tiles.m) if shares_b else cdiv(problem.n, tiles.n)
+    return paired % 2 * work_of(problem, tiles)[0] // max(paired, 1)
+
+
 def stage_bytes(problem: Product, tiles: Tiles) -> int:
     return int((tiles.m * problem.element_bytes + tiles.n * problem.b_bytes) * tiles.k)
 
@@ -135,6 +142,8 @@ def stage_bytes(problem: Product, tiles: Tiles) -> int:
 def demands(problem: Product, tiles: Tiles, chip: Chip) -> Demands:
     (blocks, steps), size, m, n = work_of(problem, tiles), stage_bytes(problem, tiles), *tiles[:2]
     is_swapped, depth_bytes = problem.is_swapped(m), tiles.k * problem.element_bytes
+    if tiles.shares_last_wave and tiles.panel:
+        blocks += idle_partners(problem, tiles)
     waves = blocks / chip.sms if tiles.shares_last_wave else max(cdiv(blocks, chip.sms), 1)
     registers = m * n + (tiles.threads + 32) * _REGISTERS_BESIDE_SUMS
     registers += n * tiles.k // 2 if problem.weight_bits else 0

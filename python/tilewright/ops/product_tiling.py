@@ -11,7 +11,15 @@ from tilewright.math import cdiv
 from .kernels.common import Tiles
 from .kernels.factors import SCALE_BLOCK
 from .kernels.weights import CHUNK
-from .product_model import Product, demands, duration, rates_for, stage_bytes, work_of
+from .product_model import (
+    Product,
+    demands,
+    duration,
+    idle_partners,
+    rates_for,
+    stage_bytes,
+    work_of,
+)
 from .tiling import Chip
 
 _WIDTHS = {
@@ -69,9 +77,7 @@ def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
         )
         if (tiles := _with_stages(problem, tiles, chip)).stages < 2:
             continue
-        # Pairs of blocks share the larger tile, and an odd one out has an idle partner.
-        paired = rows if n * problem.b_bytes > m * problem.element_bytes else columns
-        partners = paired % 2 * blocks // max(paired, 1)
+        partners = idle_partners(problem, tiles)
         is_free = cdiv(blocks + partners, chip.sms) == cdiv(blocks, chip.sms)
         if has_waves and is_free and m >= 128 and min(rows, columns) > 1:
             tiles = tiles._replace(panel=_PANEL_ROWS // m)
@@ -79,6 +85,8 @@ def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
         is_large = m * n >= 128 * 128 and not problem.is_swapped(m) and not problem.is_blocked
         if has_waves and is_large and splits == 1 and not chip.has_tensor_memory:
             yield tiles._replace(shares_last_wave=True)
+            if tiles.panel and partners:
+                yield tiles._replace(shares_last_wave=True, panel=0)
 
 
 def _shapes(problem: Product, chip: Chip) -> Iterator[Tiles]:

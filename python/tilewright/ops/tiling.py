@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from tilewright.math import cdiv, next_power_of_2
@@ -13,6 +14,7 @@ from .kernels.decoding import Packing
 from .kernels.heads import HeadTiles
 from .kernels.splitting import LEAST_RUN
 
+_MANY_SCORES = 2**26
 _MOST_SCANNED_UNITS = 8
 """A block goes over so many in less time than a kernel of its own would take."""
 
@@ -75,43 +77,61 @@ def _head_width(size: int) -> int:
     return next(width for width in (64, 96, 128, 192, 256) if size <= width)
 
 
-def for_attention(
-    q_shape: Shape,
-    seen: int,
-    value_size: int,
-    is_causal: bool,
-    is_plain: bool,
-    has_second_tile: bool,
-    chip: Chip,
-) -> HeadTiles:
-    """A query sees about `seen` keys. If not `is_plain`, the tiles divide a mask's blocks.
+class AttentionWork(NamedTuple):
+    q_shape: Shape
+    value_size: int
+    dtype: str
+    seen: int
+    """About so many keys a query sees."""
+    is_causal: bool
+    is_plain: bool = True
+    """If not, the tiles divide a mask's blocks."""
+    has_second_tile: bool = False
+    """A bias or dropout beside the scores leaves them half the registers."""
+    has_addends: bool = False
+    """What is added to the scores may grow along the keys without bound, as ALiBi does."""
 
-    A bias or dropout is a second tile beside the scores, which leaves them half the registers.
-    """
-    batch, heads, queries, size = q_shape
-    width, value_width = _head_width(size), _head_width(value_size)
 
-    def tiles(m: int, n: int) -> HeadTiles:
-        return HeadTiles(m, min(n, 64) if has_second_tile else n, width, value_width, 2, 2 * m)
+def for_attention(work: AttentionWork, chip: Chip) -> tuple[HeadTiles, bool]:
+    """With whether the softmax has a fixed maximum."""
+    is_fixed = not work.has_addends and _pays_to_fix_top(work)
+    widths = _head_width(work.q_shape[3]), _head_width(work.value_size)
+    m, n = _score_tile(work, *widths, is_fixed, chip)
+    return HeadTiles(m, min(n, 64) if work.has_second_tile else n, *widths, 2, 2 * m), is_fixed
 
+
+def _score_tile(
+    work: AttentionWork, width: int, value_width: int, is_fixed: bool, chip: Chip
+) -> tuple[int, int]:
+    batch, heads, queries, _ = work.q_shape
     if not chip.has_warpgroup_mma:
-        return tiles(64, 64 if width < 128 else 32 if width == 128 else 16)
-    usual = tiles(128, 128 if width + value_width <= 320 else 64)
+        return 64, 64 if width < 128 else 32 if width == 128 else 16
+    usual = 128, 128 if width + value_width <= 320 else 64
     if chip.has_tensor_memory:
         return usual
     if batch * heads * cdiv(queries, 128) <= chip.sms // 2:
-        return tiles(64, usual.n)
+        return 64, usual[1]
     # Narrow heads are bound by the exponentials, which more warps hide better.
-    if width == 64 and seen <= 1024:
-        return tiles(64, 64)
-    if is_plain and width == 64 and is_causal:
-        return tiles(64, 192)
-    is_even = _busiest(q_shape, 192, chip) <= 1.08 * _busiest(q_shape, 128, chip)
-    if is_plain and width <= 96 and is_even:
-        return tiles(192, 112 if width == 64 else 96)
-    if is_plain and width == 128 and not is_causal and seen >= 4096:
-        return tiles(128, 144)
-    return tiles(64, 128) if width == 64 else usual
+    if width == 64 and work.seen <= 1024:
+        return 64, 64
+    is_even = _busiest(work.q_shape, 192, chip) <= 1.08 * _busiest(work.q_shape, 128, chip)
+    may_be_tall = work.is_plain and is_even
+    is_long = work.is_plain and width == 128 and not work.is_causal and work.seen >= 4096
+    if is_fixed:
+        if may_be_tall and (width <= 96 or is_long):
+            return 192, {64: 128, 96: 112, 128: 64}[width]
+        return usual
+    if work.is_plain and width == 64 and work.is_causal:
+        return 128 if work.seen >= 2048 else 64, 192
+    if may_be_tall and width <= 96:
+        return 192, 112 if width == 64 else 96
+    return (128, 144) if is_long else (64, 128) if width == 64 else usual
+
+
+def _pays_to_fix_top(work: AttentionWork) -> bool:
+    """Whether it gains more than its second kernel costs. Weights of float16 lack the range."""
+    scores = math.prod(work.q_shape[:3]) * work.seen
+    return work.dtype == "bfloat16" and work.seen >= 256 and scores >= _MANY_SCORES
 
 
 def _busiest(q_shape: Shape, height: int, chip: Chip) -> int:
@@ -184,6 +204,9 @@ def _cache_tiles(work: CacheWork, rows: int, chip: Chip) -> tuple[HeadTiles, int
     n = 64 if width <= 128 else 32
     if not chip.has_warpgroup_mma:
         return HeadTiles(16 if rows <= 32 else 64, n // 2, width, value_width, 2, 128), 2
+    if rows <= 16:
+        stages = 2 if width * work.element_bytes > 128 else 4
+        return HeadTiles(16, n, width, value_width, stages, 128), 3
     if rows > 128:
         return HeadTiles(128, 2 * n, width, value_width, 2, 256), 1
     return HeadTiles(64, n, width, value_width, 2 if width > 64 else 4, 128), 2

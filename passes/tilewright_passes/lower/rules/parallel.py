@@ -11,7 +11,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import VECTORIZED
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.layout import Layout, Shape, register_moves
-from tilewright_ir.types import layout_from, layout_of, shape_of
+from tilewright_ir.types import element_bytes, layout_from, layout_of, shape_of
 
 from ...analysis.code_size import body_size
 from ...analysis.effects import accesses
@@ -23,7 +23,8 @@ from ..registers import Scalar, batches, held_as
 from ..upstream import element_name
 
 LOCKSTEP_POINTS = 32
-"""So many points access memory together: enough for four 16-byte loads to be in flight."""
+"""So many points access memory together, and twice as many if they move only bytes: enough for four
+16-byte loads to be in flight."""
 _PURE_POINTS = 8
 """Without accesses, few points at a time keep few registers live."""
 
@@ -35,8 +36,10 @@ def _parallel(cx: Lowering, node: Node) -> None:
     maps, all_offsets = [tuple(dims) for dims in op.maps], offsets_of(layout, len(shape))
     if has_carried_locals(op, body.arguments[: len(shape)]):
         width = 1
+    elif sizes := {element_bytes(access.root) for access in accesses(op)}:
+        width = LOCKSTEP_POINTS * (2 if sizes == {1} else 1)
     else:
-        width = LOCKSTEP_POINTS if accesses(op) else _PURE_POINTS
+        width = _PURE_POINTS
 
     def run(points: Sequence[Point], inputs: Sequence[Sequence[Scalar]] = ()) -> list[list[Scalar]]:
         """What each point yields. Points that are padding in every thread yield nothing."""

@@ -20,15 +20,20 @@ from ...analysis.slices import backward_slice, can_repeat
 from ...analysis.structure import (
     Op,
     body,
+    definer,
     enclosing,
+    identity,
     int_of,
     is_defined_in,
+    is_within,
     kernel_of,
+    ops,
     origin,
     threads_of,
     walk,
 )
 from ...analysis.uniformity import Uniformity
+from ...analysis.work import body_cost, cost_of
 from ...base import KernelPass
 from ...edit import before, clone, clone_body, loop_like, replace
 
@@ -55,6 +60,8 @@ class SplitMasks(KernelPass):
     loop's index. Along the loop it is constant, then mixed, then the other constant. The constant
     stretch that can be the longer gets a loop of its own, where `tile-simplify` folds the rest.
     That stretch is left empty where values turn out so large that the comparison might wrap.
+    Where the author has put a mask or other light work under such comparisons of scalars, the
+    stretch is the one that skips the branch.
 
     ```mlir
     scf.for %k = 0 to %n {                      scf.for %k = 0 to %edge { tile.gemm, true }
@@ -76,12 +83,14 @@ class SplitMasks(KernelPass):
             _hoist_invariants(loop)
             facts = Bounds(), Uniformity(kernel)
             masks = [m for op in walk(loop, arith.CmpIOp) if (m := _mask(op, loop, *facts))]
-            if masks:
-                where = place(masks[0].comparison)
-                remark(
-                    loop, "schedule", f"iterations that the mask at {where} cannot affect skip it"
-                )
-                _split(loop, masks)
+            if not masks:
+                continue
+            where = place(masks[0].comparison)
+            for branch in ops(body(loop)):
+                if tests := _guarding(branch, loop, *facts):
+                    masks = [m for m in masks if not is_within(m.comparison, branch)] + tests
+            remark(loop, "schedule", f"iterations that the mask at {where} cannot affect skip it")
+            _split(loop, list({identity(m.comparison): m for m in masks}.values()))
 
 
 def _hoist_invariants(loop: scf.ForOp) -> None:
@@ -96,23 +105,56 @@ def _hoist_invariants(loop: scf.ForOp) -> None:
             op.move_before(loop)
 
 
-def _mask(
+def _outcomes(
     op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformity
-) -> _Mask | None:
+) -> tuple[_Mask, _Mask] | None:
+    """Where it holds at every point, and where at none."""
     margin, index = margin_of(op, bounds.form), loop.induction_variable
-    if margin is None or index not in margin.terms or not enclosing(op, tile.ParallelOp):
+    if margin is None or index not in margin.terms:
         return None
     factor = int(margin.terms[index])
     inside, rest = (margin - bounds.form(index) * factor).split(lambda v: is_defined_in(v, loop))
-    if not any(isinstance(origin(value), tile.ParallelOp) for value in inside.terms):
+    is_of_points = any(isinstance(origin(value), tile.ParallelOp) for value in inside.terms)
+    if not is_of_points and (inside.terms or enclosing(op, tile.ParallelOp)):
         return None
     if op.lhs.type != loop.step.type or (limits := _limits(op, loop, bounds)) is None:
         return None
     if not all(_can_bound(v, loop, uniformity) for v in (*rest.terms, *(v for v, _ in limits))):
         return None
-    holds = _Mask(op, True, factor, rest + bounds.minimum(inside), limits)
-    fails = _Mask(op, False, -factor, -(rest + bounds.maximum(inside)) - 1, limits)
-    early, late = (holds, fails) if factor < 0 else (fails, holds)
+    return (
+        _Mask(op, True, factor, rest + bounds.minimum(inside), limits),
+        _Mask(op, False, -factor, -(rest + bounds.maximum(inside)) - 1, limits),
+    )
+
+
+def _guarding(branch: Op, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformity) -> list[_Mask]:
+    """Where a branch with a small share of the work is not taken, if comparisons tell that."""
+    if not isinstance(branch, scf.IfOp) or walk(branch, tile.GemmOp):
+        return []
+    if not walk(branch, tile.ParallelOp) or 2 * cost_of(branch) > body_cost(loop):
+        return []
+    tests, index, conditions = [], bounds.form(loop.induction_variable), [branch.condition]
+    for op in map(definer, conditions):
+        if isinstance(op, arith.OrIOp):
+            conditions += op.operands
+        elif not isinstance(op, arith.CmpIOp) or not (
+            outcomes := _outcomes(op, loop, bounds, uniformity)
+        ):
+            return []
+        elif bounds.minimum(index * (fails := outcomes[1]).factor + fails.rest) < 0:
+            tests.append(fails)
+    return tests
+
+
+def _mask(
+    op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformity
+) -> _Mask | None:
+    if not enclosing(op, tile.ParallelOp) or not (
+        outcomes := _outcomes(op, loop, bounds, uniformity)
+    ):
+        return None
+    (holds, fails), index = outcomes, loop.induction_variable
+    early, late = (holds, fails) if holds.factor < 0 else (fails, holds)
 
     def is_reached(mask: _Mask) -> bool:
         return bounds.maximum(bounds.form(index) * mask.factor + mask.rest) >= 0

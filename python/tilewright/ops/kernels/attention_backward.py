@@ -14,18 +14,18 @@ import tilewright as tw
 import tilewright.language as T
 
 from .attention import declared_heads
-from .common import FAST_MATH, broadcast, declared, fragments, sizes_of
+from .common import FAST_MATH, SPARE_BLOCKS, STEEP, broadcast, declared, fragments, sizes_of
 from .heads import Heads
-from .masks import Sight, View, declared_masks, hide
+from .masks import Sight, View, declared_masks, hide, longest_first
 from .scoring import Scoring, users_arrays
 
-_SPARE_BLOCKS = 128
-"""Of a kernel that seldom has anything to do. So few start at once."""
+_SECTION_BLOCKS = 512
+"""Blocks of uneven length run in sections of about four waves, the longest of each first."""
 _ALL_THE_WEIGHT = 1 - 2**-18
-_STEEP = 8192
-"""Beside a scaled score beyond this, a logarithm has too few digits."""
 _FULL_SCALE, _ENOUGH_UNITS = 2.0**30, 2.0**12
 """What a row's bound becomes in fixed point, and what a tile's greatest sum should reach."""
+_STEEP_ROWS, _COARSE = 0, 1
+"""Flags that say whether any rows, or any tiles in fixed point, need a kernel of their own."""
 _DOT, _UNITS = 1, 2
 """For each query: what to take from its scaled scores and from the gradients of its weights, and
 how many fixed-point units make one."""
@@ -63,7 +63,7 @@ def backward(
     is_fixed, d_q_shape = sum_type == "int32", (m, tiles.width)
     d_q_sum = T.alloc_global((batch, heads, query_tiles, *d_q_shape), sum_type or "float32")
     statistics = T.alloc_global((batch, heads, query_tiles, (2 + is_fixed) * m), "float32")
-    has_steep_rows = T.zeros(1, "int32")
+    seldom = T.zeros(2, "int32")
     needs_float = T.alloc_global((batch, heads, query_tiles), "int32")
     sight = Sight(rules, queries, keys, mask, offsets, key_lists, arrays, is_ragged, from_keys=True)
 
@@ -150,16 +150,21 @@ def backward(
         T.copy(v.window(b, g, key, v_tile), v_tile)
         T.clear(d_k_acc)
         T.clear(d_v_acc)
-        # Blocks that run together then have the same queries, and find them and their sums in L2.
-        descends = view.is_plain and rules.before is None and rules.after is not None
-        descends = descends and 2 * x < key_tiles
         members = 1 if has_lists_by_head else group
         for lap in T.serial(group // members):
             start, stop = view.steps(g * group + lap)
             stages = tiles.stages if rows == "usual" else 0
             for turn in T.Pipelined(T.max(stop - start, 0) * members, num_stages=stages):
-                h = g * group + lap + turn % members
-                step = T.Select(descends, stop - 1 - turn // members, start + turn // members)
+                # Blocks that run together find their queries and sums in L2: all start from the
+                # last query if that is common to them, and else are only a few tiles apart.
+                if view.is_plain and rules.before is None:
+                    ahead, member = divmod(turn, members)
+                    descends = rules.after is not None and 2 * x < key_tiles
+                    step = T.Select(descends, stop - 1 - ahead, start + ahead)
+                else:
+                    member, ahead = divmod(turn, T.max(stop - start, 1))
+                    step = start + ahead
+                h = g * group + lap + member
                 y = view.tile(h, step)
                 scores, d_scores, q_tile, d_out_tile, known = score_gradients(
                     b, h, y, key, k_tile, v_tile, rows, lambda tile: hide(tile, view, h, step)
@@ -167,19 +172,20 @@ def backward(
                 T.copy(scores, weights)
                 if adds_d_q or are_shared:
                     T.copy(d_scores, d_scores_tile)
-                # This product is first, so that the other two run while its result is added.
+                # This product is first, so that the others run while its result is added.
                 if adds_d_q:
                     T.gemm(d_scores_tile, k_tile, d_q_acc, transpose_A=True, clear_accum=True)
                 T.gemm(weights, d_out_tile, d_v_acc)
-                T.gemm(d_scores_tile if are_shared else d_scores, q_tile, d_k_acc)
                 if adds_d_q and is_fixed:
                     units = T.alloc_fragment(d_q_shape, "int32")
                     for i, j in T.Parallel(*d_q_shape):
                         units[i, j] = T.round(d_q_acc[i, j] * known[_UNITS * m + i])
-                    T.atomic_add(d_q_sum[b, h, y, :, :], units)
                 elif adds_d_q:
                     for i, j in T.Parallel(*d_q_shape):
                         T.atomic_add(d_q_sum[(b, h, y, *place(i, j))], d_q_acc[i, j])
+                T.gemm(d_scores_tile if are_shared else d_scores, q_tile, d_k_acc)
+                if adds_d_q and is_fixed:
+                    T.atomic_add(d_q_sum[b, h, y, :, :], units)
 
         for i, j in T.Parallel(n, tiles.width):
             d_k_acc[i, j] *= scale
@@ -227,11 +233,11 @@ def backward(
             scaled_top = log_sums[b, h, first + i, 0] * scoring.log2_scale
             log_sum = log_sums[b, h, first + i, 1]
             is_empty = T.isinf(log_sum) | (first + i >= queries)
-            is_steep = (T.abs(scaled_top) > _STEEP) & ~is_empty
+            is_steep = (T.abs(scaled_top) > STEEP) & ~is_empty
             # Infinity gives a row no weight.
             statistics[b, h, x, i] = math.inf if is_steep | is_empty else scaled_top + log_sum
             if is_steep:
-                T.atomic_max(has_steep_rows[0], 1)
+                T.atomic_max(seldom[_STEEP_ROWS], 1)
             dot = sums[i] if d_lse is None else sums[i] - d_lse[b, h, first + i]
             statistics[b, h, x, _DOT * m + i] = dots[b, h, first + i] = dot
             if is_fixed:
@@ -242,12 +248,22 @@ def backward(
                 statistics[b, h, x, _UNITS * m + i] = 0 if has_underflowed else _FULL_SCALE / bound
         T.clear(d_q_sum[b, h, x, :, :])
 
-    with T.Kernel(key_tiles, kv_heads, batch, threads=tiles.threads) as (x, g, b):
-        by_keys(x, g, b, "usual")
+    if key_lists is None and offsets[0] is None:
+        with T.Kernel(key_tiles, kv_heads, batch, threads=tiles.threads) as (x, g, b):
+            by_keys(x, g, b, "usual")
+    else:
+        order, all_heads = longest_first(sight, batch, kv_heads, group, n, m), kv_heads * batch
+        sections = T.max(key_tiles * all_heads // _SECTION_BLOCKS, 1)
+        width = T.max(T.ceildiv(all_heads, sections), 1)
+        grid = width, key_tiles, T.ceildiv(all_heads, width)
+        with T.Kernel(*grid, threads=tiles.threads) as (head, rank, section):
+            b, g = divmod(section * width + head, T.max(kv_heads, 1))
+            if b < batch:
+                by_keys(T.clamp(order[b, g, rank], 0, key_tiles - 1), g, b, "usual")
 
     count = key_tiles * kv_heads * batch
-    with T.Kernel(T.min(count, _SPARE_BLOCKS), threads=tiles.threads) as block:
-        for work in T.serial(block, count * has_steep_rows[0], _SPARE_BLOCKS):
+    with T.Kernel(T.min(count, SPARE_BLOCKS), threads=tiles.threads) as block:
+        for work in T.serial(block, count * seldom[_STEEP_ROWS], SPARE_BLOCKS):
             head, x = divmod(work, key_tiles)
             by_keys(x, head % kv_heads, head // kv_heads, "steep")
 
@@ -272,12 +288,16 @@ def backward(
                     faults[i] = (is_coarse | ~is_usual) & ~is_empty & ~T.isinf(units)
                 T.reduce_max(faults, fault, dim=0)
                 T.copy(fault, needs_float[b, h, x : x + 1])
+                for i in T.Parallel(1):
+                    if fault[i]:
+                        T.atomic_max(seldom[_COARSE], 1)
 
     if is_deterministic:
         forward_sight = Sight(rules, queries, keys, mask, offsets, lists, arrays, is_ragged)
         count = query_tiles * heads * batch
-        with T.Kernel(T.min(count, _SPARE_BLOCKS), threads=tiles.threads) as block:
-            for work in T.serial(block, count, _SPARE_BLOCKS):
+        with T.Kernel(T.min(count, SPARE_BLOCKS), threads=tiles.threads) as block:
+            end = count * seldom[_COARSE] if is_fixed else count
+            for work in T.serial(block, end, SPARE_BLOCKS):
                 head, x = divmod(work, query_tiles)
                 b, h = divmod(head, heads)
                 if not is_fixed or needs_float[b, h, x]:

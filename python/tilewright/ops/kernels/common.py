@@ -12,6 +12,11 @@ FAST_MATH = {tw.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 LOG2_E = math.log2(math.e)
 LOWEST = -float(np.finfo(np.float32).max)
 """Starts a running maximum. Unlike minus infinity, it can be subtracted from itself."""
+STEEP = 8192
+"""Beside a scaled score beyond this, a logarithm has too few digits."""
+SPARE_BLOCKS = 127
+"""Of a kernel that seldom has anything to do. So few start at once, and since it is a prime, each
+has both long and short tiles."""
 
 
 class Tiles(NamedTuple):

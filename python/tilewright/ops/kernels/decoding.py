@@ -19,6 +19,7 @@ from .heads import Heads
 from .online_softmax import beside_sink, softmax_end, softmax_step
 from .scoring import HIDDEN, Scoring
 from .splitting import Piece, Pieces, Units, find_run, merge, plan_runs
+from .widening import Widening
 
 _LEAST_BOX_ROWS = 8
 _LATENT_PART = 128
@@ -147,11 +148,7 @@ def attend(
                 page, row = box_at(key + top)
                 source = cache[page, g, row : row + box, columns.start : columns.stop]
                 T.copy(source, tile[top : top + box, :], eviction_policy=policy)
-        if cache.dtype == q.dtype:
-            return tile
-        widened = T.alloc_shared(tile.shape, q.dtype)
-        T.copy(tile, widened)
-        return widened
+        return tile
 
     # With one stage, a latent tile is cut along its columns, and each part refills once it is used.
     is_cut = v is None and tiles.stages == 1
@@ -159,12 +156,13 @@ def attend(
     value_parts = [range(start, start + span) for start in range(0, tiles.value_width, span)]
     key_parts = [*value_parts, range(latent_size, tiles.width)] if is_cut else [range(tiles.width)]
 
+    widening = Widening(k.dtype, q.dtype, tiles, is_latent=v is None)
     runs = plan_runs(units, workers) if packing.is_planned else None
     with T.Kernel(lanes, workers, threads=tiles.threads) as (lane, worker):
         allow_dependent_launch(is_early=True)
         q_tile = T.alloc_shared((m, tiles.width), q.dtype)
         scores = T.alloc_fragment((m, n), "float32")
-        weights = T.alloc_fragment((m, n), q.dtype)
+        weights = T.alloc_fragment((m, n), widening.weight_dtype)
         sums = fragments(len(value_parts), (m, span))
         top, total, shrink = fragments(3, (m,))
         g, scoring = lane // parts, scoring_of(lane)
@@ -193,6 +191,7 @@ def attend(
             else:
                 for i, j in T.Parallel(m, tiles.width):
                     q_tile[i, j] = q[(*row_at(place, lane, i), j)]
+            queries = widening.queries(q_tile)
             # Each warpgroup keeps a sum of its own until the end.
             totals = T.alloc_fragment((m, 2), "float32") if is_cut else total
             for acc in (*sums, totals):
@@ -201,8 +200,8 @@ def attend(
             for step in T.Pipelined(piece.start, piece.stop, num_stages=tiles.stages):
                 key, k_tiles = step * n, []
                 for part in key_parts:
-                    k_tiles.append(loaded(k, unit, g, key, part))
-                    left, clears = q_tile[:, part.start : part.stop], len(k_tiles) == 1
+                    k_tiles.append(widening.keys(loaded(k, unit, g, key, part)))
+                    left, clears = queries[:, part.start : part.stop], len(k_tiles) == 1
                     T.gemm(left, k_tiles[-1], scores, transpose_B=True, clear_accum=clears)
                 if not scoring.is_plain:
                     for i, j in T.Parallel(m, n):
@@ -214,7 +213,7 @@ def attend(
                             at = broadcast(mask, *row_at(place, lane, i))
                             is_seen &= mask[(*at, key_at(unit, key + j))]
                         scores[i, j] = T.if_then_else(is_seen, scores[i, j], HIDDEN)
-                softmax_step(scores, scoring.log2_scale, top, totals, shrink, q.dtype)
+                softmax_step(scores, scoring.log2_scale, top, totals, shrink, weights.dtype)
                 if is_cut:
                     # Warpgroups share their weights in the only room left: the rotary entries'.
                     for i, j in T.Parallel(m, n):
@@ -224,14 +223,16 @@ def attend(
                 for acc in sums:
                     for i, j in T.Parallel(m, span):
                         acc[i, j] *= shrink[i]
-                v_tiles = k_tiles if v is None else [loaded(v, unit, g, key, range(span))]
+                v_tiles = k_tiles
+                if v is not None:
+                    v_tiles = [widening.values(loaded(v, unit, g, key, range(span)))]
                 for acc, v_tile in zip(sums, v_tiles, strict=False):
                     left = k_tiles[-1] if is_cut else weights
                     T.gemm(left, v_tile[:, :span], acc, transpose_A=is_cut)
 
             if is_cut:
                 T.reduce_sum(totals, total, dim=1)
-            softmax_end(scoring.log2_scale, top, total, shrink, q.dtype)
+            softmax_end(scoring.log2_scale, top, total, shrink, weights.dtype)
             if piece.exists and piece.count == 1:
                 for i in T.Parallel(m):
                     sink = sink_of(lane, i)
@@ -240,11 +241,13 @@ def attend(
                     store_lse(place, lane, i, row_lse)
                 for part, acc in zip(value_parts, sums, strict=True):
                     for i, j in T.Parallel(m, span):
-                        store(place, lane, i, part.start + j, acc[i, j] * shrink[i])
+                        column = widening.value_column(part.start + j)
+                        store(place, lane, i, column, acc[i, j] * shrink[i])
             elif piece.exists:
                 for part, acc in zip(value_parts, sums, strict=True):
                     for i, j in T.Parallel(m, span):
-                        pieces.sums[piece.slot, lane, i, part.start + j] = acc[i, j] * shrink[i]
+                        column = widening.value_column(part.start + j)
+                        pieces.sums[piece.slot, lane, i, column] = acc[i, j] * shrink[i]
                 for i in T.Parallel(m):
                     pieces.statistics[piece.slot, lane, 0, i] = top[i]
                     pieces.statistics[piece.slot, lane, 1, i] = total[i]

@@ -15,7 +15,7 @@ BLOCK = 128
 """The side of the squares that a block mask lists."""
 PARTIAL, LIVE, FIRST_ENTRY = 0, 1, 2
 """A list counts its partial blocks and all live ones. Their numbers follow, partial ones first."""
-_AT_ONCE, _OCTETS_AT_ONCE = 256, 2
+_AT_ONCE, _OCTETS_AT_ONCE, _SORTED = 256, 2, 512
 
 
 class Band:
@@ -94,18 +94,12 @@ class Sight:
         return self.function is None or T.bool(self.function.of(self.arrays, b, h, query, key))
 
 
-class View:
+class Path:
     """A tile of rows' way through the tiles of columns that it sees."""
 
     def __init__(self, sight, b, first, height, width):
         self.sight, self.b, self.first, self.height, self.width = sight, b, first, height, width
         self.top, self.bottom = sight.band.span(first), sight.band.span(first + height - 1)
-        self.is_plain = sight.lists is None and sight.band.table is None
-        self.spans = None
-        if sight.band.table is not None:
-            self.spans = fragments(2, (height,), "int32")
-            for end, held in enumerate(self.spans):
-                T.copy(sight.band.table[end, first], held)
 
     def steps(self, h):
         """The first, and the one after the last."""
@@ -129,6 +123,19 @@ class View:
         lists = self.sight.lists
         return lists[(*broadcast(lists, self.b, h), self.first // BLOCK, position)]
 
+
+class View(Path):
+    """A path, with the scores that are hidden along it."""
+
+    def __init__(self, sight, b, first, height, width):
+        super().__init__(sight, b, first, height, width)
+        self.is_plain = sight.lists is None and sight.band.table is None
+        self.spans = None
+        if sight.band.table is not None:
+            self.spans = fragments(2, (height,), "int32")
+            for end, held in enumerate(self.spans):
+                T.copy(sight.band.table[end, first], held)
+
     def is_partial(self, h, step):
         """Whether a step may hide some of its scores."""
         sight, column = self.sight, step * self.width
@@ -140,6 +147,12 @@ class View:
         # Queries beyond the last have no weight anyway.
         is_cut = (column < self.bottom[0]) | (T.min(end, sight.band.columns) > self.top[1])
         return is_cut | (self.first + self.height > sight.keys)
+
+    def may_be_first(self, h, step):
+        """Whether some row may see its first column in a step."""
+        if self.sight.lists is not None:
+            return step <= self._entry(h, PARTIAL) * (BLOCK // self.width)
+        return step * self.width <= self.bottom[0]
 
     def sees(self, h, i, column):
         sight, row = self.sight, self.first + i
@@ -178,6 +191,26 @@ def hide(scores, view, h, step, is_transposed=False):
         for i, octet, quad, half in T.Parallel(*cut.shape):
             is_seen = words[i, quad] & T.uint32(1) << octet * 2 + half != 0
             cut[i, octet, quad, half] = T.if_then_else(is_seen, cut[i, octet, quad, half], HIDDEN)
+
+
+@T.macro
+def longest_first(sight, batch, heads, group, height, width):
+    """Starts a kernel that sorts the tiles of rows by falling steps, `_SORTED` at a time.
+
+    It does so for one head of each group.
+    """
+    tiles = T.ceildiv(sight.band.rows, height)
+    order = T.alloc_global((batch, heads, tiles), "int32")
+    with T.Kernel(T.ceildiv(tiles, _SORTED), heads, batch, threads=_SORTED) as (x, g, b):
+        lengths, own = T.alloc_shared((_SORTED,), "int32"), T.get_thread_binding()
+        first, rank = x * _SORTED, 0
+        start, stop = Path(sight, b, (first + own) * height, height, width).steps(g * group)
+        lengths[own] = length = stop - start
+        for other in T.serial(T.min(tiles - first, _SORTED)):
+            rank += T.int32(lengths[other] > length - T.int32(other < own))
+        if first + own < tiles:
+            order[b, g, first + rank] = first + own
+    return order
 
 
 def declared_masks(mask, offsets, key_offsets, *lists):

@@ -6,6 +6,8 @@ import tilewright.language as T
 
 from .common import LOG2_E, fragments
 
+HEADROOM = 32.0
+"""Values of bfloat16 reach as far as their float32 sum does, so weights leave it these bits."""
 _STEEPEST = 27
 """Scaled scores stay below `2 ** (_STEEPEST + 1)`, where float32 rounds them by at most 8."""
 
@@ -24,8 +26,7 @@ def exponent_line(top, scale, dtype):
 
 
 def _offset(top, slope, dtype):
-    # Values of bfloat16 reach as far as their float32 sum does, so their weights leave it room.
-    return T.fma(top, slope, 32.0 if dtype == T.bfloat16 else 0.0)
+    return T.fma(top, slope, HEADROOM if dtype == T.bfloat16 else 0.0)
 
 
 @T.macro

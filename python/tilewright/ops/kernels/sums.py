@@ -47,14 +47,14 @@ def promoted_sum(factors, start, steps, scale_a=None, scale_b=None):
     for step in T.Pipelined(steps, num_stages=tiles.stages):
         k = start + step * tiles.k
         factors.load(k)
-        for pair in zip(following, of_columns, strict=True):
-            T.copy(*pair)
-        read_ahead(k + tiles.k)
         if scale_a is not None:
             of_rows = T.alloc_shared((len(depths), tiles.m), "float32")
             for block, depth in enumerate(depths):
                 rows = slice(factors.row, factors.row + tiles.m)
                 T.copy(scale_a(rows, (k + depth) // SCALE_BLOCK), of_rows[block, :])
+        for pair in zip(following, of_columns, strict=True):
+            T.copy(*pair)
+        read_ahead(k + tiles.k)
         for block, depth in enumerate(depths):
             for top, sums in bands:
                 for part, acc in enumerate(sums):
