@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import tilewright as tw
+from tilewright.runtime.kernel import observing
+
 DOCS = Path(__file__).parents[2] / "docs"
 TUTORIALS = [*sorted((DOCS / "tutorials").glob("[!R]*.md")), DOCS / "layouts.md"]
 BLOCK = re.compile(r"^```(python|text)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -31,3 +34,14 @@ def test_tutorial(page, tmp_path, capsys, monkeypatch):
     for output, text in zip(outputs, shown, strict=True):
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
         assert doctest.OutputChecker().check_output(text, output, flags), output
+
+
+@pytest.mark.parametrize("name", ["ops", "ops-attention"])
+def test_the_examples_of_the_operators_run_and_are_clean(name, tmp_path):
+    blocks = BLOCK.findall((DOCS / f"{name}.md").read_text(encoding="utf-8"))
+    script = tmp_path / "examples.py"
+    script.write_text("".join(text for kind, text in blocks if kind == "python"), encoding="utf-8")
+    with tw.sim.recording() as reports, observing((kernels := []).append):
+        runpy.run_path(str(script))
+    assert kernels
+    assert not tw.sim.Report.merge(reports).findings

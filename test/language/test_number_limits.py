@@ -430,3 +430,20 @@ def test_directed_rounding_sees_all_digits_of_an_operand(launch, dtype):
     launch(main, x := np.ones(5, dtype), 3)
     up, down, least = np.nextafter(np.array([1, 1, 0], dtype), np.array([2, 0, -1], dtype))
     assert x.tolist() == [up, 1, down, least, up]
+
+
+def test_floats_round_to_32_bit_integers_in_each_mode_and_saturate(launch):
+    x = np.float32([0.5, 1.5, -2.5, -0.7, 2**31, -(2**31) - 256, 2**32, np.inf, -np.inf, np.nan])
+    modes = {T.round: np.rint, T.floor: np.floor, T.ceil: np.ceil, T.trunc: np.trunc}
+
+    @T.prim_func
+    def main(x: T.Tensor(10, "float32"), y: T.Tensor((4, 2, 10), "int64")):
+        with T.Kernel(1):
+            for i in T.Parallel(10):
+                for n, mode in enumerate(modes):
+                    y[n, 0, i], y[n, 1, i] = T.int32(mode(x[i])), T.uint32(mode(x[i]))
+
+    launch(main, x, y := np.zeros((4, 2, 10), np.int64))
+    for got, mode in zip(y, modes.values(), strict=True):
+        whole = np.nan_to_num(mode(x.astype(np.float64)))
+        np.testing.assert_array_equal(got, [whole.clip(LEAST, MOST), whole.clip(0, 2**32 - 1)])

@@ -116,7 +116,7 @@ def _run(*given: Any) -> Callable[..., Any]:
 
     is_vector = flat[:-1] == (1,) and flips_b and not (flips_a or is_fp8 or format)
     if is_vector and (tiles := tiling.for_vector(k, parts)):
-        operands = [a, b, bias, norm, residual, out]
+        operands = [a, b.reshaped((parts, n // parts, k)), bias, norm, residual, out]
         constants = {"tiles": tiles, "form": form, "is_b_constant": options.constant_b}
         call = Call(matvec.matvec, operands, [options.eps], shapes, **constants)
         return call.taking(0, 1, 2, 7, 5, 6)

@@ -12,7 +12,6 @@ from tilewright.runtime.views import Shape
 from .kernels.common import Tiles
 from .kernels.decoding import Packing
 from .kernels.heads import HeadTiles
-from .kernels.splitting import LEAST_RUN
 
 _MANY_SCORES = 2**26
 _MOST_SCANNED_UNITS = 8
@@ -184,13 +183,15 @@ def for_caches(work: CacheWork, chip: Chip) -> tuple[HeadTiles, Packing, int]:
     if queries > height:
         # Blocks that run together then have fewer sequences, whose keys they find in L2.
         workers = chip.sms * sharers * min(max(units // (4 * workers), 1), 4) // lanes
-    workers = max(min(workers, cdiv(units * cdiv(work.capacity, tiles.n), LEAST_RUN)), 1)
+    workers = max(min(workers, units * cdiv(work.capacity, tiles.n)), 1)
     is_planned = work.is_ragged or units > _MOST_SCANNED_UNITS
     has_few_units = not work.is_ragged and units < workers
     # Merging blocks are few enough to start at once. With few rows, each takes more pieces.
     rows = next_power_of_2(cdiv(members * height * lanes * min(units, workers), 8 * chip.sms))
     merged_rows = max(min(rows, 2048 // next_power_of_2(tiles.value_width)), 1)
-    return tiles, Packing(group, members, height, is_planned, has_few_units, merged_rows), workers
+    has_one_token = not work.is_ragged and work.tokens == work.sequences > 0
+    packing = Packing(group, members, height, is_planned, has_few_units, merged_rows, has_one_token)
+    return tiles, packing, workers
 
 
 def _cache_tiles(work: CacheWork, rows: int, chip: Chip) -> tuple[HeadTiles, int]:
@@ -205,7 +206,7 @@ def _cache_tiles(work: CacheWork, rows: int, chip: Chip) -> tuple[HeadTiles, int
     if not chip.has_warpgroup_mma:
         return HeadTiles(16 if rows <= 32 else 64, n // 2, width, value_width, 2, 128), 2
     if rows <= 16:
-        stages = 2 if width * work.element_bytes > 128 else 4
+        stages = 2 if width * work.element_bytes > 128 else 3
         return HeadTiles(16, n, width, value_width, stages, 128), 3
     if rows > 128:
         return HeadTiles(128, 2 * n, width, value_width, 2, 256), 1

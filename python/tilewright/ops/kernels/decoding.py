@@ -38,6 +38,8 @@ class Packing(NamedTuple):
     has_few_units: bool
     """Whether the pieces are better listed by unit than by worker."""
     merged_rows: int
+    has_one_token: bool
+    """In each sequence. That spares a block many divisions before its first load."""
 
 
 @tw.jit(pass_configs=FAST_MATH)
@@ -50,7 +52,8 @@ def attend(
     Without `v`, the values are the first `latent_size` entries of the keys. With `offsets`, the
     sequences share the one batch entry of `q`.
     """
-    entries, heads, kv_heads, tokens = T.dynamic("entries, heads, kv_heads, tokens")
+    entries, heads, kv_heads = T.dynamic("entries, heads, kv_heads")
+    tokens = 1 if packing.has_one_token else T.dynamic("tokens")
     pages, size, value_size = T.dynamic("pages, size, value_size")
     batch = entries if offsets is None else T.dynamic("batch")
     rows_of_page = page_size or T.dynamic("keys")

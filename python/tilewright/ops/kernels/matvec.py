@@ -8,69 +8,69 @@ import tilewright as tw
 import tilewright.language as T
 
 from .activations import finish
-from .common import FAST_MATH, declared
+from .common import FAST_MATH, declared, fragments
 
 _VECTOR = 8
+_SM_THREADS = 1024
+"""Enough to fill shared memory. For more, `ptxas` would save registers by loading one at a time."""
 
 
 @tw.jit(pass_configs=FAST_MATH)
 def matvec(a, b, bias, norm, residual, out, eps, *, tiles, form, is_b_constant):
     """`activation(rms_norm(a, norm) @ b.T + bias) + residual`, of which `a` has one row.
 
-    If `b` is constant, it is read while the kernels before this one still run.
+    `b` has a matrix for each part of a gate. If it is constant, it is read while the kernels
+    before this one still run.
     """
     N, K = T.dynamic("N, K")
     parts, rows = form.parts, tiles.n // form.parts
-    a, b = declared(a, "a", (1, K)), declared(b, "b", (N * parts, K))
+    a, b = declared(a, "a", (1, K)), declared(b, "b", (parts, N, K))
     bias, norm = declared(bias, "bias", (N * parts,)), declared(norm, "norm", (K,))
     residual = declared(residual, "residual", (1, N))
     eps: T.float32
     is_new = out is None
     out = T.empty((1, N), form.out_dtype) if is_new else declared(out, "out", (1, N))
 
+    height = tiles.n + (norm is not None)
+
     def place(i, j):
         lap, thread = divmod(j // _VECTOR, tiles.threads)
-        return thread, (lap * tiles.n + i) * _VECTOR + j % _VECTOR
+        return thread, (lap * height + i) * _VECTOR + j % _VECTOR
 
     with T.Kernel(T.ceildiv(N, rows), threads=tiles.threads) as block:
+        T.annotate_min_blocks_per_sm(_SM_THREADS // max(tiles.threads, tiles.n * tiles.k // 64))
         T.pdl_trigger()
         if not is_b_constant:
             T.pdl_sync()
-        first = block * rows
-        weights = T.alloc_shared((tiles.n, tiles.k), b.dtype)
-        for part in range(parts):
-            own = weights[part * rows : (part + 1) * rows, :]
-            T.copy(
-                b[first + part * N, 0],
-                own,
-                eviction_policy="evict_first" if tiles.streams_b else None,
-            )
+        first, policy = block * rows, "evict_first" if tiles.streams_b else None
+        weights = T.alloc_shared((parts, rows, tiles.k), b.dtype)
+        T.copy(b[:, first : first + rows, 0 : tiles.k], weights, eviction_policy=policy)
         if is_b_constant:
             T.pdl_sync()
 
-        height = tiles.n + (norm is not None)
-        terms = T.alloc_fragment((tiles.n, tiles.k), "float32")
+        # A block's time is mostly that of its loads, so it starts them all at once.
+        entries, factors = fragments(2, (tiles.k,))
+        (addends,) = fragments(1, (rows,))
+        T.copy(a[0, 0 : tiles.k], entries)
+        for j in T.Parallel(tiles.k):
+            factors[j] = entries[j] if norm is None else entries[j] * norm[j]
+        others = [x for x in (residual, out if form.accumulate else None) if x is not None]
+        for i in T.Parallel(rows):
+            addends[i] = sum((T.float32(x[0, first + i]) for x in others), -0.0)
+
+        terms = T.alloc_fragment((height, tiles.k), "float32")
         # Each thread has the same columns of all rows, so it reads few entries of `a`.
         T.annotate_layout({terms: T.Fragment(terms.shape, place)})
-        squares = T.alloc_fragment((1, tiles.k), "float32")
         sums = T.alloc_shared((height,), "float32")
-        for i, j in T.Parallel(tiles.n, tiles.k):
-            x = T.float32(a[0, j])
-            terms[i, j] = weights[i, j] * (x if norm is None else x * norm[j])
-        T.reduce_sum(terms, sums[: tiles.n], dim=1)
-        if norm is not None:
-            for i, j in T.Parallel(1, tiles.k):
-                squares[i, j] = T.float32(a[0, j]) ** 2
-            T.reduce_sum(squares, sums[tiles.n :], dim=1)
+        for i, j in T.Parallel(height, tiles.k):
+            product = weights[i // rows % parts, i % rows, j] * factors[j]
+            terms[i, j] = T.Select(i < tiles.n, product, entries[j] ** 2)
+        T.reduce_sum(terms, sums, dim=1)
         for i in T.Parallel(rows):
             values = [sums[part * rows + i] for part in range(parts)]
             if norm is not None:
                 values = [value * T.rsqrt(sums[tiles.n] / K + eps) for value in values]
             if bias is not None:
                 values = [value + bias[first + i + part * N] for part, value in enumerate(values)]
-            result = finish(values, form.activation, out.dtype)
-            for addend in (residual, out if form.accumulate else None):
-                if addend is not None:
-                    result += addend[0, first + i]
-            out[0, first + i] = result
+            out[0, first + i] = finish(values, form.activation, out.dtype) + addends[i]
     return out if is_new else None

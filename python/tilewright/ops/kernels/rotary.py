@@ -50,10 +50,9 @@ def rotate_and_store(
     rows = max(2048 // tw.next_power_of_2(widths[0]), 1)
 
     @T.macro
-    def turn(source, token, first, put, rotation):
+    def turn(source, token, position, first, put, rotation):
         pairs, size = rotation.pairs if rotation else 0, source.shape[2]
         if pairs:
-            position = token % length if positions is None else positions[token]
             for i, j in T.Parallel(rows, pairs):
                 at = (2 * j, 2 * j + 1) if rotation.is_interleaved else (j, j + pairs)
                 x, y = (T.float32(source[token, first + i, each]) for each in at)
@@ -68,6 +67,7 @@ def rotate_and_store(
     q_blocks, kv_blocks = T.ceildiv(heads, rows), 0 if k is None else T.ceildiv(kv_heads, rows)
     with T.Kernel(tokens, q_blocks + kv_blocks * (1 + (v is not None))) as (token, y):
         allow_dependent_launch(is_early=True)
+        position = token % T.max(length, 1) if positions is None else positions[token]
 
         def put_query(head, column, value):
             out[token, head, column] = value
@@ -85,10 +85,17 @@ def rotate_and_store(
             return put
 
         if q is not None and y < q_blocks:
-            turn(q, token, y * rows, put_query, rotation)
+            turn(q, token, position, y * rows, put_query, rotation)
         elif k is not None and y < q_blocks + kv_blocks:
-            turn(k, token, (y - q_blocks) * rows, putter(k_cache, k_factor, k_scale), rotation)
+            turn(
+                k,
+                token,
+                position,
+                (y - q_blocks) * rows,
+                putter(k_cache, k_factor, k_scale),
+                rotation,
+            )
         elif v is not None:
             first = (y - q_blocks - kv_blocks) * rows
-            turn(v, token, first, putter(v_cache, v_factor, v_scale), None)
+            turn(v, token, position, first, putter(v_cache, v_factor, v_scale), None)
     return out

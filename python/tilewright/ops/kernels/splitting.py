@@ -16,7 +16,6 @@ from .online_softmax import beside_sink
 
 _UNIT_COST = 2
 """What starting and ending a unit is worth in steps."""
-LEAST_RUN = 2
 _AT_ONCE = 512
 _MERGED_ENTRIES = 4096
 """What a block loads at a time."""
@@ -81,7 +80,7 @@ class Units:
 
 
 def _run_length(total, workers):
-    return T.max(T.ceildiv(total, workers), LEAST_RUN)
+    return T.max(T.ceildiv(total, workers), 1)
 
 
 @T.macro
