@@ -124,7 +124,9 @@ GROUPS = [(8, 4096, 4096, 7168), (128, 256, 1536, 2048), (32, 1024, 7168, 2048)]
 INT4_SIZES = [(m, *rest) for rest in ((28672, 4096), (8192, 28672)) for m in (1, 16, 64, 256, 4096)]
 
 SUITES = {
-    "matmul": Suite("bf16 matmul, random shapes", "cuBLAS", of_sizes(linear, random_shapes(32, 0))),
+    "matmul": Suite(
+        "bf16 matmul, random shapes", "cuBLAS", of_sizes(linear, random_shapes(32, 11))
+    ),
     "middle": Suite("bf16 matmul, 400 to 600 rows", "cuBLAS", of_sizes(linear, MIDDLE_SIZES)),
     "fp8": Suite(
         "fp8 matmul",

@@ -205,7 +205,7 @@ def _cache_tiles(work: CacheWork, rows: int, chip: Chip) -> tuple[HeadTiles, int
     n = 64 if width <= 128 else 32
     if not chip.has_warpgroup_mma:
         return HeadTiles(16 if rows <= 32 else 64, n // 2, width, value_width, 2, 128), 2
-    if rows <= 16:
+    if rows <= 16 and not chip.has_tensor_memory:
         stages = 2 if width * work.element_bytes > 128 else 3
         return HeadTiles(16, n, width, value_width, stages, 128), 3
     if rows > 128:
