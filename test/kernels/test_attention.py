@@ -100,3 +100,37 @@ def test_matches_numpy(launch, monkeypatch, length, size, mask, options):
     launch(kernel, q, k, v, out)
     np.testing.assert_allclose(out, expected(q, k, v, mask), atol=3e-3, rtol=0)
     assert kernel.resources.spill_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "low, high", [(0, 320), (70, 250), (64, 256), (300, 10), (-(2**31), 2**31 - 1)]
+)
+def test_a_mask_under_the_authors_own_test_of_the_edges(launch, low, high):
+    @T.prim_func
+    def main(
+        x: T.Tensor((320, 64), "float16"),
+        y: T.Tensor((64, 64), "float32"),
+        low: T.int32,
+        high: T.int32,
+    ):
+        with T.Kernel(1):
+            tile, first = (T.alloc_shared((64, 64), "float16") for _ in range(2))
+            scores, total = (T.alloc_fragment((64, 64), "float32") for _ in range(2))
+            T.copy(x[0, 0], first)
+            T.clear(total)
+            for k in T.Pipelined(5, num_stages=2):
+                T.copy(x[k * 64, 0], tile)
+                T.gemm(first, tile, scores, transpose_B=True, clear_accum=True)
+                if (k * 64 < low) | (k * 64 + 64 > high):
+                    for i, j in T.Parallel(64, 64):
+                        is_seen = (k * 64 + j >= low) & (k * 64 + j < high)
+                        scores[i, j] = T.if_then_else(is_seen, scores[i, j], 0.0)
+                for i, j in T.Parallel(64, 64):
+                    total[i, j] = T.max(total[i, j], scores[i, j])
+            T.copy(total, y)
+
+    x = np.random.default_rng(0).integers(-3, 4, (320, 64)).astype(np.float16)
+    launch(kernel := tw.compile(main), x, y := np.zeros((64, 64), np.float32), low, high)
+    scores = x[:64] @ x.T * ((np.arange(320) >= low) & (np.arange(320) < high))
+    np.testing.assert_array_equal(y, scores.reshape(64, 5, 64).max(1).clip(0))
+    assert "cannot affect skip it" in str(kernel.explain())

@@ -59,6 +59,15 @@ def test_values_at_the_ends_of_their_range(tensor, value):
     )
 
 
+@pytest.mark.parametrize("size, scale", [(2.0**58, 2.0**-119), (2.0**-60, 9e36), (1.0, 2e-37)])
+def test_scales_at_the_ends_of_their_range(tensor, size, scale):
+    q, k, v = heads(tensor, 20, 300)
+    results = tw.ops.attention(q * size, k * size, v, scale=scale, return_lse=True)
+    expected = exact.attention(q * size, k * size, v, scale=scale)
+    assert_near(results[0], expected[0])
+    assert_near(results[1], expected[1], dtype=torch.float16)
+
+
 def test_a_row_does_not_depend_on_the_rows_and_keys_after_it(tensor):
     q, k, v = heads(tensor, 40, 300)
     before = tw.ops.attention(q, k, v, True)

@@ -215,7 +215,7 @@ def real(operator: str, name: str, value: Any, may_be_zero: bool = False) -> flo
         raise refusal(operator, name, "it is a tensor, and must be a number")
     if not (is_number and (1e-37 < value < 1e37 or (may_be_zero and value == 0))):
         kind = "zero or a positive number" if may_be_zero else "a positive number"
-        raise refusal(operator, name, f"it is {value!r}, and must be {kind}")
+        raise refusal(operator, name, f"it is {value!r}, and must be {kind} between 1e-37 and 1e37")
     return float(value)
 
 

@@ -137,11 +137,12 @@ def _guarding(branch: Op, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformit
     for op in map(definer, conditions):
         if isinstance(op, arith.OrIOp):
             conditions += op.operands
-        elif not isinstance(op, arith.CmpIOp) or not (
-            outcomes := _outcomes(op, loop, bounds, uniformity)
-        ):
+            continue
+        outcomes = isinstance(op, arith.CmpIOp) and _outcomes(op, loop, bounds, uniformity)
+        if not outcomes:
             return []
-        elif bounds.minimum(index * (fails := outcomes[1]).factor + fails.rest) < 0:
+        fails = outcomes[1]
+        if bounds.minimum(index * fails.factor + fails.rest) < 0:  # Or else it folds anyway.
             tests.append(fails)
     return tests
 
@@ -149,9 +150,9 @@ def _guarding(branch: Op, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformit
 def _mask(
     op: arith.CmpIOp, loop: scf.ForOp, bounds: Bounds, uniformity: Uniformity
 ) -> _Mask | None:
-    if not enclosing(op, tile.ParallelOp) or not (
-        outcomes := _outcomes(op, loop, bounds, uniformity)
-    ):
+    if not enclosing(op, tile.ParallelOp):
+        return None
+    if (outcomes := _outcomes(op, loop, bounds, uniformity)) is None:
         return None
     (holds, fails), index = outcomes, loop.induction_variable
     early, late = (holds, fails) if holds.factor < 0 else (fails, holds)

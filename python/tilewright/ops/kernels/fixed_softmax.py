@@ -46,8 +46,10 @@ def fixed_end(scale, top, totals, total, inverse, acc, has_failed):
         is_empty = (top[i] == LOWEST) & (total[i] == 0)
         is_in_range = (T.abs(top[i] * scale) < STEEP) & (total[i] < _GREATEST_TOTAL)
         inverse[i] = T.if_then_else(is_empty, 0.0, 1 / total[i])
-        has_failed[i] = ~(is_empty | is_in_range & T.isfinite(sums[i] * inverse[i]))
         if not is_empty:
             offset, log_total = _offset(top[i], scale), T.log2(total[i])
             top[i] = (offset + log_total) / scale
             total[i] = T.exp2(log_total - T.fma(top[i], scale, -offset))
+        # The total is now 1 but for rounding, unless `top` has overflowed.
+        is_in_range &= (T.abs(total[i] - 1) < 0.5) & T.isfinite(sums[i] * inverse[i])
+        has_failed[i] = ~(is_empty | is_in_range)
