@@ -178,7 +178,7 @@ def run_rotation(*given: Any) -> Call:
     return Call(
         rotate_and_store,
         operands,
-        [options.k_factor, options.v_factor, max(tokens[-1], 1)],
+        [options.k_factor, options.v_factor, tokens[-1]],
         [first.shape] if operands.q and len(tokens) > 1 else (),
         rotation=rotation,
         widths=(size, operands.v and operands.v.shape[-1]),

@@ -113,25 +113,25 @@ class Search:
                 if schedule.broken_edge(self.graph) is None:
                     yield self.estimate(schedule)
 
-    def with_early_writes(self, schedule: Schedule) -> Schedule:
+    def with_early_writes(self, chosen: Estimate) -> Estimate:
         """Lets no wgmma pass a write to global memory that the source has beside an earlier one.
 
         To start a second, a warp waits for the first. In that time the write could have drained.
         """
-        order, running, writes = list(schedule.order), None, list[Statement]()
+        stages, order = chosen.schedule.stages, list(chosen.schedule.order)
+        running, writes = None, list[Statement]()
         for each in self.graph.statements:
             if each.via == "wgmma":
                 place = order.index(each)
-                passed = [w for w in writes if order.index(w) > place]
-                passed = [w for w in passed if schedule.stages[w] == schedule.stages[each]]
+                passed = [w for w in writes if order.index(w) > place and stages[w] == stages[each]]
                 order[place:place], running, writes = passed, each, []
             elif any(edge.source is running and edge.value for edge in each.inputs):
                 running = None
             elif running and "global" in map(space_of, each.summary.writes):
                 writes.append(each)
-        if order == schedule.order:
-            return schedule
-        return Schedule(schedule.stages, self.ordered(schedule.stages, order))
+        if order == chosen.schedule.order:
+            return chosen
+        return self.estimate(Schedule(stages, self.ordered(stages, order)))
 
     def delayed(self, seeds: Iterable[Statement]) -> frozenset[Statement]:
         """Those, all that depends on them, and what they take that is dearer to hold."""

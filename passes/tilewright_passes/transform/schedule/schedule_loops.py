@@ -103,7 +103,7 @@ class ScheduleLoops(KernelPass):
             _decline(loop, f"it has over {_MOST_STATEMENTS} statements", "unroll less of it", 0.1)
             return None
         search = Search(graph)
-        best = search.estimate(search.with_early_writes(_fastest(kernel, search).schedule))
+        best = search.with_early_writes(_fastest(kernel, search))
         _explain(search, best.schedule)
         for ring, taken in Counter(s.op.ring for s in graph.fetches() if stages_of(s.op)).items():
             if shape_of(ring)[0] < 2 * taken:

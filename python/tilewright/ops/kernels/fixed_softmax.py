@@ -6,7 +6,7 @@ later score that is about 100 greater, after scaling. A row that leaves the rang
 
 import tilewright.language as T
 
-from .common import LOWEST, STEEP, fragments
+from .common import LOWEST, STEEP
 from .online_softmax import HEADROOM
 
 PARTS = 8
@@ -39,7 +39,7 @@ def _offset(top, scale):
 @T.macro
 def fixed_end(scale, top, totals, total, inverse, acc, has_failed):
     """Leaves all as `softmax_end` does, but with a `top` whose weight is the whole `total`."""
-    (sums,) = fragments(1, top.shape)
+    sums = T.alloc_fragment(top.shape, "float32")
     T.reduce_sum(totals, total, dim=1)
     T.reduce_sum(acc, sums, dim=1)
     for i in T.Parallel(top.shape[0]):

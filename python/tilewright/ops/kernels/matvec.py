@@ -50,7 +50,7 @@ def matvec(a, b, bias, norm, residual, out, eps, *, tiles, form, is_b_constant):
 
         # A block's time is mostly that of its loads, so it starts them all at once.
         entries, factors = fragments(2, (tiles.k,))
-        (addends,) = fragments(1, (rows,))
+        addends = T.alloc_fragment((rows,), "float32")
         T.copy(a[0, 0 : tiles.k], entries)
         for j in T.Parallel(tiles.k):
             factors[j] = entries[j] if norm is None else entries[j] * norm[j]
