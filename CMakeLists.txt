@@ -59,3 +59,5 @@ install(TARGETS _native LIBRARY DESTINATION tilewright_ir)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_tile_ops_gen.py" "${CMAKE_CURRENT_BINARY_DIR}/dialect.md"
         DESTINATION tilewright_ir/dialects)
 install(FILES python/tilewright.pth DESTINATION .)
+
+add_subdirectory(launcher)

@@ -76,11 +76,10 @@ def main() -> None:
     a, b, c = (torch.randn(SIZE, SIZE, device="cuda", dtype=torch.float16) for _ in range(3))
     kernel, allocating = tw.compile(add), tw.compile(add, out_idx=-1)
     maps = [TensorDescriptor.from_tensor(tensor, [SIZE, SIZE]) for tensor in (a, b, c)]
-    # An address that the kernel has not seen makes it pack its parameters anew.
     others = iter([torch.empty_like(c) for _ in range(CALLS * ROUNDS + 1)])
-    # A shape that it has not seen is checked in full, and gets new tensor maps.
-    tall = [tensor.repeat(CALLS * ROUNDS // SIZE + 2, 1) for tensor in (a, b, c)]
-    shapes = iter([[each[: SIZE + n] for each in tall] for n in range(1, CALLS * ROUNDS + 2)])
+    counts = range(1, CALLS * ROUNDS + 2)
+    tall = [tensor.repeat(2 * len(counts) // SIZE + 2, 1) for tensor in (a, b, c)]
+    shapes = iter([[each[n - 1 :][: SIZE + n] for each in tall] for n in counts])
     rivals = {
         "torch.add(out=)": lambda: torch.add(a, b, out=c),
         "Triton, pointers": lambda: triton_add[(1,)](a, b, c, SIZE * SIZE),
@@ -88,7 +87,7 @@ def main() -> None:
         "Tilewright": lambda: kernel(a, b, c),
         "Tilewright, tw.jit": lambda: jit_add(a, b, c),
         "Tilewright, a new address": lambda: kernel(a, b, out := next(others)) or out,
-        "Tilewright, a new shape": lambda: kernel(*(args := next(shapes))) or args[2],
+        "Tilewright, new shapes too": lambda: kernel(*(args := next(shapes))) or args[2],
         "torch.add, allocating": lambda: torch.add(a, b),
         "Tilewright, allocating": lambda: allocating(a, b),
     }

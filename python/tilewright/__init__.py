@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from tilewright.runtime.jit import JitFunction, check, compile, jit
     from tilewright.runtime.kernel import Kernel
     from tilewright.runtime.options import PassConfigKey
+    from tilewright.runtime.permission import allow_compiling, forbid_compiling
     from tilewright.runtime.torch_op import torch_op
+    from tilewright.serving.exporting import export
+    from tilewright.serving.warming import warm_up
     from tilewright.sim import TensorMap
 
 __all__ = [
@@ -33,6 +36,7 @@ __all__ = [
     "Profiler",
     "TensorMap",
     "TensorSupplyType",
+    "allow_compiling",
     "autotune",
     "autotuner",
     "cdiv",
@@ -41,6 +45,8 @@ __all__ = [
     "compile",
     "disable_cache",
     "enable_cache",
+    "export",
+    "forbid_compiling",
     "jit",
     "language",
     "layout",
@@ -52,6 +58,7 @@ __all__ = [
     "sim",
     "testing",
     "torch_op",
+    "warm_up",
 ]
 
 sys.meta_path.append(fallback.Finder)
@@ -65,6 +72,9 @@ _HOMES = {
     "runtime.cache": ("clear_cache", "disable_cache", "enable_cache"),
     "runtime.jit": ("JitFunction", "check", "compile", "jit"),
     "runtime.kernel": ("Kernel",),
+    "runtime.permission": ("allow_compiling", "forbid_compiling"),
+    "serving.exporting": ("export",),
+    "serving.warming": ("warm_up",),
     "runtime.options": ("PassConfigKey",),
     "runtime.torch_op": ("torch_op",),
     "sim": ("TensorMap",),

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tilewright.symbolic import integer, maximum
+
 __all__ = ["cdiv", "next_power_of_2"]
 
 
@@ -12,4 +14,4 @@ def cdiv(a: Any, b: Any) -> Any:
 
 def next_power_of_2(x: int) -> int:
     """The least power of two that is at least `x`."""
-    return 1 << max(int(x) - 1, 0).bit_length()
+    return 1 << maximum(integer(x) - 1, 0).bit_length()

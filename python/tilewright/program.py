@@ -9,6 +9,8 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from tilewright.symbolic import maximum
+
 
 class SizeExpression(Protocol):
     """An integer computed from `T.dynamic` sizes and scalar arguments. `str` spells it."""
@@ -42,7 +44,7 @@ def implied_sizes(
         for number, (size, total) in enumerate(equations):
             if not isinstance(size, int) and (name := size.unknown(known)):
                 with suppress(ArithmeticError, ValueError):
-                    known[name] = max(size.invert(total, known), 0)
+                    known[name] = maximum(size.invert(total, known), 0)
                     yield number, name, known[name]
 
 
@@ -61,10 +63,9 @@ class TensorParam:
     """The type of which each byte holds two, if any. Any array of bytes may then be passed."""
 
     @property
-    def torch_type(self) -> str:
-        return {"int4": "int8", "float4_e2m1fn": "float4_e2m1fn_x2"}.get(
-            self.packs, self.dtype.name
-        )
+    def stored_type(self) -> str:
+        """That of an element of its array, which may be a pair."""
+        return f"{self.packs}_x2" if self.packs in ("int4", "float4_e2m1fn") else self.dtype.name
 
 
 @dataclass(frozen=True)
@@ -101,3 +102,10 @@ class Program:
     def cleared(self) -> list[str]:
         """The tensors from `T.zeros`."""
         return [p.name for p in self.params if isinstance(p, TensorParam) and p.is_cleared]
+
+    @property
+    def sizes(self) -> list[Size]:
+        """All in its shapes, strides and grids."""
+        tensors = [param for param in self.params if isinstance(param, TensorParam)]
+        rows = [(*param.shape, *(param.strides or ())) for param in tensors]
+        return [size for row in (*rows, *(call.grid for call in self.calls)) for size in row]

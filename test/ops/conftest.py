@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.ops import calls
 from tilewright.runtime import driver
 from tilewright.runtime.kernel import observing
 
@@ -49,7 +48,6 @@ def target(request, monkeypatch):
     """Hopper, unless a test names others. On four simulated SMs, small cases have several waves."""
     name = getattr(request, "param", "sm_90a")
     monkeypatch.setenv("TILEWRIGHT_TARGET", name)
-    monkeypatch.setattr(calls, "summary", lambda array: None)  # No plan outlives its target.
     if name == "sm_100a" or not driver.devices():
         monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "4")
     return name

@@ -155,3 +155,23 @@ def test_disabling_and_clearing(folder, work):
     assert work == ["compiler"] * 2
     assert tw.clear_cache() == 1
     assert [path.name for path in folder.iterdir()] == ["notes.ptx"]
+
+
+def test_the_entries_used_least_recently_make_room(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_LIMIT", "64 KiB")
+    (tmp_path / "notes.txt").write_bytes(bytes(100_000))
+    for key in range(200):
+        cache.store("ptx", key, bytes(1000))
+        os.utime(cache._path("ptx", key), (key, key))
+        assert cache.load("ptx", 0)
+        assert sum(path.stat().st_size for path in cache.entries()) <= 64 * 1024
+    kept = [key for key in range(200) if cache.load("ptx", key)]
+    assert kept == [0, *range(kept[1], 200)] and len(kept) > 55
+    assert (tmp_path / "notes.txt").exists()
+
+
+def test_a_limit_that_is_no_size_is_refused(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_LIMIT", "-1")
+    with pytest.raises(tw.Error, match="TILEWRIGHT_CACHE_LIMIT is '-1', and must be a size"):
+        cache.store("ptx", 0, b"")

@@ -174,8 +174,6 @@ def test_jax_arrays_are_read_and_made_but_never_written(launch, jnp, axpy):
     assert_array_equal(outs, [3 * x + 1, 4 * x + 1])
     with pytest.raises(tw.LaunchError, match="`out`: it is read-only"):
         tw.compile(axpy)(1.0, x, x, x + 0)
-    with pytest.raises(tw.LaunchError, match="`x`: it is being traced"):
-        sys.modules["jax"].jit(lambda x: tw.compile(axpy, out_idx=-1)(1.0, x, x))(x)
 
 
 @pytest.mark.gpu

@@ -162,15 +162,19 @@ def test_device_arrays_can_be_simulated(cupy, axpy, ints, monkeypatch):
     assert len(reports) == 1
 
 
-def test_a_repeated_launch_makes_two_driver_calls(fake_driver, fake_cupy, matmul, ints):
+def test_a_later_launch_of_any_size_only_encodes_its_maps_and_starts(
+    fake_driver, fake_cupy, matmul, ints
+):
     kernel = tw.compile(matmul)
     a, c = fake_cupy.asarray(ints(64, 64, dtype="f2")), fake_cupy.asarray(ints(64, 64))
-    kernel(a, a, c)
+    kernel(a, fake_cupy.asarray(a.host), c)
     fake_driver.contexts.append(100)
     fake_driver.calls.clear()
     fake_cupy.state.stream = 7
-    kernel(a, a, c)
-    assert fake_driver.calls == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
+    kernel.perform = None
+    kernel(a[:40], fake_cupy.asarray(a.host), c[:40])
+    maps = ["cuTensorMapEncodeTiled"] * 3
+    assert fake_driver.calls == ["cuCtxGetCurrent", *maps, "cuLaunchKernelEx"]
     assert fake_driver.streams == [0, 7]
 
 

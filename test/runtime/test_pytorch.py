@@ -1,5 +1,7 @@
 """Tensors that are not plain, tracers and autograd, after a plain call has made a route."""
 
+import contextlib
+import gc
 import itertools
 import re
 
@@ -7,7 +9,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright.runtime import frameworks
+from tilewright.runtime import adapters, frameworks
 from tilewright.runtime.views import host_bytes
 
 torch = pytest.importorskip("torch")
@@ -51,23 +53,34 @@ def new_name():
 def device(request, monkeypatch):
     """Tensors on a GPU, or host tensors that pass for those of the fake driver's first GPU."""
     if request.param == "cuda":
-        return "cuda"
-    fake, data_ptr = request.getfixturevalue("fake_driver"), torch.Tensor.data_ptr
+        yield "cuda"
+        return
+    fake = type(request.getfixturevalue("fake_driver"))
+    usual, start = fake._from, adapters.TorchAdapter.__init__
 
-    def registered(tensor):
-        low = tensor.untyped_storage().data_ptr()
-        high = low + len(tensor.untyped_storage())
-        for start, memory in list(fake.memory.items()):
-            if start < high and low < start + len(memory):
-                del fake.memory[start]
-        if low:
-            fake.memory[low] = host_bytes(low, high)
-        return data_ptr(tensor)
+    def from_tensors(self, address):
+        for each in gc.get_objects() if address >> 20 else ():
+            if type(each) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(each):
+                with contextlib.suppress(RuntimeError):
+                    low = (storage := each.untyped_storage()).data_ptr()
+                    if low <= address < low + len(storage):
+                        return host_bytes(address, low + len(storage))
+        return usual(self, address)
 
-    monkeypatch.setattr(torch.Tensor, "data_ptr", registered)
+    def on_the_host(self):
+        start(self)
+        self.gpu_type = 0
+
+    quick = lambda: 0, torch._C._dynamo.guards._empty_strided_cpu
+    monkeypatch.setattr(fake, "_from", from_tensors)
+    monkeypatch.setattr(adapters.TorchAdapter, "__init__", on_the_host)
+    monkeypatch.setattr(adapters.TorchAdapter, "allocation", lambda self: quick)
+    monkeypatch.setattr(frameworks._Torch, "has_gpus", lambda self: True)
     monkeypatch.setattr(frameworks._Torch, "device", lambda self, array: -array.is_meta)
     monkeypatch.setattr(frameworks._Torch, "stream_reader", lambda self: lambda device: 0)
-    return "cpu"
+    adapters.reset()
+    yield "cpu"
+    adapters.reset()
 
 
 @pytest.fixture

@@ -19,16 +19,10 @@ import sys
 sys.path[:] = sys.argv[1:]
 import runpy, time, pytest
 from tilewright.autotuner import worker
-from tilewright.runtime.selection import Selector
 
-fixtures = runpy.run_path({str(Path(__file__).with_name("conftest.py"))!r})
-fake = fixtures["fake_driver"].__wrapped__(pytest.MonkeyPatch())
-launch, select = fake.cuLaunchKernelEx, Selector.select
-
-def selected(*args):
-    variant = select(*args)
-    fake.sources[variant.assembly.cubin] = variant.ptx, variant.machine.architecture
-    return variant
+stand_ins = runpy.run_path({str(Path(__file__).with_name("stand_ins.py"))!r})
+fake = (installation := stand_ins["installed"](pytest.MonkeyPatch())).__enter__()
+launch = fake.cuLaunchKernelEx
 
 def launched(*args):
     try:
@@ -39,7 +33,7 @@ def launched(*args):
         fake.failing |= {{"cuStreamSynchronize", "cuMemAlloc"}}
         return (0,)
 
-fake.cuLaunchKernelEx, Selector.select = launched, selected
+fake.cuLaunchKernelEx = launched
 worker.serve()
 """
 

@@ -1,13 +1,10 @@
 """Launches that may run at the same time never share the counters and sums of a walk."""
 
-import types
-
 import numpy as np
 import pytest
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright.runtime import workspaces
 
 SIDE, DEPTH = 128, 64
 
@@ -74,18 +71,7 @@ def test_graphs_of_one_stream_replay_beside_each_other_and_beside_it(case):
 def test_each_stream_and_each_capture_has_its_own_counters(
     fake_driver, fake_cupy, ints, monkeypatch
 ):
-    state, fake, seen = types.SimpleNamespace(capture=0), type(fake_driver), []
-    answers = {
-        "cuStreamIsCapturing": lambda _, stream: (0, state.capture > 0),
-        "cuStreamGetCaptureInfo": lambda _, stream: (0, True, state.capture),
-        "cuThreadExchangeStreamCaptureMode": lambda _, mode: (0, mode),
-        "cuStreamCreate": lambda _, flags: (0, 99),
-        "cuStreamDestroy": lambda _, stream: (0,),
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(fake, name, answer, raising=False)
-    for name in ("_kept", "_zeros"):
-        monkeypatch.setattr(workspaces, name, {})
+    fake, seen = type(fake_driver), []
     usual = fake._argument
     monkeypatch.setattr(fake, "_argument", lambda *args: seen.append(usual(*args)) or seen[-1])
 
@@ -102,7 +88,7 @@ def test_each_stream_and_each_capture_has_its_own_counters(
     x, y = (fake_cupy.asarray(ints(3, 2, 128)) for _ in range(2))
 
     def counter(stream, capture=0):
-        fake_cupy.state.stream, state.capture, y.host[...] = stream, capture, 0
+        fake_cupy.state.stream, fake_driver.captures[stream], y.host[...] = stream, capture, 0
         seen.clear()
         kernel(x, y)
         np.testing.assert_array_equal(y.host, x.host + 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tilewright.autotuner.method import Method
 from tilewright.autotuner.search import Config, Recipe, Search
-from tilewright.autotuner.winner import TunedKernel
+from tilewright.autotuner.winner import TunedKernel, free_places
 from tilewright.errors import CompileError, LaunchError
 from tilewright.language.builder import PrimFunc
 from tilewright.language.captures.watch import Watch
@@ -22,10 +22,13 @@ from tilewright.language.keys import frozen
 from tilewright.language.specs import TensorSpec
 from tilewright.language.staged import Binding
 from tilewright.runtime.binding import passed_params
+from tilewright.runtime.frameworks import is_jax_tracer
 from tilewright.runtime.jit import JitFunction, Settings
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.placeholders import Placeholder
+from tilewright.runtime.recording import Place, Values
 from tilewright.runtime.routes import Router
-from tilewright.runtime.torch_state import is_tracing, is_wrapper
+from tilewright.runtime.torch_state import is_in_dynamo, is_tracing, is_wrapper
 from tilewright.tables import remember
 
 Space = Sequence[Config] | Mapping[str, Sequence[Any]]
@@ -66,16 +69,37 @@ class TunedFunction(JitFunction):
         self._objects: list[Mapping[str, Any]] = []
         """Those in each winning configuration that has some, and which no route knows of."""
         self._object_states: list[Hashable] = []
-        self._router = Router(self.pins_scalars)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_in_dynamo():
+            return JitFunction.__call__(self, *args, **kwargs)
         if self._judges.have_changed():
             self._forget()
         if self._objects:
             states = list(map(self.staged.watch.key, self._objects))
             if None in states or states != self._object_states:
-                self._router, self._object_states = Router(self.pins_scalars), states
+                self._router, self._object_states = Router(self.name), states
         return JitFunction.__call__(self, *args, **kwargs)
+
+    def _run(self, given: Values, shown: Values, state: Hashable, passed: list[Place]) -> Any:
+        """A search and its checks need the values, so the route is added after the call."""
+        kernel, arguments = self.resolve(*given.args, **given.keywords)
+        if not isinstance(kernel, TunedKernel):
+            return super()._run(given, shown, state, passed)
+        result = kernel(*arguments)
+        if any(map(_is_placeholder, arguments)) or not (server := kernel.server_for(arguments)):
+            return result
+        positions = dict(zip(self.signature.parameters, range(len(given.args)), strict=False))
+        places = [positions.get(param.name, param.name) for param in passed_params(kernel.program)]
+        defaults = {at: x for at, x in zip(places, arguments, strict=True) if at not in passed}
+
+        def perform(*args: Any, **kwargs: Any) -> Any:
+            values = dict[Place, Any](enumerate(args)) | kwargs | defaults
+            return server.perform(*[values[place] for place in places])
+
+        free = () if self.pins_scalars else free_places(kernel.program, places)
+        self._router.learn(perform, shown, state, free, pins=True)
+        return result
 
     @property
     def has_varying_configs(self) -> bool:
@@ -198,7 +222,7 @@ class TunedFunction(JitFunction):
         return kernel, binding
 
     def _forget(self) -> None:
-        self._router, self._served = Router(self.pins_scalars), {}
+        self._router, self._served = Router(self.name), {}
         for kernel in list(self._winners.values()):
             kernel.forget()
 
@@ -330,7 +354,7 @@ def _is_placeholder(value: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return is_wrapper(value) or torch._C._functorch.is_functorch_wrapped_tensor(value)
-    return isinstance(value, TensorSpec)
+    return isinstance(value, TensorSpec | Placeholder) or is_jax_tracer(value)
 
 
 def _untraced() -> AbstractContextManager[object]:

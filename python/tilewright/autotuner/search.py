@@ -22,7 +22,7 @@ from tilewright.autotuner.winner import Situation, TunedKernel
 from tilewright.cases import reference_copies, spare_copies
 from tilewright.errors import CompileError, Error, LaunchError
 from tilewright.program import Program
-from tilewright.runtime import cache, compiler, machine, ptxas
+from tilewright.runtime import cache, compiler, machine, permission, ptxas
 from tilewright.runtime.compiler import Job
 from tilewright.runtime.frameworks import current_stream
 from tilewright.runtime.kernel import Kernel
@@ -30,7 +30,7 @@ from tilewright.runtime.machine import Machine
 from tilewright.runtime.options import Options
 from tilewright.runtime.selection import usual_job
 from tilewright.runtime.timing import Effort, times_ms
-from tilewright.runtime.variant import Variant
+from tilewright.runtime.variant import Variant, assembled
 
 Config = Mapping[str, Any]
 Recipe = tuple[Program, str, Options]
@@ -128,10 +128,13 @@ class Search:
         return repr(Situation.of(kernel.bind(self._examiner.arguments(kernel))))
 
     def _compile(self, jobs: Mapping[int, tuple[Job, Machine]]) -> Iterator[tuple[int, Variant]]:
+        if permission.is_forbidden():  # The cache must have them all.
+            yield from ((index, Variant(*job)) for index, job in jobs.items())
+            return
         given = self.method.executor
         with nullcontext(given) if given else CompilerPool(self.method.timeout) as executor:
             futures = {
-                executor.submit(_assembled, *job, cache.is_enabled()): index
+                executor.submit(assembled, *job, cache.is_enabled()): index
                 for index, job in jobs.items()
             }
             for future in self._progress("compiling", as_completed(futures), len(futures)):
@@ -203,11 +206,3 @@ class Search:
 
     def _progress(self, doing: str, items: Any, total: int) -> Any:
         return tqdm(items, f"{self.name}: {doing}", total, leave=False, disable=None, unit="config")
-
-
-def _assembled(job: Job, chosen: Machine, use_cache: bool) -> Variant:
-    """What a worker does. It needs no GPU, and shares no disk with the caller."""
-    (cache.enable_cache if use_cache else cache.disable_cache)()
-    variant = Variant(job, chosen)
-    variant.assembly  # noqa: B018
-    return variant

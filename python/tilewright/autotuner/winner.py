@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, Protocol
 
 from tilewright.autotuner.examiner import Examiner
 from tilewright.autotuner.method import Method
 from tilewright.errors import LaunchError
+from tilewright.language.sizes import symbols_in
+from tilewright.program import Program
 from tilewright.runtime import driver, machine
 from tilewright.runtime.binding import Arguments, passed_params
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.placeholders import recording_of
+from tilewright.runtime.recording import Place
 from tilewright.runtime.routes import Router
 from tilewright.tables import remember
 
@@ -61,13 +65,12 @@ class TunedKernel(Kernel):
 
     def adopt(self, origin: Origin) -> None:
         if self.origin is None:
-            self.router = Router(origin.pins_scalars)
+            self.router = Router(self.program.name)
         self.origin = origin
 
     def forget(self) -> None:
         """For when the reference has changed."""
-        assert self.origin
-        self.router, self._verdicts, self._servers = Router(self.origin.pins_scalars), {}, {}
+        self.router, self._verdicts, self._servers = Router(self.program.name), {}, {}
 
     def approve(self, examiner: Examiner) -> None:
         key = _checked_part(Situation.of(self.bind(examiner.arguments(self))), examiner.method)
@@ -97,22 +100,30 @@ class TunedKernel(Kernel):
                     self._verdicts[key] = False
         return self._verdicts[key]
 
-    def _launch(self, args: tuple[Any, ...], learns: bool = True) -> Any:
+    def server_for(self, args: Sequence[Any]) -> TunedKernel | None:
+        """The kernel that has been found to suit these sizes and scalars, if any."""
+        return self._servers.get(Situation.of(self.bind(args)))
+
+    def _launch(self, args: tuple[Any, ...]) -> Any:
         if self.origin is None:
-            return super()._launch(args, learns)
-        situation = Situation.of(self.bind(args))
-        if (server := self._servers.get(situation)) is None:
+            return super()._launch(args)
+        if recording_of(args):
+            return self.perform(*args)
+        if (server := self.server_for(args)) is None:
+            situation = Situation.of(self.bind(args))
             suits = self.origin.offers(self, args) and self.passes(args, is_launch=True)
             server = self if suits else self.origin.replacement(self, args)
             if situation in server._unproven:
-                return Kernel._launch(server, args, learns=False)
+                return server.perform(*args)
             remember(self._servers, situation, server)
-        result = Kernel._launch(server, args, learns)
-        route = None if server is self else server.router.find(len(args), args)
-        if route and route.plan:
-            names = [param.name for param in passed_params(self.program)]
-            self.router.learn(len(args), names, args, route.plan, args)
-        return result
+        free = () if self.origin.pins_scalars else free_places(self.program, range(len(args)))
+        return self.router.run(server.perform, args, {}, free=free, pins=True)
+
+
+def free_places(program: Program, places: Iterable[Place]) -> list[Place]:
+    """Of the places of its arguments, those on which no size or grid depends."""
+    sizing, params = set(symbols_in(program.sizes)), passed_params(program)
+    return [place for place, param in zip(places, params, strict=True) if param.name not in sizing]
 
 
 def _checked_part(situation: Situation, method: Method) -> Hashable:

@@ -6,13 +6,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from tilewright.cli import cache, check, explain, info, run
+from tilewright.cli import cache, check, explain, export, info, run
 from tilewright.errors import Error
 
 _COMMANDS = {
     "run": (run, "run a command in which `import tilelang` gives Tilewright"),
     "check": (check, "run a script, a command or a PTX file in the simulator, and report races"),
     "explain": (explain, "say what the compiler chose for a script's kernels, and why"),
+    "export": (export, "write a kernel or an operator as a library that needs no Tilewright"),
     "info": (info, "print the versions, GPUs and settings found"),
     "cache": (cache, "show or clear the cache of compiled kernels"),
 }
@@ -26,7 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words, checked = list(sys.argv[1:] if argv is None else argv), None
     if words[:1] == ["check"]:
         words[1:], checked = check.split_command(words[1:])
-    args = parser.parse_args(words, argparse.Namespace(checked=checked))
+    if words[:1] == ["export"]:  # Its arguments may stand on both sides of its options.
+        given = argparse.Namespace(command="export")
+        args = commands.choices["export"].parse_intermixed_args(words[1:], given)
+    else:
+        args = parser.parse_args(words, argparse.Namespace(checked=checked))
     # Reports quote source lines, which the terminal's encoding may not cover.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

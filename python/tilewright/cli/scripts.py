@@ -64,13 +64,13 @@ def _is_at_work(thread: threading.Thread) -> bool:
     return callers[0] != "concurrent.futures.thread" and "concurrent.futures.process" not in callers
 
 
-def run_script(path: Path, args: Sequence[str]) -> dict[str, Any]:
+def run_script(path: Path, args: Sequence[str], name: str = "__main__") -> dict[str, Any]:
     """Runs it as `python` would, and gives its globals, unless it exits by itself."""
     if not path.is_file():
         raise Error(f"there is no file {path}")
     with as_main_program(path, args):
         try:
-            return runpy.run_path(str(path), run_name="__main__")
+            return runpy.run_path(str(path), run_name=name)
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 raise Error(f"{path} exited with {stop.code!r}") from None

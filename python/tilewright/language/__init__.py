@@ -46,7 +46,7 @@ from .atomics import (
     atomic_store,
     atomic_xor,
 )
-from .builder import Builder, PrimFunc, annotate_pass_configs, func_attr
+from .builder import Builder, PrimFunc, annotate_name, annotate_pass_configs, func_attr
 from .casts import cast, reinterpret
 from .copies import clear, copy, fill, im2col, transpose
 from .cuda import address_of, call_extern, import_source

@@ -181,6 +181,13 @@ def func_attr(attrs: Mapping[str, Any]) -> None:
     current().attrs.update(attrs)
 
 
+def annotate_name(name: str) -> None:
+    """Names the kernels that follow, as profilers show them. It suits text made from constants."""
+    if not isinstance(name, str):
+        raise refusal(f"the name of a kernel must be text, not {name!r}")
+    current().kernel_name = name
+
+
 def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:
     """Gives the function its own defaults for `pass_configs`."""
     current().pass_configs.update(configs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from ..errors import CompileError
@@ -75,6 +76,11 @@ def _symbols(values: Iterable[Size]) -> Iterator[Symbol]:
             yield value
         elif isinstance(value, Scalar) and value.is_expression:
             yield from _symbols(value.operands)
+
+
+def size_of(value: Size) -> Any:
+    """A size that stands outside any kernel, as the host computes it."""
+    return _expression(value, SimpleNamespace(spans=()))
 
 
 def _expression(value: Size, user: Any) -> Any:

@@ -42,7 +42,7 @@ class Launch:
 
     def __init__(self, grid: tuple[Size, ...], threads: tuple[int, ...]) -> None:
         trace = current()
-        name = re.sub(r"\W", "_", trace.name, flags=re.ASCII) + "_kernel"
+        name = re.sub(r"\W", "_", trace.kernel_name or trace.name, flags=re.ASCII) + "_kernel"
         self.symbol = (
             "k" * (not name[0].isalpha()) + name + f"_{len(trace.launches)}" * bool(trace.launches)
         )

@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .. import symbolic
+
 
 def _halved(count: int) -> int:
     if count % 2:
@@ -35,14 +37,14 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     ">=": operator.ge,
     "ceildiv": lambda a, b: -(-a // b),
     "halved": _halved,
-    "min": min,
-    "max": max,
+    "min": symbolic.minimum,
+    "max": symbolic.maximum,
     "abs": abs,
     "ceil": math.ceil,
     "floor": math.floor,
-    "int": int,
-    "float": float,
-    "select": lambda condition, yes, no: yes if condition else no,
+    "int": symbolic.integer,
+    "float": lambda x: x if isinstance(x, symbolic.SymInt) else float(x),
+    "select": symbolic.select,
 }
 """What each operator that the host can evaluate does to Python numbers."""
 

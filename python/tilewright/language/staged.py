@@ -118,7 +118,7 @@ class Staged:
         passed = {
             name: None if value is _ABSENT else value
             for name, value in values.items()
-            if self._is_passed(name, value)
+            if self.is_passed(name, value)
         }
         family = self._family({n: v for n, v in (values | sizes).items() if n not in passed})
         probes = self._probes.get(family, ())
@@ -143,9 +143,9 @@ class Staged:
 
     def objects(self, given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         """Those of a call's compile-time arguments that are not plain data."""
-        return {n: v for n, v in given if not self._is_passed(n, v) and _plain_key(v) is None}
+        return {n: v for n, v in given if not self.is_passed(n, v) and _plain_key(v) is None}
 
-    def _is_passed(self, name: str, value: Any) -> bool:
+    def is_passed(self, name: str, value: Any) -> bool:
         return value is not None and (name in self._declared or _is_array(value))
 
     def _family(self, constants: Mapping[str, Any]) -> Hashable:

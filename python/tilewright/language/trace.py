@@ -66,6 +66,8 @@ class Trace:
         self.attrs: dict[str, Any] = {}
         self.pass_configs: dict[Any, Any] = {}
         self.name = "main"
+        self.kernel_name = ""
+        """Starts the symbols of later kernels, in place of the function's name."""
         self.scope: Scope | None = None
         self.epoch = 0
         """Loads of one element in one epoch give one value."""

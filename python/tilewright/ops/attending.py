@@ -6,7 +6,7 @@ import secrets
 from typing import Any, NamedTuple
 
 from .attention_plans import Arrays, Options, run_attention, run_block_lists
-from .calls import goes_through_pytorch, pytorch
+from .calls import goes_through_pytorch, pytorch, routed
 from .operands import flag, one_of, real, refusal, vector_beside, whole
 from .users_functions import bound, by_field
 
@@ -21,6 +21,7 @@ class BlockMask(NamedTuple):
     lengths: tuple[int, int]
 
 
+@routed
 def attention(
     q: Any,
     k: Any,
@@ -47,6 +48,7 @@ def attention(
     return _attend("attention", Arrays(q, k, v), causal, scale, by_tokens, **options)
 
 
+@routed
 def packed_attention(
     q: Any,
     k: Any,

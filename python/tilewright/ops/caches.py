@@ -6,10 +6,11 @@ from typing import Any
 
 from .attending import reach_of
 from .cache_plans import Arrays, Options, run_cached
-from .calls import goes_through_pytorch, pytorch
+from .calls import goes_through_pytorch, pytorch, routed
 from .operands import flag, real
 
 
+@routed
 def decode(
     q: Any,
     k: Any,
@@ -31,6 +32,7 @@ def decode(
     return _attend("decode", (q, k, v, None, lengths, None), causal, scale, **options)
 
 
+@routed
 def mla_decode(
     q: Any,
     cache: Any,
@@ -52,6 +54,7 @@ def mla_decode(
     return _attend("mla_decode", arrays, causal, scale, **options)
 
 
+@routed
 def paged_attention(
     q: Any,
     k_cache: Any,

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
+from tilewright.language.keys import is_constant
 from tilewright.runtime.jit import JitFunction
-from tilewright.runtime.summaries import FAILURES, summary
-from tilewright.runtime.torch_state import is_dispatched, needs_pytorch
+from tilewright.runtime.placeholders import recording_of
+from tilewright.runtime.routes import Router
+from tilewright.runtime.torch_state import is_dispatched, is_in_dynamo, needs_pytorch
 from tilewright.runtime.views import Shape
-from tilewright.tables import remember
+from tilewright.symbolic import concrete
 
 from .operands import Operand
+
+_Operator = TypeVar("_Operator", bound=Callable[..., Any])
 
 
 class Call:
@@ -33,6 +37,7 @@ class Call:
         What a user's code reads may change, so each call of such a kernel looks it up again.
         """
         specs = [operand and operand.spec for operand in operands]
+        constants = {name: concrete(value) for name, value in constants.items()}
         self._compile = functools.partial(function.compile, *specs, **constants)
         self.kernel = self._compile()
         self._has_users_code = has_users_code
@@ -51,6 +56,8 @@ class Call:
             for step in steps:
                 array = step(array)
             arguments.append(array)
+        if self._has_users_code and (recording := recording_of(arguments)):
+            recording.hinder("it takes a function, which may read other values at each call")
         kernel = self._compile() if self._has_users_code else self.kernel
         result = kernel(*arguments, *self._scalars)
         if type(result) is not list:
@@ -64,21 +71,36 @@ class Call:
 
 def planned(plan: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
     """Makes `run(arrays, *options)` of a function that checks them all and picks a kernel."""
-    calls: dict[Hashable, Callable[..., Any]] = {}
+    router = Router(plan.__name__)
 
-    def run(arrays: Sequence[Any], *options: Any) -> Any:
-        try:
-            kinds = list(map(summary, arrays))
-            call = calls.get(key := (*kinds, *options))
-        except FAILURES:
-            call, kinds = None, [None]
-        if call is None:
-            call = plan(*arrays, *options)
-            if None not in kinds:
-                remember(calls, key, call)
-        return call(arrays)
+    def perform(arrays: Sequence[Any], *options: Any) -> Any:
+        return plan(*arrays, *options)(arrays)
+
+    def prepare(arrays: Sequence[Any], *options: Any) -> Callable[..., Any]:
+        call = plan(*arrays, *options)
+        return lambda arrays, *options: call(arrays)
+
+    def run(*args: Any) -> Any:
+        if (result := router.take(args, None, None)) is not NotImplemented:
+            return result
+        return router.run(perform, args, {}, prepare=prepare)
 
     return run
+
+
+def routed(operator: _Operator) -> _Operator:
+    """Lets a call that would take the same decisions as an earlier one skip the operator's code."""
+    router = Router(operator.__name__, True, lambda x: isinstance(x, str | type) or is_constant(x))
+
+    @functools.wraps(operator)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if is_in_dynamo():
+            return operator(*args, **keywords)
+        if (result := router.take(args, keywords, None)) is not NotImplemented:
+            return result
+        return router.run(operator, args, keywords)
+
+    return cast(_Operator, call)
 
 
 def goes_through_pytorch(*arrays: Any) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .calls import goes_through_pytorch, pytorch
+from .calls import goes_through_pytorch, pytorch, routed
 from .group_plans import MAX_TOP_K, ExpertArrays, run_experts, run_route
 from .kernels.activations import GATES
 from .operands import flag, one_of, refusal, whole
 
 
+@routed
 def route(logits: Any, top_k: int, *, renormalize: bool = True) -> Any:
     """The float32 weights and int32 numbers of each token's `top_k` experts, the best first.
 
@@ -27,6 +28,7 @@ def _route(operator: str, logits: Any, top_k: Any, renormalize: Any) -> Any:
     return run_route((logits,), *options)
 
 
+@routed
 def moe(
     x: Any,
     routing: Any,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from . import tiling
-from .calls import Call, goes_through_pytorch, planned, pytorch
+from .calls import Call, goes_through_pytorch, planned, pytorch, routed
 from .kernels import cross_entropy
 from .operands import FLOATS, HALVES, INDICES, Operand, one_of, real, whole
 
@@ -25,6 +25,7 @@ class Options(NamedTuple):
     softcap: float | None
 
 
+@routed
 def linear_cross_entropy(
     x: Any,
     weight: Any,

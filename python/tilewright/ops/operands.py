@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
@@ -14,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.language.specs import Tensor
 from tilewright.runtime.frameworks import Framework, framework_of
-from tilewright.runtime.views import Shape, row_major
+from tilewright.runtime.placeholders import Recording
+from tilewright.runtime.views import Fresh, Shape, View, row_major
+from tilewright.symbolic import SymInt, because, maximum, minimum
 
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32")
@@ -62,14 +62,15 @@ class Operand:
 
     @property
     def spec(self) -> Any:
-        return Tensor(self.shape, self.dtype)
+        return Recording().allocate(self.shape, self.dtype)
 
     def refusal(self, reason: str) -> LaunchError:
         return refusal(self.operator, self.name, reason)
 
     def require_shape(self, holds: object, wanted: object) -> None:
-        if not holds:
-            raise self.refusal(f"its shape is {self.shape}, and must be {wanted}")
+        with because(f"the shape of `{self.name}` does not fit the others"):
+            if not holds:
+                raise self.refusal(f"its shape is {self.shape}, and must be {wanted}")
 
     def transposed(self) -> Operand:
         """With its last two dimensions swapped."""
@@ -78,11 +79,14 @@ class Operand:
         return self._then(methodcaller("swapaxes", -1, -2), shape, strides)
 
     def is_column_major(self) -> bool:
-        return self.strides is not None and self.strides[-2:-1] == (1,) and self.strides[-1] != 1
+        with because(f"`{self.name}` must be row-major or column-major as in the example"):
+            strides = self.strides or (1,)
+            return bool(strides[-1] != 1) and strides[-2:-1] == (1,)
 
     def with_contiguous_rows(self) -> Operand:
-        if self.strides is None or self.strides[-1] == 1 or self.shape[-1] <= 1:
-            return self
+        with because(f"the rows of `{self.name}` must be contiguous"):
+            if self.strides is None or self.strides[-1] == 1 or self.shape[-1] <= 1:
+                return self
         return self._then(_contiguous, self.shape, row_major(self.shape))
 
     def as_vector(self, length: int) -> Operand:
@@ -155,18 +159,21 @@ def _contiguous(array: Any) -> Any:
 def apart_from(operator: str, written: str, arrays: dict[str, Any]) -> list[Any]:
     """The arrays, with a copy of each whose bytes may overlap those of the one that is written."""
 
-    def extent(name: str) -> range:
+    def view(name: str) -> View:
         try:
-            view = framework_of(arrays[name]).view(arrays[name], 0)
+            return framework_of(arrays[name]).view(arrays[name], 0)
         except (TypeError, BufferError) as error:
             raise refusal(operator, name, str(error)) from None
-        return range(*(view.address + end for end in view.geometry.reach_bytes))
 
-    target = extent(written)
+    target = view(written)
 
     def overlaps(name: str) -> bool:
-        other = extent(name)
-        return other.start < target.stop and target.start < other.stop
+        other = view(name)
+        if isinstance(target.address, Fresh) or isinstance(other.address, Fresh):
+            return target.address is other.address
+        starts, ends = zip(target.span, other.span, strict=True)
+        with because(f"`{name}` must not overlap `{written}`"):
+            return bool(maximum(*starts) < minimum(*ends))
 
     return [
         framework_of(x).copy(x) if name != written and x is not None and overlaps(name) else x
@@ -193,12 +200,10 @@ def dtype_name(operator: str, name: str, dtype: Any, allowed: Collection[str]) -
 
 def vector_beside(operator: str, like: Any, numbers: Sequence[int]) -> Any:
     """An int32 array on the device of another."""
-    if hasattr(like, "new_tensor"):
-        return like.new_tensor(numbers, dtype=sys.modules["torch"].int32)
-    if not hasattr(like, "__array_namespace__"):
-        raise LaunchError(f"{operator} cannot make an array like a {type(like).__name__}")
-    space = like.__array_namespace__()
-    return space.asarray(numbers, dtype=space.int32, device=like.device)
+    try:
+        return framework_of(like).vector(like, numbers)
+    except TypeError as error:
+        raise LaunchError(f"{operator} cannot make an array: {error}") from None
 
 
 def flag(operator: str, name: str, value: Any) -> bool:
@@ -220,7 +225,7 @@ def real(operator: str, name: str, value: Any, may_be_zero: bool = False) -> flo
 
 
 def whole(operator: str, name: str, value: Any, least: int = 0, most: int = 2**30) -> int:
-    is_integer = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    is_integer = isinstance(value, int | np.integer | SymInt) and not isinstance(value, bool)
     if not (is_integer and least <= value <= most):
         spelled = "an array" if hasattr(value, "__dlpack__") else repr(value)
         reason = f"it is {spelled}, and must be an integer from {least} to {most}"

@@ -6,7 +6,8 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from tilewright.math import cdiv
+from tilewright.math import cdiv, next_power_of_2
+from tilewright.symbolic import concrete, maximum, select
 
 from .kernels.common import Tiles
 from .kernels.factors import SCALE_BLOCK
@@ -31,6 +32,8 @@ _WIDTHS = {
 }
 """For each height of a tile. There are many, since the best ones fill the last wave of blocks."""
 _QUANTIZED_HEIGHTS = 8, 16, 32, 48, 64, 96, 128, 192, 256
+_GRAIN = 16
+"""Other tiles' sides are multiples of this."""
 _SPLITS = (1, 2, 3, 4, 6, 8)
 _FEW_STAGES, _ENOUGH_STAGES, _MOST_STAGES = 4, 5, 8
 _EPILOGUE_BYTES, _BARRIER_BYTES = 16 * 1024, 1024
@@ -42,8 +45,21 @@ _CACHED_BYTES = 30 << 20
 """Half of L2. A larger operand would not last there until the next call."""
 
 
-@functools.lru_cache(maxsize=1024)
 def fastest(problem: Product, chip: Chip) -> Tiles:
+    """Those for the next larger round sizes, so that neighbouring sizes share a route."""
+    m, k = map(_rounded, (problem.m, problem.k))
+    n = cdiv(problem.n, _GRAIN) * _GRAIN
+    return _fastest(concrete(problem._replace(m=m, n=n, k=k)), chip)
+
+
+def _rounded(size: int) -> int:
+    """Up, by less than a grain or a 64th. The thinnest tiles have half a grain of rows."""
+    grain = select(size <= _GRAIN, _GRAIN // 2, maximum(next_power_of_2(size) // 128, _GRAIN))
+    return cdiv(size, grain) * grain
+
+
+@functools.lru_cache(maxsize=4096)
+def _fastest(problem: Product, chip: Chip) -> Tiles:
     return ranked(problem, chip)[0]
 
 

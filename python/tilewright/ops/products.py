@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .calls import goes_through_pytorch, pytorch
+from .calls import goes_through_pytorch, pytorch, routed
 from .group_plans import GroupArrays, GroupOptions, run_grouped_matmul
 from .kernels.activations import ACTIVATIONS, GATES
 from .operands import FLOATS, dtype_name, flag, one_of, real, refusal
@@ -14,6 +14,7 @@ from .quantized import QuantizedWeight
 _ACTIVATIONS = (None, *ACTIVATIONS, *GATES)
 
 
+@routed
 def matmul(
     a: Any,
     b: Any,
@@ -86,6 +87,7 @@ def matmul(
     return run_matmul(arrays, options)
 
 
+@routed
 def grouped_matmul(
     a: Any,
     b: Any,

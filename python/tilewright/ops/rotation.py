@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .cache_plans import scales_of
 from .caches import number_or_array
-from .calls import Call, goes_through_pytorch, planned, pytorch
+from .calls import Call, goes_through_pytorch, planned, pytorch, routed
 from .kernels.rotary import Rotation, rotate_and_store
 from .operands import FLOATS, FP8, INDICES, Operand, flag, refusal
 
@@ -36,6 +36,7 @@ class Options(NamedTuple):
     v_factor: float = 1.0
 
 
+@routed
 def rotary(x: Any, cos: Any, sin: Any, positions: Any = None, *, interleaved: bool = False) -> Any:
     """Turns pairs of each head's entries by the angles of its token's position.
 
@@ -50,6 +51,7 @@ def rotary(x: Any, cos: Any, sin: Any, positions: Any = None, *, interleaved: bo
     return _run(Arrays(x, cos=cos, sin=sin, positions=positions), options)
 
 
+@routed
 def rotary_and_cache(
     q: Any,
     k: Any,
@@ -71,6 +73,7 @@ def rotary_and_cache(
     return _run(*_scaled(arrays, options, k_scale, v_scale))
 
 
+@routed
 def write_cache(
     k: Any,
     v: Any,

@@ -7,13 +7,14 @@ from typing import Any
 from tilewright.math import cdiv
 
 from . import tiling
-from .calls import Call, goes_through_pytorch, planned, pytorch
+from .calls import Call, goes_through_pytorch, planned, pytorch, routed
 from .kernels import row_gradients
 from .kernels import rows as kernels
 from .kernels.factors import SCALE_BLOCK
 from .operands import FLOATS, FP8, Operand, dtype_name, flag, real
 
 
+@routed
 def softmax(x: Any) -> Any:
     """Of float16, bfloat16 or float32, computed in float32."""
     if goes_through_pytorch(x):
@@ -21,6 +22,7 @@ def softmax(x: Any) -> Any:
     return run_softmax((x,))
 
 
+@routed
 def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
     """`x / sqrt(mean(x ** 2) + eps) * weight`, computed in float32."""
     if goes_through_pytorch(x, weight):
@@ -28,6 +30,7 @@ def rms_norm(x: Any, weight: Any = None, *, eps: float = 1e-6) -> Any:
     return run_normalize((x, weight, None), eps, False)
 
 
+@routed
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Any:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, computed in float32."""
     if goes_through_pytorch(x, weight, bias):
@@ -35,6 +38,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-
     return run_normalize((x, weight, bias), eps, True)
 
 
+@routed
 def quantize_fp8(x: Any, dtype: Any = "float8_e4m3fn", *, blocked: bool = False) -> Any:
     """Returns fp8 `values` and float32 `scales` whose product is close to `x`.
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.runtime import driver, machine
 from tilewright.runtime.views import Shape
+from tilewright.symbolic import maximum, minimum
 
 from .kernels.common import Tiles
 from .kernels.decoding import Packing
@@ -113,7 +114,7 @@ def _score_tile(
     # Narrow heads are bound by the exponentials, which more warps hide better.
     if width == 64 and work.seen <= 1024:
         return 64, 64
-    is_even = _busiest(work.q_shape, 192, chip) <= 1.08 * _busiest(work.q_shape, 128, chip)
+    is_even = 100 * _busiest(work.q_shape, 192, chip) <= 108 * _busiest(work.q_shape, 128, chip)
     may_be_tall = work.is_plain and is_even
     is_long = work.is_plain and width == 128 and not work.is_causal and work.seen >= 4096
     if is_fixed:
@@ -182,13 +183,13 @@ def for_caches(work: CacheWork, chip: Chip) -> tuple[HeadTiles, Packing, int]:
     workers = max(chip.sms * sharers // lanes, 1)
     if queries > height:
         # Blocks that run together then have fewer sequences, whose keys they find in L2.
-        workers = chip.sms * sharers * min(max(units // (4 * workers), 1), 4) // lanes
-    workers = max(min(workers, units * cdiv(work.capacity, tiles.n)), 1)
+        workers = chip.sms * sharers * minimum(maximum(units // (4 * workers), 1), 4) // lanes
+    workers = maximum(minimum(workers, units * cdiv(work.capacity, tiles.n)), 1)
     is_planned = work.is_ragged or units > _MOST_SCANNED_UNITS
     has_few_units = not work.is_ragged and units < workers
     # Merging blocks are few enough to start at once. With few rows, each takes more pieces.
-    rows = next_power_of_2(cdiv(members * height * lanes * min(units, workers), 8 * chip.sms))
-    merged_rows = max(min(rows, 2048 // next_power_of_2(tiles.value_width)), 1)
+    rows = next_power_of_2(cdiv(members * height * lanes * minimum(units, workers), 8 * chip.sms))
+    merged_rows = maximum(minimum(rows, 2048 // next_power_of_2(tiles.value_width)), 1)
     has_one_token = not work.is_ragged and work.tokens == work.sequences > 0
     packing = Packing(group, members, height, is_planned, has_few_units, merged_rows, has_one_token)
     return tiles, packing, workers

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from tilewright.program import Program, TensorParam
 from tilewright.runtime import magnitudes
 from tilewright.runtime.binding import Bound
 from tilewright.runtime.compiler import Assumptions
 from tilewright.runtime.magnitudes import Magnitudes
-from tilewright.runtime.views import Geometry
+from tilewright.runtime.views import Fresh, Geometry
+from tilewright.symbolic import any_of, because, maximum, minimum
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import innermost_dim
 
@@ -50,54 +52,67 @@ def by_kernel(
     )
 
 
-class Inspector:
-    """Judges the addresses of calls that share their geometry."""
+def aligned(bound: Bound, addresses: Mapping[str, int]) -> list[str]:
+    """The tensors that get `tile.aligned`."""
 
-    def __init__(self, bound: Bound, written: Mapping[str, Collection[str]]) -> None:
-        """`written` names the tensors that each kernel may write."""
-        program, geometries = bound.program, bound.geometries
-        self._regular = [
-            param.name
-            for param in _tensors(program)
-            if not any(irregularities(param, geometries[param.name]))
+    def is_aligned(param: TensorParam) -> bool:
+        faults = irregularities(param, bound.geometries[param.name], addresses[param.name])
+        rule = f"the address, rows and strides of `{param.name}` must be multiples of 16 bytes"
+        with because(rule):
+            return not any_of(holds for holds, _ in faults)
+
+    return [param.name for param in _tensors(bound.program) if is_aligned(param)]
+
+
+def aliased(
+    bound: Bound, written: Mapping[str, Collection[str]], addresses: Mapping[str, int]
+) -> list[str]:
+    """The kernels in which a tensor that they may write, as `written` says, overlaps another."""
+    reaches = {name: each.reach_bytes for name, each in bound.geometries.items()}
+
+    def overlap(a: str, b: str) -> Any:
+        at, other = addresses[a], addresses[b]
+        if isinstance(at, Fresh) or isinstance(other, Fresh):
+            return at is other
+        low = maximum(at + reaches[a][0], other + reaches[b][0])
+        return low < minimum(at + reaches[a][1], other + reaches[b][1])
+
+    with because("a tensor that it writes must not overlap another"):
+        return [
+            call.symbol
+            for call in bound.program.calls
+            if any_of(
+                overlap(a, b)
+                for a in written[call.symbol]
+                for b in call.arguments
+                if a != b and b in reaches
+            )
         ]
-        reaches = {name: each.reach_bytes for name, each in geometries.items() if each.size}
-        # Two tensors overlap when the distance between their addresses lies in an open range.
-        self._pairs = [
-            (call.symbol, a, b, reaches[b][0] - reaches[a][1], reaches[b][1] - reaches[a][0])
-            for call in program.calls
-            for a in written[call.symbol]
-            for b in call.arguments
-            if a != b and a in reaches and b in reaches
-        ]
-
-    def judge(self, addresses: Mapping[str, int]) -> tuple[tuple[str, ...], frozenset[str]]:
-        """The aligned tensors, and the kernels in which a written tensor overlaps another."""
-        aligned = [name for name in self._regular if not addresses[name] % VECTOR_BYTES]
-        aliased = [
-            k for k, a, b, low, high in self._pairs if low < addresses[a] - addresses[b] < high
-        ]
-        return tuple(aligned), frozenset(aliased)
 
 
-def irregularities(param: TensorParam, geometry: Geometry, address: int = 0) -> Iterator[str]:
-    """Why a tensor does not get `tile.aligned`. The passes judge what is static themselves."""
-    if excess := address % VECTOR_BYTES:
-        yield f"its address is {excess} past a multiple of {VECTOR_BYTES} bytes"
-    if not geometry.size:
-        yield "it is empty"
+def irregularities(
+    param: TensorParam, geometry: Geometry, address: int
+) -> Iterator[tuple[Any, str]]:
+    """Whether each cause holds for a tensor not to get `tile.aligned`, with its words.
+
+    The passes judge what is static themselves.
+    """
+    excess = address % VECTOR_BYTES
+    yield excess != 0, f"its address is {excess} past a multiple of {VECTOR_BYTES} bytes"
+    yield geometry.size == 0, "it is empty"
     for dim, (size, extent) in enumerate(zip(param.shape, geometry.shape, strict=True)):
         if isinstance(size, int):
             continue
-        if extent >= _MAX_SIZE:
-            yield f"dimension {dim} has {extent} entries, and TMA counts them in 31 bits"
-        row_bytes = extent * param.dtype.itemsize
-        if dim == _innermost(param) and row_bytes % VECTOR_BYTES:
-            yield f"its innermost size is {row_bytes} bytes, not a multiple of {VECTOR_BYTES}"
-    for dim, step in enumerate(geometry.strides_bytes if param.strides else ()):
-        is_dynamic = param.strides and not isinstance(param.strides[dim], int)
-        if is_dynamic and (step % VECTOR_BYTES or not 0 < step < _MAX_STRIDE_BYTES):
-            yield f"stride {dim} is {step} bytes, not a positive multiple of 16 below 2**40"
+        cause = f"dimension {dim} has {extent} entries, and TMA counts them in 31 bits"
+        yield extent >= _MAX_SIZE, cause
+        if dim == _innermost(param):
+            row_bytes = extent * param.dtype.itemsize
+            cause = f"its innermost size is {row_bytes} bytes, not a multiple of {VECTOR_BYTES}"
+            yield row_bytes % VECTOR_BYTES != 0, cause
+    for dim, step in enumerate(geometry.strides_bytes):
+        if param.strides and not isinstance(param.strides[dim], int):
+            holds = (step % VECTOR_BYTES != 0) | (step <= 0) | (step >= _MAX_STRIDE_BYTES)
+            yield holds, f"stride {dim} is {step} bytes, not a positive multiple of 16 below 2**40"
 
 
 def _innermost(param: TensorParam) -> int:

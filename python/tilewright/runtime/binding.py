@@ -14,10 +14,23 @@ from tilewright.language.sizes import symbols_in
 from tilewright.program import KernelCall, Program, ScalarParam, Size, TensorParam, implied_sizes
 from tilewright.runtime.frameworks import NUMPY, Allocator, Framework, framework_of
 from tilewright.runtime.views import Geometry, Shape, View, row_major
+from tilewright.symbolic import (
+    SymFloat,
+    SymInt,
+    any_of,
+    because,
+    concrete,
+    hint_of,
+    integer,
+    minimum,
+    select,
+)
 from tilewright_ir.targets import MAX_GRID
 from tilewright_passes.launch import KernelInfo
 
 Grid = tuple[int, ...]
+_NARROWED = ("float32", "float16", "bfloat16")
+"""The types to which the launcher rounds a float itself."""
 _ARGUMENT_ERRORS = (TypeError, ValueError, BufferError, OverflowError, MemoryError)
 
 
@@ -29,7 +42,7 @@ class Bound:
     geometries: dict[str, Geometry]
     """Of every tensor, with the strides that the kernel will compute with."""
     sizes: dict[str, int]
-    """The dynamic sizes, and the scalar arguments. Later calls may differ in those no size uses."""
+    """The dynamic sizes, and the scalar arguments that sizes use."""
     grids: tuple[Grid, ...]
     """The logical grid of each of the program's calls, with three axes."""
     framework: Framework
@@ -46,7 +59,8 @@ class Arguments:
     arrays: dict[str, Any]
     """The caller's own."""
     views: dict[str, View]
-    scalars: dict[str, bytes]
+    scalars: dict[str, Any]
+    """The bytes of each, or its bits if it is symbolic."""
     stream: int
     mixed: bool
     """Whether some array is of another framework than the one whose stream is used."""
@@ -107,16 +121,18 @@ def bind(
     )
     require_given(program, absent, used)
     arrays, scalars, solver = {}, {}, _Solver(program, absent)
+    sizing = set(symbols_in(program.sizes))
     for param, arg in zip(params, args, strict=True):
         if param.name in absent:
             continue
         if isinstance(param, TensorParam):
             arrays[param.name] = arg
             continue
-        with _Blaming(program, param.name):
+        with _Blaming(program, param.name), because(f"`{param.name}` must fit {param.dtype}"):
             scalars[param.name] = scalar_bytes(param, arg)
-        value: Any = int(arg) if param.dtype.kind in "biu" else float(arg)
-        solver.give(param.name, value, f"the argument `{param.name}`")
+        if param.name in sizing:
+            value: Any = integer(arg) if param.dtype.kind in "biu" else float(arg)
+            solver.give(param.name, value, f"the argument `{param.name}`")
     like = next(iter(arrays.values()), like)
     device = _common_device(program, arrays or {"": like}) if arrays or like is not None else None
     lead = NUMPY if like is None else framework_of(like)
@@ -135,27 +151,42 @@ def bind(
         if name not in given:
             with _Blaming(program, name):
                 allocators[name] = lead.allocator(like, geometry.shape, tensors[name])
-        elif name in views and geometry.size and views[name].address % geometry.dtype.itemsize:
+        elif name in views:
             reason = f"its address is not a multiple of {geometry.dtype.itemsize} bytes"
-            raise refusal(program, name, reason)
+            with because(f"for `{name}`, {reason}"):
+                if views[name].address % geometry.dtype.itemsize and geometry.size:
+                    raise refusal(program, name, reason)
     grids = tuple(map(solver.grid, program.calls))
     bound = Bound(program, geometries, solver.values, grids, lead, device, allocators, absent)
     return Arguments(bound, arrays, views, scalars, stream, mixed)
 
 
-def scalar_bytes(param: ScalarParam, value: Any) -> bytes:
+def scalar_bytes(param: ScalarParam, value: Any) -> Any:
+    """For a symbolic value, it gives its bits."""
     dtype = param.dtype
     if dtype.kind not in "biu":
-        if not isinstance(value, numbers.Real | dtype.type):
+        if isinstance(value, SymInt | SymFloat) and dtype.name in ("float64", *_NARROWED):
+            bits = value.bits if isinstance(value, SymFloat) else _converted(value, "float64")
+            return _converted(bits, dtype.name) if dtype.name in _NARROWED else bits
+        if not isinstance(value, numbers.Real | SymFloat | dtype.type):
             raise TypeError(f"it must be a number, and is of type {type(value).__name__}")
         with np.errstate(over="ignore"):
-            return np.array(value, dtype).tobytes()
+            return np.array(concrete(value), dtype).tobytes()
     if not isinstance(value, numbers.Integral | np.bool_):
-        raise TypeError(f"it must be an integer, and is of type {type(value).__name__}")
+        raise TypeError(f"it must be an integer, and is of type {type(hint_of(value)).__name__}")
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    if not low <= int(value) <= high:
+    if not low <= integer(value) <= high:
         raise TypeError(f"it is {value}, which does not fit {dtype}")
-    return np.array(value, dtype).tobytes()
+    return value if isinstance(value, SymInt) else np.array(value, dtype).tobytes()
+
+
+def _converted(value: SymInt, dtype: str) -> SymInt:
+    return value.symbols.node(dtype, (value,))
+
+
+def as_result(outputs: list[Any]) -> Any:
+    """As in TileLang: nothing, the one output, or a list of several."""
+    return outputs[0] if len(outputs) == 1 else outputs or None
 
 
 def refusal(program: Program, name: str, reason: str) -> LaunchError:
@@ -210,10 +241,7 @@ class _Solver:
         passed = [(param, given[param.name]) for param in tensors if param.name in given]
         for param, geometry in passed:
             self._learn_shape(param, geometry)
-        # The stride of a dimension with one entry is never used, so it only fills a gap.
-        for used in (True, False):
-            for param, geometry in passed:
-                self._learn_strides(param, geometry, used)
+        self._learn_strides(passed)
         dims = [(param, dim) for param, _ in passed for dim in range(len(param.shape))]
         equations = [(param.shape[dim], given[param.name].shape[dim]) for param, dim in dims]
         for number, symbol, value in implied_sizes(equations, self.values):
@@ -236,7 +264,9 @@ class _Solver:
     def grid(self, call: KernelCall) -> Grid:
         grid = (*map(self._value, call.grid), 1, 1, 1)[:3]
         for axis, (size, limit) in enumerate(zip(grid, MAX_GRID, strict=True)):
-            if not 0 <= size <= limit:
+            with because(f"axis {axis} of the grid must be 0 to {limit}"):
+                fits = bool(0 <= size <= limit)
+            if not fits:
                 raise LaunchError(
                     f"{self.program.name} cannot be launched: axis {axis} of its grid is "
                     f"{self._spelled(call.grid[axis])}, and must be 0 to {limit}"
@@ -254,36 +284,49 @@ class _Solver:
             if not isinstance(size, int) and size.symbol:
                 self.give(size.symbol, actual, f"dimension {dim} of `{param.name}`")
 
-    def _learn_strides(self, param: TensorParam, geometry: Geometry, used: bool) -> None:
-        for dim, stride in enumerate(param.strides or ()):
-            if not isinstance(stride, int) and stride.symbol and _steps(geometry, dim) == used:
-                self.give(stride.symbol, geometry.strides[dim], f"stride {dim} of `{param.name}`")
+    def _learn_strides(self, passed: Sequence[tuple[TensorParam, Geometry]]) -> None:
+        """The stride of a dimension with one entry is never used, so it only fills a gap."""
+        places: dict[str, list[tuple[Any, int, str]]] = {}
+        for param, geometry in passed:
+            for dim, stride in enumerate(param.strides or ()):
+                if not isinstance(stride, int) and stride.symbol:
+                    origin = f"stride {dim} of `{param.name}`"
+                    place = _steps(geometry, dim), geometry.strides[dim], origin
+                    places.setdefault(stride.symbol, []).append(place)
+        for symbol, found in places.items():
+            _, value, origin = found[0]
+            for is_used, step, other in reversed(found):
+                value, origin = select(is_used, step, value), other if hint_of(is_used) else origin
+            self.give(symbol, value, origin)
 
     def _checked(self, param: TensorParam, given: Geometry | None) -> Geometry:
         if given is None and param.source == "argument":
             return Geometry(param.dtype, (0,) * len(param.shape), (1,) * len(param.shape))
         shape = tuple(map(self._value, param.shape))
         if given is None:
-            if min(shape, default=0) < 0:
-                raise refusal(self.program, param.name, f"its shape would be {shape}")
+            with because(f"the shape {_tuple(param.shape)} of `{param.name}` must not be negative"):
+                if minimum(0, *shape) < 0:
+                    raise refusal(self.program, param.name, f"its shape would be {shape}")
             given = Geometry(param.dtype, shape, row_major(shape))
-            for used in (True, False):
-                self._learn_strides(param, given, used)
-        if given.shape != shape:
-            reason = f"its shape is {given.shape}, and must be {self._explained(param.shape)}"
-            raise refusal(self.program, param.name, reason)
+            self._learn_strides([(param, given)])
+        with because(f"`{param.name}` must have the shape {_tuple(param.shape)}"):
+            if given.shape != shape:
+                reason = f"its shape is {given.shape}, and must be {self._explained(param.shape)}"
+                raise refusal(self.program, param.name, reason)
         declared = row_major(shape) if param.strides is None else param.strides
         strides = tuple(map(self._value, declared))
-        if any(_steps(given, d) and given.strides[d] != step for d, step in enumerate(strides)):
-            reason = f"its strides are {given.strides}, and must be {self._explained(declared)}"
-            if param.strides is None:
-                reason += "; pass a contiguous copy, or declare it with T.StridedTensor"
-            raise refusal(self.program, param.name, reason)
+        rule = "be contiguous" if param.strides is None else f"have the strides {_tuple(declared)}"
+        with because(f"`{param.name}` must {rule}"):
+            if any_of((given.strides[d] != n) & _steps(given, d) for d, n in enumerate(strides)):
+                reason = f"its strides are {given.strides}, and must be {self._explained(declared)}"
+                if param.strides is None:
+                    reason += "; pass a contiguous copy, or declare it with T.StridedTensor"
+                raise refusal(self.program, param.name, reason)
         return Geometry(param.dtype, shape, strides)
 
     def _value(self, size: Size) -> int:
         try:
-            return size if isinstance(size, int) else int(size.evaluate(self.values))
+            return size if isinstance(size, int | SymInt) else integer(size.evaluate(self.values))
         except KeyError as error:
             self.require(error.args)
             reason = f"no size or stride of an argument gives {error.args[0]}"
@@ -298,16 +341,14 @@ class _Solver:
 
     def _explained(self, sizes: Sequence[Size]) -> str:
         values = tuple(map(self._value, sizes))
-        symbols = (size.symbol for size in sizes if not isinstance(size, int))
+        symbols = [size.symbol for size in sizes if not isinstance(size, int | SymInt)]
         origins = [f"{name} is {self.origins[name]}" for name in dict.fromkeys(symbols) if name]
-        text = (
-            str(values) if all(isinstance(n, int) for n in sizes) else f"{_tuple(sizes)} = {values}"
-        )
+        text = f"{_tuple(sizes)} = {values}" if symbols else str(values)
         return f"{text}, since {' and '.join(origins)}" if origins else text
 
 
 def _steps(geometry: Geometry, dim: int) -> bool:
-    return geometry.size > 0 and geometry.shape[dim] > 1
+    return (geometry.size > 0) & (geometry.shape[dim] > 1)
 
 
 def _tuple(sizes: Sequence[Size] | Shape) -> str:

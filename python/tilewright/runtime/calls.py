@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import LaunchError
-from tilewright.runtime import driver, machine
+from tilewright.runtime import _launcher, description, driver, machine
 from tilewright.runtime.binding import Arguments, refusal, require_given, used_names
 from tilewright.runtime.driver import Device
 from tilewright.runtime.frameworks import framework_of
+from tilewright.runtime.launches import launches
 from tilewright.runtime.mirror import LazyCopies, mirrored
-from tilewright.runtime.plan import Plan
+from tilewright.runtime.placeholders import Clearing, Launching, Recording
 from tilewright.runtime.selection import Selector
 from tilewright.runtime.variant import Variant
-from tilewright.runtime.views import View
+from tilewright.runtime.views import Fresh, View
 
 if TYPE_CHECKING:
     from tilewright.sim import Report
@@ -34,20 +35,13 @@ class ReadyCall:
     stream: int
     made: dict[str, Any]
     """The outputs and scratch tensors."""
-    plan: Plan | None = None
-    """One that later calls of the same geometry may use without being checked again."""
 
 
 @contextmanager
 def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
     """At the end of the block the caller's arrays have the results, in stream order."""
     bound, views, stream = arguments.bound, arguments.views, arguments.stream
-    _require_writable(arguments, selector.written)
-    device, takes_arrays = executor(selector, arguments), bool(views)
-    made = arguments.allocate()
-    for name, array in arguments.arrays.items():
-        if name in selector.written and (record := framework_of(array).write_recorder()):
-            record([array])
+    device, made = executor(selector, arguments), _begin(selector, arguments)
     with ExitStack() as stack:
         if device is None:
             if bound.device is not None:
@@ -57,16 +51,55 @@ def ready(selector: Selector, arguments: Arguments) -> Iterator[ReadyCall]:
         stack.enter_context(device.current())
         if bound.device is None:
             views = stack.enter_context(mirrored(views, device.ordinal, selector.written))
-        plan = Plan(selector, bound, device)
-        words = {**arguments.scalars, **arguments.addresses(views)}
-        ordered = tuple(words[name] for name in plan.names)
-        run = functools.partial(plan.launch, (*ordered, stream))
-        is_ordered = (
-            bound.device is not None and bound.framework.has_streams and not arguments.mixed
-        )
-        yield ReadyCall(run, device, stream, made, plan if is_ordered and takes_arrays else None)
-        if not is_ordered:
+        recording, functions = Recording(), dict[description.Function, int]()
+        _add_steps(recording, selector, arguments, views, device)
+        route = description.describe(recording, description.numbering(functions))
+
+        def lend(size_bytes: int) -> int:
+            array, address = bound.framework.empty((size_bytes,), "uint8", device.ordinal)
+            stack.callback(id, array)  # Holds it until the stack unwinds.
+            return address
+
+        native = description.native(functions)
+        run = _launcher.Launches(route, native, device.ordinal, stream, lend).run
+        yield ReadyCall(run, device, stream, made)
+        if bound.device is None or arguments.mixed or not bound.framework.has_streams:
             driver.call("cuStreamSynchronize", stream)
+
+
+def record(recording: Recording, selector: Selector, arguments: Arguments) -> dict[str, Any]:
+    """Notes the launches of a call on placeholders, and gives the tensors that it makes."""
+    if recording.device is not None:
+        executor(selector, arguments)
+    made = _begin(selector, arguments)
+    _add_steps(recording, selector, arguments, arguments.views, _device(arguments))
+    return made
+
+
+def _begin(selector: Selector, arguments: Arguments) -> dict[str, Any]:
+    require_writable(arguments, selector.written)
+    made = arguments.allocate()
+    for name, array in arguments.arrays.items():
+        if name in selector.written and (record := framework_of(array).write_recorder()):
+            record([array])
+    return made
+
+
+def _add_steps(
+    recording: Recording,
+    selector: Selector,
+    arguments: Arguments,
+    views: Mapping[str, View],
+    device: Device | None,
+) -> None:
+    bound, addresses = arguments.bound, arguments.addresses(views)
+    variant = selector.select(bound, device, addresses, recording.assumes_nothing)
+    require_given(bound.program, bound.absent, used_names(bound.program, variant.kernels))
+    for name in bound.program.cleared:
+        recording.steps.append(Clearing(addresses[name], bound.geometries[name].reach_bytes[1]))
+    for launch in launches(bound, variant):
+        step = Launching(launch, variant, bound.geometries, arguments.scalars | addresses)
+        recording.steps.append(step)
 
 
 def check(selector: Selector, arguments: Arguments, **options: Any) -> Report:
@@ -81,13 +114,12 @@ def check(selector: Selector, arguments: Arguments, **options: Any) -> Report:
 
 
 def variant_for(selector: Selector, arguments: Arguments) -> Variant:
-    # Tensors that are yet to be allocated will be aligned, and overlap nothing.
-    fresh = {name: -(index + 1) << 64 for index, name in enumerate(arguments.bound.allocators)}
+    fresh = {name: Fresh(number) for number, name in enumerate(arguments.bound.allocators)}
     addresses = fresh | arguments.addresses(arguments.views)
     return selector.select(arguments.bound, _device(arguments), addresses)
 
 
-def _require_writable(arguments: Arguments, written: Collection[str]) -> None:
+def require_writable(arguments: Arguments, written: Collection[str]) -> None:
     for name, view in arguments.views.items():
         if name in written and (view.is_copy or not view.writable):
             fault = "it is exported only as a copy" if view.is_copy else "it is read-only"

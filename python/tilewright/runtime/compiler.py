@@ -17,7 +17,7 @@ from mlir import ir
 import tilewright_ir
 import tilewright_passes
 from tilewright.errors import CompileError
-from tilewright.runtime import cache
+from tilewright.runtime import cache, permission
 from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.options import Options
 from tilewright.source_errors import compile_error
@@ -81,7 +81,10 @@ class Lowered:
 
 
 def lower(job: Job) -> Lowered:
-    make = functools.partial(_compile, job)
+    def make() -> bytes:
+        permission.require()
+        return _compile(job)
+
     fields = json.loads(
         make() if _reads_files(job) else cache.cached("ptx", (job, fingerprint()), make)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and the fp8 types.)
 import numpy as np
 
 from tilewright.runtime import driver
@@ -16,14 +16,23 @@ _GPU_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _LEGACY_STREAM = 1  # DLPack forbids 0, which CUDA takes to mean the same.
 _READ_ONLY, _IS_COPIED = 1, 2
 _VERSION = (1, 0)
-_KINDS = {0: "int", 1: "uint", 2: "float"}
-_OTHER_TYPES = {
-    (4, 16): ml_dtypes.bfloat16,
-    (6, 8): np.bool_,
-    (10, 8): ml_dtypes.float8_e4m3fn,
-    (12, 8): ml_dtypes.float8_e5m2,
-    (14, 8): ml_dtypes.float8_e8m0fnu,
+_CODES = {
+    **{f"int{bits}": (0, bits, 1) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits, 1) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16, 1),
+    "bool": (6, 8, 1),
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e4m3fnuz": (11, 8, 1),
+    "float8_e5m2": (12, 8, 1),
+    "float8_e5m2fnuz": (13, 8, 1),
+    "float8_e8m0fnu": (14, 8, 1),
+    "int4_x2": (0, 4, 2),
+    "float4_e2m1fn_x2": (17, 4, 2),
 }
+TYPES = {name: code | bits << 8 | lanes << 16 for name, (code, bits, lanes) in _CODES.items()}
+"""Each element type's code, bits and lanes, in one number."""
+TYPE_NAMES = {number: name for name, number in TYPES.items()}
 
 
 class _Tensor(ctypes.Structure):
@@ -119,8 +128,6 @@ def _export(array: Any, device: int | None, stream: int) -> tuple[object, bool]:
 
 
 def _dtype(tensor: _Tensor) -> DType:
-    if tensor.lanes == 1 and tensor.code in _KINDS:
-        return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits}")
-    if tensor.lanes == 1 and (tensor.code, tensor.bits) in _OTHER_TYPES:
-        return np.dtype(_OTHER_TYPES[tensor.code, tensor.bits])
+    if tensor.lanes == 1 and (name := TYPE_NAMES.get(tensor.code | tensor.bits << 8 | 1 << 16)):
+        return np.dtype(name)
     raise TypeError(f"no kernel takes its DLPack type ({tensor.code}, of {tensor.bits} bits)")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, cast
 
 import ml_dtypes  # noqa: F401  (It teaches NumPy the names of bfloat16 and the fp8 types.)
@@ -17,11 +17,17 @@ import numpy as np
 from tilewright.program import TensorParam
 from tilewright.runtime import dlpack, machine
 from tilewright.runtime.torch_state import is_wrapper
-from tilewright.runtime.views import DType, Geometry, Shape, View, host_bytes
+from tilewright.runtime.views import (
+    DType,
+    Geometry,
+    Shape,
+    View,
+    host_bytes,
+    row_major,
+    spare_address,
+)
 
 Allocator = Callable[[], Any]
-Holder = Callable[[object], str]
-"""Gives a name by which generated source can refer to a value."""
 
 _NOT_PLAIN = "its values do not lie in memory as those of a plain tensor do"
 
@@ -54,29 +60,13 @@ class Framework:
         """A function that tells the framework which arrays a launch writes, if it keeps track."""
         return None
 
-    def summary(self, array: Any) -> Hashable:
-        """Quickly, something equal only for equal geometries and devices."""
-        return None
+    def type_name(self, array: Any, geometry: Geometry) -> str:
+        """That of its elements, where the framework has more types than NumPy."""
+        return geometry.dtype.name
 
     def holds(self, array: Any, reach_bytes: int) -> bool:
         """Quickly, whether that many bytes from the array's address are still allocated."""
         return True
-
-    def conditions(self, arrays: Mapping[str, Any], held: Holder) -> list[str]:
-        """Source that tests whether the variables named can be launched as these arrays were."""
-        return [
-            f"type({name}) is {held(type(array))} and "
-            f"{held(self.summary)}({name}) == {held(self.summary(array))}"
-            for name, array in arrays.items()
-        ]
-
-    def memory_source(self, name: str) -> tuple[str, str] | None:
-        """Source for the bytes of a variable's memory, if that can shrink, and for its offset."""
-        return None
-
-    def address_source(self, name: str) -> str:
-        """Source that reads a variable's address. Only a framework with streams needs it."""
-        raise NotImplementedError
 
     def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
         """Makes row-major arrays on the device of `like`, without keeping `like` alive."""
@@ -84,11 +74,20 @@ class Framework:
             raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
         space = like.__array_namespace__()
         element = getattr(space, param.dtype.name)
-        return functools.partial(space.empty, shape, dtype=element, device=like.device)
+        return functools.partial(
+            space.empty, shape, dtype=element, device=getattr(like, "device", None)
+        )
 
-    def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
-        """New memory and its address. Only a framework with streams needs it."""
+    def empty(self, shape: Shape, dtype: str, device: int) -> tuple[Any, int]:
+        """A new array on a GPU, and its address. Only a framework with streams needs it."""
         raise NotImplementedError
+
+    def vector(self, like: Any, numbers: Sequence[int]) -> Any:
+        """An int32 array on the device of another."""
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
+        space = like.__array_namespace__()
+        return space.asarray(numbers, dtype=space.int32, device=getattr(like, "device", None))
 
     def copy(self, array: Any) -> Any:
         """A copy with the same strides, where the framework can make one."""
@@ -129,7 +128,7 @@ class _Torch(Framework):
             raise TypeError(f"it is a {kind}, which has no memory of its own; pass a plain tensor")
         if array.layout != sys.modules["torch"].strided or array.is_nested or array.is_neg():
             raise TypeError(_NOT_PLAIN)
-        dtype = _numpy_dtype(array.dtype)
+        dtype = numpy_dtype(array.dtype)
         geometry = Geometry(dtype, tuple(array.shape), array.stride())
         try:
             address, size_bytes = array.data_ptr(), len(array.untyped_storage())
@@ -152,8 +151,14 @@ class _Torch(Framework):
     def write_recorder(self) -> Callable[[Sequence[Any]], object]:
         return sys.modules["torch"]._C._increment_version
 
-    def summary(self, array: Any) -> Hashable:
-        return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
+    def type_name(self, array: Any, geometry: Geometry) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def spelling(self, dtype: str) -> str:
+        return "int8" if dtype == "int4_x2" else dtype
+
+    def has_gpus(self) -> bool:
+        return hasattr(sys.modules["torch"]._C, "_cuda_getDevice")
 
     def holds(self, array: Any, reach_bytes: int) -> bool:
         try:
@@ -162,37 +167,19 @@ class _Torch(Framework):
         except RuntimeError:
             return False
 
-    def conditions(self, arrays: Mapping[str, Any], held: Holder) -> list[str]:
-        torch = sys.modules["torch"]
-        # The guard of `torch.compile` takes a tenth of the time that reading the attributes does.
-        # It also compares the dispatch keys, which show every tracer and transform but a mode.
-        guard = torch._C._dynamo.guards.TensorGuards(
-            *arrays.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None
-        )
-        found = [
-            f"not {held(torch._C._len_torch_dispatch_stack)}()",
-            f"{held(torch.autograd.forward_ad)}._current_level < 0",
-            f"{held(guard.check)}({', '.join(arrays)})",
-        ]
-        if any(array.requires_grad for array in arrays.values()):
-            found.append(f"not {held(torch.is_grad_enabled)}()")
-        return found
-
-    def memory_source(self, name: str) -> tuple[str, str]:
-        return f"len({name}.untyped_storage())", f"{name}.storage_offset()"
-
-    def address_source(self, name: str) -> str:
-        return f"{name}.data_ptr()"
-
     def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
         torch = sys.modules["torch"]
-        element = getattr(torch, param.torch_type)
+        element = getattr(torch, self.spelling(param.stored_type))
         return functools.partial(torch.empty, shape, dtype=element, device=like.device)
 
-    def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
+    def empty(self, shape: Shape, dtype: str, device: int) -> tuple[Any, int]:
         torch = sys.modules["torch"]
-        array = torch.empty(size_bytes, dtype=torch.uint8, device=torch.device("cuda", device))
+        element = getattr(torch, self.spelling(dtype))
+        array = torch.empty(shape, dtype=element, device=torch.device("cuda", device))
         return array, array.data_ptr()
+
+    def vector(self, like: Any, numbers: Sequence[int]) -> Any:
+        return like.new_tensor(numbers, dtype=sys.modules["torch"].int32)
 
     def copy(self, array: Any) -> Any:
         # PyTorch's own copy would read freed storage, and refuses strides of zero.
@@ -216,40 +203,45 @@ class _CuPy(Framework):
     def exported(self, array: Any, stream: int) -> View:
         return dlpack.view(array, stream)
 
-    def summary(self, array: Any) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.data.device_id
-
-    def address_source(self, name: str) -> str:
-        return f"{name}.data.ptr"
-
     def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
-        cupy, ordinal = sys.modules["cupy"], like.device.id
+        ordinal = like.device.id
+        return lambda: self.empty(shape, param.dtype.name, ordinal)[0]
 
-        def allocate() -> Any:
-            with cupy.cuda.Device(ordinal):
-                return cupy.empty(shape, param.dtype)
-
-        return allocate
-
-    def scratch(self, device: int, size_bytes: int) -> tuple[Any, int]:
+    def empty(self, shape: Shape, dtype: str, device: int) -> tuple[Any, int]:
         with sys.modules["cupy"].cuda.Device(device):
-            memory = sys.modules["cupy"].cuda.alloc(size_bytes)
-        return memory, memory.ptr
+            array = sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+        return array, array.data.ptr
+
+    def vector(self, like: Any, numbers: Sequence[int]) -> Any:
+        with sys.modules["cupy"].cuda.Device(like.device.id):
+            return sys.modules["cupy"].asarray(np.array(numbers, np.int32))
 
 
 class _Jax(Framework):
+    """An array that is being traced will be row-major, and on the default device."""
+
     def device(self, array: Any) -> int | None:
-        if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise TypeError("it is being traced; call the kernel outside `jax.jit`")
-        return super().device(array)
+        if not is_jax_tracer(array):
+            return super().device(array)
+        gpu = sys.modules["jax"].default_backend() == "gpu" and machine.default_device()
+        return gpu.ordinal if gpu else None
 
     def view(self, array: Any, stream: int) -> View:
-        return dataclasses.replace(dlpack.view(array, stream), writable=False)
+        if not is_jax_tracer(array):
+            return dataclasses.replace(dlpack.view(array, stream), writable=False)
+        geometry = Geometry(array.dtype, array.shape, row_major(array.shape))
+        return View(spare_address(), geometry, self.device(array), writable=False)
+
+
+def is_jax_tracer(value: Any) -> bool:
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)
 
 
 @functools.cache
-def _numpy_dtype(dtype: Any) -> DType:
-    return np.dtype(str(dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8"))
+def numpy_dtype(dtype: Any) -> DType:
+    """Of a name, or of PyTorch's type. A pair of 4-bit elements is a byte."""
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype("uint8" if name.endswith("_x2") else name)
 
 
 def _geometry(array: Any) -> Geometry:
@@ -259,20 +251,22 @@ def _geometry(array: Any) -> Geometry:
     return Geometry(array.dtype, array.shape, tuple(step // size for step in array.strides))
 
 
-NUMPY, _JAX, _OTHER = _NumPy(), _Jax(), Framework()
-_BY_PACKAGE = {"torch": _Torch(), "cupy": _CuPy(), "jax": _JAX, "jaxlib": _JAX}
+NUMPY, TORCH, _JAX, _OTHER = _NumPy(), _Torch(), _Jax(), Framework()
+_BY_PACKAGE = {"torch": TORCH, "cupy": _CuPy(), "jax": _JAX, "jaxlib": _JAX}
 
 
 def framework_of(array: object) -> Framework:
-    return _framework_of_type(cast(Hashable, type(array)))
+    return framework_of_type(cast(Hashable, type(array)))
 
 
 @functools.lru_cache
-def _framework_of_type(kind: Any) -> Framework:
+def framework_of_type(kind: Any) -> Framework:
     if issubclass(kind, np.ndarray):
         return NUMPY
     if not hasattr(kind, "__dlpack__"):
         raise TypeError(f"it must be an array, and is of type {kind.__name__}")
+    if isinstance(own := getattr(kind, "framework", None), Framework):
+        return own
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), _OTHER)
 
@@ -287,5 +281,5 @@ def torch_device() -> str:
 def current_stream(device: int) -> int:
     """That of the first framework in use that has streams, else the default stream."""
     if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-        return _BY_PACKAGE["torch"].stream_reader()(device)
+        return TORCH.stream_reader()(device)
     return _BY_PACKAGE["cupy"].stream_reader()(device) if "cupy" in sys.modules else 0

@@ -5,21 +5,25 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import itertools
 import numbers
 import weakref
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
+
 from tilewright.errors import CompileError, LaunchError
 from tilewright.language.builder import PrimFunc
+from tilewright.language.keys import frozen, is_constant
 from tilewright.language.staged import Staged
 from tilewright.program import Program, TensorParam
 from tilewright.runtime.kernel import CHECK_OPTIONS, Kernel
 from tilewright.runtime.machine import target_named
 from tilewright.runtime.options import Options, PassConfigKey, flag_words
+from tilewright.runtime.placeholders import recording_of
+from tilewright.runtime.recording import Place, Values, is_number
 from tilewright.runtime.routes import Router
-from tilewright.runtime.torch_state import outside_dynamo
+from tilewright.runtime.torch_state import is_in_dynamo, outside_dynamo, token_for
 from tilewright.tables import remember
 
 if TYPE_CHECKING:
@@ -99,7 +103,9 @@ class JitFunction:
         self.fn = fn
         self.staged = Staged(fn)
         self.settings = settings
-        self._router = Router()
+        self.name = getattr(fn, "__name__", "the function")
+        self.token = token_for(self)
+        self._router = Router(self.name)
         self._kernels: dict[Hashable, Kernel] = {}
         self._by_source: MutableMapping[Hashable, Kernel] = weakref.WeakValueDictionary()
         functools.update_wrapper(self, fn, updated=())
@@ -114,35 +120,59 @@ class JitFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         staged = self.staged
+        if is_in_dynamo():
+            from tilewright.runtime import torch_compile
+
+            if staged.is_factory:
+                return torch_compile.Made(self.token, args, kwargs)
+            return torch_compile.call(self.token, args, kwargs)
         if staged.is_factory:
             return self.resolve(*args, **kwargs)[0]
-        form: tuple[Hashable, ...] = staged.watch.last(), len(args)
-        values = args
-        if kwargs:
-            form, values = (*form, *kwargs), (*args, *kwargs.values())
-        last_form, fast_path = self._router.last
-        if form == last_form and (result := fast_path(values)) is not NotImplemented:
+        if (result := self._router.take(args, kwargs, staged.watch.last())) is not NotImplemented:
             return result
-        if form[0] is None or (result := self._router.search(form, values)) is NotImplemented:
-            return self._call(args, kwargs)
-        return result
+        return self._call(args, kwargs)
 
     @outside_dynamo
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A call that passes objects, or is like no earlier one."""
-        names = [*itertools.islice(self.staged.signature.parameters, len(args)), *kwargs]
-        given = list(zip(names, (*args, *kwargs.values()), strict=False))
-        objects = self.staged.objects(given)
-        state = self.staged.watch.key(objects)
-        # The state stands for the objects, so a route need neither compare nor keep them.
-        values = tuple([None if name in objects else value for name, value in given])
-        form = state, len(args), *kwargs
-        if (result := self._router.take(form, values)) is NotImplemented:
-            kernel, arguments = self.resolve(*args, **kwargs)
-            result = kernel(*arguments)
-            if state is not None and (route := kernel.router.find(len(arguments), arguments)):
-                self._router.learn(form, names, values, route.plan, arguments)
-        return result
+        staged, given = self.staged, Values(args, kwargs)
+        names = dict[Place, str](enumerate(staged.signature.parameters))
+        places = [(at, names.get(at, str(at)), value) for at, value in given.items()]
+        objects = staged.objects((name, value) for _, name, value in places)
+        if (state := staged.watch.key(objects)) is None:
+            if recording := recording_of([value for *_, value in places]):
+                recording.hinder("what its function reads cannot be watched")
+            return self._perform(*args, **kwargs)
+        # The state stands for what the launcher cannot compare, so a route need not keep that.
+        passed = [place for place, name, value in places if staged.is_passed(name, value)]
+        hidden = {
+            place: None if name in objects else frozen(value)
+            for place, name, value in places
+            if place not in passed and not _is_literal(value)
+        }
+        if hidden:
+            state = state, *hidden.items()
+            args = tuple([None if place in hidden else x for place, x in enumerate(args)])
+            kwargs = {name: None if name in hidden else x for name, x in kwargs.items()}
+        if (result := self._router.take(args, kwargs, state)) is not NotImplemented:
+            return result
+        return self._run(given, Values(args, kwargs), state, passed)
+
+    def _run(self, given: Values, shown: Values, state: Hashable, passed: list[Place]) -> Any:
+        """`shown` is what routes see of the call, and `passed` what its kernel takes."""
+        kept = given.mapped(lambda place, value: None if place in passed else value)
+
+        def perform(*args: Any, **kwargs: Any) -> Any:
+            return self._perform(
+                *[args[at] if at in passed else x for at, x in enumerate(kept.args)],
+                **{name: (kwargs if name in passed else kept.keywords)[name] for name in kwargs},
+            )
+
+        return self._router.run(perform, *shown, state, passed)
+
+    def _perform(self, /, *args: Any, **kwargs: Any) -> Any:
+        kernel, arguments = self.resolve(*args, **kwargs)
+        return kernel(*arguments)
 
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel, not launched. Tensors may be left out, and `T.const` sizes given by name."""
@@ -205,6 +235,17 @@ def check(kernel: Kernel | JitFunction | PrimFunc, *args: Any, **options: Any) -
         return compiled.check(*arguments, **passed)
     compiled = kernel if isinstance(kernel, Kernel) else compile(kernel)
     return compiled.check(*args, **passed, **options)
+
+
+def _is_literal(value: Any) -> bool:
+    """Whether the launcher tells it from any value that could compile differently."""
+    if type(value) is tuple:
+        return all(map(_is_literal, value))
+    return value is None or is_number(value) or (is_constant(value) and _is_named(value))
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, str | np.dtype) or type(value).__name__ == "dtype"
 
 
 def _with_outputs(program: Program, out_idx: OutIdx) -> Program:

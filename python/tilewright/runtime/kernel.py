@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tilewright.errors import Error, LaunchError
 from tilewright.program import Program
 from tilewright.runtime import calls, machine
-from tilewright.runtime.binding import Arguments, bind, named, passed_params, used_names
+from tilewright.runtime.binding import Arguments, as_result, bind, named, passed_params, used_names
 from tilewright.runtime.driver import Device
-from tilewright.runtime.frameworks import torch_device
+from tilewright.runtime.frameworks import is_jax_tracer, torch_device
 from tilewright.runtime.options import Options
-from tilewright.runtime.plan import as_result
+from tilewright.runtime.placeholders import recording_of
 from tilewright.runtime.poison import poisoning
 from tilewright.runtime.ptxas import Resources
 from tilewright.runtime.routes import Router
 from tilewright.runtime.selection import Selector, usual_job
-from tilewright.runtime.torch_state import needs_pytorch, outside_dynamo
-from tilewright.runtime.variant import Variant
+from tilewright.runtime.torch_state import is_in_dynamo, needs_pytorch, outside_dynamo, token_for
+from tilewright.runtime.variant import Variant, supplier
 from tilewright_ir.layout import Layout
 
 if TYPE_CHECKING:
@@ -52,11 +52,12 @@ class Kernel:
         self, program: Program, target: str, options: Options, usual: Variant | None = None
     ) -> None:
         self.program = program
-        self._usual = usual or Variant(*usual_job(program, target, options))
+        self._usual = usual or supplier.get()(*usual_job(program, target, options))
         self._selector = Selector(program, target, self._usual)
         self.used = used_names(program, self._usual.kernels)
         """The names of what its code takes. None may be passed for any other tensor."""
-        self.router = Router()
+        self.router = Router(program.name)
+        self.token = token_for(self)
         for observer in observers:
             observer(self)
 
@@ -65,30 +66,48 @@ class Kernel:
         return f"<Kernel {self.program.name}({names}) for {self.target}>"
 
     def __call__(self, *args: Any) -> Any:
-        _, fast_path = self.router.last
-        if (result := fast_path(args)) is not NotImplemented:
-            return result
-        if (result := self.router.search(len(args), args)) is not NotImplemented:
+        if is_in_dynamo():
+            from tilewright.runtime import torch_compile
+
+            return torch_compile.call(self.token, args, {})
+        if (result := self.router.take(args, None, None)) is not NotImplemented:
             return result
         return self._call(args)
 
     @outside_dynamo
     def _call(self, args: tuple[Any, ...]) -> Any:
+        if recording_of(args):
+            return self._launch(args)
         if needs_pytorch((*args, like := self._like(args))):
             from tilewright.runtime import torch_calls
 
             return torch_calls.call(self, args, like)
+        if any(map(is_jax_tracer, args)):
+            from tilewright.runtime import jax_calls
+
+            return jax_calls.call(self, args)
         return self._launch(args)
 
-    def _launch(self, args: tuple[Any, ...], learns: bool = True) -> Any:
-        """Checks and runs a call that no route has taken."""
-        with self.repeated(*args) as call:
-            call.run()
-        given = named(self.program, args)
-        if call.plan and learns:
-            self.router.learn(len(args), list(given), args, call.plan, args)
-        arrays = given | call.made
+    def _launch(self, args: tuple[Any, ...]) -> Any:
+        return self.router.run(self.perform, args, {}, free=range(len(args)))
+
+    def perform(self, *args: Any) -> Any:
+        """Checks and makes a call, or records it if it is on placeholders. It takes no route."""
+        if recording := recording_of(args):
+            arguments = self.bind(list(map(recording.adopted, args)))
+            made = calls.record(recording, self._selector, arguments)
+        else:
+            with self.repeated(*args) as call:
+                call.run()
+            made = call.made
+        arrays = named(self.program, args) | made
         return as_result([arrays[name] for name in self.program.returns])
+
+    def with_signature(self, program: Program) -> Kernel:
+        """A kernel with the same code, which takes or returns other tensors of the program."""
+        twin = Kernel(program, self._selector.target, self._usual.job.options, self._usual)
+        twin._selector.variants = self._selector.variants
+        return twin
 
     @property
     def target(self) -> str:
@@ -124,12 +143,18 @@ class Kernel:
 
     def get_host_source(self) -> NoReturn:
         raise Error(
-            "Tilewright lacks TileLang's `get_host_source`: it launches from Python; "
+            "Tilewright lacks TileLang's `get_host_source`: it generates none; "
             "`kernel.explain()` shows the launch and the copies that use tensor maps"
         )
 
     def export_ptx(self, path: str | Path) -> None:
         Path(path).write_text(self._usual.ptx, encoding="utf-8")
+
+    def export(self, path: str | Path, targets: str | Sequence[str] | None = None) -> str:
+        """Writes it as a library that tvm-ffi loads, with no Tilewright. See `tw.export`."""
+        from tilewright.serving.exporting import export
+
+        return export(path, self, targets=targets)
 
     def mlir(self, stage: str = "scheduled", locations: bool = False) -> str:
         """The IR after a stage: source, values, scheduled or threads. `tile-opt` reads it."""

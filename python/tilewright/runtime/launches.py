@@ -13,8 +13,10 @@ from tilewright.program import KernelCall, ScalarParam
 from tilewright.runtime.binding import Bound, Grid
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import Geometry
-from tilewright_ir.targets import MAX_GRID
+from tilewright.symbolic import maximum, minimum, select
+from tilewright_ir.targets import MAX_GRID, RESERVED_SHARED_BYTES
 from tilewright_passes.launch import KernelInfo, Param
+from tilewright_passes.limits import USUAL_SIZE
 
 _STREAMING_BYTES = 96 * 1024
 """Rings of this size keep enough of an SM's loads in flight to hide the latency of memory."""
@@ -56,8 +58,14 @@ class Workspace:
     is_zeroed: bool
 
 
-Value = Pointer | Map | Scalar | Workspace | bytes
-"""What fills one parameter of a PTX entry. Bytes are the same in every call of a geometry."""
+@dataclass(frozen=True)
+class Number:
+    value: int
+    size_bytes: int
+
+
+Value = Pointer | Map | Scalar | Workspace | Number
+"""What fills one parameter of a PTX entry."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +81,10 @@ class Launch:
             return self.logical_grid
         (x, y, z), cluster = self.logical_grid, self.info.cluster
         if self.info.workers:
-            return min(self.info.workers, x * y * z * self.info.workers_per_block) * cluster, 1, 1
-        return max(min(resident_clusters, -(-x // cluster) * y * z), 1) * cluster, 1, 1
+            clusters = minimum(self.info.workers, x * y * z * self.info.workers_per_block)
+        else:
+            clusters = minimum(maximum(resident_clusters, 1), -(-x // cluster) * y * z)
+        return clusters * cluster, 1, 1
 
     def blocks_per_sm(self, most: int, sm_count: int) -> int:
         """How many to let share an SM that holds `most`.
@@ -86,12 +96,25 @@ class Launch:
         if is_fixed or not self.info.streaming_bytes:
             return most
         each = -(-math.prod(self.logical_grid) // sm_count)
-        waves, enough = -(-each // most), -(-_STREAMING_BYTES // self.info.streaming_bytes)
-        return most if waves == 1 else min(most, max(-(-each // waves), enough, 2))
+        waves, enough = (
+            maximum(-(-each // most), 1),
+            -(-_STREAMING_BYTES // self.info.streaming_bytes),
+        )
+        return select(waves == 1, most, minimum(most, maximum(-(-each // waves), enough, 2)))
+
+    def shared_bytes(self, resident_clusters: int, sm_count: int, block_bytes: int) -> int:
+        """What to ask for, where a block can have `block_bytes`.
+
+        Only by asking for more than it uses can a launch keep blocks off an SM.
+        """
+        most = maximum(resident_clusters // sm_count, 1)
+        sharers = self.blocks_per_sm(most, sm_count)
+        padded = block_bytes // (sharers + 1) + RESERVED_SHARED_BYTES
+        return select(sharers < most, padded, self.info.shared_bytes)
 
 
 def launches(bound: Bound, variant: Variant) -> Iterator[Launch]:
-    """A kernel with an empty grid has none."""
+    """One whose grid is empty does nothing."""
     for call, grid in zip(bound.program.calls, bound.grids, strict=True):
         info = variant.kernels[call.symbol]
         if info.persistent and math.prod(grid) > MAX_GRID[0]:
@@ -100,14 +123,13 @@ def launches(bound: Bound, variant: Variant) -> Iterator[Launch]:
             raise _refusal(
                 bound, f"its grid {grid} is not whole clusters of {info.cluster} along x"
             )
-        if all(grid):
-            values = (_value(param, bound, variant, call, grid) for param in info.params)
-            yield Launch(info, grid, tuple(values), call.is_cooperative)
+        values = (_value(param, bound, variant, call, grid) for param in info.params)
+        yield Launch(info, grid, tuple(values), call.is_cooperative)
 
 
 def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid: Grid) -> Value:
     if param.kind == "grid":
-        return grid[param.dim].to_bytes(4, "little")
+        return Number(grid[param.dim], 4)
     if not param.is_from_call:
         return Workspace(f"workspace {param.argument}", param.size_bytes, param.kind == "zeroed")
     name = call.arguments[param.argument]
@@ -118,16 +140,17 @@ def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid:
     if param.kind != "scalar":
         geometry = bound.geometries[name]
         numbers = geometry.shape if param.kind == "size" else geometry.strides
-        return numbers[param.dim].to_bytes(8, "little", signed=True)
+        return Number(numbers[param.dim], 8)
     if any(isinstance(each, ScalarParam) and each.name == name for each in bound.program.params):
         return Scalar(name)
     if name not in bound.sizes:
         raise _refusal(bound, f"no size or stride of an argument gives {name}")
     size, width = bound.sizes[name], variant.scalar_bytes[call.symbol][param.argument]
-    try:
-        return size.to_bytes(width, "little", signed=True)
-    except OverflowError:
-        raise _refusal(bound, f"the size {name} is {size}, beyond {8 * width} bits") from None
+    # The first two tests are those that a usual size must pass anyway.
+    is_usual = width >= 4 and not (size < 0 or size > USUAL_SIZE)
+    if not is_usual and not -(2 ** (8 * width - 1)) <= size < 2 ** (8 * width - 1):
+        raise _refusal(bound, f"the size {name} is {size}, beyond {8 * width} bits")
+    return Number(size, width)
 
 
 def _refusal(bound: Bound, reason: str) -> LaunchError:

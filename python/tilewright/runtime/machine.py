@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +19,8 @@ from tilewright_ir.targets import ARCHITECTURES, DEFAULT_TARGET, SMALL_CARD, TAR
 _AUTOMATIC = ("auto", "cuda")
 _PORTABLE_TARGET = "sm_80"
 _PORTABLE_CAPABILITY = (8, 0)
+
+_planned = ContextVar("planned", default="")
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,17 @@ def is_checking() -> bool:
 
 def default_device() -> Device | None:
     """The GPU that host arrays would be copied to."""
-    return None if forced_backend() == "sim" else driver.default_device()
+    return None if forced_backend() == "sim" or _planned.get() else driver.default_device()
+
+
+@contextmanager
+def planning_for(target: str) -> Iterator[None]:
+    """Meanwhile, this thread compiles everything for that target, as if there were no GPU."""
+    token = _planned.set(target)
+    try:
+        yield
+    finally:
+        _planned.reset(token)
 
 
 def runs_on(target: str, device: Device) -> bool:
@@ -69,7 +83,7 @@ def target_named(target: object) -> Any:
 
 
 def choose(requested: str, device: Device | None) -> Machine:
-    source, target = "the target", requested
+    source, target = "the target", _planned.get() or requested
     if target in _AUTOMATIC:
         source, target = "TILEWRIGHT_TARGET", os.environ.get("TILEWRIGHT_TARGET") or "auto"
     if target in _AUTOMATIC:

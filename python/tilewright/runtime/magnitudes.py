@@ -10,9 +10,10 @@ from tilewright.language.sizes import Computed, symbols_in
 from tilewright.program import KernelCall, Program, Size, TensorParam
 from tilewright.runtime.binding import Bound, Grid
 from tilewright.runtime.views import Shape
+from tilewright.symbolic import integer
 from tilewright_passes.limits import NARROW_ELEMENTS, USUAL_BLOCKS, USUAL_PLANE_BLOCKS, USUAL_SIZE
 
-_INT32 = range(-(2**31), 2**31)
+_INT32_END = 2**31
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _judge(
     counts_far: bool,
 ) -> Magnitudes:
     own = {number: sizes[name] for number, name in enumerate(call.arguments) if name in sizes}
-    wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if size not in _INT32]
+    wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if _is_wide(size)]
     large: list[tuple[int, Shape]] = []
     exact = {*sizes, *symbols_in(call.grid)} if counts_far else set()
     for param in program.params:
@@ -109,18 +110,22 @@ def _judge(
     )
 
 
+def _is_wide(size: int) -> bool:
+    """The first two tests are those that a usual size must pass anyway."""
+    return (size < 0 or size > USUAL_SIZE) and not -_INT32_END <= size < _INT32_END
+
+
 def _dims_beyond(shape: Shape, limit: int) -> tuple[int, ...]:
     return tuple(dim for dim, size in enumerate(shape) if size > limit)
 
 
 def _is_large(grid: Grid) -> bool:
-    return grid[0] > USUAL_BLOCKS or math.prod(grid[:2]) > USUAL_PLANE_BLOCKS
+    return bool(grid[0] > USUAL_BLOCKS or math.prod(grid[:2]) > USUAL_PLANE_BLOCKS)
 
 
 def _wraps(size: object, values: Mapping[str, int]) -> bool:
     """Whether a kernel that computed it in 32 bits would not get what the launch gets."""
     if not isinstance(size, Computed):
         return False
-    return abs(size.evaluate(values)) >= _INT32.stop or any(
-        _wraps(x, values) for x in size.operands
-    )
+    is_beyond = abs(integer(size.evaluate(values))) >= _INT32_END
+    return bool(is_beyond or any(_wraps(x, values) for x in size.operands))

@@ -1,124 +1,154 @@
-"""Takes a call like an earlier one straight to that one's plan.
+"""Teaches the native launcher the routes of a kernel or function.
 
-Nothing is validated here. Values that match those of an earlier call passed their checks then, and
-any others go the long way, which says what is wrong with them.
+A route serves every call that would take the same decisions as the one that it was recorded from,
+whatever its addresses and sizes. Any other call comes here, is checked in Python, and adds a route.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
-from tilewright.language.keys import frozen
-from tilewright.language.sizes import symbols_in
-from tilewright.program import Program, ScalarParam, TensorParam
-from tilewright.runtime.binding import passed_params
-from tilewright.runtime.fast_paths import FastPath, make_fast_path
-from tilewright.runtime.plan import Plan
-from tilewright.runtime.summaries import FAILURES, summary
-from tilewright.runtime.torch_state import needs_pytorch
-from tilewright.tables import remember
+from tilewright.runtime import _launcher, adapters, description, machine
+from tilewright.runtime.permission import Forbidden
+from tilewright.runtime.placeholders import Placeholder, Recording, outline_of, recording_of
+from tilewright.runtime.recording import Place, Values, pin_geometries, record, symbolic
+from tilewright.runtime.torch_state import outside_dynamo
+from tilewright.runtime.views import Geometry, spare_address
+from tilewright.symbolic import hint_of
 
-Values = tuple[Any, ...]
-Summarizer = Callable[[Any], Hashable]
+Function = Callable[..., Any]
 
-_ROUTES_OF_A_KEY = 8
+_rehearsed_on: ContextVar[int | None] = ContextVar("rehearsed_on", default=None)
 
 
-class Route(NamedTuple):
-    """From the values of a call to a launch."""
-
-    plan: Plan
-    fast_path: FastPath
+def _is_hashable(value: Any) -> bool:
+    return isinstance(value, Hashable)
 
 
 class Router:
-    """The routes of one kernel or function.
+    def __init__(
+        self, name: str, minds_autocast: bool = False, admits: Callable[[Any], bool] = _is_hashable
+    ) -> None:
+        """`admits` says of a value that is no number or array whether equal ones act alike."""
+        self._name, self._admits = name, admits
+        self._routes = _launcher.Routes(minds_autocast)
+        self.take = self._routes.take
+        """Of `args`, `keywords` and `state`: the result, or `NotImplemented` if no route suits."""
 
-    A call's `form` stands for all about it but its values, such as their number and their names.
-    """
+    @outside_dynamo
+    def run(
+        self,
+        function: Function,
+        args: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        state: Hashable = None,
+        free: Collection[Place] = (),
+        pins: bool = False,
+        prepare: Callable[..., Function] | None = None,
+    ) -> Any:
+        """Makes a call that no route has taken, and adds one where it can.
 
-    def __init__(self, pins_scalars: bool = False) -> None:
-        """With `pins_scalars`, a route serves only the scalars that it was learned with."""
-        self._pins_scalars = pins_scalars
-        self.last: tuple[Hashable, FastPath] = None, lambda values: NotImplemented
-        self._summarizers: dict[Hashable, list[Summarizer]] = {}
-        # Routes of one key differ in what only they test, such as which arguments are the same.
-        self._routes: dict[Hashable, list[Route]] = {}
-
-    def take(self, form: Hashable, values: Values) -> Any:
-        """The call's result, or `NotImplemented` if none like it was made before."""
-        last_form, fast_path = self.last
-        if form == last_form and (result := fast_path(values)) is not NotImplemented:
-            return result
-        return self.search(form, values)
-
-    def search(self, form: Hashable, values: Values) -> Any:
-        """`take`, for a call that has tried the last route."""
-        for route in self._candidates(form, values):
-            if (result := route.fast_path(values)) is not NotImplemented:
-                self.last = form, route.fast_path
+        Args:
+            state: Stands for all that the function reads besides its arguments.
+            free: The numbers that the function only hands to kernels.
+            pins: Whether the route serves only these sizes and strides.
+            prepare: If a route cannot do all that the function does, this gives what to call in its
+                place for these sizes and strides.
+        """
+        values = Values(args, keywords)
+        try:
+            if (device := _rehearsed_on.get()) is not None and recording_of(values.arrays()):
+                return self._rehearse(function, values, state, free, prepare, device)
+            is_learned = self.learn(function, values, state, free, pins, prepare)
+            if is_learned and (result := self.take(args, keywords, state)) is not NotImplemented:
                 return result
-        return NotImplemented
-
-    def find(self, form: Hashable, values: Values) -> Route | None:
-        """A route whose plan suits these values."""
-        return next(iter(self._candidates(form, values)), None)
+            return function(*args, **keywords)
+        except Forbidden as error:
+            error.call = f"{self._name}({values})"
+            raise
 
     def learn(
-        self, form: Hashable, names: Sequence[str], values: Values, plan: Plan, arguments: Values
-    ) -> None:
-        """Notes a call that was just made, in which `plan` launched `arguments`."""
-        program = plan.bound.program
-        tensors = {p.name for p in passed_params(program) if isinstance(p, TensorParam)}
-        if needs_pytorch(arguments) or not tensors - plan.bound.absent <= {*names}:
-            return
-        free = set() if self._pins_scalars else _free_scalars(program)
-        kinds: list[Summarizer] = [
-            summary if name in tensors else _of_nothing if name in free else _of_constant
-            for name in names
-        ]
-        known = self._summarizers.get(form) or remember(self._summarizers, form, kinds)
-        if known == kinds and (key := self._key(form, values)):
-            pinned = {n: kind for n, kind in zip(names, kinds, strict=True) if kind is _of_constant}
-            given = dict(zip(names, values, strict=True))
-            route = Route(plan, make_fast_path(plan, given, pinned, arguments))
-            others = self._routes.get(key, [])[: _ROUTES_OF_A_KEY - 1]
-            remember(self._routes, key, [route, *others])
-            self.last = form, route.fast_path
+        self,
+        function: Function,
+        values: Values,
+        state: Hashable = None,
+        free: Collection[Place] = (),
+        pins: bool = False,
+        prepare: Callable[..., Function] | None = None,
+    ) -> bool:
+        """Adds the route of a call, unless the launcher cannot take its values."""
+        found = self._routes.read(*values, state, self._admits)
+        if found is None or machine.forced_backend() == "sim":
+            return False
+        self._learn(function, values, *found, free, pins, prepare)
+        return True
 
-    def _candidates(self, form: Hashable, values: Values) -> Sequence[Route]:
-        try:
-            return self._routes.get(self._key(form, values), ())
-        except TypeError:  # A symbolic size has no hash.
-            return ()
+    def _learn(
+        self,
+        function: Function,
+        values: Values,
+        signature: list[int],
+        device: int,
+        free: Collection[Place],
+        pins: bool = False,
+        prepare: Callable[..., Function] | None = None,
+    ) -> Recording:
+        recording = Recording(device)
+        symbols = symbolic(recording, values, free)
+        if pins:
+            pin_geometries(recording)
+        with rehearsing(None):
+            record(recording, function, symbols)
+        if recording.obstacle is None:
+            functions: dict[description.Function, int] = {}
+            route = description.describe(recording, description.numbering(functions))
+            self._routes.add(signature, route, description.native(functions), None, device)
+            return recording
+        if prepare:
+            pin_geometries(recording)
+            function = prepare(*values.args, **values.keywords)
+        self._routes.add(signature, description.guards_of(recording), [], function, device)
+        return recording
 
-    def _key(self, form: Hashable, values: Values) -> Hashable:
-        try:
-            summarizers = self._summarizers[form]
-            pairs = zip(summarizers, values, strict=True)
-            return form, *[summarize(value) for summarize, value in pairs]
-        except (KeyError, *FAILURES):
-            return None
+    def _rehearse(
+        self,
+        function: Function,
+        values: Values,
+        state: Hashable,
+        free: Collection[Place],
+        prepare: Callable[..., Function] | None,
+        device: int,
+    ) -> Any:
+        values = values.with_arrays(lambda array: outline_of(array, device))
+        readable = values.with_arrays(adapters.Readable)
+        if (found := self._routes.read(*readable, state, self._admits)) is None:
+            return function(*values.args, **values.keywords)
+        return _with_hints(
+            self._learn(function, values, *found, free, prepare=prepare).result, device
+        )
 
 
-def _of_nothing(value: Any) -> None:
-    return None
+def _with_hints(result: Any, device: int) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)(_with_hints(each, device) for each in result)
+    if not isinstance(result, Placeholder):
+        return result
+    shape, strides = (tuple(map(hint_of, each)) for each in (result.shape, result.stride()))
+    geometry = Geometry(result.geometry.dtype, shape, strides)
+    return dataclasses.replace(
+        result, geometry=geometry, address=spare_address(), recording=Recording(device)
+    )
 
 
-def _of_constant(value: Any) -> Hashable:
-    if hasattr(value, "__dlpack__"):
-        raise TypeError("an array is no constant")
-    return frozen(value)
-
-
-def _free_scalars(program: Program) -> set[str]:
-    """The scalar arguments that no shape, stride or grid depends on."""
-    scalars = [param.name for param in program.params if isinstance(param, ScalarParam)]
-    if not scalars:
-        return set()
-    tensors = [param for param in program.params if isinstance(param, TensorParam)]
-    rows = [(*param.shape, *(param.strides or ())) for param in tensors]
-    rows += [call.grid for call in program.calls]
-    words = set(symbols_in([size for row in rows for size in row]))
-    return {name for name in scalars if name.isidentifier() and name not in words}
+@contextmanager
+def rehearsing(device: int | None) -> Iterator[None]:
+    """Meanwhile, calls add their routes for that GPU, launch nothing, and return placeholders."""
+    token = _rehearsed_on.set(device)
+    try:
+        yield
+    finally:
+        _rehearsed_on.reset(token)

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from tilewright.errors import CompileError, LaunchError
 from tilewright.program import Program, TensorParam
 from tilewright.runtime import assumptions, machine, magnitudes
-from tilewright.runtime.assumptions import ByKernel, Inspector
+from tilewright.runtime.assumptions import ByKernel
 from tilewright.runtime.binding import Bound
 from tilewright.runtime.compiler import Job
 from tilewright.runtime.driver import Device
 from tilewright.runtime.machine import Machine
 from tilewright.runtime.options import Options
-from tilewright.runtime.variant import Variant
+from tilewright.runtime.permission import Forbidden
+from tilewright.runtime.variant import Variant, supplier
+from tilewright.symbolic import all_of, any_of, because
 
 
 def usual_job(program: Program, target: str, options: Options) -> tuple[Job, Machine]:
@@ -35,25 +37,39 @@ class Selector:
         }
         self.written = frozenset(program.cleared).union(*self._written.values())
 
-    def inspector(self, bound: Bound) -> Inspector:
-        return Inspector(bound, self._written)
-
-    def select(self, bound: Bound, device: Device | None, addresses: Mapping[str, int]) -> Variant:
+    def select(
+        self,
+        bound: Bound,
+        device: Device | None,
+        addresses: Mapping[str, int],
+        assumes_nothing: bool = False,
+    ) -> Variant:
+        """With `assumes_nothing`, one that suits any addresses and strides."""
         chosen = machine.choose(self.target, device)
-        if not any(map(all, bound.grids)):  # Nothing will run, so any variant will do.
+        if assumes_nothing:
+            aligned, aliased = list[str](), list(self._written)
+        elif any_of(all_of(size != 0 for size in grid) for grid in bound.grids):
+            aligned = assumptions.aligned(bound, addresses)
+            aliased = assumptions.aliased(bound, self._written, addresses)
+        else:  # Nothing will run, so any variant will do.
             return self._variant(chosen, self.usual.job.assumptions)
-        aligned, aliased = self.inspector(bound).judge(addresses)
-        assumed = assumptions.by_kernel(self.program, aligned, aliased, magnitudes.of_call(bound))
+        with because("a size, a tensor or the grid is larger than its kernels can count"):
+            assumed = assumptions.by_kernel(
+                self.program, aligned, aliased, magnitudes.of_call(bound)
+            )
         try:
             return self._variant(chosen, assumed)
+        except Forbidden:
+            raise
         except CompileError as error:
             reasons = [
                 f"`{param.name}`: {reason}"
                 for param in self.program.params
                 if isinstance(param, TensorParam)
-                for reason in assumptions.irregularities(
+                for holds, reason in assumptions.irregularities(
                     param, bound.geometries[param.name], addresses[param.name]
                 )
+                if holds
             ]
             reasons += magnitudes.excesses(bound)
             if aliased:
@@ -64,7 +80,7 @@ class Selector:
     def _variant(self, chosen: Machine, assumed: ByKernel) -> Variant:
         if (chosen, assumed) not in self.variants:
             job = _job(self.program, self.usual.job.options, chosen, assumed)
-            self.variants[chosen, assumed] = Variant(job, chosen)
+            self.variants[chosen, assumed] = supplier.get()(job, chosen)
         return self.variants[chosen, assumed]
 
 

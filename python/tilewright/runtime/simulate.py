@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tilewright import sim
 from tilewright.runtime.binding import Arguments
-from tilewright.runtime.launches import Launch, Map, Pointer, Scalar, Workspace, launches
+from tilewright.runtime.launches import Launch, Map, Number, Pointer, Scalar, Workspace, launches
 from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import Geometry, View, host_bytes, is_mapped
@@ -39,7 +39,8 @@ def simulate(
 
     A call may return an output that is written in part, so only a check or a recording is told.
     """
-    bound, planned = arguments.bound, list(launches(arguments.bound, variant))
+    bound = arguments.bound
+    planned = [launch for launch in launches(bound, variant) if all(launch.logical_grid)]
     is_whole = recorder.chosen_blocks(options.get("blocks")) is None
     for launch in planned if is_whole else ():
         check_whole_grid(bound.program.name, launch.logical_grid)
@@ -122,6 +123,8 @@ def _args(
                 return arrays[name]
             case Map(name, box, swizzle_bytes):
                 return sim.TensorMap(_as_mapped(arrays[name], value), box, swizzle_bytes)
+            case Number(number, size_bytes):
+                return number.to_bytes(size_bytes, "little", signed=True)
             case Scalar(name):
                 return scalars[name]
             case Workspace(_, size_bytes, is_zeroed=False):

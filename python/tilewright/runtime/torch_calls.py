@@ -6,24 +6,46 @@ import functools
 import hashlib
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tilewright.program import Program, ScalarParam, TensorParam
 from tilewright.runtime import torch_dispatch, torch_signatures
-from tilewright.runtime.binding import named, passed_params, refusal, require_given, scalar_bytes
-from tilewright.runtime.plan import as_result
+from tilewright.runtime.binding import (
+    as_result,
+    named,
+    passed_params,
+    refusal,
+    require_given,
+    scalar_bytes,
+)
 from tilewright.runtime.torch_state import is_dispatched, is_tracing, is_wrapper
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
 
+Origin = Callable[["Kernel", dict[str, Any]], "Kernel"]
+"""Gives what is to run in place of a traced kernel, on these arguments."""
+
 _operators: dict[str, Any] = {}
-_kernels: dict[str, Kernel] = {}
+_kernels: dict[str, tuple[Kernel, Origin | None]] = {}
 """The last of the equal kernels that share an operator. A traced graph may need it at any time."""
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 _defining = threading.Lock()
+
+
+@contextmanager
+def coming_from(origin: Origin) -> Iterator[None]:
+    """It is for the operator that a tracer records meanwhile."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
 
 
 def call(kernel: Kernel, args: Sequence[Any], like: Any) -> Any:
@@ -104,14 +126,17 @@ def _operator(kernel: Kernel, takes_device: bool) -> Any:
     program, count = kernel.program, len(passed_params(kernel.program))
 
     def run(*args: Any) -> Any:
-        values = dict(zip(program.returns, _as_list(_kernels[name](*args[:count])), strict=True))
+        own, origin = _kernels[name]
+        own = origin(own, named(program, args[:count])) if origin else own
+        values = dict(zip(program.returns, _as_list(own(*args[:count])), strict=True))
         return torch_signatures.as_returned([values[name] for name in made])
 
     # PyTorch's caches outlive the process and know an operator by its name alone.
-    identity = repr((program, kernel.target, kernel.variants[0].job.options, takes_device))
+    options = kernel.variants[0].job.options
+    identity = repr((program, kernel.target, options, takes_device, _origin.get()))
     word = re.sub(r"\W", "_", program.name, flags=re.ASCII)
     name = f"tilewright::{word}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
-    _kernels[name] = kernel
+    _kernels[name] = kernel, _origin.get()
     with _defining:
         if name not in _operators:
             made = torch_signatures.made_names(program)

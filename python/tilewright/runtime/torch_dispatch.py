@@ -29,6 +29,7 @@ def define(
     """A `torch.library.custom_op`, in whose `run` kernels launch without coming back here.
 
     `label` is its name in errors, and `describe` gives empty tensors like those that `run` would.
+    The result's own `run` is for calls that need no dispatcher.
     """
 
     @functools.wraps(run)
@@ -40,7 +41,7 @@ def define(
             is_dispatched.reset(token)
 
     op = torch.library.custom_op(name, backend, mutates_args=written, schema=schema)
-    names = argument_names(op)
+    op.run, names = backend, argument_names(op)
     differentiate = make_autograd_impl(op._opoverload, op)
 
     # PyTorch's own kernel for autograd drops tangents, and gives written arguments no history.

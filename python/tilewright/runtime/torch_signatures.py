@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import LaunchError
 from tilewright.program import Program, ScalarParam, Size, TensorParam, implied_sizes
 from tilewright.runtime.binding import passed_params
+from tilewright.runtime.frameworks import TORCH
 
 if TYPE_CHECKING:
     from tilewright.runtime.kernel import Kernel
@@ -60,7 +61,9 @@ def outputs(program: Program, *args: Any) -> Any:
         except KeyError as error:
             reason = f"no argument gives the size {error.args[0]} of `{param.name}`"
             raise LaunchError(f"{program.name} cannot be traced: {reason}") from None
-        return torch.empty(shape, dtype=getattr(torch, param.torch_type), device=device)
+        return torch.empty(
+            shape, dtype=getattr(torch, TORCH.spelling(param.stored_type)), device=device
+        )
 
     return as_returned([empty(tensors[name]) for name in made_names(program)])
 

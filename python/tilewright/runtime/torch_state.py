@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
 is_dispatched: ContextVar[bool] = ContextVar("is_dispatched", default=False)
 """Whether PyTorch has already seen the running call, and has left only the launch to do."""
+
+callees = weakref.WeakValueDictionary[str, Any]()
+_numbers = itertools.count()
+
+
+def token_for(callee: Any) -> str:
+    """A name by which a graph can find a kernel or function. Graphs are guarded on text."""
+    callees[token := f"#{next(_numbers)}"] = callee
+    return token
 
 
 def needs_pytorch(values: Iterable[Any]) -> bool:
@@ -21,7 +32,17 @@ def needs_pytorch(values: Iterable[Any]) -> bool:
     for tensor in tensors:
         if (tensor.requires_grad and torch.is_grad_enabled()) or is_wrapper(tensor):
             return True
-    return bool(tensors) and (torch.autograd.forward_ad._current_level >= 0 or is_tracing())
+    return bool(tensors) and is_followed()
+
+
+def is_followed() -> bool:
+    """Whether PyTorch follows all of this thread's tensors, by a tracer or by their tangents."""
+    return sys.modules["torch"].autograd.forward_ad._current_level >= 0 or is_tracing()
+
+
+def is_in_dynamo() -> bool:
+    """Whether `torch.compile` is reading the caller's code, instead of running it."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,11 +50,11 @@ def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     disabled = None
 
     @functools.wraps(function)
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **keywords: Any) -> Any:
         nonlocal disabled
         if disabled is None and "torch._dynamo.decorators" in sys.modules:
             disabled = sys.modules["torch"].compiler.disable(function)
-        return (disabled or function)(*args)
+        return (disabled or function)(*args, **keywords)
 
     return call
 
@@ -51,4 +72,8 @@ def is_tracing() -> bool:
 
 def is_wrapper(tensor: Any) -> bool:
     """Whether its class gives operators a meaning of its own, as those of fake tensors do."""
-    return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+    return is_wrapper_type(type(tensor))
+
+
+def is_wrapper_type(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__

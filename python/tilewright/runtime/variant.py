@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 
-from tilewright.runtime import compiler, ptxas
+from tilewright.runtime import cache, compiler, permission, ptxas
 from tilewright.runtime.compiler import Job
 from tilewright.runtime.machine import Machine
 from tilewright.runtime.ptxas import Resources
@@ -17,7 +20,8 @@ class Variant:
     def __init__(self, job: Job, machine: Machine) -> None:
         self.job = job
         self.machine = machine
-        lowered = compiler.lower(job)
+        with _naming(job):
+            lowered = compiler.lower(job)
         self.ptx = lowered.ptx
         self.kernels = lowered.kernels
         self.scalar_bytes = lowered.scalar_bytes
@@ -25,7 +29,8 @@ class Variant:
 
     @cached_property
     def assembly(self) -> ptxas.Assembly:
-        return ptxas.assemble(self.ptx, self.machine.architecture, self.job.options.ptxas_flags)
+        with _naming(self.job):
+            return ptxas.assemble(self.ptx, self.machine.architecture, self.job.options.ptxas_flags)
 
     def resources_of(self, symbol: str) -> Resources:
         return self.assembly.resources(symbol, self.kernels[symbol].shared_bytes)
@@ -48,3 +53,25 @@ class Variant:
 
     def mlir(self, stage: str, locations: bool = False) -> str:
         return compiler.stage_text(self.job, stage, locations)
+
+
+supplier: ContextVar[Callable[[Job, Machine], Variant]] = ContextVar("supplier", default=Variant)
+"""Gives the variants that calls need."""
+
+
+def assembled(job: Job, machine: Machine, use_cache: bool) -> Variant:
+    """What a worker process does. It needs no GPU, and shares no disk with the caller."""
+    (cache.enable_cache if use_cache else cache.disable_cache)()
+    with permission.allow_compiling():
+        variant = Variant(job, machine)
+        variant.assembly  # noqa: B018
+    return variant
+
+
+@contextmanager
+def _naming(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except permission.Forbidden as error:
+        error.call = job.assumptions[0][0]
+        raise

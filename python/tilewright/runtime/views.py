@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.symbolic import maximum, minimum, select
+
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
+
+_spares = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,26 @@ class Geometry:
         """The offsets of its lowest byte and of the one past its highest."""
         low = high = 0
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if not size:
-                return 0, 0
-            if stride < 0:
-                low += (size - 1) * stride
-            else:
-                high += (size - 1) * stride
-        return low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize
+            low += (size - 1) * minimum(stride, 0)
+            high += (size - 1) * maximum(stride, 0)
+        width = select(self.size == 0, 0, self.dtype.itemsize)
+        return low * width, (high + 1) * width
+
+
+class Fresh(int):
+    """The address of a tensor that is yet to be allocated. It is aligned, and overlaps no other."""
+
+    number: int
+
+    def __new__(cls, number: int) -> Fresh:
+        address = super().__new__(cls)
+        address.number = number
+        return address
+
+
+def spare_address() -> int:
+    """An aligned one, far from any array's and from those given lately."""
+    return 2**62 + next(_spares) % 2**15 * 2**46
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,15 @@ import math
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, LOWEST, SPARE_BLOCKS, allow_dependent_launch, declared, fragments
+from .common import (
+    FAST_MATH,
+    LOWEST,
+    SPARE_BLOCKS,
+    allow_dependent_launch,
+    declared,
+    fragments,
+    named,
+)
 from .fixed_softmax import PARTS, fixed_end, fixed_step
 from .heads import Heads
 from .masks import Sight, View, declared_masks, hide
@@ -37,6 +45,7 @@ def forward(
     That is a score that none exceeds, and log2 of its denominator if that score's weight is 1.
     If it `has_fixed_top`, a second kernel repeats with the online softmax the rows that need it.
     """
+    named("attention", tiles.m, tiles.n, tiles.width)
     q, k, v = declared_heads(q, k, v, by_tokens)
     (batch, heads, queries, _), (_, kv_heads, keys, value_size) = q.shape, v.shape
     scale: T.float32

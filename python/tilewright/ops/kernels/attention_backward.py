@@ -14,7 +14,7 @@ import tilewright as tw
 import tilewright.language as T
 
 from .attention import declared_heads
-from .common import FAST_MATH, SPARE_BLOCKS, STEEP, broadcast, declared, fragments, sizes_of
+from .common import FAST_MATH, SPARE_BLOCKS, STEEP, broadcast, declared, fragments, named, sizes_of
 from .heads import Heads
 from .masks import Sight, View, declared_masks, hide, longest_first
 from .scoring import Scoring, users_arrays
@@ -42,6 +42,7 @@ def backward(
     It adds to `d_bias`. `group` is `heads / kv_heads`, and `is_ragged` says that the last tile of
     keys may be partial.
     """
+    named("attention_backward", tiles.m, tiles.n, tiles.width)
     q, k, v = declared_heads(q, k, v, by_tokens)
     (batch, heads, queries, _), (_, kv_heads, keys, value_size) = q.shape, v.shape
     scale: T.float32

@@ -42,6 +42,11 @@ class Tiles(NamedTuple):
     """Whether blocks may share the steps of the tiles of a partial last wave (stream-K)."""
 
 
+def named(operator, *sides):
+    """For profilers, the operator and the sides of its tile."""
+    T.annotate_name("_".join(filter(None, ("tw", operator, "x".join(map(str, sides))))))
+
+
 def allow_dependent_launch(is_early=False):
     """Lets a kernel start up while the one before it ends, and the next while this one does.
 

@@ -5,7 +5,7 @@ import math
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, LOG2_E, LOWEST, declared, fragments
+from .common import FAST_MATH, LOG2_E, LOWEST, declared, fragments, named
 from .factors import Factors
 from .sums import plain_sum
 
@@ -42,6 +42,7 @@ def _declared_layer(x, weight, bias, targets):
 @tw.jit(pass_configs=FAST_MATH)
 def forward(x, weight, bias, targets, ignore_index, *, tiles, softcap):
     """Each token's loss and log-sum-exp, and the sum and the mean of the losses."""
+    named("linear_cross_entropy", tiles.m, tiles.n, tiles.k)
     x, weight, bias, targets = _declared_layer(x, weight, bias, targets)
     ignore_index: T.int64
     tokens, classes = x.shape[0], weight.shape[0]
@@ -115,6 +116,7 @@ def forward(x, weight, bias, targets, ignore_index, *, tiles, softcap):
 @tw.jit(pass_configs=FAST_MATH)
 def logit_gradients(x, weight, bias, targets, lse, d_losses, *, tiles, softcap):
     """For some of the classes. `targets` count from the first of those."""
+    named("linear_cross_entropy_backward", tiles.m, tiles.n, tiles.k)
     x, weight, bias, targets = _declared_layer(x, weight, bias, targets)
     tokens, classes = x.shape[0], weight.shape[0]
     lse, d_losses = declared(lse, "lse", (tokens,)), declared(d_losses, "d_losses", (tokens,))

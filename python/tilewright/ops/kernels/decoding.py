@@ -13,6 +13,7 @@ from .common import (
     broadcast,
     declared,
     fragments,
+    named,
     sizes_of,
 )
 from .heads import Heads
@@ -52,6 +53,12 @@ def attend(
     Without `v`, the values are the first `latent_size` entries of the keys. With `offsets`, the
     sequences share the one batch entry of `q`.
     """
+    named(
+        "mla_decode" if latent_size else "paged_attention" if page_size else "decode",
+        tiles.m,
+        tiles.n,
+        tiles.width,
+    )
     entries, heads, kv_heads = T.dynamic("entries, heads, kv_heads")
     tokens = 1 if packing.has_one_token else T.dynamic("tokens")
     pages, size, value_size = T.dynamic("pages, size, value_size")

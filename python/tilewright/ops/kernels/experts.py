@@ -5,7 +5,7 @@ import math
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, LOWEST, allow_dependent_launch, any_array, declared, fragments
+from .common import FAST_MATH, LOWEST, allow_dependent_launch, any_array, declared, fragments, named
 from .factors import SCALE_BLOCK
 from .grouped import list_run, multiply_runs
 from .sums import by_columns
@@ -17,6 +17,7 @@ _COMBINED_COLUMNS = 2048
 @tw.jit
 def route(logits, *, width, top_k, renormalize):
     """The weights and numbers of each token's best experts. `width` is at least their count."""
+    named("route", width)
     tokens, count = T.dynamic("tokens, count")
     logits = declared(logits, "logits", (tokens, count))
     weights = T.empty((tokens, top_k), dtype="float32")
@@ -100,6 +101,7 @@ def experts(
 
     The first gathers the tokens as it loads them. An id that names no expert adds nothing.
     """
+    named("moe", *tiles[0][:3])
     tokens, count, size, inner = T.dynamic("tokens, count, size, inner")
     x = declared(x, "x", (tokens, size))
     gate_up = declared(gate_up, "gate_up", (count, 2 * inner, size))
@@ -109,8 +111,8 @@ def experts(
         declared(ids, "ids", (tokens, top_k)),
     )
     is_scaled, height = x_scales is not None, tiles[0].m
-    named = (x_scales, "x_scales"), (gate_up_scales, "gate_up_scales"), (down_scales, "down_scales")
-    x_scales, gate_up_scales, down_scales = (any_array(*each) for each in named)
+    given = (x_scales, "x_scales"), (gate_up_scales, "gate_up_scales"), (down_scales, "down_scales")
+    x_scales, gate_up_scales, down_scales = (any_array(*each) for each in given)
     out = T.empty((tokens, size), dtype=dtype)
     most_tiles = tokens * top_k // height + T.min(count, tokens * top_k)
     listed = T.alloc_global((most_tiles + 1, 4), "int32")

@@ -8,7 +8,7 @@ import tilewright as tw
 import tilewright.language as T
 
 from .activations import GATES, finish
-from .common import FAST_MATH, allow_dependent_launch, any_array, declared
+from .common import FAST_MATH, allow_dependent_launch, any_array, declared, named
 from .factors import Factors, flipped
 from .sums import by_columns, plain_sum, promoted_sum
 
@@ -87,6 +87,7 @@ def multiply_runs(listed, a, b, scales, tiles, blocks, form, store, sources=None
 @tw.jit(pass_configs=FAST_MATH)
 def grouped_matmul(a, b, sizes, scale_a, scale_b, *, tiles, blocks, transpose_b, activation, dtype):
     """Multiplies each run of `sizes[g]` rows of `a` by `b[g]`. Rows after the last give zeros."""
+    named("grouped_matmul", tiles.m, tiles.n, tiles.k)
     groups, M, N, K = T.dynamic("groups, M, N, K")
     a = declared(a, "a", (M, K))
     b = declared(b, "b", (groups, *flipped(K, N * (1 + (activation in GATES)), transpose_b)))
@@ -125,6 +126,7 @@ def grouped_matmul(a, b, sizes, scale_a, scale_b, *, tiles, blocks, transpose_b,
 @tw.jit
 def outer_products(a, b, sizes, *, tiles):
     """For each run of rows, `a[run].T @ b[run]`: the gradient of a grouped product's matrices."""
+    named("grouped_matmul_backward", tiles.m, tiles.n, tiles.k)
     groups, M, N, K = T.dynamic("groups, M, N, K")
     a, b = declared(a, "a", (M, K)), declared(b, "b", (M, N))
     sizes = declared(sizes, "sizes", (groups,))

@@ -8,7 +8,7 @@ import itertools
 import tilewright as tw
 import tilewright.language as T
 
-from .common import any_array, broadcast, count_up_to, declared, fragments, sizes_of
+from .common import any_array, broadcast, count_up_to, declared, fragments, named, sizes_of
 from .scoring import HIDDEN, users_arrays
 
 BLOCK = 128
@@ -232,6 +232,7 @@ def list_blocks(
 
     `like` is any array, and says where the lists are made.
     """
+    named("block_mask")
     any_array(like, "like")
     mask, offsets = declared_masks(mask, offsets, key_offsets)
     arrays = users_arrays(array_0, array_1, array_2, array_3)

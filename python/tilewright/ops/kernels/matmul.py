@@ -6,7 +6,7 @@ import tilewright as tw
 import tilewright.language as T
 
 from .activations import GATES, finish
-from .common import FAST_MATH, allow_dependent_launch, declared
+from .common import FAST_MATH, allow_dependent_launch, declared, named
 from .factors import SCALE_BLOCK, Factors, flipped, in_layer
 from .sums import by_columns, plain_sum, promoted_sum
 from .weights import CHUNK, Format, QuantizedFactors, declared_weights
@@ -61,6 +61,7 @@ def matmul(a, b, bias, scale_a, scale_b, residual, out, *, ranks, tiles, form):
 
     It returns a new array if `out` is None.
     """
+    named("matmul", tiles.m, tiles.n, tiles.k)
     T.annotate_pass_configs({tw.PassConfigKey.TW_DISABLE_STREAM_K: not tiles.shares_last_wave})
     batch, M, N, K = T.dynamic("batch, M, N, K")
     layers, parts = (batch,) if 3 in ranks else (), form.parts

@@ -8,7 +8,7 @@ import tilewright as tw
 import tilewright.language as T
 
 from .activations import finish
-from .common import FAST_MATH, declared, fragments
+from .common import FAST_MATH, declared, fragments, named
 
 _VECTOR = 8
 _SM_THREADS = 1024
@@ -22,6 +22,7 @@ def matvec(a, b, bias, norm, residual, out, eps, *, tiles, form, is_b_constant):
     `b` has a matrix for each part of a gate. If it is constant, it is read while the kernels
     before this one still run.
     """
+    named("matmul", tiles.m, tiles.n, tiles.k)
     N, K = T.dynamic("N, K")
     parts, rows = form.parts, tiles.n // form.parts
     a, b = declared(a, "a", (1, K)), declared(b, "b", (parts, N, K))

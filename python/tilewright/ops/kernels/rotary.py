@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tilewright as tw
 import tilewright.language as T
 
-from .common import allow_dependent_launch, broadcast, declared, sizes_of
+from .common import allow_dependent_launch, broadcast, declared, named, sizes_of
 
 
 class Rotation(NamedTuple):
@@ -26,6 +26,7 @@ def rotate_and_store(
     All are (tokens, heads, size), and any may be None, as may `rotation`. `widths` are the sizes.
     Without `positions`, sequences of `length` tokens count from zero.
     """
+    named("write_cache" if rotation is None else "rotary")
     tokens, kv_heads, pages, page_size = T.dynamic("tokens, kv_heads, pages, page_size")
     heads = 0 if q is None else T.dynamic("heads")
     q = declared(q, "q", (tokens, heads, widths[0]))

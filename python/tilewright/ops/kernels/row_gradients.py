@@ -3,7 +3,7 @@
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, declared, fragments
+from .common import FAST_MATH, declared, fragments, named
 from .rows import pieces
 
 _SUMMED_ROWS, _SUMMED_COLUMNS = 64, 64
@@ -11,6 +11,7 @@ _SUMMED_ROWS, _SUMMED_COLUMNS = 64, 64
 
 @tw.jit
 def softmax(out, d_out, *, tiles, is_long):
+    named("softmax_backward", tiles.m, tiles.n)
     rows, columns = T.dynamic("rows, columns")
     out, d_out = declared(out, "out", (rows, columns)), declared(d_out, "d_out", (rows, columns))
     d_x = T.empty((rows, columns), dtype=out.dtype)
@@ -43,6 +44,7 @@ def normalize(x, weight, d_out, eps, blocks, *, tiles, is_long, is_centred):
 
     Each block adds up its rows' shares of those, and a second kernel the blocks', in a fixed order.
     """
+    named("layer_norm_backward" if is_centred else "rms_norm_backward", tiles.m, tiles.n)
     rows, columns = T.dynamic("rows, columns")
     x, d_out = declared(x, "x", (rows, columns)), declared(d_out, "d_out", (rows, columns))
     weight = declared(weight, "weight", (columns,))

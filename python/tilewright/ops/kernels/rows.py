@@ -8,7 +8,7 @@ gives the width of one, and otherwise from L2 as a rule.
 import tilewright as tw
 import tilewright.language as T
 
-from .common import FAST_MATH, strided
+from .common import FAST_MATH, named, strided
 
 
 def pieces(columns, tiles, is_long):
@@ -28,6 +28,7 @@ def nearby(x, row, tiles):
 
 @tw.jit(pass_configs=FAST_MATH)
 def softmax(x, *, tiles, is_long):
+    named("softmax", tiles.m, tiles.n)
     rows, columns = T.dynamic("rows, columns")
     x: strided("x", (rows, columns), x.dtype)
     out = T.empty((rows, columns), dtype=x.dtype)
@@ -64,6 +65,7 @@ def softmax(x, *, tiles, is_long):
 @tw.jit(pass_configs=FAST_MATH)
 def normalize(x, weight, bias, eps, *, tiles, is_long, is_centred):
     """Divides by the root mean square, after subtracting the mean if `is_centred`."""
+    named("layer_norm" if is_centred else "rms_norm", tiles.m, tiles.n)
     rows, columns = T.dynamic("rows, columns")
     x: strided("x", (rows, columns), x.dtype)
     if weight is not None:
@@ -120,6 +122,7 @@ def quantize(x, *, tiles, is_long, dtype, is_blocked):
 
     If `is_blocked`, each `tiles.n` columns have a scale of their own.
     """
+    named("quantize_fp8", tiles.m, tiles.n)
     rows, columns = T.dynamic("rows, columns")
     x: strided("x", (rows, columns), x.dtype)
     across = T.ceildiv(columns, tiles.n) if is_blocked else 1

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tilewright as tw
 import tilewright.language as T
 
-from .common import any_array, declared, sizes_of
+from .common import any_array, declared, named, sizes_of
 from .factors import Factors
 
 CHUNK = 128
@@ -114,6 +114,7 @@ def _decoded(factors, words, table, chunk):
 @tw.jit
 def repack(codes, scales, zeros, order, n, k, group, zero_offset, *, source, format):
     """`source` is a checkpoint's layout. With `order`, entry `j` is the source's `order[j]`."""
+    named("repack")
     codes, scales, zeros = (
         any_array(x, name) for x, name in ((codes, "codes"), (scales, "scales"), (zeros, "zeros"))
     )
@@ -167,6 +168,7 @@ def repack(codes, scales, zeros, order, n, k, group, zero_offset, *, source, for
 @tw.jit
 def dequantize(words, table, order, k, *, format, dtype):
     """The weights as (N, K)."""
+    named("dequantize")
     chunks, n = T.dynamic("chunks, n")
     (words, table), entries = declared_weights(words, table, format, chunks, n), format.entries
     order = declared(order, "order", sizes_of("order", 1))
@@ -189,6 +191,7 @@ def dequantize(words, table, order, k, *, format, dtype):
 @tw.jit
 def reorder(a, order):
     """The columns of `a` in the order of the weights."""
+    named("matmul_reorder")
     m, k = T.dynamic("m, k")
     a, order = declared(a, "a", (m, k)), declared(order, "order", (k,))
     out = T.empty((m, k), dtype=a.dtype)

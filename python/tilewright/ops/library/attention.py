@@ -184,7 +184,9 @@ def _gradients(ctx: Any, d_outs: list[Tensor | None]) -> tuple[Tensor | None, ..
     d_out = torch.zeros_like(out) if d_outs[0] is None else d_outs[0]
     needs_bias, needs_sinks = ctx.needs_input_grad[3:5]
     options = ctx.options._replace(keeps_sums=needs_bias)
-    d_q, d_k, d_v, dots, *d_bias = _backward(*arrays, out, log_sums, d_out, d_outs[1], *options)
+    d_q, d_k, d_v, dots, *d_bias = call(
+        _backward, *arrays, out, log_sums, d_out, d_outs[1], *options
+    )
     d_sinks = None
     if needs_sinks:
         sinks = arrays[4].float()[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -10,10 +11,13 @@ from torch import Tensor
 
 from tilewright.math import cdiv
 from tilewright.runtime.torch_dispatch import argument_names, blaming_wrappers, define
+from tilewright.runtime.torch_state import is_followed
 
 from ..kernels.factors import SCALE_BLOCK
 
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
+_PLAIN_TENSORS = frozenset((Tensor, torch.nn.Parameter))
+_PLAIN_VALUES = frozenset((type(None), bool, int, float, str))
 
 
 def operator(name: str, describe: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -95,10 +99,35 @@ def by_recomputing(function: Callable[..., Any]) -> Callable[..., dict[str, Any]
 
 
 def call(op: Any, *args: Any) -> Any:
+    """Where only autograd or autocast has to see it, the call skips PyTorch's dispatcher."""
     if torch.compiler.is_compiling():
         return op(*args)
+    tensors = [x for x in args if type(x) not in _PLAIN_VALUES]
+    if all(type(x) in _PLAIN_TENSORS and not x.is_meta for x in tensors) and not is_followed():
+        if not needs_gradient(tensors):
+            return op.run(*args)
+        if function := _as_function(op):
+            return function.apply(*args)
     with blaming_wrappers(op._name, dict(zip(argument_names(op), args, strict=True))):
         return op(*args)
+
+
+@functools.cache
+def _as_function(op: Any) -> Any:
+    """An `autograd.Function` with the operator's gradient, if it has one."""
+    keep, differentiate = op._setup_context_fn, op._backward_fn
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        results = op.run(*args)
+        keep(ctx, args, results)
+        ctx.gives_list = type(results) is list
+        return tuple(results) if ctx.gives_list else results
+
+    def backward(ctx: Any, *d_outs: Any) -> Any:
+        return differentiate(ctx, list(d_outs)) if ctx.gives_list else differentiate(ctx, *d_outs)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return differentiate and type(f"tilewright_{op._name}", (torch.autograd.Function,), methods)
 
 
 def needs_gradient(tensors: Iterable[Any]) -> bool:

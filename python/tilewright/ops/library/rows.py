@@ -27,7 +27,7 @@ def _softmax_backward(out: Tensor, d_out: Tensor) -> Tensor:
 
 
 _softmax.register_autograd(
-    lambda ctx, d_out: _softmax_backward(*ctx.saved_tensors, d_out),
+    lambda ctx, d_out: call(_softmax_backward, *ctx.saved_tensors, d_out),
     setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output),
 )
 
@@ -56,7 +56,7 @@ def _keep_rows(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _norm_gradients(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-    found = _normalize_backward(*ctx.saved_tensors, d_out, *ctx.options)
+    found = call(_normalize_backward, *ctx.saved_tensors, d_out, *ctx.options)
     pairs = zip(found, ctx.needs_input_grad, strict=False)
     return *(each if needs else None for each, needs in pairs), None, None
 

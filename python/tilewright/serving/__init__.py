@@ -1,0 +1,1 @@
+"""Compiles ahead of time: into this process, or into a file that needs no Tilewright."""
