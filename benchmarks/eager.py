@@ -146,6 +146,7 @@ def generation() -> None:
     for batch in (1, 8):
         prompt = torch.randint(config.vocab_size, (batch, 100), device="cuda")
         options = {"min_new_tokens": tokens, "max_new_tokens": tokens, "pad_token_id": 2}
+        options["attention_mask"] = torch.ones_like(prompt)
         rivals = {
             name: lambda m=model, p=prompt, o=options: m.generate(p, **o)
             for name, model in models.items()

@@ -104,7 +104,7 @@ struct Flattener {
     return !PyErr_Occurred() || (PyErr_Clear(), false);
   }
 
-  bool read(nb::handle state, nb::handle args, nb::handle keywords, bool mindsAutocast) {
+  bool read(nb::handle state, nb::handle args, nb::handle keywords, bool isOperator) {
     if (state.is_none())
       call.signature.push_back(-1);
     else if (!constant(state.ptr()))
@@ -117,9 +117,11 @@ struct Flattener {
     for (Py_ssize_t at = 0; !keywords.is_none() && PyDict_Next(keywords.ptr(), &at, &name, &value);)
       if (!constant(name) || !add(value))
         return false;
-    if (!framework || !framework->read(call, mindsAutocast))
+    call.needsGradient = false;
+    if (!framework || !framework->read(call, isOperator))
       return false;
-    return call.signature.push_back(drivers * kMostDevices + call.device), true;
+    call.signature.push_back((drivers * kMostDevices + call.device) * 2 + call.needsGradient);
+    return true;
   }
 };
 
@@ -139,19 +141,25 @@ struct Scratch final : Lender {
   std::vector<nb::object> held;
 };
 
+void raiseLaunchError(const std::exception &error) {
+  const nb::object type = nb::module_::import_("tilewright.errors").attr("LaunchError");
+  PyErr_SetString(type.ptr(), error.what());
+}
+
 std::string_view viewOf(const nb::bytes &bytes) { return {bytes.c_str(), bytes.size()}; }
 
-// The routes of one kernel or function.
+// The routes of one kernel or function. Those of an operator leave autocast to Python, and tell the
+// calls that need a gradient from the others.
 class Routes {
 public:
-  explicit Routes(bool mindsAutocast) : mindsAutocast(mindsAutocast) {}
+  explicit Routes(bool isOperator) : isOperator(isOperator) {}
   Routes(const Routes &) = delete;
 
   nb::object take(nb::handle args, nb::handle keywords, nb::handle state) {
     Borrowed borrowed;
     Call &call = *borrowed.call;
     Flattener flattener{call, constants, {}};
-    if (!flattener.read(state, args, keywords, mindsAutocast))
+    if (!flattener.read(state, args, keywords, isOperator))
       return nb::borrow(Py_NotImplemented);
     const auto tree = trees.find(call.signature);
     if (tree == trees.end())
@@ -175,9 +183,9 @@ public:
     if (ends.size() >= kMostRoutes || constants.size() >= kMostConstants)
       trees.clear(), ends.clear(), constants.clear();
     Call call;
-    if (!Flattener{call, constants, admits}.read(state, args, keywords, mindsAutocast))
+    if (!Flattener{call, constants, admits}.read(state, args, keywords, isOperator))
       return nb::none();
-    return nb::make_tuple(call.signature, call.device);
+    return nb::make_tuple(call.signature, call.device, call.needsGradient);
   }
 
   void add(const std::vector<int64_t> &signature, nb::bytes description, const Functions &functions,
@@ -255,12 +263,35 @@ private:
     return route.container == Route::Container::List ? nb::object(results) : nb::tuple(results);
   }
 
-  const bool mindsAutocast;
+  const bool isOperator;
   nb::dict constants;
   std::unordered_map<std::vector<int64_t>, Tree, Hash> trees;
   std::vector<End> ends;
   size_t longestTail = 0;
 };
+
+// The call slot of a class whose objects have `routes`, and perhaps a `watch` that gives their state.
+// It spares a call the frame of the class's `__call__`, which gets all that no route takes.
+template <bool isWatched> PyObject *callByRoutes(PyObject *self, PyObject *args, PyObject *keywords) {
+  static PyObject *const routesName = PyUnicode_InternFromString("routes"),
+                         *const watchName = PyUnicode_InternFromString("watch"),
+                         *const lastName = PyUnicode_InternFromString("last"),
+                         *const callName = PyUnicode_InternFromString("__call__");
+  try {
+    const nb::object routes = nb::getattr(self, routesName);
+    const nb::object state =
+        isWatched ? nb::getattr(nb::getattr(self, watchName), lastName)() : nb::none();
+    nb::object result = nb::cast<Routes &>(routes).take(args, keywords ? keywords : Py_None, state);
+    if (!result.is(Py_NotImplemented))
+      return result.release().ptr();
+    return PyObject_Call(nb::getattr(self, callName).ptr(), args, keywords);
+  } catch (nb::python_error &error) {
+    error.restore();
+  } catch (const std::exception &error) {
+    raiseLaunchError(error);
+  }
+  return nullptr;
+}
 
 // The launches of a call whose addresses, outputs and scratch tensors are all given.
 class Launches : Lender {
@@ -303,8 +334,7 @@ NB_MODULE(_launcher, module) {
     try {
       std::rethrow_exception(raised);
     } catch (const Failure &failure) {
-      const nb::object type = nb::module_::import_("tilewright.errors").attr("LaunchError");
-      PyErr_SetString(type.ptr(), failure.what());
+      raiseLaunchError(failure);
     }
   });
 
@@ -313,6 +343,10 @@ NB_MODULE(_launcher, module) {
   module.def("classify_by", [](nb::object function) {
     classifier = function.release().ptr();
     kinds.clear();
+  });
+  module.def("call_by_routes", [](nb::type_object type, bool isWatched) {
+    reinterpret_cast<PyTypeObject *>(type.ptr())->tp_call =
+        isWatched ? callByRoutes<true> : callByRoutes<false>;
   });
   module.def("use_driver", [](uintptr_t resolver) {
     useDriver(reinterpret_cast<Resolver>(resolver));

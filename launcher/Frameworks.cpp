@@ -26,7 +26,7 @@ nb::object called(nb::handle function, PyObject *const *arguments = nullptr, siz
 bool isTrue(const nb::object &value) { return PyObject_IsTrue(value.ptr()) == 1; }
 
 template <typename Function> void resolve(nb::handle adapter, const char *name, Function &target) {
-  target = reinterpret_cast<Function>(nb::cast<uintptr_t>(adapter.attr("getter")(name)));
+  target = reinterpret_cast<Function>(nb::cast<uintptr_t>(adapter.attr("symbol")(name)));
 }
 
 } // namespace
@@ -71,15 +71,17 @@ Torch::Torch(nb::handle adapter)
       isGradEnabled(adapter.attr("is_grad_enabled")), forwardState(adapter.attr("forward_state")),
       incrementVersion(adapter.attr("increment_version")),
       currentDevice(adapter.attr("current_device")), emptyStrided(adapter.attr("empty_strided")) {
-  resolve(adapter, "device_type", deviceType);
-  resolve(adapter, "device_index", deviceIndex);
-  resolve(adapter, "dtype", dtype);
-  resolve(adapter, "dim", rank);
-  resolve(adapter, "storage_size", storageBytes);
-  resolve(adapter, "storage_offset", storageOffset);
-  resolve(adapter, "sizes", sizes);
-  resolve(adapter, "strides", strides);
-  resolve(adapter, "data_ptr", data);
+  resolve(adapter, "aoti_torch_get_device_type", deviceType);
+  resolve(adapter, "aoti_torch_get_device_index", deviceIndex);
+  resolve(adapter, "aoti_torch_get_dtype", dtype);
+  resolve(adapter, "aoti_torch_get_dim", rank);
+  resolve(adapter, "aoti_torch_get_storage_size", storageBytes);
+  resolve(adapter, "aoti_torch_get_storage_offset", storageOffset);
+  resolve(adapter, "aoti_torch_get_sizes", sizes);
+  resolve(adapter, "aoti_torch_get_strides", strides);
+  resolve(adapter, "aoti_torch_get_data_ptr", data);
+  resolve(adapter, "aoti_torch_get_current_cuda_stream", currentStream);
+  resolve(adapter, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", bumpVersion);
   for (auto [number, type] : nb::dict(adapter.attr("types"))) {
     types.resize(std::max(types.size(), nb::cast<size_t>(number) + 1));
     types[nb::cast<size_t>(number)] = nb::cast<int64_t>(type);
@@ -93,10 +95,10 @@ void *Torch::implementation(PyObject *tensor) {
   return PyLong_AsVoidPtr(nb::getattr(tensor, implementationName).ptr());
 }
 
-bool Torch::read(Call &call, bool mindsAutocast) {
+bool Torch::read(Call &call, bool isOperator) {
   void **tensors = static_cast<void **>(alloca(sizeof(void *) * call.arrays.size()));
   const size_t first = call.signature.size();
-  uint64_t outline = mindsAutocast;
+  uint64_t outline = isOperator;
   for (size_t index = 0; index < call.arrays.size(); ++index) {
     void **tensor = &(tensors[index] = implementation(call.arrays[index]));
     int32_t kind, device, number;
@@ -113,7 +115,7 @@ bool Torch::read(Call &call, bool mindsAutocast) {
               (device << 16 | number << 8 | dims);
   }
   // Only a plain tensor can be asked for its strides and its memory.
-  if (!isApproved(call, outline, mindsAutocast))
+  if (!isApproved(call, outline, isOperator))
     return false;
   for (size_t index = 0; index < call.arrays.size(); ++index) {
     void **tensor = tensors + index, *address;
@@ -137,12 +139,14 @@ bool Torch::read(Call &call, bool mindsAutocast) {
 }
 
 // A guard compares the dispatch keys, which show every tracer and transform but a mode.
-bool Torch::isApproved(const Call &call, uint64_t outline, bool mindsAutocast) {
+bool Torch::isApproved(Call &call, uint64_t outline, bool isOperator) {
   if (isTrue(called(modeCount)) ||
       PyLong_AsLong(PyDict_GetItem(forwardState.ptr(), forwardLevelName.ptr())) >= 0)
     return false;
   const auto permits = [&](const Approval &approval) {
-    return !approval.needsGradientsOff || !isTrue(called(isGradEnabled));
+    call.needsGradient = approval.requiresGradient && isTrue(called(isGradEnabled));
+    call.hasInferenceTensor = approval.hasInferenceTensor;
+    return isOperator || !call.needsGradient;
   };
   // Another thread may add to them during any call of Python, so each is copied.
   std::vector<Approval> &known = approvals[outline];
@@ -154,10 +158,10 @@ bool Torch::isApproved(const Call &call, uint64_t outline, bool mindsAutocast) {
   nb::list arrays;
   for (PyObject *array : call.arrays)
     arrays.append(nb::handle(array));
-  const nb::object verdict = approve(arrays, mindsAutocast);
+  const nb::object verdict = approve(arrays, isOperator);
   if (verdict.is_none())
     return false;
-  const Approval approval{verdict[0], nb::cast<bool>(verdict[1])};
+  const Approval approval{verdict[0], nb::cast<bool>(verdict[1]), nb::cast<bool>(verdict[2])};
   known.insert(known.begin(), approval);
   known.resize(std::min(known.size(), kMostApprovals));
   return permits(approval);
@@ -177,13 +181,17 @@ nb::object Torch::make(const std::vector<int64_t> &shape, int64_t type, int64_t 
 }
 
 void Torch::noteWrites(const Call &call, const std::vector<int64_t> &written) {
-  if (written.empty())
-    return;
-  const nb::object tensors = nb::steal(PyTuple_New(written.size()));
-  for (size_t index = 0; index < written.size(); ++index)
-    PyTuple_SET_ITEM(tensors.ptr(), index, Py_NewRef(call.arrays[written[index]]));
-  PyObject *argument = tensors.ptr();
-  called(incrementVersion, &argument, 1);
+  for (int64_t index : written) {
+    if (call.hasInferenceTensor) // It has no version, which only the slower way allows for.
+      incrementVersion(nb::make_tuple(nb::handle(call.arrays[index])));
+    else if (void *tensor = implementation(call.arrays[index]))
+      bumpVersion(&tensor);
+  }
+}
+
+int64_t Torch::stream(int64_t device) {
+  int64_t found;
+  return currentStream(device, &found) ? Framework::stream(device) : found;
 }
 
 } // namespace tilewright

@@ -1,6 +1,7 @@
 """Tensors that are not plain, tracers and autograd, after a plain call has made a route."""
 
 import contextlib
+import ctypes
 import gc
 import itertools
 import re
@@ -71,6 +72,16 @@ def device(request, monkeypatch):
         start(self)
         self.gpu_type = 0
 
+    def symbol(self, name):
+        """That of streams fails, so the launcher asks Python."""
+        return (
+            find(self, name)
+            if "stream" not in name
+            else ctypes.cast(failing, ctypes.c_void_p).value
+        )
+
+    find, failing = adapters.TorchAdapter.symbol, ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 1)
+    monkeypatch.setattr(adapters.TorchAdapter, "symbol", symbol)
     quick = lambda: 0, torch._C._dynamo.guards._empty_strided_cpu
     monkeypatch.setattr(fake, "_from", from_tensors)
     monkeypatch.setattr(adapters.TorchAdapter, "__init__", on_the_host)

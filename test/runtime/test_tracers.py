@@ -43,6 +43,7 @@ def negate(x):
 def torch():
     torch = pytest.importorskip("torch")
     torch.compiler.reset()
+    torch.utils._triton.has_triton.cache_clear()  # It may have been asked under the fake driver.
     return torch
 
 

@@ -78,7 +78,7 @@ class TunedFunction(JitFunction):
         if self._objects:
             states = list(map(self.staged.watch.key, self._objects))
             if None in states or states != self._object_states:
-                self._router, self._object_states = Router(self.name), states
+                self.routes, self._object_states = Router(self.name), states
         return JitFunction.__call__(self, *args, **kwargs)
 
     def _run(self, given: Values, shown: Values, state: Hashable, passed: list[Place]) -> Any:
@@ -98,7 +98,7 @@ class TunedFunction(JitFunction):
             return server.perform(*[values[place] for place in places])
 
         free = () if self.pins_scalars else free_places(kernel.program, places)
-        self._router.learn(perform, shown, state, free, pins=True)
+        self.routes.learn(perform, shown, state, free, pins=True)
         return result
 
     @property
@@ -222,7 +222,7 @@ class TunedFunction(JitFunction):
         return kernel, binding
 
     def _forget(self) -> None:
-        self._router, self._served = Router(self.name), {}
+        self.routes, self._served = Router(self.name), {}
         for kernel in list(self._winners.values()):
             kernel.forget()
 

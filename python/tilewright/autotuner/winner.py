@@ -65,12 +65,12 @@ class TunedKernel(Kernel):
 
     def adopt(self, origin: Origin) -> None:
         if self.origin is None:
-            self.router = Router(self.program.name)
+            self.routes = Router(self.program.name)
         self.origin = origin
 
     def forget(self) -> None:
         """For when the reference has changed."""
-        self.router, self._verdicts, self._servers = Router(self.program.name), {}, {}
+        self.routes, self._verdicts, self._servers = Router(self.program.name), {}, {}
 
     def approve(self, examiner: Examiner) -> None:
         key = _checked_part(Situation.of(self.bind(examiner.arguments(self))), examiner.method)
@@ -117,7 +117,7 @@ class TunedKernel(Kernel):
                 return server.perform(*args)
             remember(self._servers, situation, server)
         free = () if self.origin.pins_scalars else free_places(self.program, range(len(args)))
-        return self.router.run(server.perform, args, {}, free=free, pins=True)
+        return self.routes.run(server.perform, args, {}, free=free, pins=True)
 
 
 def free_places(program: Program, places: Iterable[Place]) -> list[Place]:

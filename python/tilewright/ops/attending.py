@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import secrets
 from typing import Any, NamedTuple
 
@@ -21,7 +22,24 @@ class BlockMask(NamedTuple):
     lengths: tuple[int, int]
 
 
-@routed
+def _plain_with_gradient(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    *,
+    scale: float | None = None,
+    layout: str = "bhsd",
+    **options: Any,
+) -> Any:
+    """A small call takes less time on the GPU than the general way to autograd does on the host."""
+    by_tokens = _is_by_tokens("attention", layout)
+    arrays, checked = _checked("attention", Arrays(q, k, v), causal, scale, by_tokens, **options)
+    is_plain = all(each is None for each in arrays[3:]) and not checked.keeps_sums
+    return pytorch().plain_attention(checked) if is_plain else None
+
+
+@functools.partial(routed, with_gradient=_plain_with_gradient)
 def attention(
     q: Any,
     k: Any,
@@ -111,7 +129,16 @@ def reach_of(operator: str, causal: Any, window: Any) -> tuple[int | None, int |
     return before, 0 if flag(operator, "causal", causal) else after
 
 
-def _attend(
+def _attend(*args: Any, **keywords: Any) -> Any:
+    arrays, options = _checked(*args, **keywords)
+    if goes_through_pytorch(*arrays):
+        results = pytorch().attention(arrays, options)
+    else:
+        results = run_attention(arrays, options)
+    return (results[0], results[1]) if options.keeps_sums else results[0]
+
+
+def _checked(
     operator: str,
     arrays: Arrays,
     causal: Any,
@@ -127,7 +154,7 @@ def _attend(
     dropout: Any = 0.0,
     seed: Any = None,
     return_lse: Any = False,
-) -> Any:
+) -> tuple[Arrays, Options]:
     reach = reach_of(operator, causal, window)
     if isinstance(mask, BlockMask):
         _check_block_mask(operator, mask, arrays, reach, by_tokens)
@@ -155,11 +182,7 @@ def _attend(
     )
     if dropout:
         arrays = arrays._replace(seed=_seed_array(operator, arrays.q, seed))
-    if goes_through_pytorch(*arrays):
-        results = pytorch().attention(arrays, options)
-    else:
-        results = run_attention(arrays, options)
-    return (results[0], results[1]) if options.keeps_sums else results[0]
+    return arrays, options
 
 
 def _check_block_mask(

@@ -88,9 +88,16 @@ def planned(plan: Callable[..., Callable[..., Any]]) -> Callable[..., Any]:
     return run
 
 
-def routed(operator: _Operator) -> _Operator:
-    """Lets a call that would take the same decisions as an earlier one skip the operator's code."""
-    router = Router(operator.__name__, True, lambda x: isinstance(x, str | type) or is_constant(x))
+def routed(operator: _Operator, with_gradient: Callable[..., Any] | None = None) -> _Operator:
+    """Lets a call that would take the same decisions as an earlier one skip the operator's code.
+
+    Of a call that needs a gradient, `with_gradient` may give a quicker function than the operator.
+    """
+
+    def differentiable(*args: Any, **keywords: Any) -> Any:
+        return (with_gradient and with_gradient(*args, **keywords)) or operator
+
+    router = Router(operator.__name__, _is_plain, differentiable)
 
     @functools.wraps(operator)
     def call(*args: Any, **keywords: Any) -> Any:
@@ -101,6 +108,10 @@ def routed(operator: _Operator) -> _Operator:
         return router.run(operator, args, keywords)
 
     return cast(_Operator, call)
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str | type) or is_constant(value)
 
 
 def goes_through_pytorch(*arrays: Any) -> bool:

@@ -74,13 +74,14 @@ class TorchAdapter(Adapter):
         native = sys.modules["torch"]._C
         return native._cuda_getDevice, native._dynamo.guards._empty_strided_cuda
 
-    def getter(self, name: str) -> int | None:
-        return ctypes.cast(self._library[f"aoti_torch_get_{name}"], ctypes.c_void_p).value
+    def symbol(self, name: str) -> int | None:
+        return ctypes.cast(self._library[name], ctypes.c_void_p).value
 
-    def approve(self, tensors: Sequence[Any], minds_autocast: bool) -> tuple[Any, bool] | None:
-        """A guard for tensors like these in a state like this, and whether any needs a gradient."""
+    def approve(self, tensors: Sequence[Any], is_operator: bool) -> tuple[Any, ...] | None:
+        """A guard for tensors like these in a state like this, then whether any of them requires a
+        gradient, and whether any was made in inference mode."""
         native = sys.modules["torch"]._C
-        if is_followed() or (minds_autocast and native._is_any_autocast_enabled()):
+        if is_followed() or (is_operator and native._is_any_autocast_enabled()):
             return None
         if any(self.read(tensor) is None for tensor in tensors):
             return None
@@ -88,7 +89,11 @@ class TorchAdapter(Adapter):
         guard = native._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=dims, dynamic_dims_strides=dims
         )
-        return guard.check, any(tensor.requires_grad for tensor in tensors)
+        return (
+            guard.check,
+            any(x.requires_grad for x in tensors),
+            any(x.is_inference() for x in tensors),
+        )
 
     def _number_of(self, dtype: Any) -> int:
         torch = sys.modules["torch"]

@@ -17,6 +17,7 @@ from tilewright.language.builder import PrimFunc
 from tilewright.language.keys import frozen, is_constant
 from tilewright.language.staged import Staged
 from tilewright.program import Program, TensorParam
+from tilewright.runtime import _launcher
 from tilewright.runtime.kernel import CHECK_OPTIONS, Kernel
 from tilewright.runtime.machine import target_named
 from tilewright.runtime.options import Options, PassConfigKey, flag_words
@@ -102,10 +103,11 @@ class JitFunction:
     def __init__(self, fn: Callable[..., Any], settings: Settings) -> None:
         self.fn = fn
         self.staged = Staged(fn)
+        self.watch = self.staged.watch
         self.settings = settings
         self.name = getattr(fn, "__name__", "the function")
         self.token = token_for(self)
-        self._router = Router(self.name)
+        self.routes = Router(self.name)
         self._kernels: dict[Hashable, Kernel] = {}
         self._by_source: MutableMapping[Hashable, Kernel] = weakref.WeakValueDictionary()
         functools.update_wrapper(self, fn, updated=())
@@ -128,7 +130,7 @@ class JitFunction:
             return torch_compile.call(self.token, args, kwargs)
         if staged.is_factory:
             return self.resolve(*args, **kwargs)[0]
-        if (result := self._router.take(args, kwargs, staged.watch.last())) is not NotImplemented:
+        if (result := self.routes.take(args, kwargs, staged.watch.last())) is not NotImplemented:
             return result
         return self._call(args, kwargs)
 
@@ -154,7 +156,7 @@ class JitFunction:
             state = state, *hidden.items()
             args = tuple([None if place in hidden else x for place, x in enumerate(args)])
             kwargs = {name: None if name in hidden else x for name, x in kwargs.items()}
-        if (result := self._router.take(args, kwargs, state)) is not NotImplemented:
+        if (result := self.routes.take(args, kwargs, state)) is not NotImplemented:
             return result
         return self._run(given, Values(args, kwargs), state, passed)
 
@@ -168,7 +170,7 @@ class JitFunction:
                 **{name: (kwargs if name in passed else kept.keywords)[name] for name in kwargs},
             )
 
-        return self._router.run(perform, *shown, state, passed)
+        return self.routes.run(perform, *shown, state, passed)
 
     def _perform(self, /, *args: Any, **kwargs: Any) -> Any:
         kernel, arguments = self.resolve(*args, **kwargs)
@@ -193,6 +195,9 @@ class JitFunction:
             kernel = self._by_source.get(recipe) or Kernel(*recipe)
             self._by_source[recipe] = remember(self._kernels, binding.key, kernel)
         return kernel, binding.arguments
+
+
+_launcher.call_by_routes(JitFunction, True)
 
 
 @overload

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilewright.errors import Error, LaunchError
 from tilewright.program import Program
-from tilewright.runtime import calls, machine
+from tilewright.runtime import _launcher, calls, machine
 from tilewright.runtime.binding import Arguments, as_result, bind, named, passed_params, used_names
 from tilewright.runtime.driver import Device
 from tilewright.runtime.frameworks import is_jax_tracer, torch_device
@@ -56,7 +56,7 @@ class Kernel:
         self._selector = Selector(program, target, self._usual)
         self.used = used_names(program, self._usual.kernels)
         """The names of what its code takes. None may be passed for any other tensor."""
-        self.router = Router(program.name)
+        self.routes = Router(program.name)
         self.token = token_for(self)
         for observer in observers:
             observer(self)
@@ -70,7 +70,7 @@ class Kernel:
             from tilewright.runtime import torch_compile
 
             return torch_compile.call(self.token, args, {})
-        if (result := self.router.take(args, None, None)) is not NotImplemented:
+        if (result := self.routes.take(args, None, None)) is not NotImplemented:
             return result
         return self._call(args)
 
@@ -89,7 +89,7 @@ class Kernel:
         return self._launch(args)
 
     def _launch(self, args: tuple[Any, ...]) -> Any:
-        return self.router.run(self.perform, args, {}, free=range(len(args)))
+        return self.routes.run(self.perform, args, {}, free=range(len(args)))
 
     def perform(self, *args: Any) -> Any:
         """Checks and makes a call, or records it if it is on placeholders. It takes no route."""
@@ -205,6 +205,9 @@ class Kernel:
         if device and machine.runs_on(self._usual.machine.target, device):
             return sys.modules["torch"].empty(0, device="cuda")
         return None
+
+
+_launcher.call_by_routes(Kernel, False)
 
 
 @contextmanager

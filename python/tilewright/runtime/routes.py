@@ -29,15 +29,23 @@ def _is_hashable(value: Any) -> bool:
     return isinstance(value, Hashable)
 
 
-class Router:
+class Router(_launcher.Routes):
+    """Its `take(args, keywords, state)` gives a call's result, or else `NotImplemented`."""
+
     def __init__(
-        self, name: str, minds_autocast: bool = False, admits: Callable[[Any], bool] = _is_hashable
+        self,
+        name: str,
+        admits: Callable[[Any], bool] = _is_hashable,
+        with_gradient: Callable[..., Function] | None = None,
     ) -> None:
-        """`admits` says of a value that is no number or array whether equal ones act alike."""
-        self._name, self._admits = name, admits
-        self._routes = _launcher.Routes(minds_autocast)
-        self.take = self._routes.take
-        """Of `args`, `keywords` and `state`: the result, or `NotImplemented` if no route suits."""
+        """
+        Args:
+            admits: Says of a value that is no number or array whether equal ones act alike.
+            with_gradient: Only an operator has this. For a call that needs a gradient, it gives
+                what to call for all that have the same constants.
+        """
+        self._name, self._admits, self._with_gradient = name, admits, with_gradient
+        super().__init__(with_gradient is not None)
 
     @outside_dynamo
     def run(
@@ -81,10 +89,16 @@ class Router:
         prepare: Callable[..., Function] | None = None,
     ) -> bool:
         """Adds the route of a call, unless the launcher cannot take its values."""
-        found = self._routes.read(*values, state, self._admits)
+        found = self.read(*values, state, self._admits)
         if found is None or machine.forced_backend() == "sim":
             return False
-        self._learn(function, values, *found, free, pins, prepare)
+        signature, device, needs_gradient = found
+        if needs_gradient and self._with_gradient:
+            symbolic(recording := Recording(device), values, free)
+            function = self._with_gradient(*values.args, **values.keywords)
+            self.add(signature, description.guards_of(recording), [], function, device)
+        else:
+            self._learn(function, values, signature, device, free, pins, prepare)
         return True
 
     def _learn(
@@ -106,12 +120,12 @@ class Router:
         if recording.obstacle is None:
             functions: dict[description.Function, int] = {}
             route = description.describe(recording, description.numbering(functions))
-            self._routes.add(signature, route, description.native(functions), None, device)
+            self.add(signature, route, description.native(functions), None, device)
             return recording
         if prepare:
             pin_geometries(recording)
             function = prepare(*values.args, **values.keywords)
-        self._routes.add(signature, description.guards_of(recording), [], function, device)
+        self.add(signature, description.guards_of(recording), [], function, device)
         return recording
 
     def _rehearse(
@@ -125,10 +139,10 @@ class Router:
     ) -> Any:
         values = values.with_arrays(lambda array: outline_of(array, device))
         readable = values.with_arrays(adapters.Readable)
-        if (found := self._routes.read(*readable, state, self._admits)) is None:
+        if (found := self.read(*readable, state, self._admits)) is None:
             return function(*values.args, **values.keywords)
         return _with_hints(
-            self._learn(function, values, *found, free, prepare=prepare).result, device
+            self._learn(function, values, *found[:2], free, prepare=prepare).result, device
         )
 
 

@@ -1,6 +1,6 @@
 """The operators as `torch.ops.tilewright`, for `torch.compile`, autograd and autocast."""
 
-from .attention import attention, block_lists, random_words
+from .attention import attention, block_lists, plain_attention, random_words
 from .caches import cached_attention, rotate_and_store
 from .experts import experts, grouped_matmul, route
 from .losses import cross_entropy
@@ -17,6 +17,7 @@ __all__ = [
     "grouped_matmul",
     "matmul",
     "normalize",
+    "plain_attention",
     "quantize_fp8",
     "random_words",
     "rotate_and_store",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from tilewright.runtime.torch_state import is_tracing
 
 from .. import attention_plans as plans
 from ..attention_plans import Arrays, Options
+from ..calls import goes_through_pytorch, routed
 from ..kernels.masks import BLOCK, FIRST_ENTRY
 from ..kernels.scoring import Function
 from .common import (
@@ -197,3 +200,36 @@ def _gradients(ctx: Any, d_outs: list[Tensor | None]) -> tuple[Tensor | None, ..
 
 
 _forward.register_autograd(_gradients, setup_context=_keep)
+
+
+@functools.lru_cache
+def plain_attention(options: Options) -> Callable[..., Tensor]:
+    """For plain tensors that only autograd follows, and no array but `q`, `k` and `v`."""
+    options = options._replace(keeps_sums=True)
+
+    @routed
+    def attention(q: Any, k: Any, v: Any) -> Any:
+        return plans.run_attention(Arrays(q, k, v), options)[::2]
+
+    @routed
+    def attention_backward(saved: Any, d_out: Any, is_deterministic: bool) -> Any:
+        arrays, rest = Arrays(*saved[:3]), (*saved[3:], d_out, None)
+        if goes_through_pytorch(d_out, *saved):
+            return tuple(call(_backward, *arrays, *rest, *options[:7], False, 0)[:3])
+        return plans.run_attention_backward(arrays, options, (*rest, None), is_deterministic)[:3]
+
+    class PlainAttention(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            out, log_sums = attention(q, k, v)
+            ctx.save_for_backward(q, k, v, out, log_sums)
+            return out
+
+        @staticmethod
+        def backward(ctx: Any, d_out: Tensor) -> Any:
+            is_deterministic = torch.are_deterministic_algorithms_enabled()
+            return attention_backward(ctx.saved_tensors, d_out, is_deterministic)
+
+    # The class's own `apply` only adds a search for the transforms of `torch.func`.
+    apply = super(torch.autograd.Function, PlainAttention).apply
+    return lambda q, k, v, *_, **__: apply(q, k, v)
