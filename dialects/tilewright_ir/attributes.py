@@ -114,6 +114,8 @@ ALIGNED = _declare("aligned", _UNIT, _TENSOR,
 FILL = _declare("fill", _ELEMENT, _TENSOR, "What reads outside it give. Zero if absent.")
 WORKSPACE = _declare("workspace", _one_of("zeroed", "unset"), _TENSOR,
     "The compiler added it, and the launch provides it in this state.")
+RECORDS = _declare("records", _POSITIVE, _TENSOR,
+    "It takes the timelines of that many blocks, and has two `i32` in each row.")
 SIZE = _declare("size", _UNIT, _SCALAR, "It is a size, from 0 to 2^28.")
 EXACT = _declare("exact", _UNIT, _SCALAR, "Arithmetic on it must not wrap.")
 LARGE = _declare("large", _UNIT, _SCALAR, "This size may exceed 2^28.")

@@ -40,6 +40,15 @@ def spans(location: ir.Location) -> tuple[Span, ...]:
     return (Span(location.filename, *start, *end),)
 
 
+def region_names(location: ir.Location) -> tuple[str, ...]:
+    """Those of the `T.region`s around a place, outermost first."""
+    if location.is_a_name():
+        return (location.name_str, *region_names(location.child_loc))
+    if location.is_a_fused():
+        return next((region_names(each) for each in location.locations if spans(each)), ())
+    return ()
+
+
 def place(op: ir.OpView) -> str:
     """`file:line` of an op, for use inside a message."""
     return next(map(str, spans(op.location)), "an unknown place")

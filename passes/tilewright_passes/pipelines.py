@@ -83,6 +83,7 @@ from .transform.tensor_memory.connect_mma import ConnectMma
 from .transform.tensor_memory.place_tensor_memory import PlaceTensorMemory
 from .transform.tensor_memory.slice_epilogues import SliceEpilogues
 from .transform.tensor_memory.use_tensor_memory import UseTensorMemory
+from .transform.trace.mark_time import MarkTime
 
 _TIDY = "canonicalize,cse"
 
@@ -195,7 +196,7 @@ STAGES: dict[str, tuple[Step, ...]] = {
         _TIDY,
         VectorizeLoops(),
     ),
-    "threads": (Lower(),),
+    "threads": (MarkTime(), Lower()),
 }
 
 PASSES: dict[str, type[Pass]] = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from pathlib import Path
 
 from tilewright.explain import page, text
@@ -31,6 +30,4 @@ class Explanation:
         Path(path).write_text(self.html(), encoding="utf-8")
 
     def _repr_html_(self) -> str:
-        # In a frame, the page's styles and the notebook's leave each other alone.
-        frame = 'sandbox="allow-scripts" style="width:100%;height:80vh;border:0"'
-        return f'<iframe {frame} srcdoc="{html.escape(self.html())}"></iframe>'
+        return page.framed(self.html())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from html import escape
 from importlib import resources
 from pathlib import Path
@@ -21,19 +22,41 @@ _SHOWN_GAP_LINES = 8
 _CONTEXT_LINES = 1
 
 
-def render(explained: Sequence[tuple[Program, Variant]]) -> str:
+Linker = Callable[[Line | None], str]
+"""Gives the attribute that ties an element to a source line."""
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A section that stands before the others."""
+
+    title: str
+    render: Callable[[Variant, Linker], Iterable[str]]
+    style: str
+    script: str
+
+
+def render(explained: Sequence[tuple[Program, Variant]], *additions: Addition) -> str:
     style, script = (
         (resources.files("tilewright.explain") / name).read_text()
         for name in ("page.css", "page.js")
     )
+    style += "".join(each.style for each in additions)
+    script += "".join(each.script for each in additions)
     title = ", ".join(dict.fromkeys(program.name for program, _ in explained))
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)} · Tilewright</title><style>{style}</style></head><body>"
-        f"{''.join(_Article(*each).render() for each in explained)}"
+        f"{''.join(_Article(*each).render(additions) for each in explained)}"
         f"<script>{script}</script></body></html>\n"
     )
+
+
+def framed(page: str) -> str:
+    """For a notebook. In a frame, the page's styles and the notebook's leave each other alone."""
+    frame = 'sandbox="allow-scripts" style="width:100%;height:80vh;border:0"'
+    return f'<iframe {frame} srcdoc="{escape(page)}"></iframe>'
 
 
 class _Article:
@@ -45,8 +68,9 @@ class _Article:
         self.walkthrough = walk_through(variant)
         self.line_numbers: dict[Line, int] = {}
 
-    def render(self) -> str:
+    def render(self, additions: Sequence[Addition]) -> str:
         sections = {
+            **{each.title: each.render(self.variant, self._link) for each in additions},
             "Lost speed": self._costliest(),
             "Resources": self._resources(),
             "Decisions": self._decisions(),
@@ -129,7 +153,7 @@ class _Article:
             held = f" Each element is held by {copies} threads; the first is shown." * (copies > 1)
             yield (
                 f"<h3>{escape(named.name)} <small>{'x'.join(map(str, named.shape))}</small></h3>"
-                f"<p>{_prose(reason)}.{held}<br><code>{named.layout}</code></p>"
+                f"<p>{prose(reason)}.{held}<br><code>{named.layout}</code></p>"
                 f'<div class="figures"><figure>{pictures.warps_picture(threads)}'
                 "<figcaption>By warp</figcaption></figure>"
                 f"<figure>{pictures.threads_picture(threads, registers)}"
@@ -179,11 +203,11 @@ class _Article:
 
 
 def _item(heading: str, remark: Remark) -> str:
-    kind, text = "taken", _prose(remark.text)
+    kind, text = "taken", prose(remark.text)
     if not remark.taken:
-        kind, text = "declined", f"Declined: {text}<small>Help: {_prose(remark.help)}</small>"
+        kind, text = "declined", f"Declined: {text}<small>Help: {prose(remark.help)}</small>"
     return f'<li class="{kind}"><b>{escape(heading)}</b><span>{text}</span></li>'
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(text))

@@ -50,7 +50,7 @@ from .builder import Builder, PrimFunc, annotate_pass_configs, func_attr
 from .casts import cast, reinterpret
 from .copies import clear, copy, fill, im2col, transpose
 from .cuda import address_of, call_extern, import_source
-from .debugging import assume, device_assert
+from .debugging import assume, device_assert, region
 from .derivatives import derivative
 from .dtypes import (
     bfloat16,

@@ -1,7 +1,9 @@
-"""Printing and assertions on the device."""
+"""Printing and assertions on the device, and names for a timeline."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tilewright_ir.targets import WARP_THREADS, WARPGROUP_THREADS
@@ -13,7 +15,7 @@ from .dtypes import boolean, float64, int32, int64, uint64
 from .kernels import thread_id
 from .parallel import each
 from .places import refusal
-from .regions import when
+from .regions import Region, when
 from .scalars import Scalar, plain, scalar
 from .tiles import is_per_thread
 from .trace import current
@@ -60,6 +62,25 @@ def device_assert(condition: Any, msg: str = "", no_stack_info: bool = False) ->
     if (test := truth(plain(condition))) is not True:
         attributes = {"message": str(msg).replace("\0", " ") or "assertion failed"}
         current().effect("tile.assert", [cast(test, boolean).value], attributes=attributes)
+
+
+class region(Region):
+    """Names the statements under it for `kernel.trace`. It makes no code, and orders nothing."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise refusal(f"the name of a region is a string that is not empty, not {name!r}")
+        self.name = name
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        trace = current()
+        outer = trace.region_names
+        trace.region_names = (*outer, self.name)
+        try:
+            yield
+        finally:
+            trace.region_names = outer
 
 
 def assume(cond: Any) -> None:

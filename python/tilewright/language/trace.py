@@ -71,9 +71,11 @@ class Trace:
         """Loads of one element in one epoch give one value."""
         self.accesses: list[tuple[Cell, bool]] = []
         """Each element that an op has named, and whether the op writes it."""
+        self.region_names: tuple[str, ...] = ()
+        """Those of the open `T.region`s. Only locations carry them, so no pass is affected."""
         self._marks: list[object] = []
         self._op_count = 0
-        self._locations: dict[tuple[Span, ...], ir.Location] = {}
+        self._locations: dict[tuple[tuple[Span, ...], tuple[str, ...]], ir.Location] = {}
         self._removable: list[tuple[ir.Operation, ir.Value | None]] = []
 
     @property
@@ -107,15 +109,17 @@ class Trace:
         return chosen
 
     def location(self) -> ir.Location:
-        spans = here()
-        if spans not in self._locations:
+        key = spans, names = here(), self.region_names
+        if key not in self._locations:
             places = [
                 ir.Location.file(_encodable(s.file), s.line, s.column, s.end_line, s.end_column)
                 for s in spans
             ] or [ir.Location.unknown()]
             chained = ir.Location.callsite(places[0], places[1:]) if places[1:] else places[0]
-            self._locations[spans] = chained
-        return self._locations[spans]
+            for name in reversed(names):
+                chained = ir.Location.name(_encodable(name), chained)
+            self._locations[key] = chained
+        return self._locations[key]
 
     @contextmanager
     def building(self) -> Iterator[None]:

@@ -24,6 +24,7 @@ from tilewright.tables import remember
 
 if TYPE_CHECKING:
     from tilewright.sim import Report
+    from tilewright.timeline import Timeline
 
 OutIdx = int | Sequence[int] | None
 PassConfigs = Mapping[Any, Any] | None
@@ -147,6 +148,12 @@ class JitFunction:
     def compile(self, *args: Any, **kwargs: Any) -> Kernel:
         """The kernel, not launched. Tensors may be left out, and `T.const` sizes given by name."""
         return self.resolve(*args, **kwargs)[0]
+
+    def trace(self, *args: Any, **kwargs: Any) -> Timeline:
+        """Runs a call, and records a timeline. It also takes the keywords of `Kernel.trace`."""
+        from tilewright.timeline.recording import record_function
+
+        return record_function(self, args, kwargs)
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
         """The function as built, before any pass. TileLang's name for it."""

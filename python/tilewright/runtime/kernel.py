@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tilewright.explain import Explanation
     from tilewright.profiler import Profiler, TensorSupplyType
     from tilewright.sim import Report
+    from tilewright.timeline import Timeline
 
 CHECK_OPTIONS = ("blocks", "step_limit", "progress")
 
@@ -140,6 +141,12 @@ class Kernel:
         from tilewright.explain import Explanation
 
         return Explanation(self.program, self.variant_for(*args) if args else self._usual)
+
+    def trace(self, *args: Any, **options: int) -> Timeline:
+        """Runs a call, and records a timeline. `options` are `blocks`, `marks` and `warmups`."""
+        from tilewright.timeline.recording import record
+
+        return record(self, self._selector.target, args, options)
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType | None = None) -> Profiler:
         from tilewright.profiler import Profiler

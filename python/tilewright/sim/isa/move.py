@@ -36,7 +36,7 @@ def _mov(d: Decoder) -> Step:
         return copy(result, d.source(t, term))
 
     def read_clock(block: Block, threads: Threads) -> None:
-        block.registers.write(result, block.machine.tick(), threads)
+        block.registers.write(result, block.time, threads)
 
     return read_clock
 

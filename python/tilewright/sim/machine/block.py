@@ -64,6 +64,7 @@ class Block:
         self.waiting: dict[Hashable, list[Waiter]] = {}
         self.op = self.program.ops[self.program.start]
         self.steps = 0
+        self._first = 0
         # Uses of this block's shared memory that are not known to be over, as an ordered set.
         self.visitors: dict[Actor, None] = {}
         self.visitor_limit = 256
@@ -109,6 +110,11 @@ class Block:
 
     # Running
 
+    @property
+    def time(self) -> int:
+        """What a clock reads: the instructions that all blocks have run before this one."""
+        return self.machine.steps + self.op.index - self._first
+
     def run(self) -> None:
         """Runs threads until all wait or have exited, or the block's turn is over."""
         ready, ranks = self.ready, self.program.ranks
@@ -125,7 +131,7 @@ class Block:
 
     def _run_straight(self, pc: int, threads: Threads) -> None:
         """Runs threads to the end of their basic block, or until they part or meet others."""
-        program, ready, first = self.program, self.ready, pc
+        program, ready, self._first = self.program, self.ready, pc
         ops, watched, starts = program.ops, program.watched, program.starts_block
         left = 0
         while True:
@@ -138,7 +144,8 @@ class Block:
             pc += 1
             if left or pc in ready or starts[pc]:
                 break
-        self.steps += pc - first
+        self.steps += pc - self._first
+        self.machine.steps += pc - self._first
         self.resume(pc, threads.bits & ~left)
 
     def _guarded(self, guard: Operand, threads: Threads) -> Threads:

@@ -127,11 +127,7 @@ class Machine:
     def _take_turns(self, on_progress: Callable[[], None]) -> bool:
         runnable = [block for block in self._blocks() if block.ready]
         for block in runnable:
-            before = block.steps
-            try:
-                block.run()
-            finally:
-                self.steps += block.steps - before
+            block.run()
             if not any(peer.live for peer in block.cluster.blocks):
                 self._retire(block.cluster)
             on_progress()

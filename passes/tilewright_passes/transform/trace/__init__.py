@@ -1,0 +1,1 @@
+"""What a traced kernel gets, once all else is decided."""

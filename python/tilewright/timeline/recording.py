@@ -1,0 +1,210 @@
+"""Runs a call on a twin of its kernel, which has one more output for each launch: its records."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mlir import ir
+
+from tilewright.errors import LaunchError
+from tilewright.explain.facts import occupancy
+from tilewright.program import Program, TensorParam
+from tilewright.runtime import compiler
+from tilewright.runtime.compiler import Job
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.options import Options
+from tilewright.runtime.variant import Variant
+from tilewright.timeline import Timeline, tracks
+from tilewright.timeline.cards import Card
+from tilewright.timeline.totals import KernelTimeline
+from tilewright_ir import new_context
+from tilewright_ir.attributes import NAME, RECORDS
+from tilewright_ir.diagnostics import region_names
+from tilewright_ir.types import buffer_type, integer
+from tilewright_passes.analysis.activities import Work
+from tilewright_passes.analysis.marks import Lane, Site, lanes_of, marks_of
+from tilewright_passes.analysis.structure import body, threads_inside, walk
+from tilewright_passes.records import CELL_BYTES, FINISH_CELLS
+
+if TYPE_CHECKING:
+    from tilewright.runtime.jit import JitFunction
+
+_LEAST_MARKS = 256
+_MOST_BYTES = 1 << 28
+_MOST_BLOCKS = 2**32 - 1
+"""In a grid, since blocks are numbered in 32 bits."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    blocks: int = 8
+    """How many of those launched record."""
+    marks: int = 100_000
+    """The room of each, which its recording threads share evenly."""
+    warmups: int = 0
+    """How often the call runs before the one that counts."""
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> Settings:
+        least = {"blocks": 1, "marks": _LEAST_MARKS, "warmups": 0}
+        for name, value in options.items():
+            if name not in least:
+                raise LaunchError(f"trace has no option `{name}`; it has {', '.join(least)}")
+            is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+            if not is_integer or value < least[name]:
+                raise LaunchError(
+                    f"trace: `{name}` is an integer from {least[name]}, not {value!r}"
+                )
+        settings = Settings(**{name: int(value) for name, value in options.items()})
+        if (size := settings.blocks * settings.marks * CELL_BYTES) > _MOST_BYTES:
+            raise LaunchError(
+                f"trace: {settings.blocks:,} blocks of {settings.marks:,} marks take {size:,} bytes, "
+                f"and may take {_MOST_BYTES:,}; lower `blocks` or `marks`"
+            )
+        return settings
+
+
+@dataclass(frozen=True)
+class _Legend:
+    """What the numbers in one kernel's records mean."""
+
+    sites: tuple[Site, ...]
+    lanes: tuple[Lane, ...]
+    untimed: tuple[str, ...]
+    """The regions that have no site."""
+
+
+def record_function(
+    function: JitFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Timeline:
+    """A keyword goes to the function if that has a parameter of its name."""
+    if function.staged.is_factory:
+        raise LaunchError("this function makes kernels; call it, and trace the one it gives")
+    ours = {field.name for field in dataclasses.fields(Settings)} - {*function.signature.parameters}
+    kernel, arguments = function.resolve(
+        *args, **{n: v for n, v in kwargs.items() if n not in ours}
+    )
+    return kernel.trace(*arguments, **{n: v for n, v in kwargs.items() if n in ours})
+
+
+def record(
+    kernel: Kernel, target: str, args: Sequence[Any], options: Mapping[str, Any]
+) -> Timeline:
+    """`target` is the one that `kernel` was asked for."""
+    settings, program = Settings.of(options), kernel.program
+    plain, bound = kernel.variant_for(*args), kernel.bind(args).bound
+    if max(map(math.prod, bound.grids)) > _MOST_BLOCKS:
+        raise LaunchError(f"{program.name} cannot be traced: a grid has 2^32 blocks or more")
+    traced = twin(program, target, plain.job.options, settings.blocks, settings.marks)
+    variant, device = traced.variant_for(*args), traced.gpu_for(*args)
+    legends, card = _legends(variant.job), device and Card.of(device)
+    for _ in range(settings.warmups):
+        traced(*args)
+    given = traced(*args)
+    outputs = list(given) if len(traced.program.returns) > 1 else [given]
+    results, records = outputs[: len(program.returns)], outputs[len(program.returns) :]
+
+    sizes = {name: each.size * each.dtype.itemsize for name, each in bound.geometries.items()}
+    kernels = []
+    for call, words in zip(program.calls, records, strict=True):
+        legend, mhz = legends[call.symbol], card and card.clock_mhz
+        cautions = [
+            f"the region `{name}` has no time of its own: its statements were dropped, joined with "
+            "others, or stand in a loop that is timed as a whole"
+            for name in legend.untimed
+        ]
+        cautions += _disturbances(call.symbol, plain, variant) if card else ()
+        kernels.append(
+            KernelTimeline(
+                call.symbol,
+                program,
+                plain,
+                card,
+                legend.sites,
+                tracks.read(_on_host(words), settings.blocks, legend.lanes, mhz),
+                {number: (name, sizes.get(name)) for number, name in enumerate(call.arguments)},
+                tuple(cautions),
+            )
+        )
+    return Timeline(kernels, results[0] if len(results) == 1 else results or None)
+
+
+@functools.lru_cache(maxsize=16)
+def twin(program: Program, target: str, options: Options, blocks: int, marks: int) -> Kernel:
+    """Until `tile-mark-time` the records are an unused argument, which steers no pass."""
+    shape = blocks * marks + FINISH_CELLS, 2
+    names = {call.symbol: f"records of {call.symbol}" for call in program.calls}
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.parse(program.ir)
+        for op in module.body.operations:
+            attributes = {
+                NAME: ir.StringAttr.get(names[op.sym_name.value]),
+                RECORDS: ir.IntegerAttr.get(integer(64), blocks),
+            }
+            op.arg_attrs = ir.ArrayAttr.get([*op.arg_attrs, ir.DictAttr.get(attributes)])
+            body(op).add_argument(buffer_type("global", shape, integer(32)), op.location)
+        text = module.operation.get_asm(enable_debug_info=True)
+    tensors = (
+        TensorParam(name, np.dtype(np.int32), shape, source="output", is_cleared=True)
+        for name in names.values()
+    )
+    calls = (
+        dataclasses.replace(call, arguments=(*call.arguments, names[call.symbol]))
+        for call in program.calls
+    )
+    derived = dataclasses.replace(
+        program,
+        params=(*program.params, *tensors),
+        calls=tuple(calls),
+        ir=text,
+        returns=(*program.returns, *names.values()),
+    )
+    return Kernel(derived, target, options)
+
+
+@functools.lru_cache(maxsize=16)
+def _legends(job: Job) -> dict[str, _Legend]:
+    """Schedules once more, since the cache keeps no IR."""
+    with closing(compiler.stages(job)) as stages:
+        _, module = next(stages)
+        written = {
+            kernel.sym_name.value: {region_names(op.location) for op in walk(kernel)}
+            for kernel in module.body.operations
+        }
+        next(name for name, _ in stages if name == "scheduled")
+        return {
+            kernel.sym_name.value: _legend(kernel, written[kernel.sym_name.value])
+            for kernel in module.body.operations
+        }
+
+
+def _legend(kernel: ir.OpView, regions: set[tuple[str, ...]]) -> _Legend:
+    marks = marks_of(kernel)
+    sites = Site("compute", "", (), (), threads_inside(kernel), Work()), *(m.site for m in marks)
+    untimed = (path for path in regions if all(s.regions[: len(path)] != path for s in sites))
+    return _Legend(sites, tuple(lanes_of(kernel, marks)), tuple(sorted(map("/".join, untimed))))
+
+
+def _disturbances(symbol: str, plain: Variant, traced: Variant) -> Iterator[str]:
+    before, after = plain.resources_of(symbol), traced.resources_of(symbol)
+    if after.spill_bytes > before.spill_bytes:
+        yield f"traced, it spills {after.spill_bytes:,} bytes, and otherwise {before.spill_bytes:,}"
+    threads, card = plain.kernels[symbol].threads, plain.machine.card
+    fitting = [occupancy(used, threads, card).partition(",")[0] for used in (after, before)]
+    if fitting[0] != fitting[1]:
+        yield f"traced, its registers allow {fitting[0]}, and otherwise {fitting[1]}"
+    yield from (f"traced, `ptxas` says: {note}" for note in after.notes if not before.notes)
+
+
+def _on_host(array: Any) -> np.ndarray:
+    """PyTorch and CuPy copy only when they are told to."""
+    fetch = getattr(array, "cpu", None) or getattr(array, "get", None)
+    return np.ascontiguousarray(fetch() if fetch else array)
