@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 CELL_BYTES = 8
+END = 2**32 - 1
+"""The site of a thread's last mark, for which there is always room. The timer follows it."""
 FINISH_CELLS = 256
 """They follow the table. Every block raises one of them to the time at which it ends."""
 
@@ -22,10 +24,8 @@ class Row(IntEnum):
     START = 1
     """The number of blocks that were launched, and the SM's clock."""
     START_NS = 2
-    END = 3
-    """One, and the SM's clock."""
-    END_NS = 4
-    MARKS = 5
+    """The GPU's timer."""
+    MARKS = 3
     """From here on: the number of a site, counted from one, and the SM's clock."""
 
 
@@ -43,6 +43,15 @@ class Table:
     @property
     def rows(self) -> int:
         return (self.cells - FINISH_CELLS) // self.columns
+
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * CELL_BYTES
+
+    @property
+    def marks(self) -> int:
+        """How many a lane has room for, before its `END`."""
+        return self.rows - Row.MARKS - 2
 
     @property
     def finish(self) -> int:

@@ -137,7 +137,9 @@ def _awaited(op: Op) -> str | None:
 def _rings_of(barriers: Op, channel: str) -> str:
     """Rings that TMA fills in step share the barriers of the first."""
     loads = walk(kernel_of(barriers), tile.TmaLoadOp)
-    own = [label_of(op.target) for op in loads if origin(op.barriers).label.value == f"{channel} full"]
+    own = [
+        label_of(op.target) for op in loads if origin(op.barriers).label.value == f"{channel} full"
+    ]
     return " and ".join(f"`{name}`" for name in dict.fromkeys([channel, *own]))
 
 

@@ -38,9 +38,9 @@ def render(kernels: Sequence[KernelTimeline]) -> str:
 
 def _starts(kernels: Sequence[KernelTimeline]) -> Iterator[float]:
     """The simulator starts each launch at zero, so those are put end to end."""
-    first, end = min((k.reading.start for k in kernels if k.tracks), default=0), 0.0
+    first, end = min((k.reading.start_ns for k in kernels if k.tracks), default=0), 0.0
     for kernel in kernels:
-        yield kernel.reading.start - first if kernel.card else end
+        yield (kernel.reading.start_ns - first) / 1000 if kernel.card else end
         end += kernel.duration
 
 

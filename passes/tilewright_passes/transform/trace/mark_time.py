@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
@@ -16,10 +16,10 @@ from ...analysis.marks import Lane, lanes_of, marks_of
 from ...analysis.structure import argument_attribute, body, grid_of, is_persistent
 from ...base import KernelPass
 from ...edit import after, at_end, at_start, before
-from ...records import CELL_BYTES, FINISH_CELLS, Row, Table
+from ...records import CELL_BYTES, END, FINISH_CELLS, Row, Table
 
 _NEXT = "%next_mark"
-"""The cell of this thread's next mark. LLVM never sees it, so it changes no loop or branch."""
+"""The offset of this thread's next mark. LLVM never sees it, so it changes no loop or branch."""
 _LEADS, _IDLE = 2**32 - 2, 2**32 - 1
 """Its value in a lane of a block that does not record, and in any other thread."""
 _GOLDEN = 0x9E3779B9
@@ -72,7 +72,7 @@ class MarkTime(KernelPass):
 
 def _table(kernel: tile.KernelOp, tensor: ir.Value, lanes: int) -> Table:
     table = Table(shape_of(tensor)[0], argument_attribute(tensor, RECORDS).value, lanes)
-    if table.rows <= Row.MARKS + 1:
+    if table.marks < 1:
         raise KernelError(
             kernel.location,
             f"the records have no room for the marks of {lanes} threads in each block",
@@ -85,67 +85,87 @@ def _scoped(*lines: str) -> str:
     return f"{{ {_TEMPORARIES} {' '.join(lines)} }}"
 
 
-def _row(table: Table, row: Row) -> str:
-    return f"[%cell+{row * table.columns * CELL_BYTES}]"
+def _locate(offset: str) -> str:
+    """`ptxas` makes twice the instructions of a `mad.wide`."""
+    return f"cvt.u64.u32 %cell, {offset}; add.u64 %cell, %cell, $0;"
+
+
+def _store(table: Table, row: int, value: str) -> str:
+    """Into the cell that is so many rows below `%cell`."""
+    type = "v2.u32" if "," in value else "u64"
+    return f"@%on st.global.{type} [%cell+{row * table.row_bytes}], {value};"
 
 
 def _mark(table: Table, number: int) -> str:
     return _scoped(
-        f"setp.lt.u32 %on, {_NEXT}, {table.rows * table.columns};",
-        f"mad.wide.u32 %cell, {_NEXT}, {CELL_BYTES}, $0;",
+        f"setp.lt.u32 %on, {_NEXT}, {(Row.MARKS + table.marks) * table.row_bytes};",
+        _locate(_NEXT),
         "mov.u32 %time, %clock;",
-        f"@%on st.global.v2.u32 [%cell], {{{number}, %time}};",
-        f"@%on add.u32 {_NEXT}, {_NEXT}, {table.columns};",
+        _store(table, 0, f"{{{number}, %time}}"),
+        f"@%on add.u32 {_NEXT}, {_NEXT}, {table.row_bytes};",
     )
 
 
 def _start(kernel: tile.KernelOp, table: Table, lanes: Sequence[Lane]) -> str:
-    """The grid is cut into as many equal runs as blocks are to record, and one of each does."""
     return f".reg .b32 {_NEXT}; " + _scoped(
-        ".reg .b32 %x, %y, %z, %block, %count, %run, %slot, %lane; .reg .b64 %ns;",
-        *_place_in_grid(kernel),
-        f"div.u32 %run, %count, {table.blocks}; max.u32 %run, %run, 1;",
-        "div.u32 %slot, %block, %run;",
-        f"mul.lo.u32 %x, %slot, {_GOLDEN}; mul.hi.u32 %x, %x, %run; mad.lo.u32 %x, %slot, %run, %x;",
-        f"mov.u32 %y, %tid.x; mov.u32 %lane, {_IDLE};",
+        ".reg .b32 %x, %lane, %block, %count, %run, %slot; .reg .f32 %f, %g; .reg .b64 %ns;",
+        f"mov.u32 %x, %tid.x; mov.u32 %lane, {_IDLE};",
         *(
-            f"setp.eq.u32 %on, %y, {lane.thread}; selp.u32 %lane, {number}, %lane, %on;"
+            f"setp.eq.u32 %on, %x, {lane.thread}; selp.u32 %lane, {number * CELL_BYTES}, %lane, %on;"
             for number, lane in enumerate(lanes)
         ),
         f"setp.ne.u32 %on, %lane, {_IDLE}; selp.u32 {_NEXT}, {_LEADS}, {_IDLE}, %on;",
-        f"setp.eq.and.u32 %on, %x, %block, %on; setp.lt.and.u32 %on, %slot, {table.blocks}, %on;",
-        f"mad.lo.u32 %x, %slot, {table.lanes}, %lane; mad.wide.u32 %cell, %x, {CELL_BYTES}, $0;",
-        f"@%on add.u32 {_NEXT}, %x, {Row.MARKS * table.columns};",
-        f"@%on mov.u32 %y, %smid; @%on st.global.v2.u32 {_row(table, Row.PLACE)}, {{%block, %y}};",
-        "@%on mov.u64 %ns, %globaltimer; mov.u32 %time, %clock;",
-        f"@%on st.global.v2.u32 {_row(table, Row.START)}, {{%count, %time}};",
-        f"@%on st.global.u64 {_row(table, Row.START_NS)}, %ns;",
+        *_place_in_grid(kernel),
+        *_choose_blocks(table.blocks),
+        f"mad.lo.u32 %x, %slot, {table.lanes * CELL_BYTES}, %lane;",
+        _locate("%x"),
+        f"@%on add.u32 {_NEXT}, %x, {Row.MARKS * table.row_bytes};",
+        "mov.u32 %x, %smid; mov.u64 %ns, %globaltimer; mov.u32 %time, %clock;",
+        _store(table, Row.PLACE, "{%block, %x}"),
+        _store(table, Row.START, "{%count, %time}"),
+        _store(table, Row.START_NS, "%ns"),
     )
 
 
-def _place_in_grid(kernel: tile.KernelOp) -> list[str]:
-    """Sets `%block` and `%count`. Sizes that are known spare each thread a division."""
-    sizes = (None, 1, 1) if is_persistent(kernel) else grid_of(kernel)
-    lines = ["mov.u32 %block, 0; mov.u32 %count, 1;"]
-    for axis, size in zip("xyz", sizes, strict=True):
+def _place_in_grid(kernel: tile.KernelOp) -> Iterator[str]:
+    """Sets `%block` and `%count`."""
+    yield "mov.u32 %block, 0; mov.u32 %count, 1;"
+    for axis, size in zip(
+        "xyz", (None, 1, 1) if is_persistent(kernel) else grid_of(kernel), strict=True
+    ):
         if size != 1:
-            lines += [
-                f"mov.u32 %x, %ctaid.{axis}; mad.lo.u32 %block, %x, %count, %block;",
-                f"mov.u32 %x, {size or f'%nctaid.{axis}'}; mul.lo.u32 %count, %count, %x;",
-            ]
-    return lines
+            yield f"mov.u32 %x, %ctaid.{axis}; mad.lo.u32 %block, %x, %count, %block;"
+            yield f"mov.u32 %x, %nctaid.{axis}; mul.lo.u32 %count, %count, %x;"
+
+
+def _choose_blocks(blocks: int) -> Iterator[str]:
+    """Cuts the grid into that many runs, and leaves `%on` set in one block of each, `%slot`.
+
+    Every thread pays for this, so the quotients are rough. An error can only leave a slot empty.
+    """
+    yield (
+        f"mul.hi.u32 %run, %count, {-(-(2**32) // blocks)};"
+        if blocks > 1
+        else "mov.u32 %run, %count;"
+    )
+    yield "max.u32 %run, %run, 1; cvt.rn.f32.u32 %f, %run; rcp.approx.ftz.f32 %f, %f;"
+    yield "cvt.rn.f32.u32 %g, %block; add.f32 %g, %g, 0.5; mul.f32 %f, %f, %g;"
+    yield f"cvt.rzi.u32.f32 %slot, %f; setp.lt.and.u32 %on, %slot, {blocks}, %on;"
+    yield f"mul.lo.u32 %x, %slot, {_GOLDEN}; mul.hi.u32 %x, %x, %run;"
+    yield "mad.lo.u32 %x, %slot, %run, %x; setp.eq.and.u32 %on, %x, %block, %on;"
 
 
 def _end(table: Table) -> str:
     return _scoped(
         ".reg .b32 %x; .reg .b64 %ns;",
-        f"setp.ne.u32 %on, {_NEXT}, {_IDLE};",
-        "@%on mov.u64 %ns, %globaltimer; mov.u32 %time, %clock;",
-        f"mov.u32 %x, %smid; and.b32 %x, %x, {FINISH_CELLS - 1};",
-        f"mad.wide.u32 %cell, %x, {CELL_BYTES}, $0;",
-        f"@%on red.global.max.u64 [%cell+{table.finish * CELL_BYTES}], %ns;",
+        "mov.u64 %ns, %globaltimer; mov.u32 %time, %clock;",
         f"setp.lt.u32 %on, {_NEXT}, {_LEADS};",
-        f"rem.u32 %x, {_NEXT}, {table.columns}; mad.wide.u32 %cell, %x, {CELL_BYTES}, $0;",
-        f"@%on st.global.v2.u32 {_row(table, Row.END)}, {{1, %time}};",
-        f"@%on st.global.u64 {_row(table, Row.END_NS)}, %ns;",
+        _locate(_NEXT),
+        _store(table, 0, f"{{{END}, %time}}"),
+        _store(table, 1, "%ns"),
+        # An address that depends on the thread spares it the code by which a warp combines updates.
+        f"mov.u32 %x, %smid; add.u32 %x, %x, {_NEXT}; and.b32 %x, %x, {FINISH_CELLS - 1};",
+        f"setp.ne.u32 %on, {_NEXT}, {_IDLE}; mul.lo.u32 %x, %x, {CELL_BYTES};",
+        _locate("%x"),
+        f"@%on red.global.max.u64 [%cell+{table.finish * CELL_BYTES}], %ns;",
     )
