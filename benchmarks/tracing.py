@@ -1,7 +1,8 @@
 """Measures what `kernel.trace` costs, and compares what it reports with outside measurements.
 
-It needs a Hopper GPU and PyTorch. Kernel times are CUPTI's, from a cold L2, with traced and untraced
-launches in turn. It fails if tracing costs 10% or more, or changes a result.
+It needs a Hopper GPU and PyTorch. Kernel times are CUPTI's, from a cold L2, with traced and
+untraced launches in turn. It fails if tracing costs 10% or more, or changes a result. The last
+columns give the trace's own time, and its counts over those that follow from the shapes.
 """
 
 import argparse
@@ -129,9 +130,7 @@ def main() -> None:
     torch.manual_seed(0)
     costs, rows = zip(*(measure(name, args.calls, args.out) for name in args.only), strict=True)
     print(torch.cuda.get_device_name())
-    print(
-        "| Kernel | Untraced, µs | Traced, µs | Cost | By its trace, µs | Operations / true | Bytes / true |"
-    )
+    print("| Kernel | Untraced, µs | Traced, µs | Cost | Its own µs | Operations | Bytes |")
     print("|---|---|---|---|---|---|---|", *rows, sep="\n")
     if max(costs) >= LIMIT:
         raise SystemExit(f"tracing costs up to {max(costs):.1%}")

@@ -173,7 +173,7 @@ def _ends(op: Op) -> list[Access]:
 
 
 def _computes(op: Op) -> bool:
-    if isinstance(op, _FREE) or op.regions and not isinstance(op, tile.ParallelOp):
+    if isinstance(op, _FREE) or (op.regions and not isinstance(op, tile.ParallelOp)):
         return False
     if isinstance(op, tile.ParallelOp) or accesses(op, "global", "shared", "tmem"):
         return True

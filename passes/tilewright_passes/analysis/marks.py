@@ -158,7 +158,7 @@ def _continues(activity: Activity, first: Op, second: Op) -> bool:
 
 
 def _is_entered(op: Op) -> bool:
-    """Whether it is control flow with marks inside. A loop that is unrolled for its loads is not."""
+    """Whether it is control flow with marks inside. A loop unrolled for its loads is not."""
     if not isinstance(op, _CONTROL) or VECTORIZED in op.attributes:
         return False
     if isinstance(op, tile.RoleOp):

@@ -157,13 +157,13 @@ class TunedFunction(JitFunction):
         for config in (*first, *self._winning_configs.values()):
             try:
                 binding = call.binding(config)
-                kernel = self._winners.get((repr(config), self.trace(binding)))
+                kernel = self._winners.get((repr(config), self.built(binding)))
             except Exception:  # A search will say why, if no configuration takes the call.
                 continue
             if kernel:
                 yield kernel, binding
 
-    def trace(self, binding: Binding) -> Hashable:
+    def built(self, binding: Binding) -> Hashable:
         """What the binding builds. Its own key may change while that stays the same."""
         if (trace := self._traces.get(binding.key)) is None:
             func = self.staged.build(binding)
@@ -188,7 +188,7 @@ class TunedFunction(JitFunction):
         tuning = Search(name, self.method, inputs).run(space, build)
         kernel, text, binding = tuning.kernel, repr(tuning.config), call.binding(tuning.config)
         kernel.adopt(call.origin_of(kernel, binding))
-        self._winners[text, self.trace(binding)] = kernel
+        self._winners[text, self.built(binding)] = kernel
         objects = staged.objects(_keywords(tuning.config).items())
         if objects and text not in self._winning_configs:
             self._objects.append(objects)
@@ -290,7 +290,7 @@ class _Call:
     def origin_of(self, kernel: Kernel, binding: Binding) -> _Origin:
         """It keeps no array alive."""
         call, function = self.launching(kernel, itertools.repeat(None)), self.function
-        return _Origin(function.method, function.pins_scalars, call, function.trace(binding))
+        return _Origin(function.method, function.pins_scalars, call, function.built(binding))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -306,7 +306,7 @@ class _Origin:
 
     def replacement(self, kernel: Kernel, args: Sequence[Any]) -> TunedKernel:
         call = self.call.launching(kernel, args)
-        if call.function.trace(call.binding(kernel.config or {})) != self.trace:
+        if call.function.built(call.binding(kernel.config or {})) != self.trace:
             raise LaunchError(
                 f"{kernel.program.name} with {kernel.config} does not suit these arguments, and "
                 "no other configuration can stand in, since values that it was compiled with "

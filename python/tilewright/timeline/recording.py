@@ -66,8 +66,8 @@ class Settings:
         settings = Settings(**{name: int(value) for name, value in options.items()})
         if (size := settings.blocks * settings.marks * CELL_BYTES) > _MOST_BYTES:
             raise LaunchError(
-                f"trace: {settings.blocks:,} blocks of {settings.marks:,} marks take {size:,} bytes, "
-                f"and may take {_MOST_BYTES:,}; lower `blocks` or `marks`"
+                f"trace: {settings.blocks:,} blocks of {settings.marks:,} marks take {size:,} "
+                f"bytes, and may take {_MOST_BYTES:,}; lower `blocks` or `marks`"
             )
         return settings
 
@@ -105,7 +105,7 @@ def record(
         raise LaunchError(f"{program.name} cannot be traced: a grid has 2^32 blocks or more")
     traced = twin(program, target, plain.job.options, settings.blocks, settings.marks)
     variant, device = traced.variant_for(*args), traced.gpu_for(*args)
-    legends, card = _legends(variant.job), device and Card.of(device)
+    legends, card = _legends(variant.job), Card.of(device) if device else None
     for _ in range(settings.warmups):
         traced(*args)
     given = traced(*args)
@@ -115,7 +115,7 @@ def record(
     sizes = {name: each.size * each.dtype.itemsize for name, each in bound.geometries.items()}
     kernels = []
     for call, words in zip(program.calls, records, strict=True):
-        legend, mhz = legends[call.symbol], card and card.clock_mhz
+        legend, mhz = legends[call.symbol], card.clock_mhz if card else None
         cautions = [
             f"the region `{name}` has no time of its own: its statements were dropped, joined with "
             "others, or stand in a loop that is timed as a whole"

@@ -47,7 +47,7 @@ def _parts(kernel: KernelTimeline, link: Linker) -> Iterator[str]:
         f'<div class="timeline"><header><select aria-label="Block">{options}</select>'
         '<button class="in">Zoom in</button><button class="out">Zoom out</button>'
         f'<button class="all">Show all</button>{keys}</header>'
-        '<canvas role="img" tabindex="0" aria-label="What each thread that recorded did when"></canvas>'
+        '<canvas role="img" tabindex="0" aria-label="What each thread did when"></canvas>'
         '<p class="detail">Point at a bar to see what it is, and choose it to mark its line. '
         "Drag to move, and scroll with Ctrl to zoom.</p>"
         f'<div hidden>{links}</div><script type="application/json">{data}</script></div>'
@@ -67,7 +67,8 @@ def _row(kernel: KernelTimeline, total: Total, link: Linker) -> str:
     return (
         f'<div class="total"{link(line)}><b>{total.share:.1%}</b>'
         f'<span class="meter"><i class="{total.kind}" style="width:{total.share:.1%}"></i></span>'
-        f"<span>{name} <small>{text.spread(kernel, total)}</small></span><span>{code or ''}</span></div>"
+        f"<span>{name} <small>{text.spread(kernel, total)}</small></span>"
+        f"<span>{code or ''}</span></div>"
     )
 
 

@@ -173,9 +173,9 @@ class KernelTimeline:
         if not self.is_whole:
             least = min(track.coverage for track in self.tracks)
             notes.append(
-                f"partial: the records are full, or a thread left early, and they cover as little as "
-                f"the first {least:.0%} of a thread's time. Shares are of what they cover, and rates "
-                "assume that the rest was alike; raise `marks`"
+                "partial: the records are full, or a thread left early. They cover as little as "
+                f"the first {least:.0%} of a thread's time. Shares are of what they cover, and "
+                "rates assume that the rest was alike; raise `marks`"
             )
         if any(site.work.has_other_products for site, _ in self._runs):
             notes.append("some products are of a kind whose cost to the tensor cores is not known")

@@ -10,7 +10,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import RECORDS
 from tilewright_ir.builders import constant
 from tilewright_ir.diagnostics import KernelError
-from tilewright_ir.types import integer, shape_of
+from tilewright_ir.types import element_of, integer, shape_of
 
 from ...analysis.marks import Lane, lanes_of, marks_of
 from ...analysis.structure import argument_attribute, body, grid_of, is_persistent
@@ -53,13 +53,13 @@ class MarkTime(KernelPass):
     name = "tile-mark-time"
 
     def apply(self, kernel: tile.KernelOp) -> None:
-        arguments = body(kernel).arguments
-        tensor = next((v for v in arguments if argument_attribute(v, RECORDS) is not None), None)
-        if tensor is None:
+        found = ((value, argument_attribute(value, RECORDS)) for value in body(kernel).arguments)
+        tensor, blocks = next((pair for pair in found if pair[1] is not None), (None, None))
+        if blocks is None:
             return
         marks = marks_of(kernel)
         lanes = lanes_of(kernel, marks)
-        table = _table(kernel, tensor, len(lanes))
+        table = _table(kernel, tensor, blocks.value, len(lanes))
         with at_start(kernel):
             base = tile.address(integer(64), tensor, [constant(0)] * 2)
             tile.ptx([], _start(kernel, table, lanes), [base])
@@ -70,8 +70,11 @@ class MarkTime(KernelPass):
                 tile.ptx([], _mark(table, number), [base])
 
 
-def _table(kernel: tile.KernelOp, tensor: ir.Value, lanes: int) -> Table:
-    table = Table(shape_of(tensor)[0], argument_attribute(tensor, RECORDS).value, lanes)
+def _table(kernel: tile.KernelOp, tensor: ir.Value, blocks: int, lanes: int) -> Table:
+    cells, *rest = shape_of(tensor) or (0,)
+    if cells is None or rest != [2] or element_of(tensor) != integer(32):
+        raise KernelError(kernel.location, "the records are a fixed number of rows of two `i32`")
+    table = Table(cells, blocks, lanes)
     if table.marks < 1:
         raise KernelError(
             kernel.location,
@@ -111,7 +114,8 @@ def _start(kernel: tile.KernelOp, table: Table, lanes: Sequence[Lane]) -> str:
         ".reg .b32 %x, %lane, %block, %count, %run, %slot; .reg .f32 %f, %g; .reg .b64 %ns;",
         f"mov.u32 %x, %tid.x; mov.u32 %lane, {_IDLE};",
         *(
-            f"setp.eq.u32 %on, %x, {lane.thread}; selp.u32 %lane, {number * CELL_BYTES}, %lane, %on;"
+            f"setp.eq.u32 %on, %x, {lane.thread}; "
+            f"selp.u32 %lane, {number * CELL_BYTES}, %lane, %on;"
             for number, lane in enumerate(lanes)
         ),
         f"setp.ne.u32 %on, %lane, {_IDLE}; selp.u32 {_NEXT}, {_LEADS}, {_IDLE}, %on;",
