@@ -79,20 +79,22 @@ CASES: dict[str, Callable[[], Case]] = {
 
 
 def kernel_times_us(kernels: list[tw.Kernel], args: tuple[Any, ...], calls: int) -> list[float]:
-    """The median of each. They have the same symbols, and are told apart by their order."""
+    """The median of each, from its first launch to its last. Only their order tells them apart."""
     flush = torch.zeros(_FLUSH_BYTES // 4, device="cuda")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    kinds = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=kinds, acc_events=True) as profile:
         for kernel in kernels * calls:
             flush.sum()
             kernel(*args)
         torch.cuda.synchronize()
-    (call,) = kernels[0].program.calls
-    events = sorted(
-        (e for e in profile.events() if e.name == call.symbol), key=lambda e: e.time_range.start
+    symbols = [call.symbol for call in kernels[0].program.calls]
+    spans = sorted(
+        (e.time_range.start, e.time_range.end) for e in profile.events() if e.name in symbols
     )
-    if len(events) != len(kernels) * calls:
-        raise SystemExit(f"CUPTI saw {len(events)} of {len(kernels) * calls} launches")
-    times = [event.time_range.elapsed_us() for event in events]
+    if len(spans) != (launches := len(symbols) * len(kernels) * calls):
+        raise SystemExit(f"CUPTI saw {len(spans)} of {launches} launches")
+    pairs = zip(spans[:: len(symbols)], spans[len(symbols) - 1 :: len(symbols)], strict=True)
+    times = [end - start for (start, _), (_, end) in pairs]
     return [statistics.median(times[number :: len(kernels)]) for number in range(len(kernels))]
 
 
@@ -104,10 +106,10 @@ def measure(name: str, calls: int, out: Path | None) -> tuple[float, str]:
         raise SystemExit(f"{name}: tracing changed the result")
     traced = twin(kernel.program, "auto", kernel.variants[0].job.options, usual.blocks, usual.marks)
     plain_us, traced_us = kernel_times_us([kernel, traced], args, calls)
-    print(f"{name}\n{timeline}\n")
+    print(f"{name}: {plain_us:.1f} µs, traced {traced_us:.1f}\n{timeline}\n", flush=True)
     if out:
         timeline.save(out / f"{name.replace(',', '').replace(' ', '_')}.html")
-    (own,), cost = timeline.kernels, traced_us / plain_us - 1
+    own, cost = timeline.kernels[0], traced_us / plain_us - 1
     cells = [name, f"{plain_us:.1f}", f"{traced_us:.1f}", f"{cost:+.1%}", f"{own.duration:.1f}"]
     cells.append(f"{own.flops / case.flops:.2f}" if case.flops else "")
     cells.append(f"{own.moved_bytes / case.moved_bytes:.2f}")

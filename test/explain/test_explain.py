@@ -1,7 +1,6 @@
 import copy
 import inspect
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -104,15 +103,6 @@ def test_every_listing_traces_the_product_to_its_line():
     for stage, mark in {**marks, "threads": "wgmma.mma_async"}.items():
         assert {line.number for text, line in found[stage] if mark in text} == {line_of("T.gemm")}
     assert [line.number for text, line in found["source"] if "scf.for" in text] == [line_of("for ")]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.mark.parametrize(("width", "in_notebook"), [(1280, False), (420, False), (1280, True)])

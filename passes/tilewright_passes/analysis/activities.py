@@ -140,7 +140,7 @@ def _rings_of(barriers: Op, channel: str) -> str:
     own = [
         label_of(op.target) for op in loads if origin(op.barriers).label.value == f"{channel} full"
     ]
-    return " and ".join(f"`{name}`" for name in dict.fromkeys([channel, *own]))
+    return " and ".join(f"`{name}`" for name in dict.fromkeys(own or [channel]))
 
 
 def _polled(loop: Op) -> str | None:
