@@ -19,7 +19,8 @@ from plain_attention import plain_attention
 
 import tilewright as tw
 from tilewright.runtime.kernel import observing
-from tilewright.timeline.recording import Settings, twin
+from tilewright.timeline.recording import Settings
+from tilewright.timeline.twins import twin_for
 
 LIMIT = 0.10
 _FLUSH_BYTES = 256 << 20
@@ -104,7 +105,7 @@ def measure(name: str, calls: int, out: Path | None) -> tuple[float, str]:
     timeline = kernel.trace(*args, warmups=3)
     if not torch.equal(timeline.result, kernel(*args)):
         raise SystemExit(f"{name}: tracing changed the result")
-    traced = twin(kernel.program, "auto", kernel.variants[0].job.options, usual.blocks, usual.marks)
+    traced = twin_for(kernel, "auto", args, usual.blocks, usual.marks)
     plain_us, traced_us = kernel_times_us([kernel, traced], args, calls)
     print(f"{name}: {plain_us:.1f} µs, traced {traced_us:.1f}\n{timeline}\n", flush=True)
     if out:

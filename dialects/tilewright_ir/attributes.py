@@ -133,6 +133,8 @@ MAY_ALIAS = _declare("may_alias", _UNIT, _KERNEL, "Written arguments may overlap
 CLUSTER = _declare("cluster", _POSITIVE, _KERNEL, "Blocks in a cluster, along x.")
 BLOCKS_PER_SM = _declare("blocks_per_sm", _POSITIVE, _KERNEL,
     "How many blocks its registers and shared memory must let onto an SM.")
+MAX_REGISTERS = _declare("max_registers", _POSITIVE, _KERNEL,
+    "The most that `ptxas` may give a thread. No pass plans for it.")
 SHARED_BYTES = _declare("shared_bytes", _NATURAL, _KERNEL, "The size of its shared memory.")
 
 PANEL = _declare("panel", _POSITIVE, _KERNEL, "Walk the grid in panels that many blocks wide.")

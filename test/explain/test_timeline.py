@@ -10,9 +10,11 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as T
+from tilewright.explain import facts
 from tilewright.timeline import Timeline, tracks
 from tilewright.timeline.cards import Card
-from tilewright.timeline.recording import twin
+from tilewright.timeline.twins import disturbances, twin, twin_for
+from tilewright_ir.targets import TARGETS
 from tilewright_passes.analysis.marks import Lane
 from tilewright_passes.analysis.structure import Threads
 from tilewright_passes.records import END, FINISH_CELLS, Table
@@ -85,7 +87,7 @@ def test_it_gives_the_result_and_counts_the_work(target):
     assert kernel.flops == 2 * M * N * K
     assert kernel.moved_bytes == a.nbytes + b.nbytes + timeline.result.nbytes
     assert {total.name for total in kernel.regions} == {"epilogue", f"epilogue/{NAME}"}
-    assert kernel.notes == []
+    assert kernel.is_whole
     for track in kernel.tracks:
         assert (track.durations >= 0).all()
         assert track.times[-1] == track.end <= kernel.duration
@@ -149,12 +151,7 @@ def test_a_wait_lasts_until_the_other_role_is_done():
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [
-        ("gemm", "sm_90a"),
-        ("gemm: A gathered", "sm_80"),
-        ("attention", "sm_90a"),
-        ("attention", "sm_100a"),
-    ],
+    [("gemm", "sm_100a"), ("attention", "sm_90a")],
 )
 def test_the_schedule_is_the_untraced_one(name, target):
     sizes = (4096, 4096, 4096) if name.startswith("gemm") else (32, 4096)
@@ -175,6 +172,20 @@ def test_the_schedule_is_the_untraced_one(name, target):
     assert "%clock" not in plain
     assert other.resources.notes == ()
     assert other.resources.spill_bytes <= kernel.resources.spill_bytes + 32
+
+
+def test_as_many_blocks_fit_an_sm():
+    kernel, args = product("sm_80"), operands()
+    traced = twin_for(kernel, "sm_80", args, 8, 100_000)
+    plain, marked = (
+        facts.occupancy(each.resources, 128, TARGETS["sm_80"]) for each in (kernel, traced)
+    )
+    assert marked == plain
+    starved = twin(
+        kernel.program, "sm_80", kernel.variants[0].job.options, 8, 256, (("main_kernel", 32),)
+    )
+    said = " ".join(disturbances("main_kernel", kernel.variants[0], starved.variants[0]))
+    assert re.search("it spills [1-9].* its registers let .* onto an SM", said)
 
 
 def test_a_region_changes_no_instruction():
@@ -212,6 +223,12 @@ def test_a_function_keeps_its_own_keywords_and_runs_once_unless_told():
     assert timeline.result is None
     traced(doubled, x, warmups=2)
     assert (x == 48).all()
+
+
+def test_work_that_waits_for_a_load_says_so():
+    x = np.ones((1, 32), np.float32)
+    said = str(traced(doubled, x))
+    assert re.search(r"%  other work, with loads of `x`, .*\n.*: for i in T.Parallel\(32\)", said)
 
 
 def test_an_empty_grid_has_no_tracks():

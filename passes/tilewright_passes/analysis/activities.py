@@ -34,8 +34,11 @@ from .structure import (
     ancestors,
     argument_attribute,
     attribute,
+    definer,
+    following,
     is_within,
     kernel_of,
+    operands_within,
     origin,
     threads_of,
     trip_count,
@@ -178,6 +181,18 @@ def _computes(op: Op) -> bool:
     if isinstance(op, tile.ParallelOp) or accesses(op, "global", "shared", "tmem"):
         return True
     return any(is_tile(value) or isinstance(value.type, ir.FloatType) for value in op.results)
+
+
+def loads_of(statements: Sequence[Op]) -> str:
+    """The tensors whose loads may hold them up. A thread waits for one at its first use."""
+    sources = [definer(value) for op in statements for value in op.operands]
+    reads = [op for op in sources if isinstance(op, tile.ReadOp) and _first_user(op) in statements]
+    found = (a for op in (*reads, *statements) for a in accesses(op, "global") if not a.writes)
+    return ", ".join(dict.fromkeys(f"`{label_of(access.buffer)}`" for access in found))
+
+
+def _first_user(read: tile.ReadOp) -> Op:
+    return next(op for op in following(read) if read.result in operands_within(op))
 
 
 def work_of(statements: Sequence[Op]) -> Work:

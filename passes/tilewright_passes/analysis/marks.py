@@ -21,7 +21,7 @@ from tilewright_ir.targets import WARPGROUP_THREADS
 
 from ..lower.interleaving import length_of_run
 from ..lower.unrolling import copies_of, is_plain_work
-from .activities import Activity, Kind, Work, activity_of, work_of
+from .activities import Activity, Kind, Work, activity_of, loads_of, work_of
 from .effects import accesses, is_collective
 from .registers import crowded_statements
 from .structure import (
@@ -185,6 +185,5 @@ def _site(activity: Activity, group: list[Op]) -> Site:
     levels = zip(*(region_names(op.location) for op in group), strict=False)
     regions = tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
     threads = threads_of(group[0])
-    return Site(
-        activity.kind, activity.label, tuple(places.values()), regions, threads, work_of(group)
-    )
+    label = loads_of(group) if activity.kind == "compute" else activity.label
+    return Site(activity.kind, label, tuple(places.values()), regions, threads, work_of(group))

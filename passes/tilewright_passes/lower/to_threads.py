@@ -9,7 +9,14 @@ from mlir import ir
 from mlir.dialects import nvvm, scf
 
 from tilewright_ir import tile
-from tilewright_ir.attributes import BLOCKS_PER_SM, CLUSTER, LAUNCH, SCRATCH, SHARED_BYTES
+from tilewright_ir.attributes import (
+    BLOCKS_PER_SM,
+    CLUSTER,
+    LAUNCH,
+    MAX_REGISTERS,
+    SCRATCH,
+    SHARED_BYTES,
+)
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.diagnostics import KernelError, spans
 from tilewright_ir.shared_layout import SharedLayout
@@ -122,6 +129,8 @@ def _lower(kernel: tile.KernelOp, symbols: Symbols) -> KernelInfo:
     raised = [op.count.value for op in inner if isinstance(op, tile.SetRegistersOp) and op.increase]
     if raised and min(raised) < launch_registers(threads, blocks_per_sm):
         attributes["nvvm.maxnreg"] = i32(min(raised))
+    elif MAX_REGISTERS in kernel.attributes:
+        attributes["nvvm.maxnreg"] = i32(attribute(kernel, MAX_REGISTERS))
     if cluster > 1:
         attributes["nvvm.cluster_dim"] = i32s(cluster, 1, 1)
     function = symbols.kernel(kernel.sym_name.value, line_of(kernel), **attributes)

@@ -88,17 +88,23 @@ def summaries(program: Program, variant: Variant) -> Iterator[tuple[str, list[tu
         yield call.symbol, rows + [("ptxas", note) for note in used.notes]
 
 
-def occupancy(used: Resources, threads: int, target: Target) -> str:
+def block_limits(used: Resources, threads: int, target: Target) -> dict[str, int]:
+    """How many blocks each resource lets onto an SM."""
     warps, sm_warps = -(-threads // WARP_THREADS), target.sm_threads // WARP_THREADS
     warp_registers = max(-(-used.registers // REGISTER_GRAIN), 1) * REGISTER_GRAIN * WARP_THREADS
     file_warps = REGISTERS_PER_SM // REGISTER_FILES // warp_registers
     sm_bytes = target.shared_bytes + RESERVED_SHARED_BYTES
-    limits = {
+    return {
         "registers": REGISTER_FILES * file_warps // warps,
         "shared memory": sm_bytes // (used.shared_bytes + RESERVED_SHARED_BYTES),
         "threads": sm_warps // warps,
         "the count of blocks": target.sm_blocks,
     }
+
+
+def occupancy(used: Resources, threads: int, target: Target) -> str:
+    warps, sm_warps = -(-threads // WARP_THREADS), target.sm_threads // WARP_THREADS
+    limits = block_limits(used, threads, target)
     blocks = min(limits.values())
     causes = " and ".join(name for name, limit in limits.items() if limit == blocks)
     return (

@@ -58,7 +58,9 @@ def _slices(kernel: KernelTimeline, track: Track, offset: float) -> Iterator[Eve
         {
             "name": text.title(site.kind, site.label.replace("`", "")),
             "cat": site.kind,
-            "args": {"line": text.place(line)} if (line := Line.of(site.places)) else {},
+            "args": {"line": text.place(line, len(site.places))}
+            if (line := Line.of(site.places))
+            else {},
         }
         for site in kernel.sites
     ]

@@ -1,4 +1,4 @@
-"""Runs a call on a twin of its kernel, which has one more output for each launch: its records."""
+"""Runs a call on the twin of its kernel, and makes a timeline of the records."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,24 +15,19 @@ import numpy as np
 from mlir import ir
 
 from tilewright.errors import LaunchError
-from tilewright.explain.facts import occupancy
-from tilewright.program import Program, TensorParam
 from tilewright.runtime import compiler
+from tilewright.runtime.binding import named
 from tilewright.runtime.compiler import Job
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.options import Options
-from tilewright.runtime.variant import Variant
 from tilewright.timeline import Timeline, tracks
 from tilewright.timeline.cards import Card
 from tilewright.timeline.totals import KernelTimeline
-from tilewright_ir import new_context
-from tilewright_ir.attributes import NAME, RECORDS
+from tilewright.timeline.twins import disturbances, twin_for
 from tilewright_ir.diagnostics import region_names
-from tilewright_ir.types import buffer_type, integer
 from tilewright_passes.analysis.activities import Work
 from tilewright_passes.analysis.marks import Lane, Site, lanes_of, marks_of
-from tilewright_passes.analysis.structure import body, threads_inside, walk
-from tilewright_passes.records import CELL_BYTES, FINISH_CELLS
+from tilewright_passes.analysis.structure import threads_inside, walk
+from tilewright_passes.records import CELL_BYTES
 
 if TYPE_CHECKING:
     from tilewright.runtime.jit import JitFunction
@@ -103,13 +98,14 @@ def record(
     plain, bound = kernel.variant_for(*args), kernel.bind(args).bound
     if max(map(math.prod, bound.grids)) > _MOST_BLOCKS:
         raise LaunchError(f"{program.name} cannot be traced: a grid has 2^32 blocks or more")
-    traced = twin(program, target, plain.job.options, settings.blocks, settings.marks)
+    traced = twin_for(kernel, target, args, settings.blocks, settings.marks)
     variant, device = traced.variant_for(*args), traced.gpu_for(*args)
     legends, card = _legends(variant.job), Card.of(device) if device else None
-    for _ in range(settings.warmups):
-        traced(*args)
-    given = traced(*args)
-    outputs = list(given) if len(traced.program.returns) > 1 else [given]
+    with traced.repeated(*args) as ready:
+        for _ in range(settings.warmups + 1):
+            ready.run()
+    arrays = named(program, args) | ready.made
+    outputs = [arrays[name] for name in traced.program.returns]
     results, records = outputs[: len(program.returns)], outputs[len(program.returns) :]
 
     sizes = {name: each.size * each.dtype.itemsize for name, each in bound.geometries.items()}
@@ -121,7 +117,7 @@ def record(
             "others, or stand in a loop that is timed as a whole"
             for name in legend.untimed
         ]
-        cautions += _disturbances(call.symbol, plain, variant) if card else ()
+        cautions += disturbances(call.symbol, plain, variant) if card else ()
         kernels.append(
             KernelTimeline(
                 call.symbol,
@@ -135,39 +131,6 @@ def record(
             )
         )
     return Timeline(kernels, results[0] if len(results) == 1 else results or None)
-
-
-@functools.lru_cache(maxsize=16)
-def twin(program: Program, target: str, options: Options, blocks: int, marks: int) -> Kernel:
-    """Until `tile-mark-time` the records are an unused argument, which steers no pass."""
-    shape = blocks * marks + FINISH_CELLS, 2
-    names = {call.symbol: f"records of {call.symbol}" for call in program.calls}
-    with new_context(), ir.Location.unknown():
-        module = ir.Module.parse(program.ir)
-        for op in module.body.operations:
-            attributes = {
-                NAME: ir.StringAttr.get(names[op.sym_name.value]),
-                RECORDS: ir.IntegerAttr.get(integer(64), blocks),
-            }
-            op.arg_attrs = ir.ArrayAttr.get([*op.arg_attrs, ir.DictAttr.get(attributes)])
-            body(op).add_argument(buffer_type("global", shape, integer(32)), op.location)
-        text = module.operation.get_asm(enable_debug_info=True)
-    tensors = (
-        TensorParam(name, np.dtype(np.int32), shape, source="output", is_cleared=True)
-        for name in names.values()
-    )
-    calls = (
-        dataclasses.replace(call, arguments=(*call.arguments, names[call.symbol]))
-        for call in program.calls
-    )
-    derived = dataclasses.replace(
-        program,
-        params=(*program.params, *tensors),
-        calls=tuple(calls),
-        ir=text,
-        returns=(*program.returns, *names.values()),
-    )
-    return Kernel(derived, target, options)
 
 
 @functools.lru_cache(maxsize=16)
@@ -191,17 +154,6 @@ def _legend(kernel: ir.OpView, regions: set[tuple[str, ...]]) -> _Legend:
     sites = Site("compute", "", (), (), threads_inside(kernel), Work()), *(m.site for m in marks)
     untimed = (path for path in regions if all(s.regions[: len(path)] != path for s in sites))
     return _Legend(sites, tuple(lanes_of(kernel, marks)), tuple(sorted(map("/".join, untimed))))
-
-
-def _disturbances(symbol: str, plain: Variant, traced: Variant) -> Iterator[str]:
-    before, after = plain.resources_of(symbol), traced.resources_of(symbol)
-    if after.spill_bytes > before.spill_bytes:
-        yield f"traced, it spills {after.spill_bytes:,} bytes, and otherwise {before.spill_bytes:,}"
-    threads, card = plain.kernels[symbol].threads, plain.machine.card
-    fitting = [occupancy(used, threads, card).partition(",")[0] for used in (after, before)]
-    if fitting[0] != fitting[1]:
-        yield f"traced, its registers allow {fitting[0]}, and otherwise {fitting[1]}"
-    yield from (f"traced, `ptxas` says: {note}" for note in after.notes if not before.notes)
 
 
 def _on_host(array: Any) -> np.ndarray:

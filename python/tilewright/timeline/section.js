@@ -71,7 +71,7 @@ for (const root of document.querySelectorAll(".timeline")) {
       const [left, right] = [Math.max((start - from) * scale, 0), Math.min((end - from) * scale, width)];
       const shares = (columns[kind] ??= new Float32Array(width + 1));
       for (let x = Math.floor(left); x < right; x++) shares[x] += Math.min(right, x + 1) - Math.max(left, x);
-      if (right - left > 40) wide.push([title, left, right]);
+      if (right - left > 8) wide.push([title, left, right]);
     }
     const filled = new Float32Array(width + 1);
     for (const kind in colours) {
@@ -83,6 +83,8 @@ for (const root of document.querySelectorAll(".timeline")) {
     }
     pen.fillStyle = "#1d2430";
     for (const [title, left, right] of wide) {
+      pen.clearRect(Math.round(left), top, 1, height);
+      if (right - left < 40) continue;
       pen.save();
       pen.beginPath();
       pen.rect(left, top, right - left - 2, height);

@@ -58,17 +58,16 @@ def _parts(kernel: KernelTimeline, link: Linker) -> Iterator[str]:
 
 
 def _row(kernel: KernelTimeline, total: Total, link: Linker) -> str:
-    name = text.title(total.kind, total.name)
-    line, name = total.line, escape(name) if total.kind == "region" else prose(name)
-    code = (
-        line
-        and f"<small>{escape(text.place(line))}</small> <code>{escape(line.text.strip())}</code>"
-    )
+    name, code = text.title(total.kind, total.name), ""
+    name = escape(name) if total.kind == "region" else prose(name)
+    if line := total.line:
+        place = escape(text.place(line, len(total.lines)))
+        code = f"<small>{place}</small> <code>{escape(line.text.strip())}</code>"
     return (
         f'<div class="total"{link(line)}><b>{total.share:.1%}</b>'
         f'<span class="meter"><i class="{total.kind}" style="width:{total.share:.1%}"></i></span>'
         f"<span>{name} <small>{text.spread(kernel, total)}</small></span>"
-        f"<span>{code or ''}</span></div>"
+        f"<span>{code}</span></div>"
     )
 
 
@@ -91,7 +90,7 @@ def _data(kernel: KernelTimeline) -> dict[str, Any]:
             "kind": site.kind,
             "title": text.title(site.kind, site.label.replace("`", "")),
             "regions": site.regions,
-            "code": f"{text.place(line)}: {line.text.strip()}"
+            "code": f"{text.place(line, len(site.places))}: {line.text.strip()}"
             if (line := Line.of(site.places))
             else "",
         }

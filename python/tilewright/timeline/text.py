@@ -8,7 +8,9 @@ from pathlib import Path
 from tilewright.explain.facts import Line
 from tilewright.timeline.totals import KernelTimeline, Total
 
-SHOWN_WAITS = 5
+_SHOWN_WAITS, _SHOWN_OTHERS = 5, 3
+_LEAST_WAIT, _LEAST_OTHER = 0.001, 0.1
+"""Shares of a role's time."""
 KINDS = {"wait": "waits", "copy": "copies", "product": "products", "compute": "other work"}
 
 _SIMULATED = (
@@ -28,8 +30,8 @@ def _lines(kernel: KernelTimeline) -> Iterator[str]:
         yield f"{role}: {split}"
         for total in shown:
             yield f"  {total.share:>6.1%}  {title(total.kind, total.name)}, {spread(kernel, total)}"
-            if total.line:
-                yield f"{'':10}{place(total.line)}: {total.line.text.strip()}".rstrip()
+            if line := total.line:
+                yield f"{'':10}{place(line, len(total.lines))}: {line.text.strip()}".rstrip()
 
 
 def heading(kernel: KernelTimeline) -> str:
@@ -58,7 +60,7 @@ def figures(kernel: KernelTimeline) -> list[tuple[str, str]]:
 
 
 def roles(kernel: KernelTimeline) -> Iterator[tuple[str, str, list[Total]]]:
-    """Each role, how its time is split, and its longest waits and then its regions."""
+    """Each role, how its time is split, and its longest waits, its longest work and its regions."""
     for role in dict.fromkeys(total.role for total in kernel.totals):
         own = {
             kind: [total for total in kernel.totals if (total.role, total.kind) == (role, kind)]
@@ -69,12 +71,16 @@ def roles(kernel: KernelTimeline) -> Iterator[tuple[str, str, list[Total]]]:
             for kind, word in KINDS.items()
             if own[kind]
         )
-        yield role, ", ".join(parts), own["wait"][:SHOWN_WAITS] + own["region"]
+        waits = [total for total in own["wait"] if total.share >= _LEAST_WAIT][:_SHOWN_WAITS]
+        others = (*own["copy"], *own["product"], *own["compute"])
+        work = sorted((t for t in others if t.share >= _LEAST_OTHER), key=lambda t: -t.share)
+        yield role, ", ".join(parts), waits + work[:_SHOWN_OTHERS] + own["region"]
 
 
 def title(kind: str, name: str) -> str:
-    words = {"wait": "wait for {}", "region": "region {}", "compute": "other work"}
-    return words.get(kind, f"{kind} {{}}").format(name)
+    if kind == "compute":
+        return f"other work, with loads of {name}" if name else "other work"
+    return f"{'wait for' if kind == 'wait' else kind} {name}"
 
 
 def spread(kernel: KernelTimeline, total: Total) -> str:
@@ -86,5 +92,6 @@ def time(kernel: KernelTimeline, length: float) -> str:
     return f"{length:,.{2 if length < 10 else 1}f} µs" if kernel.card else f"{length:,.0f} steps"
 
 
-def place(line: Line) -> str:
-    return f"{Path(line.file).name}:{line.number}"
+def place(first: Line, lines: int = 1) -> str:
+    more = f" and {lines - 1} more line{'s' * (lines > 2)}" * (lines > 1)
+    return f"{Path(first.file).name}:{first.number}{more}"

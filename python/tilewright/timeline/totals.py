@@ -25,12 +25,17 @@ class Total:
     kind: str
     """`wait`, `copy`, `product`, `compute` or `region`."""
     name: str
-    """What a wait is for, what a copy or product works on, or a region's names joined by `/`."""
-    line: Line | None
+    """What it waits for, works on or loads, or a region's names joined by `/`."""
+    lines: tuple[Line, ...]
+    """Those of its statements. A region has none."""
     share: float
     """Of the role's recorded time."""
     count: int
     longest: float
+
+    @property
+    def line(self) -> Line | None:
+        return next(iter(self.lines), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +95,14 @@ class KernelTimeline:
     def _totals_of(self, role: str, tracks: Sequence[Track]) -> Iterator[Total]:
         sites = np.concatenate([track.sites for track in tracks])
         durations = np.concatenate([track.durations for track in tracks])
-        found: dict[tuple[str, str, Line | None], list[np.ndarray]] = {}
+        found: dict[tuple[str, str, tuple[Line, ...]], list[np.ndarray]] = {}
         for number in np.unique(sites):
             site = self.sites[number]
-            key = site.kind, site.label, Line.of(site.places)
+            key = site.kind, site.label, tuple(Line(span.file, span.line) for span in site.places)
             found.setdefault(key, []).append(durations[sites == number])
         for track in tracks:
             for names, starts, ends in self.region_spans(track):
-                found.setdefault(("region", "/".join(names), None), []).append(ends - starts)
+                found.setdefault(("region", "/".join(names), ()), []).append(ends - starts)
         whole = float(durations.sum()) or 1.0
         for key, parts in found.items():
             own = np.concatenate(parts)
