@@ -19,7 +19,8 @@ from tilewright_passes.analysis.marks import Lane
 from tilewright_passes.analysis.structure import Threads
 from tilewright_passes.records import END, FINISH_CELLS, Table
 
-EDITS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "edits.py"))["EDITS"]
+ROOT = Path(__file__).parents[2]
+EDITS = runpy.run_path(str(ROOT / "benchmarks" / "edits.py"))["EDITS"]
 NAME = '</script><img src=x onerror="document.title=1"> `é` &amp;'
 M, N, K = 128, 64, 128
 
@@ -91,6 +92,25 @@ def test_it_gives_the_result_and_counts_the_work(target):
     for track in kernel.tracks:
         assert (track.durations >= 0).all()
         assert track.times[-1] == track.end <= kernel.duration
+
+
+def test_products_of_packed_numbers_count_each():
+    example, rng = (
+        runpy.run_path(str(ROOT / "examples" / "block_scaled_gemm.py")),
+        np.random.default_rng(0),
+    )
+    a, scales, _ = example["random_operand"](rng, 128, 256, "nvfp4")
+    timeline = traced(example["scaled_gemm"](128, 128, 256, "nvfp4"), a, a, scales, scales)
+    assert timeline.kernels[0].flops == 2 * 128 * 128 * 256
+
+
+def test_a_tensor_at_an_address_counts_with_what_is_asked_of_it():
+    @T.prim_func
+    def main(x: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=64):
+            T.fill(T.make_tensor(T.address_of(x[0]), (64,)), 1)
+
+    assert traced(tw.compile(main), np.zeros(64, np.float32)).kernels[0].moved_bytes == 256
 
 
 def test_waits_are_counted_by_role_and_line(timeline):

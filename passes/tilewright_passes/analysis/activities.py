@@ -14,9 +14,9 @@ from mlir.dialects import arith, nvvm, scf
 from tilewright_ir import tile
 from tilewright_ir.attributes import CLUSTER, LEADER_SCOPE, PREFETCH, SCRATCH, WORK_LOOP, WORKSPACE
 from tilewright_ir.targets import WARPGROUP_THREADS, WGMMA_ROWS
-from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
+from tilewright_ir.types import element_bytes, element_of, is_tile, shape_of, space_of
 
-from .buffers import label_of
+from .buffers import is_at_address, label_of, window_of
 from .effects import (
     ELEMENT_OPS,
     Access,
@@ -78,7 +78,8 @@ class Activity:
 
 @dataclass(frozen=True)
 class Traffic:
-    argument: int
+    argument: int | None
+    """None for a tensor at an address that the kernel computed."""
     writes: bool
     size_bytes: int | None
     """None if it is not known while compiling."""
@@ -243,7 +244,8 @@ def _traffic(op: Op, times: int | None) -> Iterator[Traffic]:
             size = times * elements * element_bytes(access.buffer)
             if isinstance(op, tile.TmaLoadOp) and op.multicast:
                 size //= attribute(kernel_of(op), CLUSTER, 1)
-        yield Traffic(access.root.arg_number, access.writes, size)
+        is_elsewhere = is_at_address(window_of(access.buffer).base)
+        yield Traffic(None if is_elsewhere else access.root.arg_number, access.writes, size)
 
 
 def _size_of_product(op: Op) -> tuple[int, int]:
@@ -257,8 +259,6 @@ def _size_of_product(op: Op) -> tuple[int, int]:
     is_gemm = isinstance(op, tile.GemmOp)
     sums, size = math.prod(shape_of(op.result if is_gemm else op.d)), element_bytes(op.a)
     depth = shape_of(op.a)[-2 if op.transpose_a else -1]
-    is_packed = (
-        not is_gemm and len(op.scales) > 0 and isinstance(op.a.type.element_type, ir.IntegerType)
-    )
+    is_packed = not is_gemm and len(op.scales) > 0 and isinstance(element_of(op.a), ir.IntegerType)
     # The tensor cores take `f64` at a rate of its own.
     return 2 * sums * depth * (1 + is_packed), sums * depth * size * (size < 8)

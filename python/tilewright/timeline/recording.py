@@ -23,7 +23,7 @@ from tilewright.timeline import Timeline, tracks
 from tilewright.timeline.cards import Card
 from tilewright.timeline.totals import KernelTimeline
 from tilewright.timeline.twins import disturbances, twin_for
-from tilewright_ir.diagnostics import region_names
+from tilewright_ir.diagnostics import region_names, spans
 from tilewright_passes.analysis.activities import Work
 from tilewright_passes.analysis.marks import Lane, Site, lanes_of, marks_of
 from tilewright_passes.analysis.structure import threads_inside, walk
@@ -118,6 +118,8 @@ def record(
             for name in legend.untimed
         ]
         cautions += disturbances(call.symbol, plain, variant) if card else ()
+        tensors: dict[int | None, tuple[str, int | None]] = {None: ("T.make_tensor", None)}
+        tensors.update(enumerate((name, sizes.get(name)) for name in call.arguments))
         kernels.append(
             KernelTimeline(
                 call.symbol,
@@ -126,7 +128,7 @@ def record(
                 card,
                 legend.sites,
                 tracks.read(_on_host(words), settings.blocks, legend.lanes, mhz),
-                {number: (name, sizes.get(name)) for number, name in enumerate(call.arguments)},
+                tensors,
                 tuple(cautions),
             )
         )
@@ -151,7 +153,8 @@ def _legends(job: Job) -> dict[str, _Legend]:
 
 def _legend(kernel: ir.OpView, regions: set[tuple[str, ...]]) -> _Legend:
     marks = marks_of(kernel)
-    sites = Site("compute", "", (), (), threads_inside(kernel), Work()), *(m.site for m in marks)
+    start = Site("compute", "", spans(kernel.location)[:1], (), threads_inside(kernel), Work())
+    sites = start, *(mark.site for mark in marks)
     untimed = (path for path in regions if all(s.regions[: len(path)] != path for s in sites))
     return _Legend(sites, tuple(lanes_of(kernel, marks)), tuple(sorted(map("/".join, untimed))))
 

@@ -50,7 +50,7 @@ class KernelTimeline:
     """None for the simulator."""
     sites: tuple[Site, ...]
     reading: Reading
-    tensors: Mapping[int, tuple[str, int | None]]
+    tensors: Mapping[int | None, tuple[str, int | None]]
     """The name and the bytes of each, by its number among the kernel's arguments."""
     cautions: tuple[str, ...] = ()
     """What was known of the record before it was read."""
@@ -136,9 +136,9 @@ class KernelTimeline:
         return sum(site.work.flops * count for site, count in self._runs)
 
     @cached_property
-    def _asked(self) -> dict[tuple[int, bool], float]:
+    def _asked(self) -> dict[tuple[int | None, bool], float]:
         """The bytes by argument and direction. Infinite if they are not known."""
-        asked: dict[tuple[int, bool], float] = defaultdict(float)
+        asked: dict[tuple[int | None, bool], float] = defaultdict(float)
         for site, count in self._runs:
             for each in site.work.traffic:
                 size = np.inf if each.size_bytes is None else each.size_bytes
