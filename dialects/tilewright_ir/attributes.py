@@ -114,6 +114,8 @@ ALIGNED = _declare("aligned", _UNIT, _TENSOR,
 FILL = _declare("fill", _ELEMENT, _TENSOR, "What reads outside it give. Zero if absent.")
 WORKSPACE = _declare("workspace", _one_of("zeroed", "unset"), _TENSOR,
     "The compiler added it, and the launch provides it in this state.")
+RECORDS = _declare("records", _POSITIVE, _TENSOR,
+    "It takes the timelines of that many blocks, and has two `i32` in each row.")
 SIZE = _declare("size", _UNIT, _SCALAR, "It is a size, from 0 to 2^28.")
 EXACT = _declare("exact", _UNIT, _SCALAR, "Arithmetic on it must not wrap.")
 LARGE = _declare("large", _UNIT, _SCALAR, "This size may exceed 2^28.")
@@ -131,6 +133,8 @@ MAY_ALIAS = _declare("may_alias", _UNIT, _KERNEL, "Written arguments may overlap
 CLUSTER = _declare("cluster", _POSITIVE, _KERNEL, "Blocks in a cluster, along x.")
 BLOCKS_PER_SM = _declare("blocks_per_sm", _POSITIVE, _KERNEL,
     "How many blocks its registers and shared memory must let onto an SM.")
+MAX_REGISTERS = _declare("max_registers", _POSITIVE, _KERNEL,
+    "The most that `ptxas` may give a thread. No pass plans for it.")
 SHARED_BYTES = _declare("shared_bytes", _NATURAL, _KERNEL, "The size of its shared memory.")
 
 PANEL = _declare("panel", _POSITIVE, _KERNEL, "Walk the grid in panels that many blocks wide.")
