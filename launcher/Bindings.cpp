@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace tilewright {
 namespace {
@@ -30,6 +31,8 @@ PyObject *classifier;
 auto &kinds = *new std::unordered_map<PyTypeObject *, Kind>;
 
 int64_t drivers = 0; // A route serves only the devices of the driver that it was made under.
+
+thread_local bool isBypassed = false;
 
 Kind kindOf(PyTypeObject *type) {
   if (const auto known = kinds.find(type); known != kinds.end())
@@ -105,6 +108,8 @@ struct Flattener {
   }
 
   bool read(nb::handle state, nb::handle args, nb::handle keywords, bool isOperator) {
+    if (isBypassed)
+      return false;
     if (state.is_none())
       call.signature.push_back(-1);
     else if (!constant(state.ptr()))
@@ -348,6 +353,7 @@ NB_MODULE(_launcher, module) {
     reinterpret_cast<PyTypeObject *>(type.ptr())->tp_call =
         isWatched ? callByRoutes<true> : callByRoutes<false>;
   });
+  module.def("bypass", [](bool setting) { return std::exchange(isBypassed, setting); });
   module.def("use_driver", [](uintptr_t resolver) {
     useDriver(reinterpret_cast<Resolver>(resolver));
     ++drivers;

@@ -11,6 +11,8 @@ list(TRANSFORM nvidia_root APPEND /cu13/include)
 add_library(launching OBJECT Code.cpp Driver.cpp Route.cpp Workspaces.cpp)
 target_include_directories(launching SYSTEM PUBLIC ${nvidia_root})
 target_link_libraries(launching PUBLIC ${CMAKE_DL_LIBS})
+# Hosts that guard against speculation are slow at every indirect jump.
+target_compile_options(launching PUBLIC -fno-jump-tables -fno-plt)
 
 nanobind_add_module(_launcher NOMINSIZE NB_DOMAIN tilewright_launcher Bindings.cpp Frameworks.cpp)
 target_link_libraries(_launcher PRIVATE launching)

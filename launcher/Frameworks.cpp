@@ -7,8 +7,6 @@
 namespace tilewright {
 namespace {
 
-constexpr size_t kMostApprovals = 16;
-
 nb::object tupleOf(const std::vector<int64_t> &numbers) {
   nb::object made = nb::steal(PyTuple_New(numbers.size()));
   for (size_t index = 0; index < numbers.size(); ++index)
@@ -23,7 +21,9 @@ nb::object called(nb::handle function, PyObject *const *arguments = nullptr, siz
   return nb::steal(result);
 }
 
-bool isTrue(const nb::object &value) { return PyObject_IsTrue(value.ptr()) == 1; }
+template <typename Item> bool has(const std::vector<Item> &items, const Item &item) {
+  return std::find(items.begin(), items.end(), item) != items.end();
+}
 
 template <typename Function> void resolve(nb::handle adapter, const char *name, Function &target) {
   target = reinterpret_cast<Function>(nb::cast<uintptr_t>(adapter.attr("symbol")(name)));
@@ -67,10 +67,10 @@ int64_t Framework::stream(int64_t device) {
 
 Torch::Torch(nb::handle adapter)
     : Framework(adapter), gpuType(nb::cast<int32_t>(adapter.attr("gpu_type"))),
-      approve(adapter.attr("approve")), modeCount(adapter.attr("mode_count")),
-      isGradEnabled(adapter.attr("is_grad_enabled")), forwardState(adapter.attr("forward_state")),
-      incrementVersion(adapter.attr("increment_version")),
-      currentDevice(adapter.attr("current_device")), emptyStrided(adapter.attr("empty_strided")) {
+      keysOffset(nb::cast<size_t>(adapter.attr("keys_offset"))),
+      versionKeys(nb::cast<uint64_t>(adapter.attr("version_keys"))), adapter(nb::borrow(adapter)),
+      forwardState(adapter.attr("forward_state")), currentDevice(adapter.attr("current_device")),
+      emptyStrided(adapter.attr("empty_strided")) {
   resolve(adapter, "aoti_torch_get_device_type", deviceType);
   resolve(adapter, "aoti_torch_get_device_index", deviceIndex);
   resolve(adapter, "aoti_torch_get_dtype", dtype);
@@ -81,6 +81,8 @@ Torch::Torch(nb::handle adapter)
   resolve(adapter, "aoti_torch_get_strides", strides);
   resolve(adapter, "aoti_torch_get_data_ptr", data);
   resolve(adapter, "aoti_torch_get_current_cuda_stream", currentStream);
+  resolve(adapter, "aoti_torch_grad_mode_is_enabled", isGradEnabled);
+  resolve(adapter, "_ZNK3c1010TensorImpl13requires_gradEv", requiresGradient);
   resolve(adapter, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", bumpVersion);
   for (auto [number, type] : nb::dict(adapter.attr("types"))) {
     types.resize(std::max(types.size(), nb::cast<size_t>(number) + 1));
@@ -96,75 +98,56 @@ void *Torch::implementation(PyObject *tensor) {
 }
 
 bool Torch::read(Call &call, bool isOperator) {
-  void **tensors = static_cast<void **>(alloca(sizeof(void *) * call.arrays.size()));
-  const size_t first = call.signature.size();
-  uint64_t outline = isOperator;
-  for (size_t index = 0; index < call.arrays.size(); ++index) {
-    void **tensor = &(tensors[index] = implementation(call.arrays[index]));
+  if (!isPlainState(isOperator))
+    return false;
+  const bool mindsGradients = isGradEnabled();
+  for (PyObject *array : call.arrays) {
+    void *tensor = implementation(array), *address;
     int32_t kind, device, number;
-    int64_t dims;
-    if (deviceType(tensor, &kind) || kind != gpuType || deviceIndex(tensor, &device) ||
-        dtype(tensor, &number) || rank(tensor, &dims))
+    int64_t dims, *shape, *steps, heldBytes, last;
+    if (deviceType(&tensor, &kind) || kind != gpuType || !isPlainTensor(array, tensor) ||
+        deviceIndex(&tensor, &device) || dtype(&tensor, &number) || rank(&tensor, &dims) ||
+        sizes(&tensor, &shape) || strides(&tensor, &steps) || storageBytes(&tensor, &heldBytes) ||
+        storageOffset(&tensor, &last))
       return false;
     device = std::max(device, 0);
-    if ((index && device != call.device) || size_t(number) >= types.size() || !types[number])
+    if ((array != call.arrays[0] && device != call.device) || size_t(number) >= types.size() ||
+        !types[number])
       return false;
-    call.device = device;
-    call.signature.insert(call.signature.end(), {types[number], dims});
-    outline = outline * 1000003 + (uintptr_t(Py_TYPE(call.arrays[index])) << 16) +
-              (device << 16 | number << 8 | dims);
-  }
-  // Only a plain tensor can be asked for its strides and its memory.
-  if (!isApproved(call, outline, isOperator))
-    return false;
-  for (size_t index = 0; index < call.arrays.size(); ++index) {
-    void **tensor = tensors + index, *address;
-    int64_t *shape, *steps, heldBytes, offset;
-    if (sizes(tensor, &shape) || strides(tensor, &steps) || storageBytes(tensor, &heldBytes) ||
-        storageOffset(tensor, &offset))
-      return false;
-    const int64_t width = elementBytes(call.signature[first + 2 * index]),
-                  dims = call.signature[first + 2 * index + 1];
-    int64_t last = offset;
     bool isEmpty = false;
     for (int64_t dim = 0; dim < dims; ++dim)
       last += (shape[dim] - 1) * steps[dim], isEmpty |= !shape[dim];
-    if ((!isEmpty && (last + 1) * width > heldBytes) || data(tensor, &address))
+    if ((!isEmpty && (last + 1) * elementBytes(types[number]) > heldBytes) ||
+        data(&tensor, &address))
       return false;
+    call.device = device;
+    call.needsGradient |= mindsGradients && requiresGradient(tensor);
+    call.signature.push_back(types[number]), call.signature.push_back(dims);
     call.registers.push_back(intptr_t(address));
-    call.registers.insert(call.registers.end(), shape, shape + dims);
-    call.registers.insert(call.registers.end(), steps, steps + dims);
+    for (const int64_t *numbers : {shape, steps})
+      for (int64_t dim = 0; dim < dims; ++dim)
+        call.registers.push_back(numbers[dim]);
   }
-  return true;
+  return isOperator || !call.needsGradient;
 }
 
-// A guard compares the dispatch keys, which show every tracer and transform but a mode.
-bool Torch::isApproved(Call &call, uint64_t outline, bool isOperator) {
-  if (isTrue(called(modeCount)) ||
-      PyLong_AsLong(PyDict_GetItem(forwardState.ptr(), forwardLevelName.ptr())) >= 0)
+bool Torch::isPlainState(bool isOperator) {
+  thread_local const State *state = nullptr;
+  if (!state)
+    resolve(adapter, "_ZN3c104impl26raw_local_dispatch_key_setE", state);
+  if (PyLong_AsLong(PyDict_GetItem(forwardState.ptr(), forwardLevelName.ptr())) >= 0)
     return false;
-  const auto permits = [&](const Approval &approval) {
-    call.needsGradient = approval.requiresGradient && isTrue(called(isGradEnabled));
-    call.hasInferenceTensor = approval.hasInferenceTensor;
-    return isOperator || !call.needsGradient;
-  };
-  // Another thread may add to them during any call of Python, so each is copied.
-  std::vector<Approval> &known = approvals[outline];
-  for (size_t index = 0; index < known.size(); ++index) {
-    const Approval approval = known[index];
-    if (isTrue(called(approval.check, call.arrays.data(), call.arrays.size())))
-      return permits(approval);
-  }
-  nb::list arrays;
-  for (PyObject *array : call.arrays)
-    arrays.append(nb::handle(array));
-  const nb::object verdict = approve(arrays, isOperator);
-  if (verdict.is_none())
-    return false;
-  const Approval approval{verdict[0], nb::cast<bool>(verdict[1]), nb::cast<bool>(verdict[2])};
-  known.insert(known.begin(), approval);
-  known.resize(std::min(known.size(), kMostApprovals));
-  return permits(approval);
+  if (has(plainStates[isOperator], *state))
+    return true;
+  return nb::cast<bool>(adapter.attr("is_plain_state")(isOperator)) &&
+         (plainStates[isOperator].push_back(*state), true);
+}
+
+bool Torch::isPlainTensor(PyObject *tensor, void *implementation) {
+  if (has(plainKeys, keysOf(implementation)))
+    return true;
+  return !adapter.attr("read")(nb::handle(tensor)).is_none() &&
+         (plainKeys.push_back(keysOf(implementation)), true);
 }
 
 nb::object Torch::make(const std::vector<int64_t> &shape, int64_t type, int64_t device,
@@ -181,12 +164,9 @@ nb::object Torch::make(const std::vector<int64_t> &shape, int64_t type, int64_t 
 }
 
 void Torch::noteWrites(const Call &call, const std::vector<int64_t> &written) {
-  for (int64_t index : written) {
-    if (call.hasInferenceTensor) // It has no version, which only the slower way allows for.
-      incrementVersion(nb::make_tuple(nb::handle(call.arrays[index])));
-    else if (void *tensor = implementation(call.arrays[index]))
+  for (int64_t index : written)
+    if (void *tensor = implementation(call.arrays[index]); keysOf(tensor) & versionKeys)
       bumpVersion(&tensor);
-  }
 }
 
 int64_t Torch::stream(int64_t device) {

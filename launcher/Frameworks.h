@@ -20,7 +20,7 @@ struct Call {
   std::vector<int64_t> registers;
   std::vector<PyObject *> arrays;
   int64_t device;
-  bool needsGradient, hasInferenceTensor;
+  bool needsGradient;
 };
 
 // One that is read by Python functions.
@@ -41,7 +41,7 @@ private:
   nb::object reader, maker, streamReader;
 };
 
-// PyTorch, whose tensors are read through its stable C interface.
+// PyTorch. Its stable C interface gives all but dispatch keys, gradients and versions.
 class Torch : public Framework {
 public:
   explicit Torch(nb::handle adapter);
@@ -53,29 +53,34 @@ public:
 
 private:
   template <typename Value> using Getter = int32_t (*)(void **tensor, Value *value);
-  // PyTorch's guard for tensors that Python found plain, in a state in which nothing follows them.
-  struct Approval {
-    nb::object check;
-    bool requiresGradient;
-    bool hasInferenceTensor;
-  };
+  // The dispatch keys that a thread adds to those of tensors, and those that it takes away.
+  using State = std::pair<uint64_t, uint64_t>;
 
   void *implementation(PyObject *tensor);
-  bool isApproved(Call &call, uint64_t outline, bool isOperator);
+  uint64_t keysOf(void *implementation) const {
+    return *reinterpret_cast<uint64_t *>(static_cast<char *>(implementation) + keysOffset);
+  }
+  // These ask Python once for each set of keys, which shows every tracer, mode and kind of tensor.
+  bool isPlainState(bool isOperator);
+  bool isPlainTensor(PyObject *tensor, void *implementation);
 
   Getter<int32_t> deviceType, deviceIndex, dtype;
   Getter<int64_t> rank, storageBytes, storageOffset;
   Getter<int64_t *> sizes, strides;
   Getter<void *> data;
   int32_t (*currentStream)(int32_t device, int64_t *stream);
+  bool (*isGradEnabled)();
+  bool (*requiresGradient)(void *implementation);
   void (*bumpVersion)(void **tensor);
   int32_t gpuType;
+  size_t keysOffset;
+  uint64_t versionKeys;       // A tensor from inference mode lacks them, and has no version.
   std::vector<int64_t> types; // By PyTorch's number, or 0.
   std::unordered_map<int64_t, nb::object> dtypes;
-  nb::object approve, modeCount, isGradEnabled, forwardState, incrementVersion, currentDevice,
-      emptyStrided;
+  nb::object adapter, forwardState, currentDevice, emptyStrided;
   nb::str implementationName{"_cdata"}, forwardLevelName{"_current_level"};
-  std::unordered_map<uint64_t, std::vector<Approval>> approvals;
+  std::vector<State> plainStates[2]; // For kernels, and for operators.
+  std::vector<uint64_t> plainKeys;
 };
 
 } // namespace tilewright

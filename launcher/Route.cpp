@@ -4,10 +4,11 @@
 
 #include <alloca.h>
 
+#include <algorithm>
+
 namespace tilewright {
 namespace {
 
-constexpr int kMostDimensions = 5;
 constexpr int64_t kSmallTensorBytes = 128 * 1024;
 constexpr int kDenseBit = 85;
 
@@ -82,19 +83,32 @@ void Route::launch(Device &device, CUstream stream, int64_t *registers, size_t f
 
 void Route::encode(Device &device, const TensorMap &map, int64_t address, const int64_t *registers,
                    CUtensorMap &encoded) {
-  cuuint64_t sizes[kMostDimensions], strides[kMostDimensions] = {};
+  cuuint64_t numbers[1 + 2 * kMostDimensions] = {cuuint64_t(address)};
+  cuuint64_t *sizes = numbers + 1, *strides = sizes + kMostDimensions;
   cuuint32_t box[kMostDimensions], steps[kMostDimensions];
   for (size_t dim = 0; dim < map.box.size(); ++dim)
     sizes[dim] = registers[map.sizes[dim]], box[dim] = map.box[dim], steps[dim] = 1;
   for (size_t dim = 0; dim < map.stridesBytes.size(); ++dim)
     strides[dim] = registers[map.stridesBytes[dim]];
-  TILEWRIGHT_CALL(device, cuTensorMapEncodeTiled, &encoded, CUtensorMapDataType(map.element),
-                  map.box.size(), reinterpret_cast<void *>(address), sizes, strides, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzleOf(map.swizzleBytes),
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  // A thread that finds the last encoding in use does without it.
+  Encoding &last = *map.last;
+  const bool isHeld = !last.isInUse.test_and_set(std::memory_order_acquire);
+  if (isHeld && std::equal(numbers, std::end(numbers), last.numbers)) {
+    encoded = last.map;
+    return last.isInUse.clear(std::memory_order_release);
+  }
+  const CUresult status = device.driver.cuTensorMapEncodeTiled(
+      &encoded, CUtensorMapDataType(map.element), map.box.size(), reinterpret_cast<void *>(address),
+      sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzleOf(map.swizzleBytes),
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   // Some drivers set this bit wrongly for small tensors on Blackwell. CUTLASS clears it too.
   if (device.major >= 10 && registers[map.reachBytes] < kSmallTensorBytes)
     encoded.opaque[kDenseBit / 64] &= ~(uint64_t(1) << kDenseBit % 64);
+  if (isHeld && status == CUDA_SUCCESS)
+    last.map = encoded, std::copy(numbers, std::end(numbers), last.numbers);
+  if (isHeld)
+    last.isInUse.clear(std::memory_order_release);
+  device.check(status, "cuTensorMapEncodeTiled");
 }
 
 void Route::start(Device &device, CUstream stream, const Launch &launch, int64_t *registers) {

@@ -24,6 +24,7 @@ public:
 
   // `functions` are those that the description names by number.
   Route(Reader &reader, const Functions &functions);
+  Route(Route &&) = default;
 
   // How many registers it needs beyond those of the guarded code.
   size_t registers() const { return outputs.size() + 1 + code.size(); }
@@ -40,10 +41,18 @@ public:
   std::vector<int64_t> results; // An output by its number, or one of the arrays by -1 - its number.
 
 private:
+  static constexpr int kMostDimensions = 5;
+  // A tensor map, with the numbers that it was made of.
+  struct Encoding {
+    CUtensorMap map;
+    cuuint64_t numbers[1 + 2 * kMostDimensions] = {}; // The address, sizes and strides.
+    std::atomic_flag isInUse = ATOMIC_FLAG_INIT;
+  };
   struct TensorMap {
     int64_t parameter, element, swizzleBytes; // No registers, and neither is the box.
     std::vector<int64_t> box, sizes, stridesBytes;
     int64_t reachBytes;
+    std::unique_ptr<Encoding> last = std::make_unique<Encoding>();
   };
   struct Launch {
     std::shared_ptr<Function> function;

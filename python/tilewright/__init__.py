@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tilewright.serving.exporting import export
     from tilewright.serving.warming import warm_up
     from tilewright.sim import TensorMap
+    from tilewright.timeline.recording import trace
 
 __all__ = [
     "CompileError",
@@ -58,6 +59,7 @@ __all__ = [
     "sim",
     "testing",
     "torch_op",
+    "trace",
     "warm_up",
 ]
 
@@ -77,6 +79,7 @@ _HOMES = {
     "serving.warming": ("warm_up",),
     "runtime.options": ("PassConfigKey",),
     "runtime.torch_op": ("torch_op",),
+    "timeline.recording": ("trace",),
     "sim": ("TensorMap",),
 }
 

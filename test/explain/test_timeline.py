@@ -400,3 +400,17 @@ def test_the_page_in_a_browser(browser, timeline, tmp_path, width, in_notebook):
     assert page.title() == "main · Tilewright"
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert trouble == []
+
+
+def test_every_kernel_of_a_function_is_traced():
+    def layer(x):
+        return tw.ops.softmax(tw.ops.rms_norm(x))
+
+    x = np.linspace(-1, 1, 256, dtype="f4").reshape(4, 64)
+    timeline = tw.trace(layer, x, blocks=1)
+    np.testing.assert_array_equal(timeline.result, layer(x))
+    names = ["tw_rms_norm_32x64_kernel", "tw_softmax_32x64_kernel"]
+    assert [each.symbol for each in timeline.kernels] == names
+    assert all(name in timeline.html() and name in str(timeline) for name in names)
+    with pytest.raises(tw.LaunchError, match="abs ran no kernel"):
+        tw.trace(abs, 1)

@@ -446,3 +446,23 @@ def test_a_result_that_can_carry_no_history_is_refused():
     with torch.no_grad():
         kernel(leaf, x, leaf)
     assert leaf.tolist() == [2] * 4
+
+
+def test_attention_s_quick_way_to_autograd_gives_what_the_general_one_does(device):
+    q, k, v = (torch.randn(1, 1, 20, 16, device=device).half().requires_grad_() for _ in range(3))
+    quick = tw.ops.attention(q, k, v, True, scale=0.5)
+    general, _ = tw.ops.attention(q, k, v, True, scale=0.5, return_lse=True)
+    assert type(quick.grad_fn) is not type(general.grad_fn) and torch.equal(quick, general)
+    for loss in (torch.sum, lambda out: out.square().sum()):  # The first one's slope is a view.
+        found = [
+            torch.autograd.grad(loss(x), (q, k, v), retain_graph=True) for x in (quick, general)
+        ]
+        torch.testing.assert_close(*found)
+    (d_q,) = torch.autograd.grad(quick.square().sum(), q, create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        d_q.sum().backward()
+    with torch.no_grad():
+        assert not tw.ops.attention(q, k, v, True, scale=0.5).requires_grad
+        k += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        quick.sum().backward()

@@ -12,7 +12,7 @@ import tilewright as tw
 import tilewright.language as T
 from tilewright import symbolic
 from tilewright.runtime import _launcher, description, routes
-from tilewright.runtime.frameworks import framework_of
+from tilewright.runtime.kernel import intercepting
 from tilewright.runtime.placeholders import Recording, outline_of
 
 STEPS = {
@@ -141,8 +141,27 @@ def test_operators_launch_the_same_by_routes_and_by_python(
     for _ in range(60):
         call = case(make, generator.choice)
         routed = launches(*call)
-        with monkeypatch.context() as patch:
-            # The launcher can read no array whose framework calls its type something else.
-            patch.setattr(type(framework_of(call[1][0])), "type_name", lambda *_: "hidden")
+        _launcher.bypass(True)
+        try:
             assert launches(*call) == routed
+        finally:
+            _launcher.bypass(False)
     assert 0 < len(recorded) < 50
+
+
+def test_a_trace_sees_a_call_that_has_a_route(cupy, axpy, ints):
+    kernel, x = tw.compile(axpy, out_idx=-1), cupy.asarray(ints(8))
+    kernel(1.0, x, x)
+    seen = []
+    with intercepting(lambda *call: seen.append(call)):
+        kernel(2.0, x, x)
+    assert seen == [(kernel, (2.0, x, x))]
+    np.testing.assert_array_equal(kernel(2.0, x, x).get(), 3 * x.get())
+
+
+def test_a_new_seed_is_no_new_route(fake_driver, fake_cupy, monkeypatch):
+    seen, q = fake_driver.logging(monkeypatch), fake_cupy.empty((1, 1, 32, 16), "f2")
+    tw.ops.attention(q, q, q, dropout=0.5, seed=1)
+    monkeypatch.setattr(routes, "record", None)
+    tw.ops.attention(q, q, q, dropout=0.5, seed=2)
+    assert len(seen) == 2

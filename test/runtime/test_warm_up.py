@@ -115,3 +115,8 @@ def test_arguments_that_no_size_suits_are_refused():
     a, b = T.Tensor((N, 64), "float16"), T.Tensor((32, 64), "float16")
     with pytest.raises(tw.LaunchError, match=r"matmul cannot take `b`: its shape is \(32, 64\)"):
         tw.warm_up(tw.ops.matmul, a, b, ranges={"n": range(1, 5000)})
+
+
+def test_a_function_that_needs_elements_is_refused():
+    with pytest.raises(tw.LaunchError, match="computes with an array outside Tilewright's"):
+        tw.warm_up(lambda x: tw.ops.softmax(x + 1), VECTOR)

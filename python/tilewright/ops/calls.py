@@ -93,11 +93,7 @@ def routed(operator: _Operator, with_gradient: Callable[..., Any] | None = None)
 
     Of a call that needs a gradient, `with_gradient` may give a quicker function than the operator.
     """
-
-    def differentiable(*args: Any, **keywords: Any) -> Any:
-        return (with_gradient and with_gradient(*args, **keywords)) or operator
-
-    router = Router(operator.__name__, _is_plain, differentiable)
+    router = Router(operator.__name__, _is_plain, with_gradient or (lambda *_, **__: None))
 
     @functools.wraps(operator)
     def call(*args: Any, **keywords: Any) -> Any:

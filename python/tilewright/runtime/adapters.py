@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from tilewright.runtime import _launcher, dlpack
@@ -17,6 +16,7 @@ from tilewright.runtime.views import Shape
 from tilewright.symbolic import SymFloat, SymInt
 
 _OPAQUE, _CONSTANT, _INTEGER, _REAL, _SEQUENCE = range(5)
+_MOST_FIELDS = 64
 
 
 class Readable:
@@ -54,10 +54,13 @@ class TorchAdapter(Adapter):
         torch = sys.modules["torch"]
         self._library = ctypes.CDLL(torch._C.__file__)
         self.gpu_type = self._library.aoti_torch_device_type_cuda()
-        self.mode_count = torch._C._len_torch_dispatch_stack
-        self.is_grad_enabled = torch.is_grad_enabled
         self.forward_state = vars(torch.autograd.forward_ad)
-        self.increment_version = torch._C._increment_version
+        sample, key = self._sample(torch.float32), torch._C.DispatchKey.ADInplaceOrView
+        keys = torch._C._dispatch_keys(sample).raw_repr()
+        fields = (ctypes.c_uint64 * _MOST_FIELDS).from_address(sample._cdata)
+        self.keys_offset = 8 * next(at for at in range(_MOST_FIELDS) if fields[at] == keys)
+        """Where a `TensorImpl` has its dispatch keys, which no exported function gives."""
+        self.version_keys = torch._C.DispatchKeySet(key).raw_repr()
         self.current_device, self.empty_strided = self.allocation()
         self.dtypes = {
             number: getattr(torch, element)
@@ -75,30 +78,18 @@ class TorchAdapter(Adapter):
         return native._cuda_getDevice, native._dynamo.guards._empty_strided_cuda
 
     def symbol(self, name: str) -> int | None:
+        """For a thread-local variable, the address of this thread's."""
         return ctypes.cast(self._library[name], ctypes.c_void_p).value
 
-    def approve(self, tensors: Sequence[Any], is_operator: bool) -> tuple[Any, ...] | None:
-        """A guard for tensors like these in a state like this, then whether any of them requires a
-        gradient, and whether any was made in inference mode."""
-        native = sys.modules["torch"]._C
-        if is_followed() or (is_operator and native._is_any_autocast_enabled()):
-            return None
-        if any(self.read(tensor) is None for tensor in tensors):
-            return None
-        dims = [[None] * tensor.dim() for tensor in tensors]
-        guard = native._dynamo.guards.TensorGuards(
-            *tensors, dynamic_dims_sizes=dims, dynamic_dims_strides=dims
-        )
-        return (
-            guard.check,
-            any(x.requires_grad for x in tensors),
-            any(x.is_inference() for x in tensors),
-        )
+    def is_plain_state(self, is_operator: bool) -> bool:
+        is_casting = is_operator and sys.modules["torch"]._C._is_any_autocast_enabled()
+        return not (is_followed() or is_casting)
+
+    def _sample(self, dtype: Any) -> Any:
+        return sys.modules["torch"]._C._dynamo.guards._empty_strided_cpu((), (), dtype)
 
     def _number_of(self, dtype: Any) -> int:
-        torch = sys.modules["torch"]
-        with torch.utils._python_dispatch._disable_current_modes():
-            sample = torch._C._dynamo.guards._empty_strided_cpu((), (), dtype)
+        sample = self._sample(dtype)
         tensor, number = ctypes.c_void_p(sample._cdata), ctypes.c_int32()
         self._library.aoti_torch_get_dtype(ctypes.byref(tensor), ctypes.byref(number))
         return number.value

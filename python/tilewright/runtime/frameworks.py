@@ -158,7 +158,7 @@ class _Torch(Framework):
         return "int8" if dtype == "int4_x2" else dtype
 
     def has_gpus(self) -> bool:
-        return hasattr(sys.modules["torch"]._C, "_cuda_getDevice")
+        return sys.modules["torch"].version.cuda is not None
 
     def holds(self, array: Any, reach_bytes: int) -> bool:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
 
 CHECK_OPTIONS = ("blocks", "step_limit", "progress")
 
+StandIn = Callable[["Kernel", tuple[Any, ...]], Any]
+
 observers: list[Callable[[Kernel], None]] = []
+_stand_in: ContextVar[StandIn | None] = ContextVar("stand_in", default=None)
 
 
 class Kernel:
@@ -97,6 +101,8 @@ class Kernel:
         if recording := recording_of(args):
             arguments = self.bind(list(map(recording.adopted, args)))
             made = calls.record(recording, self._selector, arguments)
+        elif stand_in := _stand_in.get():
+            return stand_in(self, args)
         else:
             with self.repeated(*args) as call:
                 call.run()
@@ -225,3 +231,14 @@ def observing(observer: Callable[[Kernel], None]) -> Iterator[None]:
         yield
     finally:
         observers.remove(observer)
+
+
+@contextmanager
+def intercepting(stand_in: StandIn) -> Iterator[None]:
+    """Meanwhile this thread takes no routes, and `stand_in` makes each call of a kernel."""
+    token, earlier = _stand_in.set(stand_in), _launcher.bypass(True)
+    try:
+        yield
+    finally:
+        _stand_in.reset(token)
+        _launcher.bypass(earlier)

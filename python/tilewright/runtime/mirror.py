@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.runtime import driver
 from tilewright.runtime.views import View, host_bytes
+from tilewright_ir.targets import VECTOR_BYTES
 
 _KEPT_ALIGNMENT_BYTES = 256
 _MAX_EAGER_BYTES = 1 << 26
@@ -29,7 +30,9 @@ def mirrored(
     with ExitStack() as stack:
         for low, high, names in _overlapping(views):
             start = _allocate(high - low + _KEPT_ALIGNMENT_BYTES, device, stack)
-            start += (low - start) % _KEPT_ALIGNMENT_BYTES
+            # Only this much of it picks the variant. The rest would split a GPU's cache lines.
+            lead = low if device is None else low % VECTOR_BYTES
+            start += (lead - start) % _KEPT_ALIGNMENT_BYTES
             _copy(start, device, low, views[names[0]].device, high - low)
             for name in names:
                 address = views[name].address - low + start

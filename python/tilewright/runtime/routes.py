@@ -15,7 +15,7 @@ from typing import Any
 from tilewright.runtime import _launcher, adapters, description, machine
 from tilewright.runtime.permission import Forbidden
 from tilewright.runtime.placeholders import Placeholder, Recording, outline_of, recording_of
-from tilewright.runtime.recording import Place, Values, pin_geometries, record, symbolic
+from tilewright.runtime.recording import Place, Values, is_number, pin_geometries, record, symbolic
 from tilewright.runtime.torch_state import outside_dynamo
 from tilewright.runtime.views import Geometry, spare_address
 from tilewright.symbolic import hint_of
@@ -36,13 +36,13 @@ class Router(_launcher.Routes):
         self,
         name: str,
         admits: Callable[[Any], bool] = _is_hashable,
-        with_gradient: Callable[..., Function] | None = None,
+        with_gradient: Callable[..., Function | None] | None = None,
     ) -> None:
         """
         Args:
             admits: Says of a value that is no number or array whether equal ones act alike.
-            with_gradient: Only an operator has this. For a call that needs a gradient, it gives
-                what to call for all that have the same constants.
+            with_gradient: Only an operator has this. For a call that needs a gradient, it may give
+                a quicker function for all that have the same constants.
         """
         self._name, self._admits, self._with_gradient = name, admits, with_gradient
         super().__init__(with_gradient is not None)
@@ -94,8 +94,10 @@ class Router(_launcher.Routes):
             return False
         signature, device, needs_gradient = found
         if needs_gradient and self._with_gradient:
-            symbolic(recording := Recording(device), values, free)
-            function = self._with_gradient(*values.args, **values.keywords)
+            recording = Recording(device)
+            if quicker := self._with_gradient(*values.args, **values.keywords):
+                function = quicker
+                symbolic(recording, values, free)
             self.add(signature, description.guards_of(recording), [], function, device)
         else:
             self._learn(function, values, signature, device, free, pins, prepare)
@@ -125,6 +127,9 @@ class Router(_launcher.Routes):
         if prepare:
             pin_geometries(recording)
             function = prepare(*values.args, **values.keywords)
+        elif self._with_gradient:  # An operator takes any numbers, and a seed is new each time.
+            numbers = sum(is_number(value) for _, value in values.leaves())
+            del recording.symbols.guards[:numbers]
         self.add(signature, description.guards_of(recording), [], function, device)
         return recording
 

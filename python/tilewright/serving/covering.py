@@ -13,7 +13,7 @@ from tilewright.errors import LaunchError
 from tilewright.runtime import _launcher, cache, description, permission
 from tilewright.runtime.compiler import Job
 from tilewright.runtime.machine import Machine
-from tilewright.runtime.placeholders import Recording
+from tilewright.runtime.placeholders import Placeholder, Recording
 from tilewright.runtime.recording import Place
 from tilewright.runtime.variant import Variant, assembled, supplier
 
@@ -91,6 +91,14 @@ def cover(
                     found.routes.append((point, recording))
                 except LaunchError as error:
                     found.refusals.append(error)
+                except (TypeError, AttributeError) as error:
+                    if Placeholder.__name__ not in str(error):
+                        raise
+                    raise LaunchError(
+                        f"{family.name} computes with an array outside Tilewright's kernels, and "
+                        f"here arrays have no elements ({error}); pass a function that only calls "
+                        "kernels and operators"
+                    ) from error
                 except _Pending:
                     known.add([], description.guards_of(recording), [], attempt, 0)
                     is_waiting = True

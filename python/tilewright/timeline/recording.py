@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,9 @@ from mlir import ir
 
 from tilewright.errors import LaunchError
 from tilewright.runtime import compiler
-from tilewright.runtime.binding import named
+from tilewright.runtime.binding import as_result, named
 from tilewright.runtime.compiler import Job
-from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.kernel import Kernel, intercepting
 from tilewright.timeline import Timeline, tracks
 from tilewright.timeline.cards import Card
 from tilewright.timeline.totals import KernelTimeline
@@ -77,6 +77,29 @@ class _Legend:
     """The regions that have no site."""
 
 
+def trace(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Timeline:
+    """Calls an operator or any other function, and records a timeline of each kernel that it runs.
+
+    The keywords `blocks`, `marks` and `warmups` are those of `Kernel.trace`.
+    """
+    options = {
+        f.name: keywords.pop(f.name) for f in dataclasses.fields(Settings) if f.name in keywords
+    }
+    kernels: list[KernelTimeline] = []
+
+    def traced(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
+        timeline = kernel.trace(*arguments, **options)
+        kernels.extend(timeline.kernels)
+        return timeline.result
+
+    with intercepting(traced):
+        result = function(*args, **keywords)
+    if not kernels:
+        name = getattr(function, "__name__", "the function")
+        raise LaunchError(f"{name} ran no kernel of Tilewright's, so there is nothing to trace")
+    return Timeline(kernels, result)
+
+
 def record_function(
     function: JitFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Timeline:
@@ -132,7 +155,7 @@ def record(
                 tuple(cautions),
             )
         )
-    return Timeline(kernels, results[0] if len(results) == 1 else results or None)
+    return Timeline(kernels, as_result(results))
 
 
 @functools.lru_cache(maxsize=16)
