@@ -1,9 +1,12 @@
-// Calls an exported `tw.ops.matmul` from C++, with tvm-ffi and the CUDA driver alone.
-//
-//   tilewright export ops.matmul -o matmul.so 'bfloat16[M,512]' 'bfloat16[512,256]' --range M=1:1024
-//   c++ -std=c++17 examples/exported_matmul.cpp -o exported_matmul -I"$CUDA_HOME/include" -lcuda \
-//       $(tvm-ffi-config --cxxflags --ldflags --libs) -Wl,-rpath,"$(tvm-ffi-config --libdir)"
-//   ./exported_matmul ./matmul.so
+/*
+Calls an exported `tw.ops.matmul` from C++, with tvm-ffi and the CUDA driver alone.
+
+  tilewright export ops.matmul 'bfloat16[M,512]' 'bfloat16[512,256]' --range M=1:1024 \
+      -o matmul.so
+  c++ -std=c++17 examples/exported_matmul.cpp -o exported_matmul -I"$CUDA_HOME/include" -lcuda \
+      $(tvm-ffi-config --cxxflags --ldflags --libs) -Wl,-rpath,"$(tvm-ffi-config --libdir)"
+  ./exported_matmul ./matmul.so
+*/
 
 #include <cuda.h>
 #include <tvm/ffi/container/tensor.h>
@@ -26,7 +29,8 @@ class Matrix {
 public:
   Matrix(int64_t rows, int64_t columns) : shape{rows, columns}, strides{columns, 1} {
     check(cuMemAlloc(&memory, 2 * rows * columns));
-    tensor = {reinterpret_cast<void *>(memory), {kDLCUDA, 0}, 2, {kDLBfloat, 16, 1}, shape, strides, 0};
+    tensor = {
+        reinterpret_cast<void *>(memory), {kDLCUDA, 0}, 2, {kDLBfloat, 16, 1}, shape, strides, 0};
   }
   Matrix(const Matrix &) = delete;
   ~Matrix() { cuMemFree(memory); }

@@ -275,9 +275,10 @@ private:
   size_t longestTail = 0;
 };
 
-// The call slot of a class whose objects have `routes`, and perhaps a `watch` that gives their state.
-// It spares a call the frame of the class's `__call__`, which gets all that no route takes.
-template <bool isWatched> PyObject *callByRoutes(PyObject *self, PyObject *args, PyObject *keywords) {
+// The call slot of a class whose objects have `routes`, and perhaps a `watch` that gives their
+// state. It spares a call the frame of the class's `__call__`, which gets all that no route takes.
+template <bool isWatched>
+PyObject *callByRoutes(PyObject *self, PyObject *args, PyObject *keywords) {
   static PyObject *const routesName = PyUnicode_InternFromString("routes"),
                          *const watchName = PyUnicode_InternFromString("watch"),
                          *const lastName = PyUnicode_InternFromString("last"),

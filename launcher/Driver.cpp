@@ -120,8 +120,9 @@ const Function::Loaded &Function::load(Device &device) {
                     CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   int resident;
   if (cluster > 1) {
-    const CUlaunchConfig config{unsigned(cluster),     1,       1,       unsigned(threads), 1, 1,
-                                unsigned(sharedBytes), nullptr, nullptr, 0};
+    const CUlaunchConfig config{
+        unsigned(cluster), 1,       1, unsigned(threads), 1, 1, unsigned(sharedBytes),
+        nullptr,           nullptr, 0};
     TILEWRIGHT_CALL(device, cuOccupancyMaxActiveClusters, &resident, handle, &config);
     if (!resident)
       throw Failure(device.label, " cannot hold a cluster of ", symbol, ": ", cluster,

@@ -97,9 +97,13 @@ Contents parse(Reader reader) {
                                         int(reader.word()), int(reader.word()), int(reader.word()),
                                         bool(reader.word())});
   for (int64_t count = reader.word(); count > 0; --count) {
-    Target &target = found.targets.emplace_back(Target{std::string(reader.bytes()), reader.word(),
-                                                       reader.word(), reader.word(), reader.word(),
-                                                       {}, {}});
+    Target &target = found.targets.emplace_back(Target{std::string(reader.bytes()),
+                                                       reader.word(),
+                                                       reader.word(),
+                                                       reader.word(),
+                                                       reader.word(),
+                                                       {},
+                                                       {}});
     for (int64_t routes = reader.word(); routes > 0; --routes) {
       target.tree.add(reader.code(), target.routes.size());
       const Route &route = target.routes.emplace_back(reader, functions);
@@ -137,7 +141,9 @@ int64_t typeOf(const DLTensor &tensor) {
   return tensor.dtype.code | tensor.dtype.bits << 8 | tensor.dtype.lanes << 16;
 }
 
-DLDataType dataType(int64_t type) { return {uint8_t(type), uint8_t(type >> 8), uint16_t(type >> 16)}; }
+DLDataType dataType(int64_t type) {
+  return {uint8_t(type), uint8_t(type >> 8), uint16_t(type >> 16)};
+}
 
 std::string typeName(DLDataType type) {
   TVMFFIAny text{};
@@ -184,7 +190,8 @@ struct Scratch final : Lender {
       properties.location.id = device.ordinal;
       cuuint64_t kept = ~cuuint64_t(0);
       TILEWRIGHT_CALL(device, cuMemPoolCreate, &made, &properties);
-      TILEWRIGHT_CALL(device, cuMemPoolSetAttribute, made, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+      TILEWRIGHT_CALL(device, cuMemPoolSetAttribute, made, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                      &kept);
     }
     return pools[device.ordinal];
   }
@@ -224,9 +231,9 @@ public:
     const int64_t scratchBytes = registers[route.scratchBytes];
     registers[filled++] = scratchBytes ? scratch.lend(scratchBytes) : 0;
     route.launch(device, stream, registers.data(), filled, scratch);
-    if (!made.empty() && (made.size() == 1 ? TVMFFIAnyViewToOwnedAny(&made[0], &result)
-                                           : TVMFFIFunctionCall(arrayMaker(), made.data(),
-                                                                made.size(), &result)))
+    if (!made.empty() &&
+        (made.size() == 1 ? TVMFFIAnyViewToOwnedAny(&made[0], &result)
+                          : TVMFFIFunctionCall(arrayMaker(), made.data(), made.size(), &result)))
       throw Raised();
   }
 
@@ -295,9 +302,9 @@ private:
       for (const Parameter &parameter : parameters)
         names += joined(names.empty() ? "" : ", ", parameter.name);
       throw Refusal(contents.name, " takes ", parameters.size(), " arguments (", names, ")",
-                    contents.outputs ? joined(", or ", parameters.size() + contents.outputs,
-                                              " with its outputs")
-                                     : "",
+                    contents.outputs
+                        ? joined(", or ", parameters.size() + contents.outputs, " with its outputs")
+                        : "",
                     ", and was given ", count);
     }
     std::vector<int64_t> facts;
@@ -346,8 +353,8 @@ private:
         throw Refusal(contents.name, " cannot allocate for this caller; pass its outputs too, of ",
                       "which the first is ", typeName(dataType(wanted.type)), " of the shape ",
                       spelled(shape.data(), shape.size()));
-      DLTensor prototype{nullptr,      place,   int32_t(shape.size()), dataType(wanted.type),
-                         shape.data(), nullptr, 0};
+      DLTensor prototype{nullptr, place, int32_t(shape.size()), dataType(wanted.type), shape.data(),
+                         nullptr, 0};
       TVMFFIObjectHandle handle;
       if (TVMFFIEnvTensorAlloc(&prototype, &handle))
         throw Raised();

@@ -15,7 +15,8 @@ constexpr int kDenseBit = 85;
 // On the stack of the calling function.
 #define TILEWRIGHT_ROOM(Type, count)                                                               \
   reinterpret_cast<Type *>(                                                                        \
-      (uintptr_t(alloca(sizeof(Type) * (count) + alignof(Type))) + alignof(Type)) & -alignof(Type))
+      (uintptr_t(alloca(sizeof(Type) * (count) + alignof(Type))) + alignof(Type)) &                \
+      -alignof(Type))
 
 CUtensorMapSwizzle swizzleOf(int64_t bytes) {
   return bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
@@ -41,8 +42,13 @@ Route::Route(Reader &reader, const Functions &functions) {
       step.cleared = reader.word(), step.clearedBytes = reader.word();
       continue;
     }
-    step.launch = {functions.at(function), bool(reader.word()), bool(reader.word()), reader.words(),
-                   reader.word(),          reader.words(),      {}};
+    step.launch = {functions.at(function),
+                   bool(reader.word()),
+                   bool(reader.word()),
+                   reader.words(),
+                   reader.word(),
+                   reader.words(),
+                   {}};
     for (int64_t maps = reader.word(); maps > 0; --maps)
       step.launch.maps.push_back({reader.word(), reader.word(), reader.word(), reader.words(),
                                   reader.words(), reader.words(), reader.word()});
@@ -142,8 +148,15 @@ void Route::start(Device &device, CUstream stream, const Launch &launch, int64_t
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;
   }
-  const CUlaunchConfig config{unsigned(x), unsigned(y), unsigned(z), unsigned(function.threads), 1,
-                              1, unsigned(registers[launch.sharedBytes]), stream, &attribute,
+  const CUlaunchConfig config{unsigned(x),
+                              unsigned(y),
+                              unsigned(z),
+                              unsigned(function.threads),
+                              1,
+                              1,
+                              unsigned(registers[launch.sharedBytes]),
+                              stream,
+                              &attribute,
                               attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE};
   device.check(device.driver.cuLaunchKernelEx(&config, loaded.handle, parameters, nullptr),
                "the launch of ", function.symbol);

@@ -12,8 +12,9 @@ using Functions = std::vector<std::shared_ptr<Function>>;
 // An element type is DLPack's code, then its bits, then its lanes, from the lowest byte up.
 inline int64_t elementBytes(int64_t type) { return (type >> 8 & 0xFF) * (type >> 16) / 8; }
 
-// Numbers in a route are registers, unless they are said to be otherwise. After those of the guarded
-// code come the address of each output and that of the scratch memory, which the caller provides.
+// Numbers in a route are registers, unless they are said to be otherwise. After those of the
+// guarded code come the address of each output and that of the scratch memory, which the caller
+// provides.
 class Route {
 public:
   struct Output {

@@ -167,3 +167,22 @@ def test_what_only_python_can_do_is_refused(tmp_path, function, message):
     with pytest.raises(tw.LaunchError, match=f"cannot be exported: .*{message}"):
         tw.export(tmp_path / "f.so", function, ROWS)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["many sizes", "coarse grid", "shorter output", "strided"])
+def test_a_kernel_s_first_route_has_its_usual_variant(tmp_path, monkeypatch, kind):
+    a, b, c, d, step = T.dynamic("a, b, c, d, step")
+    shape = (a, b, c, d) if kind == "many sizes" else (a, 64)
+    spec = T.StridedTensor(shape, (step, 1)) if kind == "strided" else T.Tensor(shape)
+
+    @T.prim_func
+    def first(x: spec, count: T.int32, out: T.Tensor((a - 1000 if "short" in kind else a,))):
+        with T.Kernel(count // 1024 if kind == "coarse grid" else count, threads=32) as block:
+            out[block] = x[(0,) * len(shape)]
+
+    kernel, written = tw.compile(first, out_idx=-1), []
+    monkeypatch.setattr(library, "write", lambda *args: written.extend(*args[-1].values()))
+    kernel.export(tmp_path / "first.so")
+    usual, general = (recording.steps[0] for recording in written)
+    assert usual.variant.job.assumptions == kernel.variants[0].job.assumptions
+    assert all(usual.launch.logical_grid) and general.variant.job.assumptions[0][1].may_alias

@@ -1,6 +1,8 @@
 """A route that was recorded from one call launches, for any other, what Python would."""
 
+import copy
 import math
+import pickle
 import random
 
 import numpy as np
@@ -165,3 +167,11 @@ def test_a_new_seed_is_no_new_route(fake_driver, fake_cupy, monkeypatch):
     monkeypatch.setattr(routes, "record", None)
     tw.ops.attention(q, q, q, dropout=0.5, seed=2)
     assert len(seen) == 2
+
+
+def test_a_kernel_that_has_routes_can_be_copied(cupy, axpy, ints):
+    kernel, x = tw.compile(axpy, out_idx=-1), cupy.asarray(ints(8))
+    kernel(1.0, x, x)
+    for twin in (copy.deepcopy(kernel), pickle.loads(pickle.dumps(kernel))):
+        np.testing.assert_array_equal(twin(2.0, x, x).get(), 3 * x.get())
+        assert twin.token != kernel.token

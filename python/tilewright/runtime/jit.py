@@ -113,6 +113,9 @@ class JitFunction:
         self._by_source: MutableMapping[Hashable, Kernel] = weakref.WeakValueDictionary()
         functools.update_wrapper(self, fn, updated=())
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, token=token_for(self))
+
     @property
     def signature(self) -> inspect.Signature:
         return self.staged.signature

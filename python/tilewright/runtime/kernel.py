@@ -70,6 +70,9 @@ class Kernel:
         names = ", ".join(param.name for param in passed_params(self.program))
         return f"<Kernel {self.program.name}({names}) for {self.target}>"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, token=token_for(self))
+
     def __call__(self, *args: Any) -> Any:
         if is_in_dynamo():
             from tilewright.runtime import torch_compile

@@ -47,6 +47,10 @@ class Router(_launcher.Routes):
         self._name, self._admits, self._with_gradient = name, admits, with_gradient
         super().__init__(with_gradient is not None)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts with no routes."""
+        return Router, (self._name, self._admits, self._with_gradient)
+
     @outside_dynamo
     def run(
         self,

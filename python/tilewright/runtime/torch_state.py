@@ -42,7 +42,8 @@ def is_followed() -> bool:
 
 def is_in_dynamo() -> bool:
     """Whether `torch.compile` is reading the caller's code, instead of running it."""
-    return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
 def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

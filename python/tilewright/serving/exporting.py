@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.errors import LaunchError
 from tilewright.language.builder import PrimFunc
-from tilewright.language.sizes import Named, symbols_in
+from tilewright.language.sizes import Computed, Named, symbols_in
 from tilewright.program import Program, ScalarParam, Size, TensorParam, implied_sizes
 from tilewright.runtime import dlpack, machine
 from tilewright.runtime.binding import passed_params
@@ -26,7 +26,7 @@ from tilewright.symbolic import because
 
 from . import library
 from .covering import Workshop, cover, workshop
-from .families import SAMPLE, Array, Count, Family, Point
+from .families import Array, Count, Family, Point
 from .library import Parameter
 
 
@@ -82,26 +82,24 @@ def _examples(program: Program) -> tuple[Any, ...]:
     """Arguments with the kernel's own sizes, and no padding beyond what it declares."""
     params = passed_params(program)
     shapes = set(symbols_in(n for p in params if isinstance(p, TensorParam) for n in p.shape))
+    sizing = set(symbols_in(program.sizes))
 
     def example(param: TensorParam | ScalarParam) -> Any:
         if isinstance(param, ScalarParam):
-            if param.name in shapes:
-                return Count(Named(param.name))
-            return {"b": True, "i": 1, "u": 1}.get(param.dtype.kind, 1.0)
-        strides, reach = list[Size](), 1
+            if param.dtype.kind not in "biu":
+                return 1.0
+            return (
+                Count(Named(param.name)) if param.name in sizing and param.dtype.itemsize > 1 else 1
+            )
+        strides: list[Any] = []
+        reach: Any = 1
         for size, step in zip(reversed(param.shape), reversed(param.strides or ()), strict=False):
             is_free = not isinstance(step, int) and step.symbol and step.symbol not in shapes
             strides.insert(0, reach if is_free else step)
-            reach += (_sampled(size) - 1) * _sampled(strides[0])
+            reach = Computed("*", (size, strides[0]))  # type: ignore[arg-type]
         return Array(param.dtype.name, param.shape, tuple(strides), spare_address(), True)
 
     return tuple(map(example, params))
-
-
-def _sampled(size: Size) -> int:
-    return (
-        size if isinstance(size, int) else size.evaluate(dict.fromkeys(symbols_in([size]), SAMPLE))
-    )
 
 
 class _Export:

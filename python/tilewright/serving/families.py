@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
 import math
@@ -17,7 +18,7 @@ from tilewright.language.scalars import Scalar
 from tilewright.language.sizes import symbols_in
 from tilewright.language.specs import TensorSpec
 from tilewright.program import Size
-from tilewright.runtime.binding import passed_params
+from tilewright.runtime.binding import Grid, passed_params
 from tilewright.runtime.frameworks import numpy_dtype
 from tilewright.runtime.jit import JitFunction
 from tilewright.runtime.kernel import Kernel
@@ -30,8 +31,9 @@ Point = Mapping[str, Any]
 """A value for each size, or a vector of them."""
 
 MAX_CALLS = 2**22
-SAMPLE = 256
-"""Stands for a size that has no range."""
+SAMPLES = 256, 64, 16, 4096, 2**16
+"""The first that makes a usual call stands for the sizes that have no range."""
+_USUAL_ELEMENTS = 2**26
 _CALLS_AT_ONCE = 2**15
 
 
@@ -71,6 +73,14 @@ class Family:
         sizes += [n for x in leaves if isinstance(x, Array) for n in (*x.shape, *x.strides)]
         self.sizes = list(dict.fromkeys(symbols_in(sizes)))
         self.ranges = self._checked({} if ranges is None else ranges)
+        least = {name: int(each.min()) for name, each in self.ranges.items()}
+        self._samples = dict.fromkeys(self.sizes, SAMPLES[0])
+        for sample in SAMPLES:
+            point = dict.fromkeys(self.sizes, sample) | least
+            with contextlib.suppress(LaunchError):
+                if is_usual(function, self.at(point, None)):
+                    self._samples = point
+                    break
 
     @property
     def free(self) -> list[Place]:
@@ -92,7 +102,7 @@ class Family:
 
     def at(self, point: Point, device: int | None) -> Values:
         """One of its calls, on placeholders."""
-        point, made = dict.fromkeys(self.sizes, SAMPLE) | dict(point), dict[Array, Placeholder]()
+        point, made = self._samples | dict(point), dict[Array, Placeholder]()
 
         def value(size: Size) -> Any:
             return size if isinstance(size, int) else size.evaluate(point)
@@ -174,3 +184,13 @@ class Family:
                 "ranges steps, or lists of the sizes that occur"
             )
         return {name: np.fromiter(each, np.int64) for name, each in given.items()}
+
+
+def is_usual(function: Any, values: Values) -> bool:
+    """Whether no array or grid is so small or so large that it would get kernels of its own."""
+    geometries, grids = [array.geometry for array in values.arrays()], list[Grid]()
+    if isinstance(function, Kernel):
+        bound = function.bind(values.args).bound
+        geometries = [x for name, x in bound.geometries.items() if name not in bound.absent]
+        grids = list(bound.grids)
+    return all(0 < x.size <= _USUAL_ELEMENTS for x in geometries) and all(map(all, grids))
