@@ -1,24 +1,16 @@
 """Times a plain bf16 GEMM, C = A @ B.T, beside cuBLAS.
 
 Five large shapes come first, then random ones, with their sizes known when compiling and known only
-at launch. It also times a cold compile beside that of a Triton kernel. Run it on a Hopper GPU,
-with PyTorch and Triton.
+at launch. Run it on a Hopper GPU, with PyTorch.
 """
 
 import argparse
 import math
-import os
 import random
 import statistics
-import tempfile
-import time
-from collections.abc import Callable
 
 import torch
-import triton
-import triton.language as tl
 from rounds import relative_error, time_rounds
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tilewright as tw
 import tilewright.language as T
@@ -46,16 +38,16 @@ def random_shapes(seed: int, count: int = 16) -> list[tuple[int, int, int]]:
     ]
 
 
-def plain_gemm(M: int, N: int, K: int) -> T.PrimFunc:
+def plain_gemm(M: int, N: int, K: int, dtype: str = "bfloat16") -> T.PrimFunc:
     @T.prim_func
     def main(
-        a: T.Tensor((M, K), "bfloat16"),
-        b: T.Tensor((N, K), "bfloat16"),
-        c: T.Tensor((M, N), "bfloat16"),
+        a: T.Tensor((M, K), dtype),
+        b: T.Tensor((N, K), dtype),
+        c: T.Tensor((M, N), dtype),
     ):
         with T.Kernel(T.ceildiv(N, TILE_N), T.ceildiv(M, TILE_M), threads=256) as (x, y):
-            a_tile = T.alloc_shared((TILE_M, TILE_K), "bfloat16")
-            b_tile = T.alloc_shared((TILE_N, TILE_K), "bfloat16")
+            a_tile = T.alloc_shared((TILE_M, TILE_K), dtype)
+            b_tile = T.alloc_shared((TILE_N, TILE_K), dtype)
             acc = T.alloc_fragment((TILE_M, TILE_N), "float32")
             T.clear(acc)
             for k in T.Pipelined(T.ceildiv(K, TILE_K), num_stages=4):
@@ -67,44 +59,9 @@ def plain_gemm(M: int, N: int, K: int) -> T.PrimFunc:
     return main
 
 
-@triton.jit
-def triton_kernel(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
-    rows, columns = tl.cdiv(M, BM), tl.cdiv(N, BN)
-    panel, rest = tl.program_id(0) // (16 * columns), tl.program_id(0) % (16 * columns)
-    height = tl.minimum(rows - 16 * panel, 16)
-    row, column = (16 * panel + rest % height) * BM, rest // height * BN
-    acc = tl.zeros((BM, BN), tl.float32)
-    for k in range(0, K, BK):
-        acc = tl.dot(a.load([row, k]), b.load([column, k]).T, acc)
-    c.store([row, column], acc.to(tl.bfloat16))
-
-
-def triton_gemm(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> Callable[[], object]:
-    (m, k), n = a.shape, b.shape[0]
-    boxes = ([TILE_M, TILE_K], [TILE_N, TILE_K], [TILE_M, TILE_N])
-    maps = [TensorDescriptor.from_tensor(*pair) for pair in zip((a, b, c), boxes, strict=True)]
-    launch = triton_kernel[(triton.cdiv(m, TILE_M) * triton.cdiv(n, TILE_N),)]
-    return lambda: launch(*maps, m, n, k, TILE_M, TILE_N, TILE_K, num_warps=8, num_stages=4)
-
-
 def operands(m: int, n: int, k: int) -> list[torch.Tensor]:
     shapes = ((m, k), (n, k), (m, n))
     return [torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes]
-
-
-def time_first_calls() -> None:
-    """Each from source to a finished launch, with its package imported and no cache."""
-    a, b, c = operands(*SHAPES[1])
-    firsts = {
-        "Tilewright": lambda: tw.compile(plain_gemm(*SHAPES[1]))(a, b, c),
-        "Triton": triton_gemm(a, b, c),
-    }
-    for name, call in firsts.items():
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        print(f"{name}: first call in {time.perf_counter() - start:.2f} s")
 
 
 def measure(m: int, n: int, k: int, dynamic: tw.Kernel) -> dict[str, float]:
@@ -149,13 +106,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
     seed = parser.parse_args().seed
     print(torch.cuda.get_device_name())
-    time_first_calls()
     dynamic = tw.compile(plain_gemm(*T.dynamic("M, N, K")))
     report(SHAPES, dynamic)
     report(random_shapes(seed), dynamic)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["TRITON_CACHE_DIR"] = os.environ["TILEWRIGHT_CACHE_DIR"] = empty
-        main()
+    main()

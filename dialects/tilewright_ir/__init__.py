@@ -17,6 +17,9 @@ _DIALECTS = ["tile", "arith", "math", "scf", "vector", "memref", "gpu", "llvm", 
 
 def new_context() -> ir.Context:
     """A single-threaded context with the dialects that Tilewright builds already loaded."""
-    context = ir.Context(load_on_create_dialects=_DIALECTS)
+    context = ir.Context(load_on_create_dialects=[])
     context.enable_multithreading(False)
+    for name in _DIALECTS:
+        # Unlike the constructor, this leaves the dialect's Python module until an op needs it.
+        context.get_dialect_descriptor(name)
     return context

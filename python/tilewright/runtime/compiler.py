@@ -17,7 +17,7 @@ from mlir import ir
 import tilewright_ir
 import tilewright_passes
 from tilewright.errors import CompileError
-from tilewright.runtime import cache
+from tilewright.runtime import cache, collector
 from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.options import Options
 from tilewright.source_errors import compile_error
@@ -132,6 +132,7 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
+@collector.paused()
 def _compile(job: Job) -> bytes:
     # A hit in the cache is spared the time that importing the passes takes.
     from tilewright_passes.pipelines import STAGES, run_stage

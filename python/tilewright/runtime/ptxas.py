@@ -15,6 +15,7 @@ from pathlib import Path
 from tilewright.errors import CompileError
 from tilewright.runtime import cache
 
+_KERNEL = re.compile(r"\.entry\s")
 _ENTRY = re.compile(r"Compiling entry function '([^']+)'")
 _NOTE = re.compile(r"^ptxas (?:warning *: (.*)|info *: (.*\(C75\d\d\).*))", re.MULTILINE)
 
@@ -83,6 +84,8 @@ def version() -> str:
 
 def assemble(ptx: str, architecture: str, flags: Sequence[str] = ()) -> Assembly:
     command = [f"--gpu-name={architecture}", "--verbose", "--generate-line-info", *flags]
+    if (kernels := len(_KERNEL.findall(ptx))) > 1:
+        command.append(f"--split-compile={kernels}")  # A thread for each, and the same code.
     entry = cache.cached("cubin", (ptx, command, identity()), lambda: _run(ptx, command))
     log, _, cubin = entry.partition(b"\0")
     return Assembly(cubin, log.decode())
