@@ -1,4 +1,4 @@
-"""From per-thread IR to PTX, with upstream's passes alone."""
+"""From per-thread IR to PTX, through upstream's passes and LLVM."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from mlir.dialects import gpu
 from mlir.passmanager import PassManager
 
 from tilewright_ir.attributes import PTX_DEFINITIONS
+
+from .lower.wgmma_chains import join_chains
 
 _TO_LLVM = (
     "convert-nvgpu-to-nvvm",
@@ -31,6 +33,7 @@ def emit_ptx(module: ir.Module) -> str:
     with module.context:
         # The passes abort on invalid IR, so it is verified once rather than after each of them.
         module.operation.verify()
+        join_chains(module)
         attributes = module.operation.attributes
         own = attributes[PTX_DEFINITIONS].value if PTX_DEFINITIONS in attributes else ""
         passes = PassManager.parse(_PIPELINE)

@@ -42,6 +42,15 @@ def constraint_of(type: Type) -> str:
     return _CONSTRAINTS.get(type, "r")
 
 
+def assembly_attributes(text: str, constraints: Sequence[str]) -> dict[str, ir.Attribute]:
+    """Those of inline PTX that may touch memory."""
+    return {
+        "asm_string": ir.StringAttr.get(text),
+        "constraints": ir.StringAttr.get(",".join([*constraints, "~{memory}"])),
+        "has_side_effects": unit_attr(),
+    }
+
+
 def _as_assembly(name: str, type: str) -> dict[str, ir.Attribute]:
     """The attributes of inline PTX that does what an integer op does."""
     letter = constraint_of(type)
@@ -195,14 +204,9 @@ class Emitter:
         result: Type | None = None,
     ) -> ir.Operation:
         """Inline PTX that keeps its place among memory accesses and other inline PTX."""
-        return self.op(
-            "llvm.inline_asm",
-            operands,
-            () if result is None else (result,),
-            asm_string=ir.StringAttr.get(text),
-            constraints=ir.StringAttr.get(",".join([*constraints, "~{memory}"])),
-            has_side_effects=unit_attr(),
-        )
+        results = () if result is None else (result,)
+        attributes = assembly_attributes(text, constraints)
+        return self.op("llvm.inline_asm", operands, results, **attributes)
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:

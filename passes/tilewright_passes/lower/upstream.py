@@ -141,5 +141,15 @@ def chip(target: Target) -> ir.Attribute:
     return ir.Attribute.parse(f"#nvvm.target<{settings}, verifyTarget = {verifies}>")
 
 
+def case_of(enumeration: ir.Attribute) -> str:
+    """The `row` of `#nvvm.mma_layout<row>`."""
+    return str(enumeration).partition("<")[2].removesuffix(">")
+
+
+def sizes_in(shape: ir.Attribute) -> list[int]:
+    """The sizes that `mma_shape` was given."""
+    return [int(size.partition("=")[2]) for size in case_of(shape).split(",")]
+
+
 def allows_approximation(fastmath: ir.Attribute | None) -> bool:
     return any(flag in str(fastmath) for flag in ("afn", "<fast>"))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 
@@ -33,6 +31,7 @@ from .gemm_operands import keeps_accumulator, operand_types, without_padding
 from .nodes import Node
 from .registers import Scalar, Tile, batches, held_as
 from .upstream import element_name, i64, mma_shape, struct_of
+from .wgmma_text import Form, Step
 
 _WARPS = WARPGROUP_THREADS // WARP_THREADS
 _A_WORDS = 4
@@ -45,11 +44,15 @@ _MAX_CHAINED_PRODUCTS = 8
 def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
     op, emit = node.op, cx.emit
     type, count = element_name(op.result), plan.instruction_n // 2
-    instruction = _Instruction(plan, type, *operand_types(op))
+    types = "s32" if type == "i32" else type, *operand_types(op)
+    form = Form(
+        plan.instruction_n, plan.instruction_k, *types, plan.a_is_k_major, plan.b_is_k_major
+    )
     keep = keeps_accumulator(cx, op)
     cx.chained_products[op.result] = cx.chained_products.get(op.acc, 0) % _MAX_CHAINED_PRODUCTS + 1
 
     # 1. Finish every write of the registers that the instructions take.
+    sums: list[Tile]
     if keep is False:
         sums = [[emit.undefined(type)] * count for _ in range(plan.m_repeats * plan.n_repeats)]
     else:
@@ -67,36 +70,43 @@ def multiply(cx: Lowering, node: Node, plan: MmaPlan) -> Tile:
             else cx.registers.pinned(words, "i32")
         )
 
-    # 2. Find this warpgroup's part of the result.
-    group, groups_down = cx.ints.quotient(cx.range.warp, _WARPS), plan.warps_m // _WARPS
-    top = cx.ints.remainder(group, groups_down) * WGMMA_ROWS
-    left = cx.ints.quotient(group, groups_down) * plan.warp_columns
-
-    is_crowded = emit.memo(("crowded", identity(parent(op))), lambda: _is_crowded(parent(op)))
-    descriptors = Descriptors(cx, stay_here=is_crowded, for_tcgen05=False)
-
-    # 3. Issue all instructions as one group.
+    # 2. Issue all instructions as one group. Upstream's op takes A only by descriptor, and `keep`
+    # only as a constant.
     emit.op("nvvm.wgmma.fence.aligned")
-    steps = range(plan.k_steps), range(plan.m_repeats), range(plan.n_repeats)
-    for step, down, across in itertools.product(*steps):
-        depth, block = Int(step * plan.instruction_k), down * plan.n_repeats + across
-        a: ir.Value | Sequence[Scalar]
-        if a_words:
-            first = (down * plan.k_steps + step) * _A_WORDS
-            a = a_words[first : first + _A_WORDS]
-        else:
-            row = top + down * WARP_ROWS * plan.warps_m
-            a = descriptors.matrix(cx.one(op.a), row, depth, plan.a_is_k_major)
-        column = left + across * plan.instruction_n
-        b = descriptors.matrix(cx.one(op.b), column, depth, plan.b_is_k_major)
-        sums[block] = instruction.issue(cx, sums[block], a, b, True if step else keep)
+    issue = _as_text if a_words or not isinstance(keep, bool) else _as_ops
+    issue(cx, form, type, sums, _steps(cx, op, plan, a_words, keep))
     emit.op("nvvm.wgmma.commit.group.sync.aligned")
 
-    # 4. Wait, unless a later op does.
+    # 3. Wait, unless a later op does.
     if not op.in_flight:
         wait(cx, 0)
         sums = [cx.registers.pinned(block, type) for block in sums]
     return [scalar for block in sums for scalar in block]
+
+
+def _steps(
+    cx: Lowering, op: tile.GemmOp, plan: MmaPlan, a_words: Tile, keep: Condition
+) -> list[Step]:
+    """The instructions for this warpgroup's part of the result."""
+    group, groups_down = cx.ints.quotient(cx.range.warp, _WARPS), plan.warps_m // _WARPS
+    top = cx.ints.remainder(group, groups_down) * WGMMA_ROWS
+    left = cx.ints.quotient(group, groups_down) * plan.warp_columns
+
+    is_crowded = cx.emit.memo(("crowded", identity(parent(op))), lambda: _is_crowded(parent(op)))
+    descriptors = Descriptors(cx, stay_here=is_crowded, for_tcgen05=False)
+    steps, ranges = [], map(range, (plan.k_steps, plan.m_repeats, plan.n_repeats))
+    for step, down, across in itertools.product(*ranges):
+        depth = Int(step * plan.instruction_k)
+        if a_words:
+            first = (down * plan.k_steps + step) * _A_WORDS
+            a = [cx.registers.value(word, "i32") for word in a_words[first : first + _A_WORDS]]
+        else:
+            row = top + down * WARP_ROWS * plan.warps_m
+            a = [descriptors.matrix(cx.one(op.a), row, depth, plan.a_is_k_major)]
+        column = left + across * plan.instruction_n
+        b = descriptors.matrix(cx.one(op.b), column, depth, plan.b_is_k_major)
+        steps.append(Step(down * plan.n_repeats + across, a, b, True if step else keep))
+    return steps
 
 
 def _accumulator(cx: Lowering, op: tile.GemmOp, type: str) -> Tile:
@@ -151,72 +161,28 @@ def _is_crowded(outer: Op) -> bool:
     return count > _MAX_HELD_DESCRIPTORS
 
 
-@dataclass(frozen=True)
-class _Instruction:
-    plan: MmaPlan
-    sum_type: str
-    a_type: str
-    b_type: str
-
-    def issue(
-        self, cx: Lowering, sums: Tile, a: ir.Value | Sequence[Scalar], b: ir.Value, keep: Condition
-    ) -> list[Scalar]:
-        """`a` is a descriptor or four registers."""
-        if isinstance(a, ir.Value) and isinstance(keep, bool):
-            whole = self._as_op(cx, sums, a, b, keep)
-        else:
-            whole = self._as_text(cx, sums, a, b, keep)
-        return cx.registers.fields(whole, len(sums), self.sum_type)
-
-    @property
-    def _d_type(self) -> str:
-        return "s32" if self.sum_type == "i32" else self.sum_type
-
-    def _as_op(self, cx: Lowering, sums: Tile, a: ir.Value, b: ir.Value, keep: bool) -> ir.Value:
-        plan, one = self.plan, enum_attr("WGMMAScaleInAttr", "one")
-        n, k = plan.instruction_n, plan.instruction_k
-        return cx.emit.op(
-            "nvvm.wgmma.mma_async",
-            [cx.registers.struct(sums, self.sum_type), a, b],
-            [struct_of([self.sum_type] * len(sums))],
-            shape=mma_shape(WGMMA_ROWS, n, k),
-            typeA=enum_attr("WGMMATypesAttr", self.a_type),
-            typeB=enum_attr("WGMMATypesAttr", self.b_type),
-            typeD=enum_attr("WGMMATypesAttr", self._d_type),
-            scaleD=enum_attr("WGMMAScaleOutAttr", "one" if keep else "zero"),
-            scaleA=one,
-            scaleB=one,
-            layoutA=enum_attr("MMALayoutAttr", "row" if plan.a_is_k_major else "col"),
-            layoutB=enum_attr("MMALayoutAttr", "col" if plan.b_is_k_major else "row"),
-        ).result
-
-    def _as_text(
-        self, cx: Lowering, sums: Tile, a: ir.Value | Sequence[Scalar], b: ir.Value, keep: Condition
-    ) -> ir.Value:
-        """Upstream's op takes A only by descriptor, and `keep` only as a constant."""
-        plan, count, in_memory = self.plan, len(sums), isinstance(a, ir.Value)
-        a_values = [a] if isinstance(a, ir.Value) else [cx.registers.value(w, "i32") for w in a]
-        names = (f"${number}" for number in itertools.count(2 * count))
-        a_text = ", ".join(next(names) for _ in a_values)
-        operands = [
-            "{" + ", ".join(f"${number}" for number in range(count)) + "}",
-            a_text if in_memory else f"{{{a_text}}}",
-            next(names),
-            next(names),
-        ]
-        if self.sum_type != "i32":
-            operands += ["1", "1"]
-        if plan.element_bytes == 2:
-            operands += [str(int(not plan.a_is_k_major))] * in_memory
-            operands.append(str(int(not plan.b_is_k_major)))
-        text = (
-            f"wgmma.mma_async.sync.aligned.m{WGMMA_ROWS}n{plan.instruction_n}k{plan.instruction_k}"
-            f".{self._d_type}.{self.a_type}.{self.b_type} {', '.join(operands)};"
+def _as_ops(cx: Lowering, form: Form, type: str, sums: list[Tile], steps: list[Step]) -> None:
+    one = enum_attr("WGMMAScaleInAttr", "one")
+    attributes = {
+        "shape": mma_shape(WGMMA_ROWS, form.n, form.k),
+        "typeA": enum_attr("WGMMATypesAttr", form.a_type),
+        "typeB": enum_attr("WGMMATypesAttr", form.b_type),
+        "typeD": enum_attr("WGMMATypesAttr", form.d_type),
+        "scaleA": one,
+        "scaleB": one,
+        "layoutA": enum_attr("MMALayoutAttr", "row" if form.a_is_k_major else "col"),
+        "layoutB": enum_attr("MMALayoutAttr", "col" if form.b_is_k_major else "row"),
+    }
+    for block, a, b, keep in steps:
+        whole = cx.registers.struct(sums[block], type)
+        scale = enum_attr("WGMMAScaleOutAttr", "one" if keep else "zero")
+        issued = cx.emit.op(
+            "nvvm.wgmma.mma_async", [whole, *a, b], [whole.type], scaleD=scale, **attributes
         )
-        constraints = [f"={constraint_of(self.sum_type)}"] * count + [str(n) for n in range(count)]
-        constraints += ["l" if in_memory else "r"] * len(a_values) + ["l", "b"]
-        values = [cx.registers.value(scalar, self.sum_type) for scalar in sums]
-        values += [*a_values, b, cx.emit.flag(keep)]
-        return cx.emit.assembly(
-            text, constraints, values, struct_of([self.sum_type] * count)
-        ).result
+        sums[block] = cx.registers.fields(issued.result, form.registers, type)
+
+
+def _as_text(cx: Lowering, form: Form, type: str, sums: list[Tile], steps: list[Step]) -> None:
+    values = [cx.registers.value(scalar, type) for block in sums for scalar in block]
+    issued = cx.emit.assembly(*form.assembly(values, steps), struct_of([type] * len(values)))
+    sums[:] = batches(cx.registers.fields(issued.result, len(values), type), form.registers)
