@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
-from tilewright import fallback, forks
+from tilewright import collector, fallback, forks
 from tilewright.errors import CompileError, Error, LaunchError
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ def replace_tilelang() -> None:
     fallback.compat("switch").replace_tilelang()
 
 
+@collector.paused()
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:

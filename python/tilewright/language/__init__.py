@@ -1,11 +1,15 @@
 """The tile language. Import it as `T`; docs/language.md is its reference."""
 
-# ruff: noqa: F401
+# ruff: noqa: E402, F401
 
 from typing import Any as _Any
 
+from ..collector import paused as _paused
 from ..fallback import compat as _compat
-from . import arithmetic, debugging, dtypes, maths, ptx, reductions
+
+with _paused():  # These import MLIR and most of the other modules.
+    from . import arithmetic, debugging, dtypes, entry, maths, ptx, reductions
+
 from .allocation import (
     alloc_buffer,
     alloc_fragment,

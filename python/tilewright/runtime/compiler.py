@@ -16,8 +16,9 @@ from mlir import ir
 
 import tilewright_ir
 import tilewright_passes
+from tilewright import collector
 from tilewright.errors import CompileError
-from tilewright.runtime import cache, collector
+from tilewright.runtime import cache
 from tilewright.runtime.magnitudes import Magnitudes
 from tilewright.runtime.options import Options
 from tilewright.source_errors import compile_error

@@ -25,7 +25,7 @@ tile.kernel @at_once() threads(128) grid(1) {
 // CHECK-LABEL: llvm.func @in_flight
 // CHECK: llvm.inline_asm has_side_effects "", "=r,=r,=r,=r,0,1,2,3,~{memory}"
 // CHECK-NEXT: nvvm.wgmma.fence.aligned
-// CHECK: "wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {$0, $1, $2, $3}, {$8, $9, $10, $11}, $12, $13, 1, 1, 0;"
+// CHECK: "wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {$0, $1, $2, $3}, {$8, $9, $10, $11}, $12, 0, 1, 1, 0;"
 // CHECK-NEXT: nvvm.wgmma.commit.group.sync.aligned
 // CHECK-NEXT: nvvm.wgmma.wait.group.sync.aligned 1
 // CHECK: llvm.store

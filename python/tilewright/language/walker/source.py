@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from ... import collector
 from ..places import refusal
 from .texts import text_of
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+"""The fields of a statement that lead to other statements."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,16 @@ class Source:
 
 
 @lru_cache(maxsize=32)
+@collector.paused()
 def _definitions(lines: tuple[str, ...]) -> dict[tuple[str, int], ast.FunctionDef]:
-    nodes = (n for n in ast.walk(ast.parse("".join(lines))) if isinstance(n, ast.FunctionDef))
-    return {(n.name, min([n.lineno, *(d.lineno for d in n.decorator_list)])): n for n in nodes}
+    nodes: list[ast.AST] = [ast.parse("".join(lines))]
+    for node in nodes:
+        nodes += (inner for field in _BLOCKS for inner in getattr(node, field, ()))
+    return {
+        (node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])): node
+        for node in nodes
+        if isinstance(node, ast.FunctionDef)
+    }
 
 
 def find_source(function: Callable[..., Any]) -> Source | None:

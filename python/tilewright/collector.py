@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of a compile."""
+"""Keeps Python's cycle collector out of our imports and compiles."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ _pauses: set[object] = set()
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """A compile makes enough objects to set off a full collection, and hardly any garbage cycles.
+    """Either makes enough objects to set off a full collection, and few garbage cycles.
 
-    With PyTorch imported, one such collection takes as long as the passes of a small kernel. Where
-    threads overlap, the pause ends with the one that began it.
+    With PyTorch imported, one such collection takes longer than the passes of a small kernel.
+    Where threads overlap, the pause ends with the one that began it.
     """
     if not gc.isenabled():
         yield
