@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Literal
 
 from mlir import ir
@@ -10,11 +10,13 @@ from mlir import ir
 from tilewright_ir.attributes import LAUNCH
 from tilewright_ir.shared_layout import SharedLayout
 
+from .records import record
+
 Line = tuple[str, int, int]
 """A file, a line and a column."""
 
 
-@dataclass(frozen=True)
+@record
 class Param:
     """One parameter of the PTX entry, made from the kernel's argument number `argument`.
 
@@ -43,7 +45,7 @@ class Param:
         return self.kind not in ("grid", "zeroed", "unset")
 
 
-@dataclass(frozen=True)
+@record
 class SharedBuffer:
     """A buffer, or an array of barriers, in the block's pool."""
 
@@ -55,7 +57,7 @@ class SharedBuffer:
     """Given only where buffers share bytes, so that the simulator can tell them apart."""
 
 
-@dataclass(frozen=True)
+@record
 class KernelInfo:
     symbol: str
     threads: int

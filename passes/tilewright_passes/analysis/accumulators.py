@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 from mlir import ir
@@ -12,6 +11,7 @@ from mlir.dialects import scf
 from tilewright_ir import tile
 from tilewright_ir.attributes import ROLE
 
+from ..records import record
 from .slices import backward_slice, can_repeat
 from .structure import (
     LOOPS,
@@ -41,7 +41,7 @@ _ACCUMULATOR = 2
 Use = tuple[Op, int]
 
 
-@dataclass(frozen=True)
+@record
 class Web:
     """Results of tcgen05 products, and the values that loops and branches carry them in.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -13,11 +11,12 @@ from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import TMA_SHARED_ALIGNMENT_BYTES, VECTOR_BYTES
 from tilewright_ir.types import element_bytes, innermost_dim, shape_of, sizes_of, space_of
 
+from ..records import record
 from .affine import Bounds
 from .structure import argument_attribute, attribute, body, definer, origin, users
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """Part of `base`, which is an allocation, an argument, a reinterpretation or a ring's slot."""
 
@@ -108,7 +107,7 @@ def overlap(first: range, second: range) -> bool:
     return max(first.start, second.start) < min(first.stop, second.stop)
 
 
-@dataclass(frozen=True)
+@record
 class GlobalFacts:
     """What is known, when compiling, of the base of a global window. None is dynamic."""
 

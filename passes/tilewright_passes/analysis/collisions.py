@@ -13,6 +13,7 @@ from mlir.dialects import scf
 from tilewright_ir import tile
 from tilewright_ir.types import sizes_of
 
+from ..records import record
 from .effects import Access
 from .expressions import conjuncts
 from .inverses import determined_by
@@ -43,7 +44,7 @@ class Site:
         return bool(self.loads and self.stores)
 
 
-@dataclass(frozen=True)
+@record
 class _Reach:
     """The points that may run an op."""
 

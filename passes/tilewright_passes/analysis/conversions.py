@@ -6,7 +6,6 @@ A cost counts the cycles that one warp takes of its quarter of an SM, so an addi
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,6 +13,8 @@ import numpy as np
 
 from tilewright_ir.layout import Digit, Layout, Shape, Table, register_moves
 from tilewright_ir.targets import VECTOR_BYTES, WARP_THREADS
+
+from ..records import record
 
 WORD_BYTES = 4
 SHARED_WORD_COST = 4
@@ -26,7 +27,7 @@ MAX_GATHERED = 128
 _SECTOR_BYTES = 32
 
 
-@dataclass(frozen=True)
+@record
 class Move:
     """How one word of the target is made."""
 
@@ -47,7 +48,7 @@ class Swap(NamedTuple):
     word: int
 
 
-@dataclass(frozen=True)
+@record
 class WarpPlan:
     """A conversion in which no element leaves its warp."""
 
@@ -73,7 +74,7 @@ class WarpPlan:
         return self.shuffles * SHARED_WORD_COST + selects
 
 
-@dataclass(frozen=True)
+@record
 class Conversion:
     source: Layout
     target: Layout

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import scf
 
@@ -11,6 +9,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import MAY_ALIAS, WORK_LOOP
 from tilewright_ir.types import space_of
 
+from ..records import record
 from .effects import changing_arguments, is_collective, own_accesses, own_effects, pointer_accesses
 from .instructions import FENCE, GROUPS, Effect
 from .structure import (
@@ -28,7 +27,7 @@ from .structure import (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Summary:
     """All that a statement does, with the ops inside it. Buffers are allocations and arguments."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import llvm, nvvm
@@ -13,6 +12,7 @@ from tilewright_ir.attributes import MAY_ALIAS
 from tilewright_ir.builders import enum_attr
 from tilewright_ir.types import is_tile, space_of
 
+from ..records import record
 from .buffers import root_of, views_of
 from .instructions import FENCE, Effect, summarise
 from .structure import (
@@ -68,7 +68,7 @@ _EFFECTS: dict[type, Effect] = {
 _ATOMIC_ORDERS = {"acquire": Effect.ACQUIRE, "release": Effect.RELEASE}
 
 
-@dataclass(frozen=True)
+@record
 class Access:
     op: Op
     buffer: ir.Value

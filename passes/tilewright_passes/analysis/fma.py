@@ -7,13 +7,13 @@ then serves a whole column or row of its sums.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from tilewright_ir import tile
 from tilewright_ir.layout import Digit, Layout
 from tilewright_ir.targets import VECTOR_BYTES
 from tilewright_ir.types import element_bytes, shape_of
 
+from ..records import record
 from .conversions import WORD_BYTES
 from .mma import shares
 from .structure import threads_of
@@ -22,7 +22,7 @@ _LANES_DOWN, _LANES_ACROSS = 4, 8
 """A warp's. Eight neighbouring rows of a swizzled buffer lie in different banks."""
 
 
-@dataclass(frozen=True)
+@record
 class FmaPlan:
     k_step: int
     threads_m: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import scf
@@ -12,6 +12,7 @@ from tilewright_ir import tile
 from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_from, layout_of
 
+from ..records import record
 from .affine import Bounds
 from .buffers import is_at_address, window_of
 from .effects import ELEMENT_OPS, Access
@@ -22,7 +23,7 @@ Interval = tuple[Int, Int]
 """Inclusive bounds in values that the whole range shares."""
 
 
-@dataclass(frozen=True)
+@record
 class Footprint:
     base: ir.Value | None
     intervals: tuple[Interval, ...]

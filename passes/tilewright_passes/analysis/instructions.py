@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from enum import Flag, auto
 from functools import lru_cache
+
+from ..records import record
 
 
 class Effect(Flag):
@@ -50,7 +51,7 @@ FENCE = Effect.ACQUIRE | Effect.RELEASE
 GROUPS = Effect.MMA_GROUP | Effect.COPY_GROUP | Effect.BULK_GROUP
 
 
-@dataclass(frozen=True)
+@record
 class Pointer:
     """An address through which an instruction reads or writes."""
 
@@ -60,7 +61,7 @@ class Pointer:
     writes: bool
 
 
-@dataclass(frozen=True)
+@record
 class Summary:
     effects: Effect
     pointers: tuple[Pointer, ...]

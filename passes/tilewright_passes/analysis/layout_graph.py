@@ -17,6 +17,7 @@ from functools import lru_cache
 from tilewright_ir.layout import Digit, Layout, Shape, blocked
 from tilewright_ir.targets import VECTOR_BYTES, WARP_THREADS
 
+from ..records import record
 from .conversions import (
     BARRIER_COST,
     GLOBAL_WORD_COST,
@@ -43,7 +44,7 @@ _MAX_SPREAD = 48
 _reshaped = lru_cache(maxsize=1024)(Layout.reshaped)
 
 
-@dataclass(frozen=True)
+@record
 class Traffic:
     """A memory access that is contiguous along `dim` of a node."""
 
@@ -99,7 +100,7 @@ class Node:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Preference:
     node: Node
     layout: Layout

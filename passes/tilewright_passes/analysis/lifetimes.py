@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from tilewright_ir import tile
 from tilewright_ir.attributes import WORK_LOOP
 from tilewright_ir.targets import WARP_THREADS
 
+from ..records import record
 from .buffers import views_of
 from .dependences import precedes
 from .effects import is_collective
@@ -41,7 +42,7 @@ from .structure import (
 from .tensor_memory import PRODUCT_OPS, stretch
 
 
-@dataclass(frozen=True)
+@record
 class Mark:
     """A place in program order, as some threads pass it."""
 
@@ -51,7 +52,7 @@ class Mark:
     """If so, a barrier can tell other threads of it. If not, only these threads have waited."""
 
 
-@dataclass(frozen=True)
+@record
 class Lifetime:
     starts: frozenset[Mark]
     ends: frozenset[frozenset[Mark]]

@@ -8,7 +8,6 @@ warps make the 64 rows of a wgmma. Warp `w` is number `w % warps_m` down the row
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from mlir import ir
 
@@ -24,6 +23,7 @@ from tilewright_ir.targets import (
 )
 from tilewright_ir.types import element_bytes, element_of, is_tile, shape_of
 
+from ..records import record
 from .structure import attribute, threads_of
 
 STEP_BYTES = 32
@@ -35,7 +35,7 @@ AROUND_WGMMA = 30
 """The registers that one wgmma needs besides its sums."""
 
 
-@dataclass(frozen=True)
+@record
 class MmaPlan:
     m: int
     n: int

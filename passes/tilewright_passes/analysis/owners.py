@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from tilewright_ir.layout import Layout, Table
 from tilewright_ir.linear import Int
 from tilewright_ir.types import layout_from, layout_of, shape_of
 
+from ..records import record
 from .affine import Bounds
 from .buffers import is_at_address, window_of
 from .collisions import Collisions
@@ -36,7 +36,7 @@ class _Coordinate(NamedTuple):
     grain: int
 
 
-@dataclass(frozen=True)
+@record
 class Owners:
     """The elements of `base` that an access touches, with one entry for each thread and element."""
 

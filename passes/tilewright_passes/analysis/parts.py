@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlir import ir
@@ -20,6 +19,7 @@ from tilewright_ir.attributes import STAGES
 from tilewright_ir.linear import Int
 from tilewright_ir.types import shape_of
 
+from ..records import record
 from .affine import Bounds
 from .effects import Access
 from .structure import Op, enclosing, origin, static_range
@@ -37,7 +37,7 @@ class Axis(NamedTuple):
     """None where the digit is fixed: the same at all points of the parallel loop."""
 
 
-@dataclass(frozen=True)
+@record
 class Parts:
     axes: tuple[Axis, ...]
     """In row-major order. None is of size one."""

@@ -10,6 +10,7 @@ from mlir import ir
 
 from tilewright_ir.diagnostics import place
 
+from ..records import entity
 from .buffers import label_of, overlap
 from .effects import Access
 from .structure import (
@@ -41,7 +42,7 @@ class Memory:
         return may_alias if self.is_global else overlap(self.placement, other.placement)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Use:
     """All that one access does while `statement` runs once. Without one, it may be anywhere."""
 
@@ -60,7 +61,7 @@ class Use:
         return f"`{label_of(self.memory.root)}` was {verb} at {place(self.access.op)}"
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Loop:
     op: Op
     depth: int

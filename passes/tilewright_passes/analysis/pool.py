@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 
@@ -18,6 +18,7 @@ from tilewright_ir.shared_layout import SharedLayout
 from tilewright_ir.targets import MBARRIER_BYTES, RESERVED_SHARED_BYTES, WARPGROUP_THREADS
 from tilewright_ir.types import shape_of, space_of
 
+from ..records import entity, record
 from .buffers import is_ring, shared_layout, views_of
 from .fetches import is_filling
 from .lifetimes import Lifetime, Lifetimes, scope_of, uses_of
@@ -45,7 +46,7 @@ _BARRIERS_PER_TENSOR_MMA = 8
 _PATTERN_BYTES = 1024
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Claim:
     """The bytes that a buffer needs, and when. One that does not exist yet is None."""
 
@@ -57,7 +58,7 @@ class Claim:
     """How many it has, if it is a ring."""
 
 
-@dataclass(frozen=True)
+@record
 class Pool:
     offsets: Mapping[Claim, int]
     buffer_bytes: int

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from tilewright_ir.layout import Digit, Layout
 from tilewright_ir.targets import WARP_THREADS
 
+from ..records import record
 from .structure import Threads
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     lane_masks: tuple[int, ...]
     """One butterfly shuffle for each."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tilewright_ir import tile
 from tilewright_ir.attributes import ROLE
 from tilewright_ir.targets import (
@@ -13,6 +11,7 @@ from tilewright_ir.targets import (
     in_register_grains,
 )
 
+from ..records import record
 from .fetches import by_threads
 from .registers import launch_registers, least_at_launch
 from .structure import Op, Threads, target_of, walk
@@ -22,7 +21,7 @@ _FOR_SCHEDULING = 24
 """Spare registers that let `ptxas` overlap independent work."""
 
 
-@dataclass(frozen=True)
+@record
 class Resources:
     registers: int
     """Of each of the author's threads."""

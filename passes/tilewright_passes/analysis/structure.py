@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, get_args
 
@@ -14,6 +13,8 @@ from tilewright_ir import _native, tile
 from tilewright_ir.attributes import DISABLE, MAX_OF, SM_COUNT, TARGET, WORK_LOOP
 from tilewright_ir.diagnostics import KernelError
 from tilewright_ir.targets import DEFAULT_TARGET, TARGETS, Target
+
+from ..records import record
 
 Op: TypeAlias = ir.OpView
 
@@ -212,7 +213,7 @@ def argument_attribute(value: ir.Value, name: str) -> ir.Attribute | None:
     return attributes[name] if name in attributes else None  # noqa: SIM401
 
 
-@dataclass(frozen=True)
+@record
 class Threads:
     """The threads `first` up to, not including, `last`."""
 
@@ -251,7 +252,7 @@ def threads_of(op: Op) -> Threads:
     return threads_inside(parent(op))
 
 
-@dataclass(frozen=True)
+@record
 class Carry:
     """One value that control flow carries: the operands that feed it and the values it becomes."""
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 from tilewright_ir import tile
 from tilewright_ir.linear import NO_TERMS, Int, Sum
 
+from ..records import entity
 from .effects import is_effect_free
 from .structure import Op, Threads, ancestors, definer, identity, int_of, is_within, origin
 
@@ -61,7 +61,7 @@ _COMPARISONS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": o
 _COMPARISONS |= {"gt": operator.gt, "ge": operator.ge}
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Spread:
     """At each point: the entry of `table`, plus the `shared` terms, plus a multiple of `loose`."""
 

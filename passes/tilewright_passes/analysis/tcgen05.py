@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -18,6 +16,7 @@ from tilewright_ir.tensor_layout import (
 )
 from tilewright_ir.types import element_bytes, element_of, is_tile, shape_of, space_of
 
+from ..records import record
 from .mma import STEP_BYTES
 from .structure import Op, target_of, threads_of
 from .tensor_memory import tensor_layout
@@ -27,7 +26,7 @@ NVFP4_BLOCK = 16
 """Scales of blocks this short are e4m3 numbers. Those of longer ones are powers of two."""
 
 
-@dataclass(frozen=True)
+@record
 class TensorPlan:
     """`m` is one block's share of a pair's rows. `n` counts the columns of B in both."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from mlir import ir
@@ -15,6 +14,7 @@ from tilewright_ir.layout import Layout
 from tilewright_ir.tensor_layout import CELL_BYTES, LEAST_COLUMNS, OPERAND_COLUMNS, TensorLayout
 from tilewright_ir.types import element_bytes, is_tile, shape_of, space_of
 
+from ..records import record
 from .buffers import root_of, views_of
 from .structure import (
     Op,
@@ -77,7 +77,7 @@ def stretch(inner: Sequence[Op]) -> list[Op]:
     return statements[places[0] : places[-1] + 1]
 
 
-@dataclass(frozen=True)
+@record
 class Lifetime:
     """The first and last op, in program order, between which some threads need a buffer."""
 
@@ -106,7 +106,7 @@ class Timeline:
         return Lifetime(self.position(statements[0]), last, threads)
 
 
-@dataclass(frozen=True)
+@record
 class Claim(Generic[Key]):
     key: Key
     columns: int

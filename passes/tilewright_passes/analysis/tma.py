@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 
@@ -19,6 +18,7 @@ from tilewright_ir.targets import (
     VECTOR_BYTES,
 )
 
+from ..records import record
 from .affine import Bounds
 from .buffers import Window, global_facts, label_of, root_of, shared_layout, window_of
 from .structure import Op, attribute, kernel_of
@@ -29,7 +29,7 @@ _WIDEST_UNIT_BYTES = 8
 _MAX_COORDINATE = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@record
 class TmaPlan:
     """Positions are relative to the two windows, which have one shape."""
 

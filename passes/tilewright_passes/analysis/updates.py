@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith
@@ -11,11 +10,12 @@ from mlir.dialects import arith
 from tilewright_ir import tile
 from tilewright_ir.builders import constant
 
+from ..records import record
 from .collisions import Site
 from .structure import Op, block_of, users
 
 
-@dataclass(frozen=True)
+@record
 class Combiner:
     op: type[ir.OpView]
     identity: float | str
@@ -67,7 +67,7 @@ def combiner_of(op: Op) -> Combiner | None:
     return _COMBINERS.get(type(op))
 
 
-@dataclass(frozen=True)
+@record
 class Update:
     """`store` writes `new`, which combines other values into `old`, which `load` read.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from ..records import record
 
 _COMMENT = re.compile(r"//[^\n]*")
 _HEADER = re.compile(r"^\.(?:version|target|address_size) .*$", re.MULTILINE)
@@ -25,7 +26,7 @@ _ARITHMETIC = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Body:
     """PTX that reads registers `tw_in<n>` and writes `tw_out<n>`, which it does not declare."""
 

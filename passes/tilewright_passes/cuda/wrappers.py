@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,12 @@ from tilewright_ir.types import element_bytes, element_of, integer, shape_of, si
 
 from ..analysis.buffers import root_of
 from ..analysis.structure import definer, int_of, users
+from ..records import record
 
 _WORDS = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
 
 
-@dataclass(frozen=True)
+@record
 class Element:
     """Of a local buffer, which the call gets as a copy and gives back."""
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir.linear import Int
 from tilewright_ir.targets import MBARRIER_BYTES
 
+from ..records import record
 from .engine import Lowering
 from .upstream import mbarrier_group, memref_of
 from .views import as_index, shared_memref, shared_pointer
 
 
-@dataclass(frozen=True)
+@record
 class Barriers:
     start_bytes: int
     count: int

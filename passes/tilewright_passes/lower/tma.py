@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects.arith import CmpIPredicate
@@ -14,6 +13,7 @@ from tilewright_ir.linear import Int
 
 from ..analysis.structure import Op, attribute
 from ..launch import Param
+from ..records import record
 from .accesses import stored_as
 from .barrier_arrays import Barriers
 from .emitter import Condition
@@ -36,7 +36,7 @@ from .views import GlobalMemory, as_index, shared_address, shared_memref, shared
 _TENSOR_MAP_BYTES = 128
 
 
-@dataclass(frozen=True)
+@record
 class TensorMap:
     """A kernel parameter that describes a whole tensor. Indices are ordered like its shape."""
 

@@ -13,6 +13,7 @@ from tilewright_ir.linear import Int, Sum, lowest_bit
 from tilewright_ir.shared_layout import CHUNK_BYTES, PATTERN_ROWS, SharedLayout
 from tilewright_ir.targets import VECTOR_BYTES
 
+from ..records import record
 from .emitter import Condition
 from .engine import Lowering
 from .registers import Scalar, bits_of
@@ -267,7 +268,7 @@ class LocalMemory(Memory):
         return Place(offset * self.element_bytes, True)
 
 
-@dataclass(frozen=True)
+@record
 class View:
     """A window whose dimensions run along `dims` of its memory."""
 

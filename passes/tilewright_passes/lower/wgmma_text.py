@@ -7,13 +7,13 @@ piece a product's instructions name its accumulator once.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlir import ir
 
 from tilewright_ir.targets import WGMMA_ROWS
 
+from ..records import record
 from .emitter import Condition, constraint_of
 
 
@@ -28,7 +28,7 @@ class Step(NamedTuple):
     keep: Condition
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     """What the instructions of a product have in common. Types go by PTX's names."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 
 from tilewright_ir.diagnostics import KernelError, Remark, Span, spans
+
+from ..records import record
 
 _UNNAMED = "-"
 """What MLIR calls the source of IR that it parses from a string."""
@@ -19,7 +20,7 @@ _EXPECTED = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Message:
     severity: str
     text: str
@@ -63,7 +64,7 @@ def _first(places: Sequence[Span]) -> Span | None:
     return places[0] if places else None
 
 
-@dataclass(frozen=True)
+@record
 class _Expectation:
     severity: str
     pattern: re.Pattern[str]

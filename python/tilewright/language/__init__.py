@@ -1,6 +1,6 @@
 """The tile language. Import it as `T`; docs/language.md is its reference."""
 
-# ruff: noqa: E402, F401
+# ruff: noqa: F401
 
 from typing import Any as _Any
 

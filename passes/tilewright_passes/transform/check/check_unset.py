@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -16,6 +16,7 @@ from ...analysis.buffers import label_of, root_of
 from ...analysis.effects import accesses, own_accesses
 from ...analysis.structure import Op, attribute, blocks, body, ops, trip_count, walk
 from ...base import KernelPass
+from ...records import record
 
 _MASKS = (arith.AndIOp, arith.OrIOp, arith.MulIOp)
 """One operand can decide their result alone."""
@@ -61,7 +62,7 @@ def _name_if_unset(op: Op) -> str | None:
     return name
 
 
-@dataclass(frozen=True)
+@record
 class _Unset:
     allocation: Op
     first_use: Op | None = None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from mlir import ir
@@ -35,6 +34,7 @@ from ...analysis.structure import (
 from ...base import Pass, run_steps
 from ...edit import before, replace
 from ...limits import NARROW_ELEMENTS
+from ...records import entity
 
 _WRAPPING = (arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.ShLIOp)
 _REMAINDERS = (tile.FloorModOp, arith.RemSIOp)
@@ -121,7 +121,7 @@ class _Need(Enum):
 _BEFORE_DIVISION = (_Need.DIVIDED, _Need.SPLIT)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class _Link:
     """Operands and results of an op that have one width."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import reduce
 
 from mlir import ir
@@ -35,6 +34,7 @@ from ...analysis.structure import (
 from ...analysis.uniformity import Uniformity
 from ...base import KernelPass
 from ...edit import after, before, is_unused, move_to_end, read, show_index, when
+from ...records import record
 from .split_fragments import split_fragments
 
 
@@ -164,7 +164,7 @@ def _copy_elements(source: ir.Value, target: ir.Value) -> None:
         tile.yield_([])
 
 
-@dataclass(frozen=True)
+@record
 class _Shift:
     """Each index of the accesses is a variable of the loop, or none, plus an offset."""
 

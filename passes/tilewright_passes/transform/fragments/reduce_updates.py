@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +24,11 @@ from ...analysis.structure import Op, block_of, body, definer, int_of, is_define
 from ...analysis.tables import Table
 from ...analysis.updates import EITHER, Combiner, Update
 from ...edit import after, before, read, set_attribute, when
+from ...records import record
 from ...rewrites import recomputed
 
 
-@dataclass(frozen=True)
+@record
 class Pattern:
     """How the element that an iteration updates follows from the digits of its number."""
 

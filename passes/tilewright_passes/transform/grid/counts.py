@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith
@@ -13,9 +12,10 @@ from tilewright_ir.builders import constant
 from tilewright_ir.types import integer
 
 from ...edit import either
+from ...records import entity
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Count:
     """An i32, or a truth value. What cannot be worked out now is emitted at the insertion point.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import scf
@@ -41,6 +40,7 @@ from ...analysis.sums import why_not_shared
 from ...base import KernelPass
 from ...edit import move_to_end
 from ...limits import USUAL_BLOCKS, USUAL_PLANE_BLOCKS
+from ...records import record
 from .counts import Count
 from .multicast import pair_blocks, units_of, workers_of
 from .stream_k import Pace, Tail, share_trips, why_too_long
@@ -122,7 +122,7 @@ def _why_in_order(kernel: tile.KernelOp, by_hand: ByHand) -> str | None:
     return by_hand.why_no_other_grid()
 
 
-@dataclass(frozen=True)
+@record
 class _Work:
     """How the number of fetches differs between blocks."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith, scf
@@ -38,6 +37,7 @@ from ...analysis.structure import (
 from ...analysis.sums import leading_to_fetches
 from ...analysis.work import cost_of
 from ...edit import before, in_role, move_to_end, replace, scratch, when
+from ...records import record
 from ...workspaces import new_workspace
 from .counts import Count
 
@@ -56,7 +56,7 @@ _OVERDRAW = 3
 """An SM can load three times its share of what device memory delivers."""
 
 
-@dataclass(frozen=True)
+@record
 class Pace:
     """Of a loop's trips, as `tile.share` has it."""
 
@@ -74,7 +74,7 @@ class Pace:
         return Pace(math.ceil(cost), loads > products)
 
 
-@dataclass(frozen=True)
+@record
 class Tail:
     """How the trips of the last `tiles` units are cut into parts. With none, no tile is cut.
 
@@ -148,7 +148,7 @@ class Tail:
         return (Count(self.workers) - self.equal * self.tiles).at_least(1)
 
 
-@dataclass(frozen=True)
+@record
 class Piece:
     """What a worker has of a unit. A whole one is part 0 of 1."""
 
@@ -161,7 +161,7 @@ class Piece:
     last: Count
 
 
-@dataclass(frozen=True)
+@record
 class Tour:
     """The turns of one worker: whole units, and among them `parts` parts from `first_part` on."""
 

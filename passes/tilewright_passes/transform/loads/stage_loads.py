@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from mlir import ir
 
@@ -32,6 +31,7 @@ from ...analysis.structure import (
 )
 from ...base import KernelPass
 from ...edit import before, erase_dead, replace, scratch
+from ...records import record
 from ...rewrites import recomputed
 
 _BARRIER_ROOM_BYTES = 1024
@@ -40,7 +40,7 @@ _ENOUGH_STAGES = 3
 """Further stages gain less than a load that waits costs."""
 
 
-@dataclass(frozen=True)
+@record
 class _Candidate:
     op: Op
     statement: Op

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 
 from tilewright_ir import tile
@@ -16,6 +14,7 @@ from ...analysis.fetches import by_threads, can_fence_refills, owes_proxy_fence
 from ...analysis.structure import Op, attribute, body, origin, users
 from ...edit import after, before, drop, flatten_slices, set_attribute, slot_of
 from ...fills import start_fill
+from ...records import record
 
 
 def in_role_of(role: str | None, op: Op) -> Op:
@@ -60,7 +59,7 @@ def hold_producer(kernel: Op) -> None:
     in_role_of(PRODUCER, tile.DrainOp(room))
 
 
-@dataclass(frozen=True)
+@record
 class OpenRing:
     """The channel of a ring, and what all its fetches must agree on."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright_ir.targets import WARPGROUP_THREADS
@@ -14,13 +13,14 @@ from ...analysis.latencies import MMA_LATENCY, Cycles, cycles_of
 from ...analysis.loop_graph import Graph, Statement
 from ...analysis.registers import tile_registers
 from ...analysis.structure import threads_of
+from ...records import record
 
 ASYNC_MMAS = ("wgmma", "tcgen05")
 _MOVE_CYCLES = 4
 """For each warpgroup. A tile that is alive twice is copied after its wait, which nothing hides."""
 
 
-@dataclass(frozen=True)
+@record
 class Schedule:
     """Each trip runs the statements in `order`, those of stage `s` for the iteration `s` back."""
 

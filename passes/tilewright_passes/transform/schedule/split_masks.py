@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 from mlir import ir
@@ -36,12 +35,13 @@ from ...analysis.uniformity import Uniformity
 from ...analysis.work import body_cost, cost_of
 from ...base import KernelPass
 from ...edit import before, clone, clone_body, loop_like, replace
+from ...records import record
 
 _ROOM = 1 << 29
 """Each part of a side of a mask stays within this, so that neither they nor their sums wrap."""
 
 
-@dataclass(frozen=True)
+@record
 class _Mask:
     """A comparison that is `truth` at every point once `factor * index + rest` is at least zero."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import arith
@@ -45,6 +44,7 @@ from ...analysis.tensor_memory import transfer_layout
 from ...analysis.work import body_cost, frequency
 from ...base import KernelPass
 from ...edit import after, erase_dead, is_unused, replace
+from ...records import record
 from .place_conversions import FREE, Conversions, place_of_conversion
 
 _PINNED, _WHOLE, _RESULT, _OPERAND = range(4)
@@ -111,7 +111,7 @@ def _is_free(value: ir.Value) -> bool:
     return _is_free(op.value) if isinstance(op, tile.NameOp) else isinstance(op, FREE)
 
 
-@dataclass(frozen=True)
+@record
 class _Port:
     """A tile operand or result, whose layout is a projection of its op's or else `fixed`."""
 

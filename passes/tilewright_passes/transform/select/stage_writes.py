@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from mlir import ir
 from mlir.dialects import scf
 
@@ -47,11 +45,12 @@ from ...analysis.tma import broken_global_rules
 from ...analysis.work import cost_of, share_of_time
 from ...base import KernelPass
 from ...edit import after, at_start, before, rebuilt, scratch
+from ...records import record
 
 _SLOTS = (2, 1)
 
 
-@dataclass(frozen=True)
+@record
 class _Kind:
     """Writes of one kind share a buffer, since each warp uses its part in order."""
 
