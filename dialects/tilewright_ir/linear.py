@@ -124,9 +124,9 @@ class Sum:
 
     @staticmethod
     def of(terms: Iterable[tuple[Atom, int]]) -> Sum:
-        ordered = tuple(sorted((term for term in terms if term[1]), key=lambda term: term[0].age))
-        if not ordered:
+        if not (kept := [term for term in terms if term[1]]):
             return NO_TERMS
+        ordered = tuple(sorted(kept, key=lambda term: term[0].age) if len(kept) > 1 else kept)
         known = ordered[-1][0].sums
         return known.get(ordered) or known.setdefault(ordered, Sum(ordered))
 
@@ -198,7 +198,8 @@ class Int:
         grain = known.divisor or 1
         low, high = known.low + -known.low % grain, known.high - known.high % grain
         atom = Atom(value, bits, low, high, grain, relations or _UNRELATED, sample, next(_ages))
-        return Int(0, Sum.of([(atom, 1)]))
+        terms = ((atom, 1),)
+        return Int(0, atom.sums.setdefault(terms, Sum(terms)))
 
     def __add__(self, other: Int | int) -> Int:
         if isinstance(other, int):
@@ -212,7 +213,9 @@ class Int:
         return self * -1
 
     def __sub__(self, other: Int | int) -> Int:
-        return self + -other
+        if isinstance(other, int):
+            return Int(self.const - other, self.sum)
+        return Int(self.const - other.const, self.sum + other.sum * -1)
 
     @property
     def is_constant(self) -> bool:

@@ -109,8 +109,9 @@ def erase_dead(root: Op) -> None:
     """Erases the ops inside `root` that have no effect and no use."""
     for block in blocks(root):
         for op in reversed(ops(block)):
-            erase_dead(op)
-            if all(map(is_unused, op.results)) and _native.is_removable(op):
+            if op.regions:
+                erase_dead(op)
+            if _native.is_removable(op) and all(map(is_unused, op.results)):
                 op.erase()
 
 

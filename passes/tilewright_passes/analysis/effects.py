@@ -35,6 +35,8 @@ ELEMENT_OPS = (tile.LoadOp, tile.StoreOp, tile.AtomicOp)
 _ORDERING = (tile.SyncOp, tile.MmaWaitOp, tile.ClusterSyncOp, tile.SetRegistersOp)
 _ON_WHOLE_BUFFERS = (tile.ParallelOp, tile.CopyOp, tile.FetchOp, tile.ReleaseOp, tile.AsyncCopyOp)
 _ISSUED_BY_ONE = (tile.TensorMmaOp, tile.TensorCopyOp, tile.TensorCommitOp)
+_TILE_OPS = tuple(kind for kind in vars(tile).values() if hasattr(kind, "OPERATION_NAME"))
+"""No others access a buffer by name. A walk takes time by the ops that it gives."""
 _MAX_TRACED = 256
 _BARRIER = FENCE | Effect.WAITS
 _EFFECTS: dict[type, Effect] = {
@@ -92,13 +94,15 @@ class Access:
 
 def own_accesses(op: Op) -> list[Access]:
     """The accesses of `op` to its buffer operands, leaving out those inside its regions."""
-    declared = _native.effects(op) or ()
+    if not (declared := _native.effects(op)):
+        return []
     return [Access(op, buffer, writes) for writes, buffer in declared if buffer is not None]
 
 
 def accesses(op: Op, *spaces: str) -> list[Access]:
     """The accesses of `op` and the ops inside it, to the given spaces or to all."""
-    found = [access for inner in walk(op) for access in own_accesses(inner)]
+    searched = walk(op, _TILE_OPS if spaces else Op) if op.regions else [op]
+    found = [access for inner in searched for access in own_accesses(inner)]
     return [a for a in found if space_of(a.buffer) in spaces] if spaces else found
 
 
@@ -223,7 +227,7 @@ def has_side_effects(op: Op) -> bool:
 
 def written_arguments(kernel: tile.KernelOp) -> set[ir.Value]:
     """The global buffers that it may change, or whose address it leaves for another kernel."""
-    inner = walk(kernel)
+    inner = walk(kernel, (_TILE_OPS, llvm.InlineAsmOp, llvm.CallOp))
     found = (a for op in inner for a in own_accesses(op) or pointer_accesses(op))
     written = {a.buffer for a in found if a.writes and space_of(a.buffer) == "global"}
     roots = set(map(root_of, written))

@@ -42,6 +42,7 @@ from .structure import (
     Threads,
     ancestors,
     attribute,
+    blocks,
     definer,
     enclosing,
     following,
@@ -53,6 +54,7 @@ from .structure import (
     is_within,
     kernel_of,
     origin,
+    terminator,
     threads_of,
     trip_count,
     users,
@@ -337,7 +339,7 @@ def _is_branch_or_counted(op: Op) -> bool:
 def _last_before_end_of(op: Op) -> Op:
     """The last op in the text after which `op` may still run."""
     loops = [outer for outer in ancestors(op) if isinstance(outer, LOOPS)]
-    return walk(loops[-1])[-1] if loops else op
+    return terminator(blocks(loops[-1])[-1]) if loops else op
 
 
 def _size(root: ir.Value) -> int:

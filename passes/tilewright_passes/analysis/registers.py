@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from functools import cache
 
 from mlir import ir
 
@@ -52,7 +54,7 @@ def tile_registers(value: ir.Value) -> int:
 
 def peak_registers(kernel: tile.KernelOp) -> int:
     """An estimate that takes each op to reuse the registers of operands that die in it."""
-    return _peak(body(kernel), set()) + OVERHEAD
+    return _Liveness().peak(body(kernel), set()) + OVERHEAD
 
 
 def crowded_statements(kernel: tile.KernelOp) -> list[Op]:
@@ -70,7 +72,7 @@ def crowded_statements(kernel: tile.KernelOp) -> list[Op]:
         addresses = _ADDRESSES * sum(bool(accesses(op, "shared", "global")) for op in own)
         if (
             addresses > OVERHEAD // 2
-            and _peak(body(role), set()) + OVERHEAD // 4 + addresses > have
+            and _Liveness().peak(body(role), set()) + OVERHEAD // 4 + addresses > have
         ):
             found += own
     return found
@@ -84,45 +86,61 @@ def _registers(value: ir.Value) -> int:
 
 def _operands(op: Op) -> set[ir.Value]:
     """Its tiles, and the local buffers that it touches."""
-    found = list(op.operands)
-    local = (root_of(value) for value in found if space_of(value) == "local")
-    return {*filter(is_tile, found), *filter(may_be_registers, local)}
+    found = set()
+    for value in op.operands:
+        if is_tile(value):
+            found.add(value)
+        elif space_of(value) == "local" and may_be_registers(root := root_of(value)):
+            found.add(root)
+    return found
 
 
-def _used_by(op: Op) -> set[ir.Value]:
-    """Those from outside `op` that its regions use, or for a plain op its operands."""
-    if not op.regions or isinstance(op, tile.ParallelOp | tile.ReduceOp):
-        return _operands(op)
-    used: set[ir.Value] = set()
-    for block in blocks(op):
-        inner = ops(block)
-        own = {*block.arguments, *(value for other in inner for value in other.results)}
-        used |= {value for other in inner for value in _used_by(other)} - own
-    return used if isinstance(op, LOOPS) else used | _operands(op)
+class _Liveness:
+    """It looks at each op and value once, however deep they lie."""
+
+    def __init__(self) -> None:
+        self._registers = cache(_registers)
+        self._uses: dict[ir.Block, list[tuple[Op, set[ir.Value]]]] = {}
+
+    def peak(self, block: ir.Block, outer: set[ir.Value]) -> int:
+        """A local buffer is live from its first use, wherever it is allocated."""
+        live, peak = set(outer), sum(map(self._registers, outer))
+        uses = self._uses_in(block)
+        held = _held_until_waits(op for op, _ in uses)
+        first = {value: op for op, used in reversed(uses) for value in used if not is_tile(value)}
+        for op, used in reversed(uses):
+            live -= set(op.results) - outer
+            live |= held.get(identity(op), set())
+            if op.regions and not isinstance(op, tile.ParallelOp | tile.ReduceOp):
+                through = live | used if isinstance(op, LOOPS) else live
+                peak = max(peak, *(self.peak(inner, through) for inner in blocks(op)))
+            live |= used | _operands(op) if isinstance(op, LOOPS) else used
+            peak = max(peak, sum(map(self._registers, live)))
+            live -= {value for value in used if first.get(value) is op} - outer
+        return peak
+
+    def _uses_in(self, block: ir.Block) -> list[tuple[Op, set[ir.Value]]]:
+        if block not in self._uses:
+            self._uses[block] = [(op, self._used_by(op)) for op in ops(block)]
+        return self._uses[block]
+
+    def _used_by(self, op: Op) -> set[ir.Value]:
+        """Those from outside `op` that its regions use, or for a plain op its operands."""
+        if not op.regions or isinstance(op, tile.ParallelOp | tile.ReduceOp):
+            return _operands(op)
+        used: set[ir.Value] = set()
+        for block in blocks(op):
+            uses = self._uses_in(block)
+            own = {*block.arguments, *(value for other, _ in uses for value in other.results)}
+            used |= {value for _, values in uses for value in values} - own
+        return used if isinstance(op, LOOPS) else used | _operands(op)
 
 
-def _peak(block: ir.Block, outer: set[ir.Value]) -> int:
-    """A local buffer is live from its first use, wherever it is allocated."""
-    live, peak = set(outer), sum(map(_registers, outer))
-    held, uses = _held_until_waits(block), [(op, _used_by(op)) for op in ops(block)]
-    first = {value: op for op, used in reversed(uses) for value in used if not is_tile(value)}
-    for op, used in reversed(uses):
-        live -= set(op.results) - outer
-        live |= held.get(identity(op), set())
-        if op.regions and not isinstance(op, tile.ParallelOp | tile.ReduceOp):
-            through = live | used if isinstance(op, LOOPS) else live
-            peak = max(peak, *(_peak(inner, through) for inner in blocks(op)))
-        live |= used | _operands(op) if isinstance(op, LOOPS) else used
-        peak = max(peak, sum(map(_registers, live)))
-        live -= {value for value in used if first.get(value) is op} - outer
-    return peak
-
-
-def _held_until_waits(block: ir.Block) -> dict[int, set[ir.Value]]:
+def _held_until_waits(statements: Iterable[Op]) -> dict[int, set[ir.Value]]:
     """For each wait, the register operands of the products that may be in flight until then."""
     held: dict[int, set[ir.Value]] = {}
     flying: list[ir.Value] = []
-    for op in ops(block):
+    for op in statements:
         if isinstance(op, tile.GemmOp) and op.in_flight:
             flying.append(op.a)
         elif isinstance(op, tile.MmaWaitOp):

@@ -73,9 +73,8 @@ def block_of(op: Op) -> ir.Block:
 
 def ancestors(op: Op) -> Iterator[Op]:
     """The ops around `op`, innermost first, up to but not including its kernel."""
-    while not isinstance(op, tile.KernelOp):
-        op = parent(op)
-        if not isinstance(op, tile.KernelOp):
+    if not isinstance(op, tile.KernelOp):
+        while not isinstance(op := op.parent.opview, tile.KernelOp):
             yield op
 
 
@@ -94,7 +93,9 @@ def is_within(op: Op, outer: Op) -> bool:
 
 def statement_in(block: ir.Block, op: Op) -> Op | None:
     """The op of `block` that is or holds `op`."""
-    return next((o for o in (op, *ancestors(op)) if block_of(o) == block), None)
+    if block_of(op) == block:
+        return op
+    return next((outer for outer in ancestors(op) if block_of(outer) == block), None)
 
 
 def definer(value: ir.Value) -> Op | None:
@@ -176,7 +177,8 @@ def target_of(op: Op) -> Target:
     if name not in TARGETS:
         raise KernelError(op.location, f"the target is {name!r}, not one of {', '.join(TARGETS)}")
     stated = {limit: attribute(module, name) for limit, name in MAX_OF.items()}
-    return TARGETS[name].within({limit: most for limit, most in stated.items() if most is not None})
+    limits = {limit: most for limit, most in stated.items() if most is not None}
+    return TARGETS[name].within(limits) if limits else TARGETS[name]
 
 
 def set_target(module: ir.Module, target: Target) -> None:

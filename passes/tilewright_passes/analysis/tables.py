@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _MAX_DEPTH = 48
 """Deeper expressions become unknowns, which bounds recursion."""
 _MAX_ENTRIES = 1 << 18
 """The counters of inner loops get axes of their own until a table has this many entries."""
+_ZERO = np.broadcast_to(np.int64(0), ())
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "arith.addi": operator.add,
@@ -80,7 +82,9 @@ class Spread:
 
     @property
     def is_uniform(self) -> bool:
-        return not self.loose and bool((self.table == self.table.flat[0]).all())
+        if self.loose or self.table.size == 1:
+            return not self.loose
+        return bool((self.table == self.table.flat[0]).all())
 
     @property
     def constant(self) -> int | None:
@@ -109,7 +113,7 @@ class Spread:
 
 
 def _multiple_of(divisor: int) -> Spread:
-    return Spread(np.array(0, np.int64), loose=divisor)
+    return Spread(_ZERO, loose=divisor)
 
 
 class Tables:
@@ -146,7 +150,7 @@ class Tables:
 
     def spread(self, value: ir.Value, depth: int = 0) -> Spread:
         if value not in self._spreads:
-            with np.errstate(all="ignore"):
+            with nullcontext() if depth else np.errstate(all="ignore"):
                 found = self._evaluate(value, depth + 1) if depth < _MAX_DEPTH else _multiple_of(1)
             if found.loose and self._is_shared(value):
                 found = self._unknown(value, found.divisor)
@@ -178,7 +182,7 @@ class Tables:
     def _unknown(self, value: ir.Value, divisor: int) -> Spread:
         if (number := self.number(value)) not in self._unknowns:
             self._unknowns[number] = Int.unknown(number).sum
-        return Spread(np.array(0, np.int64), self._unknowns[number] * divisor)
+        return Spread(_ZERO, self._unknowns[number] * divisor)
 
     def _evaluate(self, value: ir.Value, depth: int) -> Spread:
         op, width = definer(value), getattr(value.type, "width", 0)
@@ -226,13 +230,18 @@ def per_thread(value: ir.Value, threads: Threads) -> Table | None:
 
 
 def _wrapped(spread: Spread, width: int) -> Spread:
+    if spread.table is _ZERO:
+        return spread
     table = spread.table & 1 if width == 1 else spread.table << 64 - width >> 64 - width
     return Spread(np.asarray(table), spread.shared, spread.loose)
 
 
 def _computed(op: Op, tables: list[Table]) -> Spread | None:
-    name, are_natural = op.operation.name, all((table >= 0).all() for table in tables)
-    function = _OPERATORS.get(name) or (_ON_NATURALS.get(name) if are_natural else None)
+    name = op.operation.name
+    function = _OPERATORS.get(name)
+    are_natural = function is None and all((table >= 0).all() for table in tables)
+    if are_natural:
+        function = _ON_NATURALS.get(name)
     if isinstance(op, arith.CmpIOp):
         predicate = arith.CmpIPredicate(op.predicate.value).name
         is_known = are_natural if predicate[0] == "u" else predicate[0] != "s" or not _on_flags(op)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from mlir import ir
 
 from tilewright_ir.descriptors import ADDRESS_SPAN, LEADING_SHIFT, UNIT_BYTES, upper_word
@@ -33,13 +35,17 @@ class Descriptors:
         self, offset: Int, leading_bytes: int, stride_bytes: int, swizzle_bytes: int
     ) -> ir.Value:
         cx, ints = self._cx, self._cx.ints
-        with cx.emit.at_entry():
-            pool = ints.remainder(shared_address(cx, Int()), ADDRESS_SPAN)
-            pool = ints.quotient(pool, UNIT_BYTES)
-        low = self._near(pool + ints.quotient(offset, UNIT_BYTES))
+        low = self._near(self._pool + ints.quotient(offset, UNIT_BYTES))
         low += leading_bytes // UNIT_BYTES << LEADING_SHIFT
         high = Int(upper_word(stride_bytes, swizzle_bytes, self._for_tcgen05))
         return cx.emit.bitcast(cx.registers.pack([low, high], "i32"), "i64")
+
+    @cached_property
+    def _pool(self) -> Int:
+        cx, ints = self._cx, self._cx.ints
+        with cx.emit.at_entry():
+            address = ints.remainder(shared_address(cx, Int()), ADDRESS_SPAN)
+            return ints.quotient(address, UNIT_BYTES)
 
     def _near(self, number: Int) -> Int:
         if not self._stay_here:

@@ -136,13 +136,16 @@ class Emitter:
         """The result of an op without effects, or that of an equal op in scope."""
         key = (name, type, operands, *attributes.values())
         found = self._known.get(key)
-        if found is None:
-            depth = 1 + max((self._depths.get(operand, 0) for operand in operands), default=0)
+        if found is not None:
+            return found
+        depth = 0
+        if isinstance(type, str) and type in INTEGER_BITS:
+            depth = 1 + max([self._depths.get(operand, 0) for operand in operands], default=0)
             if depth > _MAX_OPEN_DEPTH and name in _INSTRUCTIONS and type in ("i32", "i64"):
                 name, attributes = "llvm.inline_asm", _as_assembly(name, type)
-            found = self._known[key] = self.op(name, operands, (type,), **attributes).result
-            if type in INTEGER_BITS:
-                self._depths[found] = depth
+        found = self._known[key] = self.op(name, operands, (type,), **attributes).result
+        if depth:
+            self._depths[found] = depth
         return found
 
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:

@@ -56,6 +56,9 @@ class Node:
 
 def line_of(op: Op) -> ir.Location:
     """The start of an op's innermost span, which is all that a `.loc` line can say."""
-    for span in spans(op.location):
+    location = op.location
+    if location.is_a_callsite() and (callee := location.callee).is_a_file():
+        location = callee
+    for span in spans(location):
         return ir.Location.file(span.file, span.line, span.column)
     return ir.Location.unknown()

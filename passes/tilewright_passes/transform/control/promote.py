@@ -118,7 +118,7 @@ def _promote_block(block: ir.Block, current: ValueMap, chosen: set[ir.Value]) ->
 
 
 def _promote_regions(op: Op, current: ValueMap, chosen: set[ir.Value]) -> None:
-    written = (access.buffer for access in accesses(op) if access.writes)
+    written = (access.buffer for access in accesses(op, "local", "fragment") if access.writes)
     changed = list(dict.fromkeys(buffer for buffer in written if buffer in current))
     initial = [current[buffer] for buffer in changed]
     is_loop = isinstance(op, scf.ForOp | scf.WhileOp)
