@@ -69,3 +69,19 @@ def test_a_hundred_statements_take_at_most_twelve_times_the_work_of_ten(
     work(5)  # The first compile also imports the passes.
     for ten, hundred in zip(work(10), work(100), strict=True):
         assert hundred <= 12 * ten
+
+
+@pytest.mark.parametrize("scope", ["shared", "fragment"])
+def test_llvm_gets_the_wgmmas_of_a_product_in_one_piece(scope):
+    @T.prim_func
+    def main(x: T.Tensor((64, 64), "float16"), y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a = getattr(T, f"alloc_{scope}")((64, 64), "float16")
+            b, sums = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(x, a)
+            T.copy(x, b)
+            T.gemm(a, b, sums, clear_accum=True)
+            T.copy(sums, y)
+
+    pieces = tw.compile(main, target="sm_90a").get_kernel_source().split("begin inline asm")
+    assert [count for piece in pieces if (count := piece.count("wgmma.mma_async"))] == [4]

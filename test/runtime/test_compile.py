@@ -188,6 +188,17 @@ def test_what_ptxas_says_is_passed_on():
         ptxas.assemble(head + ".entry a() {\nfrobnicate %r1;\n}", "sm_90a")
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_ptxas_gets_a_thread_for_each_kernel_and_reports_on_each(count):
+    head = ".version 8.0\n.target sm_90a\n.address_size 64\n"
+    body = "{{ .shared .b32 s[{0}]; st.volatile.shared.b32 [s], 1; ret; }}\n"
+    ptx = head + "".join(f".entry k{n}() {body.format(4 << n)}" for n in range(count))
+    assembly = ptxas.assemble(ptx, "sm_90a")
+    assert (f"-split-compile {count}".encode() in assembly.cubin) == (count > 1)
+    for n in range(count):
+        assert assembly.resources(f"k{n}", 0).shared_bytes == 16 << n
+
+
 def test_jit_compiles_once_for_each_set_of_constants(launch, ints):
     @tw.jit
     def scale(x, by):
