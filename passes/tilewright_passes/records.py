@@ -1,59 +1,59 @@
-"""The tensor in which a traced kernel leaves its marks: cells of two 32-bit words.
+"""Frozen dataclasses that are quick to define.
 
-It is a table with a column for each lane of each recording block, so that one number tells a thread
-both where its next mark goes and whether there is room. Cells that nothing wrote are zero.
+`dataclass(frozen=True)` compiles six methods for each class, which would be a third of the time
+that importing the passes takes. Here only `__init__` is compiled, and mypy refuses an assignment.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
 
-CELL_BYTES = 8
-END = 2**32 - 1
-"""The site of a thread's last mark, for which there is always room. The timer follows it."""
-FINISH_CELLS = 256
-"""They follow the table. Every block raises one of them to the time at which it ends."""
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
 
-
-class Row(IntEnum):
-    """What the first rows hold."""
-
-    PLACE = 0
-    """The block's number in the grid that was launched, and its SM."""
-    START = 1
-    """The number of blocks that were launched, and the SM's clock."""
-    START_NS = 2
-    """The GPU's timer."""
-    MARKS = 3
-    """From here on: the number of a site, counted from one, and the SM's clock."""
+    def dataclass_transform(**settings):
+        return lambda decorator: decorator
 
 
-@dataclass(frozen=True)
-class Table:
-    cells: int
-    """Those of the whole tensor."""
-    blocks: int
-    lanes: int
+T = TypeVar("T")
 
-    @property
-    def columns(self) -> int:
-        return self.blocks * self.lanes
 
-    @property
-    def rows(self) -> int:
-        return (self.cells - FINISH_CELLS) // self.columns
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def entity(kind: type[T]) -> type[T]:
+    """Each instance equals only itself."""
+    _provide(kind, __repr__=_show)
+    return dataclass(kind, eq=False, repr=False)
 
-    @property
-    def row_bytes(self) -> int:
-        return self.columns * CELL_BYTES
 
-    @property
-    def marks(self) -> int:
-        """How many a lane has room for, before its `END`."""
-        return self.rows - Row.MARKS - 2
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def record(kind: type[T]) -> type[T]:
+    """Instances are compared and hashed by their fields."""
+    made: Any = entity(kind)
+    key = _getter([each.name for each in fields(made) if each.compare])
 
-    @property
-    def finish(self) -> int:
-        """The first of the `FINISH_CELLS`."""
-        return self.cells - FINISH_CELLS
+    def equals(self: T, other: object) -> bool:
+        return key(self) == key(other) if type(other) is type(self) else NotImplemented
+
+    _provide(made, __eq__=equals, __hash__=lambda self: hash(key(self)))
+    return made
+
+
+def _provide(kind: type, **methods: Callable[..., Any]) -> None:
+    for name, method in methods.items():
+        if vars(kind).get(name) is None:
+            setattr(kind, name, method)
+
+
+def _getter(names: Sequence[str]) -> Callable[[Any], tuple[Any, ...]]:
+    if len(names) > 1:
+        return attrgetter(*names)
+    return lambda self: tuple(getattr(self, name) for name in names)
+
+
+def _show(self: Any) -> str:
+    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.repr)
+    return f"{type(self).__qualname__}({', '.join(shown)})"

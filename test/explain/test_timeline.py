@@ -17,7 +17,7 @@ from tilewright.timeline.twins import disturbances, twin, twin_for
 from tilewright_ir.targets import TARGETS
 from tilewright_passes.analysis.marks import Lane
 from tilewright_passes.analysis.structure import Threads
-from tilewright_passes.records import END, FINISH_CELLS, Table
+from tilewright_passes.mark_table import END, FINISH_CELLS, Table
 
 ROOT = Path(__file__).parents[2]
 EDITS = runpy.run_path(str(ROOT / "benchmarks" / "edits.py"))["EDITS"]

@@ -42,6 +42,15 @@ def constraint_of(type: Type) -> str:
     return _CONSTRAINTS.get(type, "r")
 
 
+def assembly_attributes(text: str, constraints: Sequence[str]) -> dict[str, ir.Attribute]:
+    """Those of inline PTX that may touch memory."""
+    return {
+        "asm_string": ir.StringAttr.get(text),
+        "constraints": ir.StringAttr.get(",".join([*constraints, "~{memory}"])),
+        "has_side_effects": unit_attr(),
+    }
+
+
 def _as_assembly(name: str, type: str) -> dict[str, ir.Attribute]:
     """The attributes of inline PTX that does what an integer op does."""
     letter = constraint_of(type)
@@ -127,13 +136,16 @@ class Emitter:
         """The result of an op without effects, or that of an equal op in scope."""
         key = (name, type, operands, *attributes.values())
         found = self._known.get(key)
-        if found is None:
-            depth = 1 + max((self._depths.get(operand, 0) for operand in operands), default=0)
+        if found is not None:
+            return found
+        depth = 0
+        if isinstance(type, str) and type in INTEGER_BITS:
+            depth = 1 + max([self._depths.get(operand, 0) for operand in operands], default=0)
             if depth > _MAX_OPEN_DEPTH and name in _INSTRUCTIONS and type in ("i32", "i64"):
                 name, attributes = "llvm.inline_asm", _as_assembly(name, type)
-            found = self._known[key] = self.op(name, operands, (type,), **attributes).result
-            if type in INTEGER_BITS:
-                self._depths[found] = depth
+        found = self._known[key] = self.op(name, operands, (type,), **attributes).result
+        if depth:
+            self._depths[found] = depth
         return found
 
     def memo(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -195,14 +207,9 @@ class Emitter:
         result: Type | None = None,
     ) -> ir.Operation:
         """Inline PTX that keeps its place among memory accesses and other inline PTX."""
-        return self.op(
-            "llvm.inline_asm",
-            operands,
-            () if result is None else (result,),
-            asm_string=ir.StringAttr.get(text),
-            constraints=ir.StringAttr.get(",".join([*constraints, "~{memory}"])),
-            has_side_effects=unit_attr(),
-        )
+        results = () if result is None else (result,)
+        attributes = assembly_attributes(text, constraints)
+        return self.op("llvm.inline_asm", operands, results, **attributes)
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:

@@ -4,8 +4,12 @@
 
 from typing import Any as _Any
 
+from ..collector import paused as _paused
 from ..fallback import compat as _compat
-from . import arithmetic, debugging, dtypes, maths, ptx, reductions
+
+with _paused():  # These import MLIR and most of the other modules.
+    from . import arithmetic, debugging, dtypes, entry, maths, ptx, reductions
+
 from .allocation import (
     alloc_buffer,
     alloc_fragment,

@@ -16,6 +16,7 @@ from mlir import ir
 
 import tilewright_ir
 import tilewright_passes
+from tilewright import collector
 from tilewright.errors import CompileError
 from tilewright.runtime import cache, permission
 from tilewright.runtime.magnitudes import Magnitudes
@@ -135,6 +136,7 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
+@collector.paused()
 def _compile(job: Job) -> bytes:
     # A hit in the cache is spared the time that importing the passes takes.
     from tilewright_passes.pipelines import STAGES, run_stage

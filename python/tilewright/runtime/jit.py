@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from tilewright import collector
 from tilewright.errors import CompileError, LaunchError
 from tilewright.language.builder import PrimFunc
 from tilewright.language.keys import frozen, is_constant
@@ -201,8 +202,9 @@ class JitFunction:
         """The kernel of a call, and the arguments that it takes."""
         binding = self.staged.bind(*args, **kwargs)
         if (kernel := self._kernels.get(binding.key)) is None:
-            recipe = self.settings.apply(self.staged.build(binding))
-            kernel = self._by_source.get(recipe) or Kernel(*recipe)
+            with collector.paused():
+                recipe = self.settings.apply(self.staged.build(binding))
+                kernel = self._by_source.get(recipe) or Kernel(*recipe)
             self._by_source[recipe] = remember(self._kernels, binding.key, kernel)
         return kernel, binding.arguments
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from tilewright import collector
 from tilewright.runtime import _launcher, adapters, description, machine
 from tilewright.runtime.permission import Forbidden
 from tilewright.runtime.placeholders import Placeholder, Recording, outline_of, recording_of
@@ -107,6 +108,7 @@ class Router(_launcher.Routes):
             self._learn(function, values, signature, device, free, pins, prepare)
         return True
 
+    @collector.paused()
     def _learn(
         self,
         function: Function,

@@ -27,7 +27,7 @@ from tilewright_ir.diagnostics import region_names, spans
 from tilewright_passes.analysis.activities import Work
 from tilewright_passes.analysis.marks import Lane, Site, lanes_of, marks_of
 from tilewright_passes.analysis.structure import threads_inside, walk
-from tilewright_passes.records import CELL_BYTES
+from tilewright_passes.mark_table import CELL_BYTES
 
 if TYPE_CHECKING:
     from tilewright.runtime.jit import JitFunction

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright_passes.analysis.marks import Lane
-from tilewright_passes.records import END, Row, Table
+from tilewright_passes.mark_table import END, Row, Table
 
 _LEAST_NS = 20_000
 """The global timer may tick only once a microsecond, so less time cannot show the clock's rate."""

@@ -21,7 +21,7 @@ from tilewright_ir.types import buffer_type, integer
 from tilewright_passes.analysis.registers import launch_registers
 from tilewright_passes.analysis.structure import body
 from tilewright_passes.edit import set_attribute
-from tilewright_passes.records import FINISH_CELLS
+from tilewright_passes.mark_table import FINISH_CELLS
 
 
 def twin_for(kernel: Kernel, target: str, args: Sequence[Any], blocks: int, marks: int) -> Kernel:

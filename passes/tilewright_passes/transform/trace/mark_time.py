@@ -16,7 +16,7 @@ from ...analysis.marks import Lane, lanes_of, marks_of
 from ...analysis.structure import argument_attribute, body, grid_of, is_persistent
 from ...base import KernelPass
 from ...edit import after, at_end, at_start, before
-from ...records import CELL_BYTES, END, FINISH_CELLS, Row, Table
+from ...mark_table import CELL_BYTES, END, FINISH_CELLS, Row, Table
 
 _NEXT = "%next_mark"
 """The offset of this thread's next mark. LLVM never sees it, so it changes no loop or branch."""
@@ -32,7 +32,7 @@ class MarkTime(KernelPass):
 
     It needs a scheduled kernel and changes nothing in it: the marks are inline PTX that waits for
     nothing, and holds one register. All threads run them, and only the lanes of a few blocks store.
-    `analysis/marks.py` says where they stand, and `records.py` what they leave.
+    `analysis/marks.py` says where they stand, and `mark_table.py` what they leave.
 
     Before:
 
