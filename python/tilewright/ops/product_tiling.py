@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 
 from tilewright.math import cdiv, next_power_of_2
-from tilewright.symbolic import concrete, maximum, select
+from tilewright.symbolic import concrete, maximum, minimum
 
 from .kernels.common import Tiles
 from .kernels.factors import SCALE_BLOCK
@@ -33,7 +33,7 @@ _WIDTHS = {
 """For each height of a tile. There are many, since the best ones fill the last wave of blocks."""
 _QUANTIZED_HEIGHTS = 8, 16, 32, 48, 64, 96, 128, 192, 256
 _GRAIN = 16
-"""Other tiles' sides are multiples of this."""
+"""The sides of all but the thinnest tiles are multiples of this."""
 _SPLITS = (1, 2, 3, 4, 6, 8)
 _FEW_STAGES, _ENOUGH_STAGES, _MOST_STAGES = 4, 5, 8
 _EPILOGUE_BYTES, _BARRIER_BYTES = 16 * 1024, 1024
@@ -49,13 +49,21 @@ def fastest(problem: Product, chip: Chip) -> Tiles:
     """Those for the next larger round sizes, so that neighbouring sizes share a route."""
     m, k = map(_rounded, (problem.m, problem.k))
     n = cdiv(problem.n, _GRAIN) * _GRAIN
-    return _fastest(concrete(problem._replace(m=m, n=n, k=k)), chip)
+    tiles = _fastest(concrete(problem._replace(m=m, n=n, k=k)), chip)
+    return tiles._replace(stays_inside=_has_slow_edge(problem, tiles))
 
 
 def _rounded(size: int) -> int:
-    """Up, by less than a grain or a 64th. The thinnest tiles have half a grain of rows."""
-    grain = select(size <= _GRAIN, _GRAIN // 2, maximum(next_power_of_2(size) // 128, _GRAIN))
+    """Up, by less than a 16th of itself, and by less than a grain or a 64th."""
+    power = next_power_of_2(size)
+    grain = maximum(minimum(power // 32, _GRAIN), power // 128, 1)
     return cdiv(size, grain) * grain
+
+
+def _has_slow_edge(problem: Product, tiles: Tiles) -> bool:
+    """Among very many tiles, one that is slow to load makes no difference."""
+    sides = (problem.m, tiles.m), (problem.n, tiles.n)
+    return any(1 < cdiv(size, side) < _VERY_MANY and -size % side >= 16 for size, side in sides)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,11 +91,7 @@ def candidates(problem: Product, chip: Chip) -> Iterator[Tiles]:
             continue
         tiles = shape._replace(
             splits=splits,
-            # Among very many tiles, one that is slow to load makes no difference.
-            stays_inside=any(
-                1 < count < _VERY_MANY and padding >= 16
-                for count, padding in ((rows, -problem.m % m), (columns, -problem.n % n))
-            ),
+            stays_inside=_has_slow_edge(problem, shape),
             # No later wave comes back for a tile of B.
             streams_b=is_b_large and (not has_waves or rows * problem.layers == 1),
         )
