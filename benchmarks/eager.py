@@ -17,7 +17,8 @@ import tilewright as tw
 import tilewright.language as T
 
 MOST_ROWS, SIDE = 8192, 4096
-ROUNDS = 15
+ROUNDS = 150
+"""Many short ones, since the time that waking autograd's thread takes drifts."""
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -100,7 +101,7 @@ def attention() -> None:
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             for ours, theirs in zip(rivals["ours"](), rivals["cuDNN"](), strict=True):
                 assert (ours - theirs).norm() < 0.01 * theirs.norm()
-            ours, theirs = seconds(rivals, ROUNDS, 30)
+            ours, theirs = seconds(rivals, ROUNDS, 10)
         kind = "causal" if causal else "full"
         print(
             f"  {batch:2}{heads:4}{tokens:6}{size:5}  {kind:<7}",
