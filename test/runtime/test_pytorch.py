@@ -1,8 +1,6 @@
 """Tensors that are not plain, tracers and autograd, after a plain call has made a route."""
 
-import contextlib
 import ctypes
-import gc
 import itertools
 import re
 
@@ -11,7 +9,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as T
 from tilewright.runtime import adapters, frameworks
-from tilewright.runtime.views import host_bytes
+from tilewright.runtime.views import host_bytes, is_mapped
 
 torch = pytest.importorskip("torch")
 forward_ad = torch.autograd.forward_ad
@@ -60,13 +58,11 @@ def device(request, monkeypatch):
     usual, start = fake._from, adapters.TorchAdapter.__init__
 
     def from_tensors(self, address):
-        for each in gc.get_objects() if address >> 20 else ():
-            if type(each) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(each):
-                with contextlib.suppress(RuntimeError):
-                    low = (storage := each.untyped_storage()).data_ptr()
-                    if low <= address < low + len(storage):
-                        return host_bytes(address, low + len(storage))
-        return usual(self, address)
+        """Any address is that of a small tensor, unless the fake driver knows it."""
+        if (known := usual(self, address)) is not None or not is_mapped(address, address + 1):
+            return known
+        ends = range(address - address % 4096 + 2**17, address, -4096)
+        return host_bytes(address, next(end for end in ends if is_mapped(address, end)))
 
     def on_the_host(self):
         start(self)

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     for path in cache.entries():
         with suppress(FileNotFoundError):  # Another process has just renamed or removed it.
             sizes[path.suffix[1:]].append(path.stat().st_size)
-    print(f"{cache.directory()}, of at most {cache.limit_bytes() / 2**20:,.0f} MiB")
+    print(cache.directory())
     for kind, found in sorted(sizes.items()):
         print(f"  {kind:<8}{len(found):>7,} entries{sum(found) / 2**20:>10,.1f} MiB")
     if not sizes:
