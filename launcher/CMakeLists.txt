@@ -14,7 +14,7 @@ target_link_libraries(launching PUBLIC ${CMAKE_DL_LIBS})
 # Hosts that guard against speculation are slow at every indirect jump.
 target_compile_options(launching PUBLIC -fno-jump-tables -fno-plt)
 
-nanobind_add_module(_launcher NOMINSIZE NB_DOMAIN tilewright_launcher Bindings.cpp Frameworks.cpp)
+nanobind_add_module(_launcher NOMINSIZE NB_DOMAIN tilewright Bindings.cpp Frameworks.cpp)
 target_link_libraries(_launcher PRIVATE launching)
 
 add_library(exported MODULE Exported.cpp)

@@ -13,9 +13,10 @@ from tilewright.runtime import driver
 
 
 def pytest_configure(config):
-    cache = tempfile.TemporaryDirectory(prefix="tilewright-cache-")
-    config.add_cleanup(cache.cleanup)
-    os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
+    if not hasattr(config, "workerinput"):  # Workers inherit it, and share what they compile.
+        cache = tempfile.TemporaryDirectory(prefix="tilewright-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
     os.environ["TILEWRIGHT_VERIFY"] = "1"
 
 

@@ -149,3 +149,13 @@ def test_what_jax_cannot_do_is_refused(jax, axpy):
         jax.jit(tw.compile(axpy, out_idx=-1))(1.0, x, x)
     with pytest.raises(tw.LaunchError, match="`y`: its shape is"):
         jax.jit(lambda x: tw.compile(axpy, out_idx=-1)(1.0, x, x[:4]))(x)
+
+
+def test_a_graph_does_not_depend_on_the_table_of_modules(torch, count_to, axpy):
+    """It changes while Dynamo reads it."""
+    kernel = tw.compile(axpy, out_idx=-1)
+    found = torch._dynamo.explain(lambda x: tw.ops.softmax(kernel(1.0, x, x)))(count_to(8))
+    assert found.graph_count == 1
+    assert not [
+        guard.name for guard in found.out_guards if "sys" in guard.name and "modules" in guard.name
+    ]

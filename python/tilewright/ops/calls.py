@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -11,7 +10,12 @@ from tilewright.language.keys import is_constant
 from tilewright.runtime.jit import JitFunction
 from tilewright.runtime.placeholders import recording_of
 from tilewright.runtime.routes import Router
-from tilewright.runtime.torch_state import is_dispatched, is_in_dynamo, needs_pytorch
+from tilewright.runtime.torch_state import (
+    imported_torch,
+    is_dispatched,
+    is_in_dynamo,
+    needs_pytorch,
+)
 from tilewright.runtime.views import Shape
 from tilewright.symbolic import concrete
 
@@ -112,7 +116,7 @@ def _is_plain(value: Any) -> bool:
 
 def goes_through_pytorch(*arrays: Any) -> bool:
     """Whether PyTorch has to see this call: to trace it, differentiate it or cast its arrays."""
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     if torch is None or not isinstance(arrays[0], torch.Tensor):
         return False
     if torch.compiler.is_compiling():

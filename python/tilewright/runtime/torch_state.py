@@ -40,9 +40,27 @@ def is_followed() -> bool:
     return sys.modules["torch"].autograd.forward_ad._current_level >= 0 or is_tracing()
 
 
+def _has_torch() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# This is `torch.compiler.assume_constant_result`. Dynamo must not read `sys.modules`, which changes
+# while it does.
+_has_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def imported_torch() -> Any:
+    """PyTorch if it is in use, for code that Dynamo may read."""
+    if not _has_torch():
+        return None
+    import torch
+
+    return torch
+
+
 def is_in_dynamo() -> bool:
     """Whether `torch.compile` is reading the caller's code, instead of running it."""
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     return torch is not None and torch.compiler.is_dynamo_compiling()
 
 
