@@ -124,7 +124,7 @@ def test_a_script_s_function_is_exported_by_name(tmp_path, capsys):
         b"\twith T.Kernel(1, threads=tile):\r\n\t\tx[0] = value\r\n"
         b"assert __name__ != '__main__'\r\n"
     )
-    words = [f"{script}:fill", "float32[2*n]", "1.0", "tile=32", "-o", str(tmp_path / "fill.so")]
+    words = [f"{script}:fill", "float32[2*n]", "1", "tile=32", "-o", str(tmp_path / "fill.so")]
     assert main(["export", *words, "--target", "sm_100a"]) == 0
     assert capsys.readouterr().out == "fill(x: float32[n * 2], value: float), on sm_100a\n"
 

@@ -20,7 +20,7 @@ from tilewright.runtime.binding import passed_params
 from tilewright.runtime.jit import JitFunction, compile
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.placeholders import Launching, Placeholder, Recording
-from tilewright.runtime.recording import REALS, Values, is_number, record, symbolic
+from tilewright.runtime.recording import REALS, Place, Values, is_number, record, symbolic
 from tilewright.runtime.views import spare_address
 from tilewright.symbolic import because
 
@@ -102,16 +102,30 @@ def _examples(program: Program) -> tuple[Any, ...]:
     return tuple(map(example, params))
 
 
+def _declared_params(family: Family) -> dict[str, TensorParam | ScalarParam]:
+    """Those of a kernel or a `tw.jit` function, which say more than an example of them does."""
+    if isinstance(function := family.function, JitFunction):
+        values = family.at({}, None)
+        function = function.get_tir(*values.args, **values.keywords)
+    is_kernel = isinstance(function, Kernel | PrimFunc)
+    return {param.name: param for param in passed_params(function.program)} if is_kernel else {}
+
+
 class _Export:
     def __init__(self, family: Family) -> None:
         self.family = family
         self._is_kernel = isinstance(family.function, Kernel | JitFunction)
-        # Each array is an argument of its own, and where an example lay says nothing.
-        family.values = family.values.mapped(
-            lambda _, x: (
-                dataclasses.replace(x, address=spare_address()) if isinstance(x, Array) else x
-            )
-        )
+        self._declared = _declared_params(family)
+
+        def own(place: Place, member: Any) -> Any:
+            """Each array is an argument of its own, and where an example lay says nothing."""
+            if isinstance(member, Array):
+                return dataclasses.replace(member, address=spare_address())
+            param = self._declared.get(family.name_of(place))
+            is_real = isinstance(param, ScalarParam) and param.dtype.kind not in "biu"
+            return float(member) if is_real and is_number(member) else member
+
+        family.values = family.values.mapped(own)
         leaves = list(family.values.leaves())
         self._varying = [at for at, x in leaves if isinstance(x, Count)] + family.free
         taken = [
@@ -128,14 +142,10 @@ class _Export:
         }
 
     def parameters(self) -> list[Parameter]:
-        function = self.family.function
-        params = passed_params(function.program) if isinstance(function, Kernel) else []
-        packed = [param.name for param in params if isinstance(param, TensorParam) and param.packs]
-
         def parameter(name: str, member: Any) -> Parameter:
             if not isinstance(member, Array):
                 return Parameter(name, "real" if type(member) in REALS else "integer")
-            if name in packed:
+            if getattr(self._declared.get(name), "packs", ""):
                 return Parameter(name, "tensor", library.ANY_BYTE, len(member.shape), "bytes")
             if member.dtype not in dlpack.TYPES:
                 raise self._refusal(f"tvm-ffi has no type for the {member.dtype} of `{name}`")

@@ -74,7 +74,7 @@ class Family:
         self.sizes = list(dict.fromkeys(symbols_in(sizes)))
         self.ranges = self._checked({} if ranges is None else ranges)
         least = {name: int(each.min()) for name, each in self.ranges.items()}
-        self._samples = dict.fromkeys(self.sizes, SAMPLES[0])
+        self._samples = dict.fromkeys(self.sizes, SAMPLES[0]) | least
         for sample in SAMPLES:
             point = dict.fromkeys(self.sizes, sample) | least
             with contextlib.suppress(LaunchError):
