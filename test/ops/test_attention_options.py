@@ -10,7 +10,15 @@ import tilewright.language as T
 from tilewright.ops.kernels import attention_backward
 
 from . import exact
-from .exact import assert_near, assert_near_with_gradients, band, case, every_target, torch
+from .exact import (
+    assert_near,
+    assert_near_with_gradients,
+    band,
+    case,
+    every_target,
+    every_target_if_quick,
+    torch,
+)
 
 
 @pytest.fixture
@@ -79,7 +87,7 @@ def check_packed(tensor, ends, key_ends, size, causal, window):
     assert_near_with_gradients(ours, reference, inputs)
 
 
-@every_target
+@every_target_if_quick
 def test_packed_sequences_with_empty_ones_and_a_tail(tensor):
     check_packed(tensor, [0, 5, 5, 150, 170, 175], [0, 9, 20, 280, 290, 290], 64, True, None)
 
@@ -115,7 +123,7 @@ def left_padding(tensor, pads, keys):
     return (tensor(torch.arange(keys)) >= tensor(pads)[:, None])[:, None, None]
 
 
-@every_target
+@every_target_if_quick
 def test_a_padding_mask_and_a_bias(tensor):
     mask = left_padding(tensor, [0, 135], 160)
     assert_near_with_gradients(
@@ -174,7 +182,7 @@ def check_functions(tensor, ends, size):
     return mask
 
 
-@every_target
+@every_target_if_quick
 def test_users_functions_and_the_blocks_that_they_leave(tensor):
     mask = check_functions(tensor, [0, 256, 270], 64)
     assert mask.by_queries.shape[:2] == (1, 1)
@@ -200,7 +208,7 @@ def test_dead_blocks_are_not_read_and_a_function_is_followed_as_it_changes(tenso
         assert_near(tw.ops.attention(q, k, v, mask=is_early), expected)
 
 
-@every_target
+@every_target_if_quick
 def test_dropout_drops_the_same_weights_in_both_passes(tensor):
     q, k, v = heads(tensor, 70, 64)
     options = {"dropout": 0.25, "seed": 2**40 + 5}
