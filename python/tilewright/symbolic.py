@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 _WORD = range(-(2**63), 2**63)
 _COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
-_MEANINGS: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -30,11 +30,15 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "&": operator.and_,
     "|": operator.or_,
     "^": operator.xor,
+    **_COMPARISONS,
+}
+"""Python's own, which the launcher has too."""
+_MEANINGS: dict[str, Callable[..., Any]] = {
+    **OPERATORS,
     "min": min,
     "max": max,
     "select": lambda condition, yes, no: yes if condition else no,
     "bit_length": int.bit_length,
-    **_COMPARISONS,
 }
 _COMMUTATIVE = frozenset(("+", "*", "&", "|", "^", "min", "max", "==", "!="))
 _NEUTRAL = {"+": 0, "-": 0, "*": 1, "//": 1, "|": 0, "<<": 0, ">>": 0}

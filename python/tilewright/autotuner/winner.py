@@ -109,8 +109,8 @@ class TunedKernel(Kernel):
             return super()._launch(args)
         if recording_of(args):
             return self.perform(*args)
-        if (server := self.server_for(args)) is None:
-            situation = Situation.of(self.bind(args))
+        situation = Situation.of(self.bind(args))
+        if (server := self._servers.get(situation)) is None:
             suits = self.origin.offers(self, args) and self.passes(args, is_launch=True)
             server = self if suits else self.origin.replacement(self, args)
             if situation in server._unproven:

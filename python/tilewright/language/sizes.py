@@ -18,21 +18,8 @@ def _halved(count: int) -> int:
 
 
 MEANINGS: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
+    **symbolic.OPERATORS,
     "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
     "ceildiv": lambda a, b: -(-a // b),

@@ -77,7 +77,7 @@ def record(recording: Recording, selector: Selector, arguments: Arguments) -> di
 
 
 def _begin(selector: Selector, arguments: Arguments) -> dict[str, Any]:
-    require_writable(arguments, selector.written)
+    _require_writable(arguments, selector.written)
     made = arguments.allocate()
     for name, array in arguments.arrays.items():
         if name in selector.written and (record := framework_of(array).write_recorder()):
@@ -119,7 +119,7 @@ def variant_for(selector: Selector, arguments: Arguments) -> Variant:
     return selector.select(arguments.bound, _device(arguments), addresses)
 
 
-def require_writable(arguments: Arguments, written: Collection[str]) -> None:
+def _require_writable(arguments: Arguments, written: Collection[str]) -> None:
     for name, view in arguments.views.items():
         if name in written and (view.is_copy or not view.writable):
             fault = "it is exported only as a copy" if view.is_copy else "it is read-only"

@@ -96,17 +96,18 @@ def default_device() -> Device | None:
     return device(int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0)
 
 
+def attribute(ordinal: int, name: str) -> int:
+    """`name` is what follows `CU_DEVICE_ATTRIBUTE_`."""
+    key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", key, call("cuDeviceGet", ordinal)))
+
+
 def _describe(ordinal: int) -> Device:
-    handle = call("cuDeviceGet", ordinal)
-
-    def attribute(name: str) -> int:
-        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(call("cuDeviceGetAttribute", key, handle))
-
+    handle, own = call("cuDeviceGet", ordinal), functools.partial(attribute, ordinal)
     return Device(
         ordinal,
         call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode(),
-        (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
-        attribute("MULTIPROCESSOR_COUNT"),
-        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        (own("COMPUTE_CAPABILITY_MAJOR"), own("COMPUTE_CAPABILITY_MINOR")),
+        own("MULTIPROCESSOR_COUNT"),
+        own("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
     )

@@ -70,9 +70,7 @@ class Framework:
 
     def allocator(self, like: Any, shape: Shape, param: TensorParam) -> Allocator:
         """Makes row-major arrays on the device of `like`, without keeping `like` alive."""
-        if not hasattr(like, "__array_namespace__"):
-            raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
-        space = like.__array_namespace__()
+        space = _namespace(like)
         element = getattr(space, param.dtype.name)
         return functools.partial(
             space.empty, shape, dtype=element, device=getattr(like, "device", None)
@@ -84,9 +82,7 @@ class Framework:
 
     def vector(self, like: Any, numbers: Sequence[int]) -> Any:
         """An int32 array on the device of another."""
-        if not hasattr(like, "__array_namespace__"):
-            raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
-        space = like.__array_namespace__()
+        space = _namespace(like)
         return space.asarray(numbers, dtype=space.int32, device=getattr(like, "device", None))
 
     def copy(self, array: Any) -> Any:
@@ -242,6 +238,12 @@ def numpy_dtype(dtype: Any) -> DType:
     """Of a name, or of PyTorch's type. A pair of 4-bit elements is a byte."""
     name = str(dtype).removeprefix("torch.")
     return np.dtype("uint8" if name.endswith("_x2") else name)
+
+
+def _namespace(like: Any) -> Any:
+    if not hasattr(like, "__array_namespace__"):
+        raise TypeError(f"{type(like).__name__} offers no way to make new arrays")
+    return like.__array_namespace__()
 
 
 def _geometry(array: Any) -> Geometry:

@@ -11,12 +11,12 @@ import numpy as np
 from tilewright.errors import LaunchError
 from tilewright.program import KernelCall, ScalarParam
 from tilewright.runtime.binding import Bound, Grid
+from tilewright.runtime.magnitudes import fits
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import Geometry
 from tilewright.symbolic import maximum, minimum, select
 from tilewright_ir.targets import MAX_GRID, RESERVED_SHARED_BYTES
 from tilewright_passes.launch import KernelInfo, Param
-from tilewright_passes.limits import USUAL_SIZE
 
 _STREAMING_BYTES = 96 * 1024
 """Rings of this size keep enough of an SM's loads in flight to hide the latency of memory."""
@@ -146,9 +146,7 @@ def _value(param: Param, bound: Bound, variant: Variant, call: KernelCall, grid:
     if name not in bound.sizes:
         raise _refusal(bound, f"no size or stride of an argument gives {name}")
     size, width = bound.sizes[name], variant.scalar_bytes[call.symbol][param.argument]
-    # The first two tests are those that a usual size must pass anyway.
-    is_usual = width >= 4 and not (size < 0 or size > USUAL_SIZE)
-    if not is_usual and not -(2 ** (8 * width - 1)) <= size < 2 ** (8 * width - 1):
+    if not fits(size, 8 * width):
         raise _refusal(bound, f"the size {name} is {size}, beyond {8 * width} bits")
     return Number(size, width)
 

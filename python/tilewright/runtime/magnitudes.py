@@ -79,7 +79,7 @@ def _judge(
     counts_far: bool,
 ) -> Magnitudes:
     own = {number: sizes[name] for number, name in enumerate(call.arguments) if name in sizes}
-    wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if _is_wide(size)]
+    wide: list[tuple[int, Shape]] = [(n, ()) for n, size in own.items() if not fits(size, 32)]
     large: list[tuple[int, Shape]] = []
     exact = {*sizes, *symbols_in(call.grid)} if counts_far else set()
     for param in program.params:
@@ -110,9 +110,10 @@ def _judge(
     )
 
 
-def _is_wide(size: int) -> bool:
-    """The first two tests are those that a usual size must pass anyway."""
-    return (size < 0 or size > USUAL_SIZE) and not -_INT32_END <= size < _INT32_END
+def fits(size: int, bits: int) -> bool:
+    """In a signed integer. A usual size meets only the guards that it must pass anyway."""
+    is_usual = bits >= 32 and not (size < 0 or size > USUAL_SIZE)
+    return is_usual or bool(-(2 ** (bits - 1)) <= size < 2 ** (bits - 1))
 
 
 def _dims_beyond(shape: Shape, limit: int) -> tuple[int, ...]:

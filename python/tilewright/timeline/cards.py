@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from tilewright.runtime import driver
@@ -25,12 +26,7 @@ class Card:
 
     @staticmethod
     def of(device: Device) -> Card:
-        handle = driver.call("cuDeviceGet", device.ordinal)
-
-        def attribute(name: str) -> int:
-            key = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(driver.call("cuDeviceGetAttribute", key, handle))
-
+        attribute = functools.partial(driver.attribute, device.ordinal)
         # The bus moves its width twice in a cycle, and clocks come in kilohertz.
         bus_bytes = attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
         is_known = device.architecture in _FULL_RATE
