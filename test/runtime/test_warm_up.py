@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import tilewright as tw
 import tilewright.language as T
-from tilewright.runtime import routes
+from tilewright.runtime import permission, ptxas, routes, variant
 
 N = T.dynamic("n")
 VECTOR = T.Tensor((N,), "float32")
@@ -120,3 +120,17 @@ def test_arguments_that_no_size_suits_are_refused():
 def test_a_function_that_needs_elements_is_refused():
     with pytest.raises(tw.LaunchError, match="computes with an array outside Tilewright's"):
         tw.warm_up(lambda x: tw.ops.softmax(x + 1), VECTOR)
+
+
+def test_a_worker_s_compile_leaves_the_switch_of_other_threads_alone(monkeypatch, axpy):
+    """The autotuner's executor may be a pool of threads."""
+    usual, seen = tw.compile(axpy).variants[0], []
+
+    def assemble(*args):
+        seen.append(permission.is_forbidden())
+        return permission.require()
+
+    monkeypatch.setattr(ptxas, "assemble", assemble)
+    with tw.forbid_compiling():
+        variant.assembled(usual.job, usual.machine, use_cache=True)
+    assert seen == [True]

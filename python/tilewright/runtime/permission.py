@@ -11,7 +11,7 @@ from tilewright.errors import CompileError
 
 _is_forbidden: bool | None = None
 """None leaves it to the environment."""
-_is_cached_only = ContextVar("is_cached_only", default=False)
+_is_forbidden_here: ContextVar[bool | None] = ContextVar("is_forbidden_here", default=None)
 
 
 class Forbidden(CompileError):
@@ -45,18 +45,19 @@ def is_forbidden() -> bool:
 
 
 def require() -> None:
-    if _is_cached_only.get() or is_forbidden():
+    here = _is_forbidden_here.get()
+    if is_forbidden() if here is None else here:
         raise Forbidden
 
 
 @contextmanager
-def cached_only() -> Iterator[None]:
-    """Forbids it to this thread alone, which can so find out what the cache lacks."""
-    token = _is_cached_only.set(True)
+def in_this_thread(may_compile: bool) -> Iterator[None]:
+    """Overrides the process's switch, and leaves it as it is for all other threads."""
+    token = _is_forbidden_here.set(not may_compile)
     try:
         yield
     finally:
-        _is_cached_only.reset(token)
+        _is_forbidden_here.reset(token)
 
 
 def _switch(setting: bool | None) -> ExitStack:

@@ -62,7 +62,12 @@ supplier: ContextVar[Callable[[Job, Machine], Variant]] = ContextVar("supplier",
 def assembled(job: Job, machine: Machine, use_cache: bool) -> Variant:
     """What a worker process does. It needs no GPU, and shares no disk with the caller."""
     (cache.enable_cache if use_cache else cache.disable_cache)()
-    with permission.allow_compiling():
+    return finished(job, machine, may_compile=True)
+
+
+def finished(job: Job, machine: Machine, may_compile: bool) -> Variant:
+    """With its binary. Unless it `may_compile`, it raises `Forbidden` for what the cache lacks."""
+    with permission.in_this_thread(may_compile):
         variant = Variant(job, machine)
         variant.assembly  # noqa: B018
     return variant

@@ -15,7 +15,7 @@ from tilewright.runtime.compiler import Job
 from tilewright.runtime.machine import Machine
 from tilewright.runtime.placeholders import Placeholder, Recording
 from tilewright.runtime.recording import Place
-from tilewright.runtime.variant import Variant, assembled, supplier
+from tilewright.runtime.variant import Variant, assembled, finished, supplier
 
 from .families import Family, Point
 
@@ -34,10 +34,7 @@ class Workshop:
     def variant(self, job: Job, machine: Machine) -> Variant:
         if (job, machine) not in self.orders:
             try:
-                with permission.cached_only():
-                    variant = Variant(job, machine)
-                    variant.assembly  # noqa: B018
-                return variant
+                return finished(job, machine, may_compile=False)
             except permission.Forbidden:
                 if permission.is_forbidden():
                     raise
