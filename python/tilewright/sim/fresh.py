@@ -44,7 +44,7 @@ class Fresh:
             f"the first is {self.name}{first}"
         )
         help = "write every element, or start from a tensor of zeros (T.zeros)"
-        return Finding("uninitialized", "error", message, help=help)
+        return Finding.of("unwritten-output", message, help=help)
 
     def _rows(self, width: int) -> Array:
         shape = (len(self._written) - width + 1, width)

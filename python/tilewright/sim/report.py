@@ -8,12 +8,9 @@ import linecache
 import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Literal
 
-Kind = Literal[
-    "race", "deadlock", "out-of-bounds", "uninitialized", "missing-fence", "protocol", "incomplete"
-]
-Severity = Literal["error", "warning"]
+from tilewright.sim.rules import RULES, Kind, Severity
+
 Dim3 = tuple[int, int, int]
 
 
@@ -85,6 +82,11 @@ class Finding:
     sites: tuple[Site, ...] = ()
     help: str = ""
     count: int = 1
+    rule: str = ""
+
+    @staticmethod
+    def of(rule: str, message: str, sites: tuple[Site, ...] = (), help: str = "") -> Finding:
+        return Finding(RULES[rule].kind, RULES[rule].severity, message, sites, help, rule=rule)
 
     def __str__(self) -> str:
         repeats = f" ({self.count} times)" if self.count > 1 else ""

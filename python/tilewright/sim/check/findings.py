@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tilewright.sim.limits import MAX_FINDINGS
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.threads import Threads
-from tilewright.sim.report import Dim3, Finding, Kind, Severity, Site
+from tilewright.sim.report import Dim3, Finding, Site
 
 
 class Halt(Exception):
@@ -37,24 +37,16 @@ class Findings:
         self._first: dict[Hashable, Finding] = {}
         self._counts: dict[Hashable, int] = {}
 
-    def add(
-        self,
-        kind: Kind,
-        rule: str,
-        message: str,
-        witnesses: Sequence[Witness],
-        help: str = "",
-        severity: Severity = "error",
-    ) -> None:
+    def add(self, rule: str, message: str, witnesses: Sequence[Witness], help: str = "") -> None:
         """Records a finding. Those of one rule at the same source lines count as one."""
-        key = (kind, rule, severity, frozenset(witness.op.place for witness in witnesses))
+        key = (rule, frozenset(witness.op.place for witness in witnesses))
         self._counts[key] = self._counts.get(key, 0) + 1
         if key in self._first:
             return
         sites = tuple(witness.site() for witness in witnesses)
-        self._first[key] = Finding(kind, severity, message, sites, help)
+        self._first[key] = Finding.of(rule, message, sites, help)
         if sum(finding.severity == "error" for finding in self._first.values()) == MAX_FINDINGS:
-            self.add("incomplete", "flood", f"the run stopped after {MAX_FINDINGS} errors", ())
+            self.add("too-many-errors", f"the run stopped after {MAX_FINDINGS} errors", ())
             raise Halt
 
     def collect(self) -> tuple[Finding, ...]:

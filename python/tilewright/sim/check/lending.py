@@ -14,7 +14,6 @@ from tilewright.sim.check.events import Actor
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Register
 from tilewright.sim.machine.threads import Threads, threads_of
-from tilewright.sim.report import Severity
 
 if TYPE_CHECKING:
     from tilewright.sim.machine.block import Block
@@ -29,7 +28,7 @@ class Loan:
     registers: frozenset[Register]
     is_written: bool
     copies: set[Register]
-    severity: Severity = "error"
+    rule: str = "register-in-flight"
 
 
 def watched_ops(ops: Sequence[Op]) -> list[bool]:
@@ -65,9 +64,9 @@ class Lending:
         actor: Actor,
         registers: frozenset[Register],
         is_written: bool,
-        severity: Severity = "error",
+        rule: str = "register-in-flight",
     ) -> Loan:
-        self.loans.append(Loan(actor, actor.threads.bits, registers, is_written, set(), severity))
+        self.loans.append(Loan(actor, actor.threads.bits, registers, is_written, set(), rule))
         return self.loans[-1]
 
     def settle(self, loans: Iterable[Loan], bits: int) -> None:
@@ -112,15 +111,13 @@ class Lending:
             register, loan.actor.op if loan.is_written else block.op
         )
         block.report(
-            "race" if loan.severity == "error" else "missing-fence",
-            "register",
+            loan.rule,
             f"a {verb} of {held} while {name} may still be "
             f"{'writing' if loan.is_written else 'reading'} it",
             threads_of(loan.bits & threads.bits, threads.width),
             role=verb,
             others=[loan.actor.witness("in flight")],
             help=f"await it first with {completion.awaited_by}",
-            severity=loan.severity,
         )
 
     def fence(self, threads: Threads) -> None:
@@ -159,17 +156,15 @@ class Lending:
             held = block.machine.names.register(register, writer, block.op)
             # LLVM may sink a write past the fence. ptxas then puts in a fence of its own.
             block.report(
-                "missing-fence",
-                "wgmma",
+                "late-wgmma-fence" if has_fence else "wgmma-fence",
                 f"no wgmma.fence stands between this wgmma and the write of {held}",
                 threads,
                 others=[block.witness("write", threads, writer)],
                 help=help,
-                severity="warning" if has_fence else "error",
             )
         elif threads.bits & ~self._ever_fenced:
             message = "the first wgmma of a warpgroup has no wgmma.fence before it"
-            block.report("missing-fence", "wgmma", message, threads, help=help)
+            block.report("wgmma-fence", message, threads, help=help)
 
     def drain(self, threads: Threads) -> None:
         self._fenced &= ~threads.bits

@@ -30,14 +30,14 @@ def _check_running(block: Block, actor: Actor, owner: Block) -> None:
     target = f"the shared memory of block {owner.identity.index}"
     if not owner.live:
         message = f"{target} is used after that block has exited"
-        block.report("protocol", "exit", message, actor.threads, help=_CLOSING_BARRIER)
+        block.report("peer-lifetime", message, actor.threads, help=_CLOSING_BARRIER)
     elif any(
         owner.identity.serial not in view.clock.times
         for _, view in block.clocks.views(actor.threads.bits)
     ):
         message = f"{target} is used before that block is known to have started"
         help = "begin the kernel with barrier.cluster"
-        block.report("protocol", "start", message, actor.threads, help=help)
+        block.report("peer-lifetime", message, actor.threads, help=help)
 
 
 def check_exit(block: Block) -> None:
@@ -47,13 +47,13 @@ def check_exit(block: Block) -> None:
         if _is_over(actor, known):
             continue
         if actor.block is not block.identity:
-            what, help = "another block", _CLOSING_BARRIER
+            rule, what, help = "peer-lifetime", "another block", _CLOSING_BARRIER
         else:
             assert actor.completion is not None
-            what = "an asynchronous operation"
+            rule, what = "exit-in-flight", "an asynchronous operation"
             help = f"await it with {actor.completion.awaited_by}"
         message = f"block {block.identity.index} exits while {what} may still use its shared memory"
-        block.machine.findings.add("protocol", "exit", message, [actor.witness("use")], help)
+        block.machine.findings.add(rule, message, [actor.witness("use")], help)
 
 
 def _is_over(actor: Actor, known: Clock) -> bool:

@@ -14,7 +14,6 @@ from tilewright.sim.check.events import Access, Actor, Effect, Unit, overlaps
 from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine.threads import Threads, threads_of, widen
 from tilewright.sim.ptx.types import Array
-from tilewright.sim.report import Kind, Severity
 
 if TYPE_CHECKING:
     from tilewright.sim.machine.block import Block
@@ -121,9 +120,7 @@ class _Pair:
             and bool((np.diff(later.starts) >= later.width).all())
         )
 
-    def report(
-        self, gap: _Gap, kind: Kind, fault: str, help: str, severity: Severity = "error"
-    ) -> None:
+    def report(self, gap: _Gap, rule: str, fault: str, help: str) -> None:
         earlier, later = self.earlier, self.later
         message = (
             f"a {_noun(later)} of {self.region.describe(gap.offset)} {fault} "
@@ -133,7 +130,7 @@ class _Pair:
             earlier.actor.witness(_noun(earlier), gap.earlier),
             later.actor.witness(_noun(later), gap.later),
         )
-        self.block.machine.findings.add(kind, self.region.space, message, witnesses, help, severity)
+        self.block.machine.findings.add(rule, message, witnesses, help)
 
 
 def check(block: Block, region: Region, later: Access, unchanged: Array | None = None) -> None:
@@ -167,15 +164,15 @@ def _report_race(pair: _Pair, gap: _Gap, unchanged: Array | None) -> None:
         # Threads that hold copies of one value may all store it with the same instruction.
         if first.op is not second.op:
             help = "both store the same value with this input; " + _advice(pair, gap)
-            pair.report(gap, "race", fault, help, "warning")
+            pair.report(gap, "same-value-stores", fault, help)
     elif first.unit is Unit.WGMMA and second.unit is Unit.BULK_COPY and _some_warp_waited(pair):
         help = (
             "only some warps of the warpgroup are known to have waited for the wgmma; "
             "let each of the four release the buffer"
         )
-        pair.report(gap, "race", fault, help, "warning")
+        pair.report(gap, "partial-wgmma-release", fault, help)
     else:
-        pair.report(gap, "race", fault, _advice(pair, gap))
+        pair.report(gap, "data-race", fault, _advice(pair, gap))
 
 
 def _some_warp_waited(pair: _Pair) -> bool:
@@ -194,7 +191,7 @@ def _check_fences(pair: _Pair) -> None:
     if wrote and ".nc." in second.op.opcode:
         if gap := pair.gap(lambda view: 0, lambda: 0):
             help = "ld.global.nc is only for data that the kernel never writes"
-            pair.report(gap, "race", "uses a cache that may not have seen", help)
+            pair.report(gap, "noncoherent-load", "uses a cache that may not have seen", help)
         return
     if first.unit.uses_async_proxy:
         return
@@ -206,12 +203,14 @@ def _check_fences(pair: _Pair) -> None:
                 "that leads to the asynchronous operation"
             )
             # CUTLASS and Triton omit the fence after reads and after cp.async.
-            severity: Severity = "error" if wrote and first.unit is Unit.THREAD else "warning"
-            pair.report(gap, "missing-fence", "has no proxy fence after", help, severity)
+            rule = (
+                "proxy-fence" if wrote and first.unit is Unit.THREAD else "proxy-fence-after-read"
+            )
+            pair.report(gap, rule, "has no proxy fence after", help)
     elif wrote and first.block is not second.block and (gap := pair.unfinished(Plane.SCOPED)):
         help = "give the arrive .release.cluster and the wait .acquire.cluster"
         fault = "is ordered only at CTA scope after another block made"
-        pair.report(gap, "missing-fence", fault, help, "warning")
+        pair.report(gap, "cluster-scope", fault, help)
 
 
 def _check_tensor(pair: _Pair) -> None:
@@ -221,8 +220,8 @@ def _check_tensor(pair: _Pair) -> None:
         return
     if gap := pair.unfinished(Plane.ORDERED):
         # PTX promises order only for some pairs, but CUTLASS relies on it for all.
-        severity: Severity = "warning" if share_a_queue else "error"
-        pair.report(gap, "race", "is not ordered after", _advice(pair, gap), severity)
+        rule = "tcgen05-issue-order" if share_a_queue else "data-race"
+        pair.report(gap, rule, "is not ordered after", _advice(pair, gap))
     elif second.unit is not Unit.TENSOR_ALLOCATION and (
         gap := pair.unfinished(Plane.TENSOR, lambda view: view.tensor)
     ):
@@ -230,7 +229,7 @@ def _check_tensor(pair: _Pair) -> None:
         needed = _TENSOR_HANDOFF
         if first.unit in _QUEUED_UNITS:
             needed = "tcgen05.fence::after_thread_sync after the mbarrier wait"
-        pair.report(gap, "missing-fence", "has no tcgen05 fence after", f"use {needed}", "warning")
+        pair.report(gap, "tcgen05-fence", "has no tcgen05 fence after", f"use {needed}")
 
 
 def _stays_in_issue_order(first: Actor, second: Actor) -> bool:

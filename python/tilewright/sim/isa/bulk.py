@@ -62,7 +62,7 @@ def ranks_in(block: Block, thread: Threads, mask: Operand) -> list[int]:
     bits, count = block.uniform(mask, thread), len(block.cluster.blocks)
     if bits >> count:
         message = f"the mask {bits:#x} names a block outside this cluster of {count}"
-        block.halt("protocol", message, thread)
+        block.halt("invalid-operand", message, thread)
     return [rank for rank in range(count) if bits >> rank & 1]
 
 
@@ -102,7 +102,7 @@ class _Delivery:
         for address, signal in pairs:
             if rank_of(address ^ signal) > self.is_paired:
                 message = "the copy's mbarrier is not in the block that receives its bytes"
-                block.report("protocol", "copy barrier", message, thread)
+                block.report("invalid-operand", message, thread)
             barrier = mbarrier.find(block, thread, self.barrier.space, signal)
             completion = Completion(_MBARRIER_WAIT)
             writer = block.actor(thread, reader.unit, completion, scope=reader.scope)
@@ -141,7 +141,7 @@ def _bulk(d: Decoder) -> Step:
         width = block.uniform(size, thread)
         if width % CHUNK_BYTES:
             message = f"a bulk copy has {width} bytes, which is no multiple of {CHUNK_BYTES}"
-            block.halt("protocol", message, thread)
+            block.halt("invalid-operand", message, thread)
         if not width:
             return
 

@@ -205,7 +205,7 @@ def _vprintf(block: Block, thread: Threads, template: int, values: int) -> int:
 
 def _assertfail(block: Block, thread: Threads, message: int, file: int, line: int, *_: int) -> int:
     text, path = (_string(block, thread, at).decode(errors="replace") for at in (message, file))
-    block.halt("protocol", f"an assertion failed at {path}:{line}: {text}", thread)
+    block.halt("trap", f"an assertion failed at {path}:{line}: {text}", thread)
 
 
 # Each function, and how many arguments it takes.

@@ -66,7 +66,7 @@ def _exit(d: Decoder) -> Step:
 @rule("trap", "brkpt")
 def _trap(d: Decoder) -> Step:
     d.falls_through = False
-    return lambda block, threads: block.halt("protocol", "the kernel trapped", threads)
+    return lambda block, threads: block.halt("trap", "the kernel trapped", threads)
 
 
 # Launches run one after another, so griddepcontrol never has anything to wait for.

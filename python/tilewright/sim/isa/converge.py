@@ -44,7 +44,7 @@ def whole_groups(size: int, action: Action) -> Step:
             return action(block, threads)
         if needed & ~block.live or needed.bit_count() % size:
             message = f"all {size} threads of a {name} must run this, but some do not exist"
-            block.halt("protocol", f"{message} or have exited", threads)
+            block.halt("divergence", f"{message} or have exited", threads)
         early = widen(needed & ~threads.bits, block.width, size) & threads.bits
         return _run_or_hold(block, threads, early, f"the {name}", action)
 
@@ -73,5 +73,5 @@ def checked_masks(block: Block, threads: Threads, mask: Operand) -> Array:
     masks = block.defined(mask, threads, "is a member mask")
     strangers = threads.where(masks >> np.arange(block.width) % WARP_THREADS & 1 == 0)
     if strangers.bits:
-        block.halt("protocol", "these threads are not in their own member mask", strangers)
+        block.halt("divergence", "these threads are not in their own member mask", strangers)
     return masks

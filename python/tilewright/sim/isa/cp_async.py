@@ -43,7 +43,9 @@ def _copy(d: Decoder) -> Step:
         undefined = None
         for count, part in by_value(threads, sizes):
             if count > size:
-                block.halt("protocol", f"a copy of {size} bytes is told to read {count}", part)
+                block.halt(
+                    "invalid-operand", f"a copy of {size} bytes is told to read {count}", part
+                )
             if count:
                 addresses = source.each(block, part)
                 rows = access.Rows(source.space, addresses, count, part.index[:, None], size)

@@ -326,7 +326,7 @@ def _find_rule(opcode: str) -> tuple[Rule, str, tuple[str, ...]] | None:
 def _unknown(opcode: str, reason: str) -> Step:
     def step(block: Block, threads: Threads) -> None:
         message = f"the simulator cannot run {opcode}: {reason}"
-        block.halt("incomplete", message, threads, "nothing after this instruction was checked")
+        block.halt("unsupported", message, threads, "nothing after this instruction was checked")
 
     return step
 

@@ -34,7 +34,9 @@ def _total(block: Block, threads: Threads, operand: Operand) -> int:
 
 def _check_local(block: Block, threads: Threads, owner: Block) -> None:
     if owner is not block:
-        block.halt("protocol", "this instruction cannot use another block's mbarrier", threads)
+        block.halt(
+            "invalid-operand", "this instruction cannot use another block's mbarrier", threads
+        )
 
 
 @rule("mbarrier.init")
@@ -49,7 +51,7 @@ def _init(d: Decoder) -> Step:
             _check_local(block, part, owner)
             if not 1 <= count <= MAX_MBARRIER_COUNT:
                 message = f"an mbarrier's count is {count}, and must be 1 to {MAX_MBARRIER_COUNT:,}"
-                block.halt("protocol", message, part)
+                block.halt("invalid-operand", message, part)
             access.write(block, actor, piece, np.zeros((1, MBARRIER_BYTES), np.uint8))
             offset = int(piece.starts[0])
             if previous := block.state(Mbarriers).at.get(offset):

@@ -43,13 +43,15 @@ class _Pool:
         agreed = self._requests.setdefault((number // _WARPS, self._turns[number]), count)
         if agreed != count:
             message = f"the warps of one warpgroup ask for {agreed} and for {count} registers"
-            block.report("protocol", "setmaxnreg", message, warp)
+            block.report("register-budget", message, warp)
         elif count != held and grows != (count > held):
             verb = "inc cannot lower" if grows else "dec cannot raise"
             message = f"setmaxnreg.{verb} the registers from {held} to {count}"
-            block.report("protocol", "setmaxnreg", message, warp)
+            block.report("register-budget", message, warp)
         elif count - held > spare:
-            return block.wait("registers", warp.bits, lambda: self._why(count), kind="protocol")
+            return block.wait(
+                "registers", warp.bits, lambda: self._why(count), rule="register-budget"
+            )
         else:
             self._held[number] = count
         self._turns[number] += 1
@@ -73,7 +75,7 @@ def _setmaxnreg(d: Decoder) -> Step:
         pool = block.state(_Pool)
         if not pool.at_launch:
             message = "ptxas ignores setmaxnreg in a kernel with neither .maxnreg nor .maxntid"
-            block.report("protocol", "setmaxnreg", message, threads, severity="warning")
+            block.report("ignored-setmaxnreg", message, threads)
             return 0
         return sum(pool.request(warp, count, grows) for warp in threads.groups(WARP_THREADS))
 

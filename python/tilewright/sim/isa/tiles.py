@@ -79,17 +79,17 @@ def find_box(block: Block, thread: Threads, map_address: int, at: Sequence[int])
     try:
         found = tensormap.decode(access.read(block, actor, pieces[0])[0].tobytes())
     except tensormap.UnusableMap as reason:
-        block.halt("incomplete" if reason.is_valid else "protocol", str(reason), thread)
+        block.halt("unsupported" if reason.is_valid else "invalid-operand", str(reason), thread)
     if len(found.box) != len(at):
         message = f"a {len(at)}-dimensional copy is given a tensor map of rank {len(found.box)}"
-        block.halt("protocol", message, thread)
+        block.halt("invalid-operand", message, thread)
     size = STORAGE[found.element].itemsize
     if at[0] * size % CHUNK_BYTES:
         message = (
             f"the box is misaligned: its innermost coordinate {at[0]} is at byte {at[0] * size}, "
             f"which is no multiple of {CHUNK_BYTES}"
         )
-        block.halt("out-of-bounds", message, thread)
+        block.halt("misaligned", message, thread)
     numbers, addresses = np.zeros(1, np.int64), np.array([found.address + at[0] * size])
     for axis in range(len(at) - 1, 0, -1):
         steps = np.arange(max(-at[axis], 0), min(found.box[axis], found.shape[axis] - at[axis]))
@@ -146,8 +146,7 @@ def write_global(
     if window is None:
         return
     block.report(
-        "out-of-bounds",
-        "store overrun",
+        "tma-store-overrun",
         f"this store overwrites the {excess} bytes after each row of {window.name}: the hardware "
         f"clips only to multiples of {CHUNK_BYTES} bytes",
         thread,

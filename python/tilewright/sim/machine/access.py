@@ -134,13 +134,11 @@ def _check_written(
         return undefined  # An exchange, whose result may well be dropped.
     reads = effect is Effect.READ
     block.report(
-        "uninitialized",
-        "fresh",
+        "unwritten-read" if reads else "unwritten-update",
         f"{'a read' if reads else 'an atomic update'} of {what}",
         actor.threads.pick(piece.lanes[flags.any(axis=1)]),
         role="read" if reads else "update",
         help=f"{fresh.name} starts with no contents: write it first, or clear it (T.zeros)",
-        severity="warning" if reads else "error",
     )
     return undefined if reads else None
 
@@ -200,8 +198,7 @@ def _check_collisions(
     if np.count_nonzero(lost):
         start = int(piece.starts[lost.any(axis=1).argmax()])
         block.report(
-            "race",
-            "collision",
+            "store-collision",
             f"several threads store different values to {piece.region.describe(start)} at once",
             actor.threads.pick(piece.lanes[piece.starts == start]),
             role="write",
@@ -261,7 +258,7 @@ def _locate_each(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list
         verb = "read" if effect is Effect.READ else "write"
         message = f"a {verb} of {rows.width} bytes {problem}"
         threads = actor.threads.pick(rows.lanes[bad])
-        block.report("out-of-bounds", rule, message, threads, role=verb)
+        block.report(rule, message, threads, role=verb)
 
     generic = rows.addresses + SPACE_BASE[rows.space]
     in_shared = generic >> SLOT_BITS == SPACE_BASE["shared"] >> SLOT_BITS
@@ -272,23 +269,29 @@ def _locate_each(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list
         window = find_window(block, rows.space, int(generic[here][0]))
         if window is None:
             space, address = rows.space.partition(":")[0], int(rows.addresses[here][0])
-            fault("wild", here, f"at {space} address {address % 2**64:#x} is in no allocation")
+            fault(
+                "wild-address", here, f"at {space} address {address % 2**64:#x} is in no allocation"
+            )
             continue
         outside = here & ((generic < window.low) | (generic > window.high - rows.width))
         crooked = here & ~outside & (generic % rows.align_bytes != 0)
         if outside.any():
             offset, size = int(generic[outside][0]) - window.low, window.high - window.low
             problem = f"at byte {offset:,} of {window.name}, which has {size:,} bytes"
-            fault("bounds", outside, problem)
+            fault("out-of-bounds", outside, problem)
         if crooked.any():
             place = window.region.describe(int(generic[crooked][0]) - window.origin)
             problem = f"at {place} is misaligned: it needs a multiple of {rows.align_bytes}"
-            fault("alignment", crooked, problem)
+            fault("misaligned", crooked, problem)
         good = here & ~outside & ~crooked
         if good.any() and (strays := window.strays(generic[good], rows.width)).any():
             stray = np.flatnonzero(good)[strays]
             offset = int(generic[stray[0]]) - window.low
-            fault("bounds", stray, f"at byte {offset:,} of {window.name} is between its elements")
+            fault(
+                "out-of-bounds",
+                stray,
+                f"at byte {offset:,} of {window.name} is between its elements",
+            )
             good[stray] = False
         if good.any() and effect is not Effect.READ and not window.is_writable:
             fault("read-only", good, f"to {window.name}, which is read-only")

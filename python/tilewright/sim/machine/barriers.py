@@ -54,10 +54,12 @@ class NamedBarriers:
     ) -> None:
         block = self._block
         if not 0 <= number < NAMED_BARRIERS:
-            block.halt("protocol", f"there is no barrier {number}: ids go from 0 to 15", threads)
+            block.halt(
+                "invalid-operand", f"there is no barrier {number}: ids go from 0 to 15", threads
+            )
         if count is not None and (count <= 0 or count % WARP_THREADS):
             message = f"barrier {number} is given {count} threads, not a positive multiple of 32"
-            block.halt("protocol", message, threads)
+            block.halt("invalid-operand", message, threads)
         arrived = self._rounds[number].arrived if number in self._rounds else 0
         overflows = count is not None and self._counted(arrived | threads.bits) > count
         for group in threads.groups(WARP_THREADS) if overflows else (threads,):
@@ -82,23 +84,23 @@ class NamedBarriers:
                 block.witness("earlier arrival", block.subset(bits), op)
                 for op, bits in current.arrivals.items()
             ]
-            block.report("protocol", rule, message, threads, others=others[:1], help=help)
+            block.report(rule, message, threads, others=others[:1], help=help)
 
         if (count or block.width) != (current.count or block.width):
             counts = f"{current.count or 'all'} threads and then for {count or 'all'}"
-            report("barrier count", f"barrier {number} is asked to wait for {counts}")
+            report("barrier-count", f"barrier {number} is asked to wait for {counts}")
         if current.arrived & threads.bits:
-            report("barrier twice", f"threads arrive twice at barrier {number} before it completes")
+            report("barrier-reuse", f"threads arrive twice at barrier {number} before it completes")
         elif block.op.opcode.startswith("bar.") or ".aligned" in block.op.opcode:
             elsewhere = current.arrived & ~current.arrivals.get(block.op, 0)
             if elsewhere & widen(threads.bits, block.width, WARP_THREADS):
                 message = f"the lanes of a warp reach barrier {number} at different instructions"
-                report("barrier divergence", message, "use barrier.sync without .aligned")
+                report("divergence", message, "use barrier.sync without .aligned")
         key, time = (block.identity.serial, f"bar {number}"), self._completed_at.get(number, 0)
         if not all(v.clock.knows_phase(key, time) for _, v in block.clocks.views(threads.bits)):
             message = f"this arrival at barrier {number} could be counted in its previous use"
             help = "check the thread count, or give each group of warps its own barrier id"
-            report("barrier reuse", message, help)
+            report("barrier-reuse", message, help)
 
     def _counted(self, arrived: int) -> int:
         """The threads that the hardware counts: 32 for each warp whose live lanes all arrived."""
@@ -183,7 +185,7 @@ class ClusterBarrier:
         arrived, clocks = self._arrived.get(block.rank, 0), block.clocks
         if threads.bits & (arrived | self._cleared.get(block.rank, 0)):
             message = "threads arrive at the cluster barrier twice with no wait between"
-            block.report("protocol", "cluster barrier", message, threads)
+            block.report("barrier-reuse", message, threads)
         if releases:
             clock = clocks.release(threads, block.machine.now)
         else:

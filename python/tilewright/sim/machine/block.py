@@ -24,7 +24,6 @@ from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Operand, Origin, Registers
 from tilewright.sim.machine.threads import Threads, span, threads_of
 from tilewright.sim.ptx.types import Array
-from tilewright.sim.report import Kind, Severity
 
 if TYPE_CHECKING:
     from tilewright.sim.machine.scheduler import Cluster, Machine
@@ -45,7 +44,7 @@ class Waiter:
     reason: Callable[[], str]
     polling: bool = False
     # What it is to wait here for ever.
-    kind: Kind = "deadlock"
+    rule: str = "deadlock"
 
 
 class Block:
@@ -127,7 +126,7 @@ class Block:
                 limit = self.machine.step_limit
                 message = f"a block was still running after the limit of {limit:,} steps"
                 help = "if this is no endless loop, raise step_limit (--step-limit)"
-                self.halt("incomplete", message, threads, help)
+                self.halt("step-limit", message, threads, help)
 
     def _run_straight(self, pc: int, threads: Threads) -> None:
         """Runs threads to the end of their basic block, or until they part or meet others."""
@@ -163,11 +162,11 @@ class Block:
         *,
         retry: bool = True,
         polling: bool = False,
-        kind: Kind = "deadlock",
+        rule: str = "deadlock",
     ) -> int:
         """Stops threads until `wake(key)`. They then `retry` this instruction or go past it."""
         if bits:
-            waiter = Waiter(self.op, bits, self.op.index + (not retry), reason, polling, kind)
+            waiter = Waiter(self.op, bits, self.op.index + (not retry), reason, polling, rule)
             self.waiting.setdefault(key, []).append(waiter)
         return bits
 
@@ -239,7 +238,7 @@ class Block:
             message = (
                 f"an operand of {self.op.opcode} must be the same in all these threads, and is not"
             )
-            self.report("protocol", "uniform", message, threads)
+            self.report("divergence", message, threads)
         return int(values[0])
 
     def witness(self, role: str, threads: Threads, op: Op | None = None) -> Witness:
@@ -247,7 +246,6 @@ class Block:
 
     def report(
         self,
-        kind: Kind,
         rule: str,
         message: str,
         threads: Threads,
@@ -255,18 +253,17 @@ class Block:
         role: str = "here",
         others: Sequence[Witness] = (),
         help: str = "",
-        severity: Severity = "error",
     ) -> None:
         """Reports a finding at the current instruction."""
         witnesses = [*others, self.witness(role, threads)]
-        self.machine.findings.add(kind, rule, message, witnesses, help, severity)
+        self.machine.findings.add(rule, message, witnesses, help)
 
     def report_undefined(self, use: str, origin: Origin, threads: Threads) -> None:
         message = f"an uninitialized value {use}; it comes from {origin.what}"
         others = [origin.witness] if origin.witness else []
-        self.report("uninitialized", "use", message, threads, role="use", others=others)
+        self.report("uninitialized-use", message, threads, role="use", others=others)
 
-    def halt(self, kind: Kind, message: str, threads: Threads, help: str = "") -> NoReturn:
+    def halt(self, rule: str, message: str, threads: Threads, help: str = "") -> NoReturn:
         """Reports a finding that ends the run."""
-        self.report(kind, "halt", message, threads, help=help)
+        self.report(rule, message, threads, help=help)
         raise Halt

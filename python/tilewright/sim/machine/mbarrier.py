@@ -48,13 +48,13 @@ class Mbarrier:
         self._expected_bytes += count
         if abs(self._expected_bytes - self._received_bytes) > MAX_MBARRIER_COUNT:
             message = f"{self} would await more than {MAX_MBARRIER_COUNT:,} bytes"
-            block.report("protocol", "mbarrier bytes", message, threads)
+            block.report("mbarrier-count", message, threads)
 
     def arrive(self, block: Block, threads: Threads, count: int, clock: Clock) -> None:
         self._check_phase_is_known(block, threads, "arrival")
         if count > self.pending:
             message = f"one arrival too many in {self.status()}"
-            block.halt("protocol", message, threads, "check the count given to mbarrier.init")
+            block.halt("mbarrier-count", message, threads, "check the count given to mbarrier.init")
         self.pending -= count
         self._receive(block, clock)
 
@@ -95,12 +95,10 @@ class Mbarrier:
             )
             if late := wait.threads.bits & ~known:
                 self.owner.machine.findings.add(
-                    "protocol",
-                    "mbarrier overtaken",
+                    "mbarrier-phase",
                     f"{self} could go on by another phase before this wait, which would then hang",
                     [wait.witness("wait", self.owner.subset(late))],
                     "make the next phase depend on every warp that waits for this one",
-                    "warning",
                 )
         self._passed = []
 
@@ -111,8 +109,7 @@ class Mbarrier:
         for wait in self._passed:
             if late := wait.threads.bits & ~wait.issued(known):
                 block.report(
-                    "race",
-                    "mbarrier end",
+                    "mbarrier-inval",
                     f"{self} is invalidated while other warps may still wait on it",
                     threads,
                     others=[wait.witness("wait", block.subset(late))],
@@ -126,9 +123,7 @@ class Mbarrier:
                 "no wait for that phase comes before it"
             )
             help = "check the arrival and byte counts, and the wait that guards this buffer"
-            block.report(
-                "protocol", "mbarrier phase", message, threads, help=help, severity="warning"
-            )
+            block.report("mbarrier-phase", message, threads, help=help)
 
     def _ignorant(self, block: Block, threads: Threads, time: int) -> int:
         views = block.clocks.views(threads.bits)
@@ -143,9 +138,7 @@ class Mbarrier:
             message = f"this wait on {self} could pass two phases early"
             help = "wait for every phase in turn, and flip the parity after each"
             witnesses = block.subset(early)
-            block.report(
-                "protocol", "mbarrier parity", message, witnesses, help=help, severity="warning"
-            )
+            block.report("mbarrier-phase", message, witnesses, help=help)
             bits &= ~early
         if by_parity:
             self._passed.append(block.actor(threads, collective=True))
@@ -176,7 +169,7 @@ def locate(block: Block, actor: Actor, space: str, address: int) -> tuple[Block,
         raise Halt
     owner = pieces[0].region.owner
     if owner is None:
-        block.halt("protocol", "an mbarrier must lie in shared memory", actor.threads)
+        block.halt("invalid-operand", "an mbarrier must lie in shared memory", actor.threads)
     return owner, pieces[0]
 
 
@@ -193,7 +186,9 @@ def find(block: Block, threads: Threads, space: str, address: int) -> Mbarrier:
         if barrier is None:
             place = piece.region.describe(int(piece.starts[0]))
             help = "run mbarrier.init and a barrier first"
-            block.halt("protocol", f"there is no initialized mbarrier at {place}", threads, help)
+            block.halt(
+                "mbarrier-state", f"there is no initialized mbarrier at {place}", threads, help
+            )
         barrier.track(actor, threads.bits)
     shadow = barrier.owner.shared.region.shadow
     assert shadow is not None
@@ -202,7 +197,7 @@ def find(block: Block, threads: Threads, space: str, address: int) -> Mbarrier:
         if writer is not None and writer.actor is not barrier.init:
             others = [writer.actor.witness("write")]
             message = f"{barrier} was overwritten while in use"
-            block.report("protocol", "mbarrier overwritten", message, threads, others=others)
+            block.report("mbarrier-state", message, threads, others=others)
     _check_initialized(block, threads, barrier)
     return barrier
 
@@ -219,8 +214,7 @@ def _check_initialized(block: Block, threads: Threads, barrier: Mbarrier) -> Non
             if block is not barrier.owner:
                 needed = "fence.mbarrier_init and barrier.cluster"
             block.report(
-                "race",
-                "mbarrier init",
+                "mbarrier-init",
                 f"a use of {barrier} is not ordered after its initialization",
                 block.subset(strangers),
                 role="use",

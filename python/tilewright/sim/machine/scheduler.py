@@ -21,7 +21,7 @@ from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.memory import Window
 from tilewright.sim.machine.pointers import Pointers
 from tilewright.sim.machine.shape import Shape
-from tilewright.sim.report import Dim3, Kind, plural
+from tilewright.sim.report import Dim3, plural
 
 if TYPE_CHECKING:
     from tilewright.sim.names import Names
@@ -146,10 +146,10 @@ class Machine:
     def _report_deadlock(self, is_full: bool) -> None:
         groups: dict[tuple[Block, object, str], int] = collections.defaultdict(int)
         witnesses: dict[tuple[Block, object, str], Witness] = {}
-        kind: Kind = "deadlock"
+        rule = "deadlock"
         for block in self._blocks():
             for waiter in itertools.chain.from_iterable(block.waiting.values()):
-                kind = kind if waiter.kind == "deadlock" else waiter.kind
+                rule = rule if waiter.rule == "deadlock" else waiter.rule
                 key = (block, waiter.op, waiter.reason())
                 groups[key] |= waiter.bits
                 role = f"waiting for {key[2]}"
@@ -163,4 +163,4 @@ class Machine:
                 f"{plural(len(self._blocks()), 'block')} on {plural(self.shape.sm_count, 'SM')}"
             )
         shown = list(witnesses.values())[:_MAX_WAITERS_SHOWN]
-        self.findings.add(kind, "deadlock", message, shown, help)
+        self.findings.add(rule, message, shown, help)

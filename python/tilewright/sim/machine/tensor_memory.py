@@ -72,7 +72,7 @@ class TensorMemory:
             threads = block.threads.pick(users[columns == first])
             if not is_inside:
                 block.halt("out-of-bounds", message, threads)
-            block.report("out-of-bounds", "allocation", message, threads)
+            block.report("out-of-bounds", message, threads)
         starts = lanes * _LANE_BYTES + columns * CELL_BYTES
         return Piece(self.region, slice(None), starts, count * CELL_BYTES, users[:, None])
 
@@ -91,4 +91,4 @@ class TensorMemory:
                 "still allocated"
             )
             witnesses, help = [actor.witness("allocation")], "free them with tcgen05.dealloc"
-            block.machine.findings.add("protocol", "leak", message, witnesses, help)
+            block.machine.findings.add("tensor-leak", message, witnesses, help)

@@ -62,16 +62,16 @@ def _alloc(d: Decoder) -> Step:
         memory, count = block.state(TensorMemory), block.uniform(size, warp)
         if count not in _SIZES:
             message = f"an allocation of {count} columns; it must be a power of two from 32 to 512"
-            block.halt("protocol", message, warp)
+            block.halt("tensor-allocation", message, warp)
         if not memory.may_allocate:
             message = "an allocation after tcgen05.relinquish_alloc_permit"
-            block.report("protocol", "permit", message, warp)
+            block.report("tensor-allocation", message, warp)
         first = memory.find_free(count)
         if first is None:
             return block.wait(_ROOM, warp.bits, lambda: f"{count} free columns; {memory.status()}")
         if count > memory.last_size:
             message = f"an allocation of {count} columns follows a smaller of {memory.last_size}"
-            block.report("protocol", "growth", message, warp)
+            block.report("tensor-allocation", message, warp)
         actor = block.actor(warp, Unit.TENSOR_ALLOCATION, collective=True)
         memory.allocate(first, count, actor)
         piece = _columns(block, actor, first, count)
@@ -97,7 +97,7 @@ def _dealloc(d: Decoder) -> Step:
         first, count = block.uniform(address, warp), block.uniform(size, warp)
         if first not in memory.allocations or memory.allocations[first][0] != count:
             message = f"{count} columns are freed at address {first:#x}, where {memory.status()}"
-            block.halt("protocol", message, warp)
+            block.halt("tensor-allocation", message, warp)
         actor = block.actor(warp, Unit.TENSOR_ALLOCATION, collective=True)
         access.note(block, actor, _columns(block, actor, first, count), Effect.WRITE)
         memory.free(first)

@@ -14,7 +14,6 @@ from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Operand
 from tilewright.sim.machine.tensor_memory import TensorMemory
 from tilewright.sim.machine.threads import Threads
-from tilewright.sim.report import Severity
 
 # The span and the atom of each swizzle mode, in bytes.
 _SWIZZLES = {0: (0, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}
@@ -29,11 +28,13 @@ def group_blocks(block: Block, threads: Threads, size: int) -> list[Block]:
     memory = block.state(TensorMemory)
     if memory.cta_group not in (0, size):
         message = "a kernel's tcgen05 instructions must all have the same .cta_group"
-        block.report("protocol", "cta_group", message, threads)
+        block.report("invalid-operand", message, threads)
     memory.cta_group = size
     first = block.rank // size * size
     if first + size > len(block.cluster.blocks):
-        block.halt("protocol", ".cta_group::2 needs a cluster with a peer for this block", threads)
+        block.halt(
+            "invalid-operand", ".cta_group::2 needs a cluster with a peer for this block", threads
+        )
     return block.cluster.blocks[first : first + size]
 
 
@@ -42,7 +43,7 @@ def shared_matrix(block: Block, thread: Threads, operand: Operand) -> MatrixDesc
     if bits >> 46 & 7 != 1 or bits >> 52 & 0x1FF or bits >> 61 not in _SWIZZLES:
         message = f"{bits:#018x} is no shared-memory descriptor for tcgen05"
         help = "bits 46-48 are 1, bits 52-60 are 0, and bits 61-63 are 0, 1, 2, 4 or 6"
-        block.halt("protocol", message, thread, help)
+        block.halt("invalid-operand", message, thread, help)
     return MatrixDescriptor.of(bits, *_SWIZZLES[bits >> 61])
 
 
@@ -51,8 +52,8 @@ def check_column(block: Block, threads: Threads, what: str, address: int, grain:
     if (column := address & 0xFFFF) % grain:
         message = f"{what} is misaligned: it starts at column {column} of tensor memory"
         help = f"start it on a multiple of {grain} columns"
-        severity: Severity = "error" if column % 2 else "warning"
-        block.report("out-of-bounds", what, message, threads, help=help, severity=severity)
+        rule = "misaligned" if column % 2 else "tensor-column"
+        block.report(rule, message, threads, help=help)
 
 
 def issue(block: Block, thread: Threads, unit: Unit, pipeline: object = None) -> Actor:
@@ -68,7 +69,7 @@ def from_one_thread(target: Pointer, action: Callable[[Block, Threads, int], Non
             if len(part.index) > 1:
                 message = f"{len(part.index)} threads issue this, so it runs as many times"
                 help = "let one thread of the block issue it, chosen with elect.sync in one warp"
-                block.report("protocol", "several issuers", message, part, help=help)
+                block.report("several-issuers", message, part, help=help)
             action(block, part.groups(1)[0], address & 0xFFFFFFFF)
 
     return step

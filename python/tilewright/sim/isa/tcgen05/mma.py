@@ -76,7 +76,9 @@ def _mma(d: Decoder) -> Step:
         try:
             shape = descriptor.decode(bits, kind, mma.cta_group, scale_count)
         except descriptor.InvalidDescriptor as reason:
-            block.halt("protocol", f"{bits:#010x} is no instruction descriptor: {reason}", thread)
+            block.halt(
+                "invalid-operand", f"{bits:#010x} is no instruction descriptor: {reason}", thread
+            )
         common.check_column(block, thread, "the accumulator", address)
         if isinstance(mma.a, Pointer):
             common.check_column(block, thread, "A", mma.a.uniform(block, thread))
@@ -105,7 +107,7 @@ class _Run:
             block.halt("out-of-bounds", message, self._thread)
         if mma.scale_count and self._is_folded:
             message = "the simulator does not know where a pair with M=128 keeps its block scales"
-            block.halt("incomplete", message, self._thread)
+            block.halt("unsupported", message, self._thread)
         peers = common.group_blocks(block, self._thread, mma.cta_group)
         halves = [self._shared(peer, mma.b, shape.b, shape.n // len(peers)) for peer in peers]
         b = Matrix.stacked(halves)
@@ -126,7 +128,7 @@ class _Run:
         matrix = common.shared_matrix(block, self._thread, operand)
         if (matrix.atom_bytes == 32) != (stored.type == "tf32" and not stored.is_k_major):
             message = "the swizzle with 32-byte atoms is for MN-major tf32, which needs it"
-            block.report("protocol", "swizzle", message, self._thread)
+            block.report("invalid-operand", message, self._thread)
         return shared_operand(
             block, self._actor, peer.rank, matrix, stored.type, extent, stored.is_k_major, is_padded
         )
@@ -152,13 +154,13 @@ class _Run:
             a = self._shared(peer, source, stored, self._rows)
             return a.arranged(lambda x: by_quarter(np.tile(x, (2, 1)) if self._is_folded else x))
         if not stored.is_k_major:
-            self._block.halt("protocol", "A must be K-major in tensor memory", self._thread)
+            self._block.halt("invalid-operand", "A must be K-major in tensor memory", self._thread)
         data, undefined = self._read(peer, source, self._lanes, K_BYTES // CELL_BYTES)
         if self._mma.kind.startswith("mxf4"):
             data, undefined = unpack(data, undefined, 4, 2 * K_BYTES)
         elif stored.type in NARROW_BITS:
             message = f"the simulator does not know how tensor memory holds padded {stored.type}"
-            self._block.halt("incomplete", message, self._thread)
+            self._block.halt("unsupported", message, self._thread)
         return Matrix.of(data, undefined, stored.type, by_quarter)
 
     def _scaled(self, peer: Block, a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:

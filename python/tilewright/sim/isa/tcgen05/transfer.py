@@ -84,7 +84,7 @@ class _Footprint:
     def cells(self, block: Block, threads: Threads) -> access.Piece:
         addresses = self.pointer.each(block, threads).reshape(-1, WARP_THREADS) & 0xFFFFFFFF
         if np.count_nonzero(addresses != addresses[:, :1]):
-            block.halt("protocol", "the lanes of a warp must give the same address", threads)
+            block.halt("divergence", "the lanes of a warp must give the same address", threads)
         lanes = _own_lanes(block, threads, (addresses[:, :1] >> 16) + self.lanes)
         columns = ((addresses[:, :1] & 0xFFFF) + self.offsets).ravel()
         for column in set(columns.tolist()) if self.is_packed else ():
@@ -113,14 +113,12 @@ def _own_lanes(block: Block, threads: Threads, lanes: Array) -> Array:
     if (strays := (lanes != reached).any(axis=1)).any():
         warp, named = int(warps[strays][0]), lanes[strays][0]
         block.report(
-            "out-of-bounds",
-            "lanes",
+            # TileLang gives every warp the first quarter's address, and gets each warp's own.
+            "tensor-first-lanes" if lanes[strays].max() < WARP_THREADS else "tensor-lanes",
             f"warp {warp} names lanes {named.min()}-{named.max()} of tensor memory, "
             f"but can reach only lanes {warp % 4 * 32}-{warp % 4 * 32 + 31}",
             threads.pick(threads.index[np.repeat(strays, WARP_THREADS)]),
             help="add (warp % 4) << 21 to the address",
-            # TileLang gives every warp the first quarter's address, and gets each warp's own.
-            severity="warning" if lanes[strays].max() < WARP_THREADS else "error",
         )
     return reached
 
@@ -147,7 +145,7 @@ def _ld(d: Decoder) -> Step:
             undefined = Undefined(flags, undefined.origin)
         block.registers.scatter(results, footprint.to_registers(data), threads, undefined)
         # ptxas orders a use of the registers by itself, and CUTLASS counts on that.
-        loans.append(block.lending.lend(actor, lent, is_written=True, severity="warning"))
+        loans.append(block.lending.lend(actor, lent, is_written=True, rule="tcgen05-wait"))
 
     return whole_groups(WARP_THREADS, load)
 
