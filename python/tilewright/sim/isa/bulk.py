@@ -230,7 +230,7 @@ def _tensor_store(d: Decoder) -> Callable[[Block, Threads], None]:
             block.halt("out-of-bounds", message, thread)
         reader, writer = block.state(_BulkGroups).begin(thread, bool(name))
         data, undefined = tiles.read_shared(block, reader, box, source.uniform(block, thread))
-        reduction = (name, box.map.element) if name else None
+        reduction = (name, box.map.element.name.removesuffix(".ftz")) if name else None
         write = functools.partial(_write, block, writer, reduction)
         tiles.write_global(block, thread, box, data, undefined, write)
 

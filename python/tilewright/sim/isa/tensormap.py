@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.limits import WARP_THREADS
@@ -9,7 +11,8 @@ from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.threads import Threads
-from tilewright.sim.tensormap import LAYOUT, MAGIC, MAP_BYTES
+from tilewright.sim.ptx.syntax import Number
+from tilewright.sim.tma.fields import ELEMENTS, MAP_BYTES, REPLACEABLE, Fields
 
 
 def _maps(block: Block, threads: Threads, pointer: Pointer) -> access.Rows:
@@ -19,19 +22,22 @@ def _maps(block: Block, threads: Threads, pointer: Pointer) -> access.Rows:
 @rule("tensormap.replace.tile")
 def _replace(d: Decoder) -> Step:
     d.ignore("b1024")
-    name, pointer = d.choice(LAYOUT.names or ()), d.pointer(d.space())
-    position = [d.count()] if LAYOUT[name].shape else []
-    if position and position[0] >= LAYOUT[name].shape[0]:
-        raise d.malformed(f"there is no dimension {position[0]}")
-    value = d.source(d.type())
+    name, pointer = d.choice(REPLACEABLE), d.pointer(d.space())
+    position = d.count() if REPLACEABLE[name] else 0
+    if position >= max(REPLACEABLE[name], 1):
+        raise d.malformed(f"there is no dimension {position}")
+    t, code = d.type(), d.count() if name == "elemtype" else None
+    if code is not None and code >= len(ELEMENTS):
+        raise d.malformed(f"no type has the code {code}")
+    value = d.source(t, None if code is None else Number(code))
 
     def step(block: Block, threads: Threads) -> None:
         actor, rows = block.actor(threads), _maps(block, threads, pointer)
         data = access.load(block, actor, rows)[0]
-        maps = data.view(LAYOUT)[:, 0]
-        maps["magic"] = MAGIC
-        field = maps[name][:, position[0]] if position else maps[name]
-        field[:] = block.defined(value, threads)[threads.select]
+        for row, new in zip(data, block.defined(value, threads)[threads.select], strict=True):
+            fields = Fields(row.tobytes())
+            fields.replace(name, int(new), position)
+            row[:] = np.frombuffer(bytes(fields), np.uint8)
         access.store(block, actor, rows, data)
 
     return step

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.sim import tensormap
 from tilewright.sim.check.events import Actor, Effect
 from tilewright.sim.check.findings import Halt
 from tilewright.sim.isa.swizzle import CHUNK_BYTES, swizzled
@@ -17,8 +16,9 @@ from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.registers import Undefined
 from tilewright.sim.machine.threads import Threads
-from tilewright.sim.ptx.types import STORAGE, Array
-from tilewright.sim.tensormap import Descriptor
+from tilewright.sim.ptx.types import Array
+from tilewright.sim.tma.descriptor import Descriptor, UnusableMap, decode
+from tilewright.sim.tma.fields import MAP_BYTES
 
 _MAP_ALIGN_BYTES = 64
 _SHARED_ALIGN_BYTES = 128
@@ -70,20 +70,28 @@ def _arrangement(phase: int, rows: int, row_bytes: int, span: int) -> tuple[Arra
 def find_box(block: Block, thread: Threads, map_address: int, at: Sequence[int]) -> Box:
     """Reads the tensor map at a generic address, and places its box at the coordinates."""
     rows = access.Rows.shared_by(
-        "generic", np.array([map_address]), tensormap.MAP_BYTES, thread.index, _MAP_ALIGN_BYTES
+        "generic", np.array([map_address]), MAP_BYTES, thread.index, _MAP_ALIGN_BYTES
     )
     actor = block.actor(thread)
     pieces = access.locate(block, actor, rows, Effect.READ)
     if not pieces:
         raise Halt
     try:
-        found = tensormap.decode(access.read(block, actor, pieces[0])[0].tobytes())
-    except tensormap.UnusableMap as reason:
+        found = decode(access.read(block, actor, pieces[0])[0].tobytes())
+    except UnusableMap as reason:
         block.halt("unsupported" if reason.is_valid else "invalid-operand", str(reason), thread)
     if len(found.box) != len(at):
         message = f"a {len(at)}-dimensional copy is given a tensor map of rank {len(found.box)}"
         block.halt("invalid-operand", message, thread)
-    size = STORAGE[found.element].itemsize
+    if (
+        found.element.bits < 8
+        or found.element.is_tf32
+        or max(found.element_strides) > 1
+        or found.atom_bytes > CHUNK_BYTES
+        or any((found.corners, found.interleave_bytes, found.fills_nan))
+    ):
+        block.halt("unsupported", "the simulator does not know this kind of map", thread)
+    size = found.element.bits // 8
     if at[0] * size % CHUNK_BYTES:
         message = (
             f"the box is misaligned: its innermost coordinate {at[0]} is at byte {at[0] * size}, "
@@ -94,7 +102,9 @@ def find_box(block: Block, thread: Threads, map_address: int, at: Sequence[int])
     for axis in range(len(at) - 1, 0, -1):
         steps = np.arange(max(-at[axis], 0), min(found.box[axis], found.shape[axis] - at[axis]))
         numbers = (numbers[:, None] * found.box[axis] + steps).ravel()
-        addresses = (addresses[:, None] + (at[axis] + steps) * found.strides_bytes[axis]).ravel()
+        addresses = (
+            addresses[:, None] + (at[axis] + steps) * found.strides_bytes[axis - 1]
+        ).ravel()
     first, last = max(-at[0], 0) * size, min(found.box[0], found.shape[0] - at[0]) * size
     return Box(
         found, at, math.prod(found.box[1:]), found.box[0] * size, numbers, addresses, first, last
