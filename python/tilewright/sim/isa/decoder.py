@@ -30,7 +30,8 @@ from tilewright.sim.symbols import Symbol, Symbols
 
 Rule = Callable[["Decoder"], Step]
 
-_RULES: dict[str, list[tuple[Collection[str] | None, Rule]]] = {}
+# By the first word of the opcode.
+_RULES: dict[str, list[tuple[str, Collection[str] | None, Rule]]] = {}
 _SPACES = {
     "global": "global",
     "shared": "shared",
@@ -50,11 +51,11 @@ class Unsupported(Exception):
 
 
 def rule(*opcodes: str, types: Collection[str] | None = None) -> Callable[[Rule], Rule]:
-    """Registers a rule for opcodes that start this way and, if given, end in one of `types`."""
+    """Registers a rule for opcodes that have these words and, if given, one of `types`."""
 
     def register(function: Rule) -> Rule:
         for opcode in opcodes:
-            _RULES.setdefault(opcode, []).append((types, function))
+            _RULES.setdefault(opcode.partition(".")[0], []).append((opcode, types, function))
         return function
 
     return register
@@ -314,13 +315,15 @@ class Decoder:
 
 @functools.lru_cache(maxsize=4096)
 def _find_rule(opcode: str) -> tuple[Rule, str, tuple[str, ...]] | None:
-    words = opcode.split(".")
-    for length in range(len(words), 0, -1):
-        name = ".".join(words[:length])
-        for types, function in _RULES.get(name, ()):
-            if types is None or words[-1] in types:
-                return function, name, tuple(words[length:])
-    return None
+    """The rule that names the most words. ptxas takes modifiers in any order, so these do too."""
+    words, found = opcode.split("."), []
+    for name, types, function in _RULES.get(words[0], ()):
+        named = name.split(".")
+        if set(named) <= set(words) and (types is None or any(word in types for word in words)):
+            rest = tuple(word for word in words if word not in named)
+            is_prefix = words[: len(named)] == named
+            found.append(((len(named), is_prefix), (function, name, rest)))
+    return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
 def _unknown(opcode: str, reason: str) -> Step:
