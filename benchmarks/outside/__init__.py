@@ -1,0 +1,1 @@
+"""Checks other people's programs, unmodified, with one `tilewright check` command each."""

@@ -1,0 +1,1 @@
+"""One module for each source of programs, with a list named `PROGRAMS`."""
