@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import numbers
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tilewright.errors import LaunchError
+from tilewright.sim.allocations import Allocations
 from tilewright.sim.check.shadow import Shadow
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import (
@@ -22,12 +24,13 @@ from tilewright.sim.machine.memory import (
     Window,
     global_address,
 )
-from tilewright.sim.ptx.literals import literal_bits
-from tilewright.sim.ptx.syntax import Name, Variable
+from tilewright.sim.machine.windows import Windows
+from tilewright.sim.ptx.syntax import Scope, Variable
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Label
 from tilewright.sim.symbols import Symbol, Symbols
 from tilewright.sim.tensormap import MAP_BYTES, TensorMap
+from tilewright.sim.variables import initialize
 
 # Simulated addresses agree with the host's modulo this, so that alignment faults are the same.
 _KEPT_ALIGNMENT = 256
@@ -37,24 +40,24 @@ _KEPT_ALIGNMENT = 256
 class _View:
     """An array argument, and the host addresses of its first byte and of the one past its last."""
 
-    index: int
+    path: str
     array: Array
     low: int
     high: int
     label: Label | None
 
     @staticmethod
-    def of(index: int, array: Array, label: Label | None) -> _View:
+    def of(path: str, array: Array, label: Label | None) -> _View:
         if array.dtype.hasobject or not array.dtype.isnative:
-            raise LaunchError(f"argument {index} holds {array.dtype}, which a GPU cannot read")
+            raise LaunchError(f"argument {path} holds {array.dtype}, which a GPU cannot read")
         reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
         low = array.ctypes.data + sum(min(reach, 0) for reach in reaches)
         high = low + sum(map(abs, reaches)) + array.itemsize if array.size else low
-        return _View(index, array, low, high, label)
+        return _View(path, array, low, high, label)
 
     @property
     def name(self) -> str:
-        return self.label.name if self.label else f"argument {self.index}"
+        return self.label.name if self.label else f"argument {self.path}"
 
     def elements(self) -> Array | None:
         """A flag for each byte that is in an element, or None if all are."""
@@ -84,76 +87,145 @@ class _View:
 
 def bind(
     symbols: Symbols,
-    args: Sequence[object],
+    args: Sequence[object] | bytes,
     labels: Sequence[Label],
     fresh: Sequence[Fresh],
     pager: Pager | None,
-) -> dict[int, Window]:
-    """The windows of global, constant and parameter memory, by slot."""
+    allocations: Allocations | None,
+) -> Windows:
+    """The windows of global, constant and parameter memory."""
     parameters = symbols.parameters
+    if isinstance(args, bytes):
+        args = _split(symbols, args)
     if len(args) != len(parameters):
         types = ", ".join(_spelling(parameter.variable) for parameter in parameters)
         takes = f"{symbols.kernel.name} takes {len(parameters)} arguments ({types})"
         raise LaunchError(f"{takes}, and was given {len(args)}")
-    named = {label.start: label for label in labels if label.space == "global"}
-    arrays = [arg.array if isinstance(arg, TensorMap) else arg for arg in args]
-    views = [
-        _View.of(i, a, named.get(i)) for i, a in enumerate(arrays) if isinstance(a, np.ndarray)
-    ]
-    windows, pointers = _map_views(views, fresh, first_slot=len(symbols.globals))
-    for window in windows:
+    named = {str(label.start): label for label in labels if label.space == "global"}
+    arrays = dict(each for i, arg in enumerate(args) for each in _arrays(str(i), arg))
+    views = [_View.of(path, array, named.get(path)) for path, array in arrays.items()]
+    windows = Windows(allocations)
+    slots = itertools.count(len(symbols.globals))
+    mapped, pointers = _map_views(views, fresh, slots, windows)
+    for window in mapped:
         window.region.pager = pager
     block = np.zeros(symbols.sizes["param"], np.uint8)
     for index, (arg, parameter) in enumerate(zip(args, parameters, strict=True)):
-        size = parameter.variable.size_bytes
+        path, variable, size = str(index), parameter.variable, parameter.variable.size_bytes
         if isinstance(arg, TensorMap):
-            data = arg.encode(pointers[index])
+            data = arg.encode(pointers[path])
             if size == 8:  # The kernel wants a pointer to a map in global memory.
-                address = global_address(len(symbols.globals) + len(args) + index)
-                windows.append(_plain(f"tensor map {index}", "global", address, _array(data)))
+                address = global_address(next(slots))
+                mapped.append(_plain(f"tensor map {index}", "global", address, _array(data)))
                 data = address.to_bytes(8, "little")
-        elif index in pointers:
-            data = pointers[index].to_bytes(8, "little")
+        elif isinstance(arg, tuple):
+            data = _field(path, arg, pointers, variable.align_bytes)[0]
+            data += bytes(-len(data) % variable.align_bytes)
+        elif path in pointers:
+            data = pointers[path].to_bytes(8, "little")
         else:
-            data = _scalar(index, arg, parameter.variable)
+            data = _scalar(index, arg, variable)
         if len(data) != size:
             raise LaunchError(
                 f"argument {index} ({type(arg).__name__}) has {len(data)} bytes, but its "
-                f"parameter {parameter.variable.name} is {_spelling(parameter.variable)}"
+                f"parameter {variable.name} is {_spelling(variable)}"
             )
         block[parameter.address : parameter.address + size] = _array(data)
-    windows.append(_plain("the parameters", "param", SPACE_BASE["param"], block))
-    return {window.low >> SLOT_BITS: window for window in [*windows, *_map_variables(symbols)]}
+    mapped.append(_plain("the parameters", "param", SPACE_BASE["param"], block))
+    windows.update({each.low >> SLOT_BITS: each for each in [*mapped, *_map_variables(symbols)]})
+    return windows
+
+
+def _split(symbols: Symbols, block: bytes) -> list[bytes]:
+    """The block may have the tail padding of a struct."""
+    size = symbols.sizes["param"]
+    align = max([8, *(each.variable.align_bytes for each in symbols.parameters)])
+    if not size <= len(block) <= size + -size % align:
+        raise LaunchError(
+            f"{symbols.kernel.name} takes {size} bytes of parameters, and was given {len(block)}"
+        )
+    return [block[p.address : p.address + p.variable.size_bytes] for p in symbols.parameters]
+
+
+def _arrays(path: str, value: object) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, tuple):
+        for index, field in enumerate(value):
+            yield from _arrays(f"{path}.{index}", field)
+    elif isinstance(value, TensorMap | np.ndarray):
+        yield path, value.array if isinstance(value, TensorMap) else value
+
+
+def _field(path: str, value: object, pointers: dict[str, int], outer: int) -> tuple[bytes, int]:
+    """The bytes and alignment that C gives a field, in a parameter that is aligned to `outer`."""
+    if isinstance(value, tuple):
+        data, most = b"", 1
+        for index, each in enumerate(value):
+            field, align = _field(f"{path}.{index}", each, pointers, outer)
+            data, most = data + bytes(-len(data) % align) + field, max(most, align)
+        return data + bytes(-len(data) % most), most
+    if isinstance(value, TensorMap):
+        # CUtensorMap is aligned to 64 bytes or to 128, by the version of CUDA.
+        return value.encode(pointers[path]), min(outer, MAP_BYTES)
+    if isinstance(value, bytes):
+        return value, 1
+    if path in pointers:
+        data = pointers[path].to_bytes(8, "little")
+    elif isinstance(value, np.generic | bool):
+        data = np.asarray(value).tobytes()
+    elif isinstance(value, int) and -(1 << 31) <= value < 1 << 32:
+        data = (value % (1 << 32)).to_bytes(4, "little")
+    elif isinstance(value, float):
+        data = np.float32(value).tobytes()
+    else:
+        raise LaunchError(
+            f"argument {path} is {value!r:.60}, and a field must be an array, a TensorMap, a "
+            "tuple, bytes, a number of 32 bits or a NumPy scalar"
+        )
+    return data, len(data)
 
 
 def _map_views(
-    views: list[_View], fresh: Sequence[Fresh], first_slot: int
-) -> tuple[list[Window], dict[int, int]]:
+    views: list[_View], fresh: Sequence[Fresh], slots: Iterator[int], space: Windows
+) -> tuple[list[Window], dict[str, int]]:
     groups: list[list[_View]] = []
     for view in sorted(views, key=lambda view: view.low):
         if groups and view.low < max(other.high for other in groups[-1]):
             groups[-1].append(view)
         else:
             groups.append([view])
+    starts = {view.path: global_address(next(slots)) for view in views}
     windows, pointers = [], {}
     for group in groups:
-        # The region starts aligned, to keep its shadow coarse. No window admits the extra bytes.
-        base = group[0].low // _KEPT_ALIGNMENT * _KEPT_ALIGNMENT
-        size = max(view.high for view in group) - base
-        data = np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(base)), np.uint8)
-        region = Region("global", data, functools.partial(_describe, group, base), Shadow(size))
+        region, base = _region(group, space)
         for view in group:
             for each in fresh:
                 if each.array is view.array:
                     if any((other.low, other.high) != (view.low, view.high) for other in group):
                         raise LaunchError(f"the fresh array {each.name} overlaps another argument")
                     region.fresh, region.fresh_start = each, view.low - base
-            shift = global_address(first_slot + view.index) - base
+            shift = starts[view.path] - group[0].low // _KEPT_ALIGNMENT * _KEPT_ALIGNMENT
             bounds = base + shift, view.low + shift, view.high + shift
             is_writable = view.array.flags.writeable
             windows.append(Window(view.name, region, *bounds, is_writable, view.elements()))
-            pointers[view.index] = view.array.ctypes.data + shift
+            pointers[view.path] = view.array.ctypes.data + shift
     return windows, pointers
+
+
+def _region(group: list[_View], space: Windows) -> tuple[Region, int]:
+    """The memory of views that overlap, and the host address of its first byte."""
+    low, high = group[0].low, max(view.high for view in group)
+    holder = None if space.allocations is None else space.allocations.find(low)
+    if holder and holder.address == holder.array.ctypes.data and high <= holder.end:
+        # The kernel may reach these bytes by the allocation's address too.
+        region, base = space.of(holder).region, holder.address
+        whole = region.describe
+        region.describe = lambda offset: _describe(group, base, offset) or whole(offset)
+        return region, base
+    # The region starts aligned, to keep its shadow coarse. No window admits the extra bytes.
+    base = low // _KEPT_ALIGNMENT * _KEPT_ALIGNMENT
+    data = np.frombuffer(memoryview((ctypes.c_uint8 * (high - base)).from_address(base)), np.uint8)
+    describe = functools.partial(_describe, group, base)
+    return Region("global", data, describe, Shadow(len(data))), base
 
 
 def _describe(views: list[_View], base: int, offset: int) -> str:
@@ -191,25 +263,23 @@ def _map_variables(symbols: Symbols) -> list[Window]:
         variable = symbol.variable
         if symbol.space not in ("global", "const"):
             continue
-        contents, size = np.zeros(variable.size_bytes, np.uint8), variable.element_bytes
-        for element, initial in variable.initial:
-            value = initial.value
-            if isinstance(value, Name):
-                target = symbols.lookup(scope, value.text)
-                bits = 0  # The address of a function, which cannot be called through it.
-                if isinstance(target, Symbol):
-                    bits = SPACE_BASE[target.space] + target.address + value.offset
-            else:
-                bits = literal_bits(value, variable.type)
-            if initial.byte_shift is not None:
-                bits = bits >> initial.byte_shift & 0xFF
-            data = (bits % (1 << 8 * size)).to_bytes(size, "little")
-            contents.data[element * size : (element + 1) * size] = data
+        if kept := symbols.kept(scope, variable):
+            if symbol.space == "global":
+                continue
+            contents = kept.bytes
+        else:
+            contents = np.zeros(variable.size_bytes, np.uint8)
+            initialize(contents, variable, functools.partial(_address, symbols, scope))
         if symbol.space == "const":
             constants[symbol.address : symbol.address + len(contents)] = contents
         else:
             windows.append(_plain(variable.name, "global", symbol.address, contents))
     return windows
+
+
+def _address(symbols: Symbols, scope: Scope, name: str) -> int:
+    target = symbols.lookup(scope, name)
+    return SPACE_BASE[target.space] + target.address if isinstance(target, Symbol) else 0
 
 
 def _plain(name: str, space: str, address: int, data: Array) -> Window:

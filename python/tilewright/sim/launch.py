@@ -11,20 +11,23 @@ from tqdm import tqdm
 
 from tilewright.errors import LaunchError
 from tilewright.sim import arguments, limits, program, recorder
+from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import Pager
 from tilewright.sim.machine.pointers import Memory, Pointers
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
 from tilewright.sim.names import Names
+from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Dim3, Label, Launch, Report
+from tilewright.sim.variables import Variables
 
 _PROGRESS_DELAY_SECONDS = 2
 
 
 def run(
     ptx: str | bytes,
-    args: Sequence[object],
+    args: Sequence[object] | bytes,
     *,
     grid: Dims,
     block: Dims,
@@ -36,6 +39,8 @@ def run(
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
     labels: Sequence[Label] = (),
     fresh: Sequence[Fresh] = (),
+    allocations: Allocations | Iterable[Allocation | Array] | None = None,
+    variables: Variables | None = None,
     pager: Pager | None = None,
     memory: Memory | None = None,
     progress: bool | None = None,
@@ -45,7 +50,7 @@ def run(
     Args:
         ptx: The text of a PTX module.
         args: One for each parameter: a NumPy array (a pointer to its first element), a
-            `TensorMap`, a number, or bytes.
+            `TensorMap`, a number, bytes, or a tuple of these for a struct. Or the bytes of all.
         grid, block: One to three sizes each.
         shared_bytes: The dynamic shared memory of a block.
         entry: The kernel's name, if the module has several.
@@ -55,6 +60,8 @@ def run(
         step_limit: The instructions that one block may run before it counts as endless.
         labels: Names for memory, used in findings.
         fresh: The arrays among the arguments that started with no contents.
+        allocations: The memory that addresses in the arguments, or in other memory, lead to.
+        variables: The module's variables, if they are to outlive the launch.
         pager: Is told of each access to an array before it is made, to fill in those bytes.
         memory: Gives the bytes at a host address that the kernel reads and makes a tensor of.
         progress: Whether long runs show a progress bar. By default they do on a terminal.
@@ -65,7 +72,7 @@ def run(
     blocks, step_limit = recorder.chosen_blocks(blocks), recorder.step_limit(step_limit)
     if not isinstance(ptx, str | bytes):
         raise LaunchError(f"the PTX must be text, not {type(ptx).__name__}")
-    if not isinstance(args, Sequence) or isinstance(args, str | bytes):
+    if not isinstance(args, Sequence) or isinstance(args, str):
         raise LaunchError(f"args must be a list, not {type(args).__name__}")
     if not isinstance(entry, str | None):
         raise LaunchError(f"entry must be a name, not {entry!r}")
@@ -73,7 +80,9 @@ def run(
         raise LaunchError(f"labels must be a list of Label, not {labels!r}")
     if not isinstance(fresh, Sequence) or not all(isinstance(each, Fresh) for each in fresh):
         raise LaunchError(f"fresh must be a list of Fresh, not {fresh!r}")
-    kernel = program.load(ptx.decode(errors="replace") if isinstance(ptx, bytes) else ptx, entry)
+    text = ptx.decode(errors="replace") if isinstance(ptx, bytes) else ptx
+    table = _table(text, allocations, variables)
+    kernel = program.load(text, entry, variables)
     directives = kernel.entry.directives
     shape = Shape(
         dim3("grid", grid),
@@ -87,7 +96,7 @@ def run(
     if blocks is None:
         check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
-    windows = arguments.bind(kernel.symbols, args, labels, fresh, pager)
+    windows = arguments.bind(kernel.symbols, args, labels, fresh, pager, table)
     machine = Machine(
         kernel,
         shape,
@@ -134,6 +143,20 @@ def check_whole_grid(name: str, grid: Sequence[int]) -> None:
             f"simulator runs at most {limits.MAX_BLOCKS:,}; choose some with `blocks=` of "
             "`tw.check` or `tw.sim.recording`, or with `--only`"
         )
+
+
+def _table(ptx: str, allocations: object, variables: Variables | None) -> Allocations | None:
+    if variables is not None:
+        if not isinstance(variables, Variables) or variables.ptx != ptx:
+            raise LaunchError("variables must be the Variables of the same PTX")
+        if allocations is not None and allocations is not variables.allocations:
+            raise LaunchError("variables must be made with the same Allocations as the launch has")
+        return variables.allocations
+    if allocations is None or isinstance(allocations, Allocations):
+        return allocations
+    if not isinstance(allocations, Iterable) or isinstance(allocations, np.ndarray):
+        raise LaunchError(f"allocations must be a list, not {type(allocations).__name__}")
+    return Allocations(allocations)
 
 
 def _count(name: str, value: object, least: int = 1) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tilewright.errors import LaunchError
 from tilewright.sim import isa
@@ -14,6 +15,9 @@ from tilewright.sim.machine.registers import RegisterPlan
 from tilewright.sim.ptx.parser import parse
 from tilewright.sim.ptx.syntax import Function, Module
 from tilewright.sim.symbols import Symbols
+
+if TYPE_CHECKING:
+    from tilewright.sim.variables import Variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +38,14 @@ class Program:
 
 
 @functools.lru_cache(maxsize=8)
-def load(ptx: str, entry: str | None) -> Program:
-    module = parse(ptx)
-    kernel = _choose_entry(module, entry)
-    symbols = Symbols(module, kernel)
+def module(ptx: str) -> Module:
+    return parse(ptx)
+
+
+@functools.lru_cache(maxsize=8)
+def load(ptx: str, entry: str | None, variables: Variables | None = None) -> Program:
+    kernel = _choose_entry(module(ptx), entry)
+    symbols = Symbols(module(ptx), kernel, variables)
     ops: list[Op] = []
     for function in symbols.functions:
         for instruction in symbols.body(function):

@@ -9,6 +9,7 @@ import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tilewright.errors import LaunchError
 from tilewright.sim import limits
@@ -25,6 +26,10 @@ from tilewright.sim.ptx.syntax import (
     Variable,
 )
 from tilewright.sim.report import SourceLine
+
+if TYPE_CHECKING:
+    from tilewright.sim.allocations import Allocation
+    from tilewright.sim.variables import Variables
 
 # The second half of a call, which the linker adds. No PTX opcode can be spelled this way.
 CALL_RETURN = "call return"
@@ -48,8 +53,8 @@ class Symbol:
 
 
 class Symbols:
-    def __init__(self, module: Module, kernel: Function) -> None:
-        self.module, self.kernel = module, kernel
+    def __init__(self, module: Module, kernel: Function, variables: Variables | None) -> None:
+        self.module, self.kernel, self._variables = module, kernel, variables
         self.registers = RegisterPlan()
         self.sizes = dict.fromkeys(_SPACE_LIMITS, 0) | {"shared": limits.RESERVED_SHARED_BYTES}
         self.placed: dict[tuple[Scope, str], Symbol] = {}
@@ -125,8 +130,16 @@ class Symbols:
             self.placed.setdefault(key, Symbol(variable, "shared", offset))
         return offset
 
+    def kept(self, scope: Scope, variable: Variable) -> Allocation | None:
+        """Where a variable stays between launches, if it does."""
+        if self._variables is None or scope.parent or variable.name not in self._variables:
+            return None
+        return self._variables[variable.name]
+
     def _place(self, scope: Scope, variable: Variable, space: str) -> Symbol:
-        if space == "global":
+        if space == "global" and (kept := self.kept(scope, variable)):
+            symbol = Symbol(variable, space, kept.address)
+        elif space == "global":
             symbol = Symbol(variable, space, global_address(len(self.globals)))
             self.globals.append(symbol)
             self.sizes[space] += variable.size_bytes

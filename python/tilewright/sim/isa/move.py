@@ -8,7 +8,7 @@ from tilewright.sim.isa import special
 from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
 from tilewright.sim.isa.elementwise import copy, elementwise
 from tilewright.sim.machine.block import Block
-from tilewright.sim.machine.memory import FIRST_GLOBAL_SLOT, RANK_SHIFT, SLOT_BITS, SPACE_BASE
+from tilewright.sim.machine.memory import RANK_SHIFT, SLOT_BITS, SPACE_BASE
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Vector
 from tilewright.sim.machine.threads import Threads
@@ -69,7 +69,8 @@ def _isspacep(d: Decoder) -> Step:
     space = d.space()
     operands = d.result("pred"), d.source("u64")
     if space == "global":
-        return elementwise(lambda address: address >> SLOT_BITS >= FIRST_GLOBAL_SLOT, *operands)
+        low, high = SPACE_BASE["shared"], SPACE_BASE["const"] + (1 << SLOT_BITS)
+        return elementwise(lambda address: (address < low) | (address >= high), *operands)
     if space != "shared":
         slot = SPACE_BASE[space] >> SLOT_BITS
         return elementwise(lambda address: address >> SLOT_BITS == slot, *operands)

@@ -138,7 +138,7 @@ def _check_written(
         f"{'a read' if reads else 'an atomic update'} of {what}",
         actor.threads.pick(piece.lanes[flags.any(axis=1)]),
         role="read" if reads else "update",
-        help=f"{fresh.name} starts with no contents: write it first, or clear it (T.zeros)",
+        help=fresh.advice,
     )
     return undefined if reads else None
 
@@ -170,7 +170,8 @@ def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) 
     region = piece.region
     if (fresh := region.fresh) is not None:
         starts = piece.starts - region.fresh_start
-        if fresh.is_scratch and undefined and undefined.origin.tensor and undefined.bytes.any():
+        is_unset = undefined and undefined.origin.tensor and undefined.bytes.any()
+        if undefined and is_unset and fresh.admits(undefined.bytes):
             fresh.unset_source = fresh.unset_source or undefined.origin.tensor
             return fresh.mark(starts, piece.width, ~undefined.bytes)
         fresh.mark(starts, piece.width)
@@ -235,7 +236,7 @@ def find_window(block: Block, space: str, address: int) -> Window | None:
     elif slot == SPACE_BASE["local"] >> SLOT_BITS:
         window = block.local
     else:
-        window = block.machine.windows.get(slot)
+        window = block.machine.windows.at(address)
     if window is not None and (space == "generic" or space.startswith(window.region.space)):
         return window
     return None
@@ -262,7 +263,8 @@ def _locate_each(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list
 
     generic = rows.addresses + SPACE_BASE[rows.space]
     in_shared = generic >> SLOT_BITS == SPACE_BASE["shared"] >> SLOT_BITS
-    keys = np.where(in_shared, generic >> RANK_SHIFT << RANK_SHIFT, generic >> SLOT_BITS)
+    elsewhere = block.machine.windows.keys_of(generic)
+    keys = np.where(in_shared, generic >> RANK_SHIFT << RANK_SHIFT, elsewhere)
     pieces = []
     for key in np.unique(keys):
         here = keys == key

@@ -18,9 +18,9 @@ from tilewright.sim.check.findings import Findings, Halt, Witness
 from tilewright.sim.check.signals import Signals
 from tilewright.sim.machine.barriers import ClusterBarrier
 from tilewright.sim.machine.block import Block
-from tilewright.sim.machine.memory import Window
 from tilewright.sim.machine.pointers import Pointers
 from tilewright.sim.machine.shape import Shape
+from tilewright.sim.machine.windows import Windows
 from tilewright.sim.report import Dim3, plural
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class _Idleness:
 class Machine:
     program: Program
     shape: Shape
-    windows: dict[int, Window]
+    windows: Windows
     names: Names
     step_limit: int
     pointers: Pointers
