@@ -9,6 +9,7 @@ from tilewright.sim.launch import run
 from tilewright.sim.ptx.syntax import PtxError
 from tilewright.sim.recorder import recording
 from tilewright.sim.report import Finding, Label, Launch, Report, Site, SourceLine
+from tilewright.sim.saved import SavedLaunch
 from tilewright.sim.tensormap import TensorMap
 from tilewright.sim.variables import Variables
 
@@ -21,6 +22,7 @@ __all__ = [
     "Launch",
     "PtxError",
     "Report",
+    "SavedLaunch",
     "Site",
     "SourceLine",
     "TensorMap",

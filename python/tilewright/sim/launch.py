@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tilewright.errors import LaunchError
-from tilewright.sim import arguments, limits, program, recorder
+from tilewright.sim import arguments, limits, program, recorder, saving
 from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import Pager
@@ -119,7 +120,10 @@ def run(
         bar.set_postfix_str(f"{machine.steps:,} steps", refresh=False)
         bar.update(machine.blocks_finished - bar.n)
 
-    with bar, np.errstate(all="ignore"):
+    options = dataclasses.asdict(shape) | {"entry": kernel.entry.name}
+    options["blocks"] = chosen and [shape.blocks_of(index)[0] for index in chosen]
+    saved = saving.if_asked(text, args, options, fresh, windows, variables)
+    with bar, np.errstate(all="ignore"), saved:
         machine.run(indices(shape.clusters) if chosen is None else chosen, show_progress)
     launch = Launch(
         kernel.entry.name,

@@ -53,6 +53,9 @@ class Variables:
             initialize(self._made[each].bytes, self._declared[each], address_of)
         return made
 
+    def in_use(self) -> list[tuple[str, Allocation]]:
+        return list(self._made.items())
+
     def unload(self) -> None:
         for allocation in self._made.values():
             self.allocations.remove(allocation)

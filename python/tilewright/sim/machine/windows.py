@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tilewright.sim.allocations import Allocation, Allocations
@@ -18,6 +20,8 @@ class Windows(dict[int, Window]):
 
     def __init__(self, allocations: Allocations | None) -> None:
         self.allocations = allocations
+        # Is told of an allocation before the launch first accesses it.
+        self.on_open: Callable[[Allocation], object] = lambda allocation: None
         self._opened: dict[Allocation, Window] = {}
 
     def at(self, address: int) -> Window | None:
@@ -50,6 +54,7 @@ class Windows(dict[int, Window]):
 
     def of(self, allocation: Allocation) -> Window:
         if allocation not in self._opened:
+            self.on_open(allocation)
             name, low, data = allocation.name, allocation.address, allocation.bytes
             region = Region("global", data, lambda at: f"byte {at:,} of {name}", Shadow(len(data)))
             region.fresh = allocation.fresh
