@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -41,6 +41,13 @@ class Allocation:
         if is_reserved or self.address <= 0 or self.end > _ADDRESS_LIMIT:
             raise LaunchError(f"{self.name} cannot lie at {self.address:#x}, which is not global")
         self.fresh = None if is_written else Fresh(self.name, array, is_padded=True)
+        self.describe: Callable[[int], str] = lambda at: f"byte {at:,} of {self.name}"
+        """Names the byte at an offset, in findings."""
+
+    def rename(self, name: str) -> None:
+        self.name = name
+        if self.fresh:
+            self.fresh.name = name
 
     @property
     def bytes(self) -> Array:

@@ -14,6 +14,8 @@ from typing import Any
 
 _STAND_INS = {
     "torch": "pytorch",
+    "triton": "triton",
+    "triton.knobs": "triton.knobs",
 }
 """For a module of a library, the module of this package that is installed in it."""
 

@@ -56,7 +56,7 @@ class Windows(dict[int, Window]):
         if allocation not in self._opened:
             self.on_open(allocation)
             name, low, data = allocation.name, allocation.address, allocation.bytes
-            region = Region("global", data, lambda at: f"byte {at:,} of {name}", Shadow(len(data)))
+            region = Region("global", data, allocation.describe, Shadow(len(data)))
             region.fresh = allocation.fresh
             is_writable = allocation.array.flags.writeable
             self._opened[allocation] = Window(name, region, low, low, allocation.end, is_writable)

@@ -1,0 +1,42 @@
+"""Triton's benchmarks and autotuner, where nothing can be timed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from triton import testing
+from triton.runtime.autotuner import Autotuner
+
+from tilewright.standins.triton.launcher import trial
+
+
+def install() -> None:
+    for name in [name for name in vars(testing) if name.startswith("do_bench")]:
+        setattr(testing, name, _run_once)
+    bench = Autotuner._bench
+
+    def try_config(tuner: Any, *args: Any, config: Any, **options: Any) -> Any:
+        token = trial.set(str(config))
+        try:
+            return bench(tuner, *args, config=config, **options)
+        finally:
+            trial.reset(token)
+
+    Autotuner._bench, Autotuner.do_bench = try_config, staticmethod(_tie)
+    # Timings on disk would spare configs their check.
+    Autotuner.check_disk_cache = lambda tuner, key, configs, tune: tune()
+
+
+def _tie(launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
+    """Each config is checked once, and the first that fits the card wins."""
+    launch()
+    return [1.0 for _ in quantiles]
+
+
+def _run_once(fn: Callable[[], object], *args: Any, **options: Any) -> Any:
+    fn()
+    if len(quantiles := options.get("quantiles") or ()) > 1:
+        return [math.nan for _ in quantiles]
+    return [math.nan] if options.get("return_mode") == "all" else math.nan
