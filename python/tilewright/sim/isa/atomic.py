@@ -61,6 +61,8 @@ def update(
     cells, starts = piece.region.rows(piece.width), piece.starts
     # Subnormal float32 values survive in shared memory and in bulk reductions, but not otherwise.
     flushes = (operation[1], piece.region.space, actor.unit) == ("f32", "global", Unit.THREAD)
+    if operation[1] == "f32.ftz":  # A tensor map can ask for it.
+        operation, flushes = (operation[0], "f32"), True
     replaces |= operation[0] == "exch"
     found = access.undefined_in(block, actor, piece, Effect.WRITE if replaces else Effect.UPDATE)
     before = cells[starts]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from tilewright.sim.check.clocks import Scope
 from tilewright.sim.check.events import Actor, Completion, Effect, Unit
 from tilewright.sim.check.findings import Halt
-from tilewright.sim.isa import atomic, tiles
-from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
+from tilewright.sim.isa import atomic, boxes, tiles
+from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.isa.groups import Groups
 from tilewright.sim.isa.load_store import vector_bytes
 from tilewright.sim.isa.swizzle import CHUNK_BYTES
@@ -171,47 +171,64 @@ def _bulk(d: Decoder) -> Step:
     return _each_thread(copy)
 
 
-def _box_operand(d: Decoder) -> Callable[[Block, Threads], tiles.Box]:
-    rank, term = int(d.choice(("1d", "2d", "3d", "4d", "5d"))[0]), d.term()
-    if not isinstance(term, Address) or len(term.extra) != 1 or len(d.items(term.extra[0])) != rank:
-        raise d.malformed(f"expected [map, {{{rank} coordinates}}]")
-    pointer = d.pointer("generic", term)
-    coordinates = [d.source("s32", item) for item in d.items(term.extra[0])]
+@dataclass(frozen=True)
+class _BoxOperand:
+    """A tensor map with coordinates in it."""
 
-    def find(block: Block, thread: Threads) -> tiles.Box:
-        at = [block.uniform(coordinate, thread) for coordinate in coordinates]
-        return tiles.find_box(block, thread, pointer.uniform(block, thread), at)
+    mode: str
+    map: Pointer
+    coordinates: list[Operand]
 
-    return find
+    @staticmethod
+    def of(d: Decoder, modes: tuple[str, ...]) -> _BoxOperand:
+        mode, term = d.option(modes, "tile"), d.term()
+        rank = int(d.choice(("1d", "2d", "3d", "4d", "5d"))[0])
+        count = 5 if mode.endswith("4") else rank
+        if not isinstance(term, Address) or [len(d.items(each)) for each in term.extra] != [count]:
+            raise d.malformed(f"expected [map, {{{count} coordinates}}]")
+        coordinates = [d.source("s32", item) for item in d.items(term.extra[0])]
+        return _BoxOperand(mode, d.pointer("generic", term), coordinates)
+
+    def find(
+        self, block: Block, thread: Threads, offsets: Sequence[Operand], stores: str = ""
+    ) -> boxes.Box:
+        """`stores` is the opcode, if the copy goes to global memory."""
+        at = [block.uniform(coordinate, thread) for coordinate in self.coordinates]
+        moves = [block.uniform(offset, thread) for offset in offsets] or [0] * (len(at) - 2)
+        found = tiles.read_map(block, thread, self.map.uniform(block, thread))
+        try:
+            if stores:
+                # A scatter drops a row below zero, as it does one past the end.
+                starts = at[:1] if self.mode == "tile::scatter4" else at
+                boxes.check_store(found, starts, "reduce" in stores)
+            return boxes.place(found, self.mode, at, moves)
+        except boxes.Refused as reason:
+            block.halt(reason.rule, str(reason), thread)
 
 
 @rule("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
 def _tensor(d: Decoder) -> Step:
     d.cache_hints()
-    d.ignore("tile")
-    if any(modifier.startswith(("im2col", "tile::")) for modifier in d.modifiers):
-        raise Unsupported("only tiled tensor maps are known")
     to, _ = d.space(), d.space()
     return _each_thread(_tensor_store(d) if to == "global" else _tensor_load(d, to))
 
 
 def _tensor_load(d: Decoder, space: str) -> Callable[[Block, Threads], None]:
-    target, find_box = d.pointer(space), _box_operand(d)
+    target, operand = d.pointer(space), _BoxOperand.of(d, ("tile", "tile::gather4", "im2col"))
+    offsets = []
+    if operand.mode == "im2col" and len(d.terms) > 1:  # They come between the barrier and the mask.
+        offsets = [d.source("u16", item) for item in d.items(d.terms.pop(1))]
+        if len(offsets) != len(operand.coordinates) - 2:
+            raise d.malformed(f"expected {len(operand.coordinates) - 2} im2col offsets")
     delivery = _Delivery.of(d, target)
 
     def load(block: Block, thread: Threads) -> None:
-        box = find_box(block, thread)
+        box = operand.find(block, thread, offsets)
         reader = block.actor(thread, Unit.BULK_COPY, Completion(_MBARRIER_WAIT))
-        chunks, undefined = tiles.read_global(block, reader, box)
+        data, undefined = tiles.read_global(block, reader, box)
 
         def write(writer: Actor, address: int) -> None:
-            rows, order = box.in_shared(space, address, thread)
-
-            def arranged(data: Array) -> Array:
-                return data.take(order, axis=0).reshape(-1, rows.width)
-
-            flags = undefined and Undefined(arranged(undefined.bytes), undefined.origin)
-            access.store(block, writer, rows, arranged(chunks), flags)
+            tiles.write_shared(block, writer, box, (space, address), data, undefined)
 
         delivery.run(block, reader, box.size_bytes, write)
 
@@ -221,16 +238,14 @@ def _tensor_load(d: Decoder, space: str) -> Callable[[Block, Threads], None]:
 def _tensor_store(d: Decoder) -> Callable[[Block, Threads], None]:
     d.choice(("bulk_group",))
     name = d.choice(atomic.OPERATIONS) if "reduce" in d.name else ""
-    find_box, source = _box_operand(d), d.pointer("shared")
+    operand = _BoxOperand.of(d, ("tile", "tile::scatter4", "im2col_no_offs"))
+    source, opcode = d.pointer("shared"), d.name
 
     def store(block: Block, thread: Threads) -> None:
-        box = find_box(block, thread)
-        if min(box.start) < 0:
-            message = f"a tensor store starts at {box.start}; only loads may start below zero"
-            block.halt("out-of-bounds", message, thread)
+        box = operand.find(block, thread, (), opcode)
         reader, writer = block.state(_BulkGroups).begin(thread, bool(name))
         data, undefined = tiles.read_shared(block, reader, box, source.uniform(block, thread))
-        reduction = (name, box.map.element.name.removesuffix(".ftz")) if name else None
+        reduction = (name, box.map.element.name.replace("tf32", "f32")) if name else None
         write = functools.partial(_write, block, writer, reduction)
         tiles.write_global(block, thread, box, data, undefined, write)
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
 from tilewright.sim.check.events import Actor, Effect
 from tilewright.sim.check.findings import Halt
+from tilewright.sim.isa.boxes import Box
+from tilewright.sim.isa.formats import TF32
 from tilewright.sim.isa.swizzle import CHUNK_BYTES, swizzled
 from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
-from tilewright.sim.machine.registers import Undefined
+from tilewright.sim.machine.memory import UNWRITTEN_BYTE
+from tilewright.sim.machine.registers import Origin, Undefined
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.tma.descriptor import Descriptor, UnusableMap, decode
@@ -24,51 +25,15 @@ _MAP_ALIGN_BYTES = 64
 _SHARED_ALIGN_BYTES = 128
 _SWIZZLE_PERIOD_BYTES = 1024
 
+# Each half of this word is a NaN in f16 and bf16, and copies of it are one in f32 and f64.
+_FILL_NAN = 0x7FF7
+_TF32_NAN = 0x7FFFE000
+
 Writer = Callable[[access.Rows, Array, Undefined | None], object]
 
 
-@dataclass(frozen=True)
-class Box:
-    """A box at some coordinates, as rows along the innermost dimension."""
-
-    map: Descriptor
-    start: Sequence[int]
-    rows: int
-    row_bytes: int
-    # The rows that lie in the tensor, their addresses, and the bytes of each that lie in it.
-    inside: Array
-    addresses: Array
-    first: int
-    last: int
-
-    @property
-    def size_bytes(self) -> int:
-        return self.rows * self.row_bytes
-
-    def in_global(self, thread: Threads, first: int, last: int) -> access.Rows:
-        addresses = self.addresses + first if last > first else self.addresses[:0]
-        return access.Rows.shared_by("global", addresses, max(last - first, 1), thread.index, 1)
-
-    def in_shared(self, space: str, address: int, thread: Threads) -> tuple[access.Rows, Array]:
-        """The box's bytes in shared memory, and which chunk of the box each chunk of them is."""
-        phase, span = address % _SWIZZLE_PERIOD_BYTES, self.map.swizzle_bytes
-        starts, width, order = _arrangement(phase, self.rows, self.row_bytes, span)
-        align = _SHARED_ALIGN_BYTES if len(starts) == 1 or address % _SHARED_ALIGN_BYTES else width
-        return access.Rows.shared_by(space, starts + address, width, thread.index, align), order
-
-
-@functools.lru_cache(maxsize=256)
-def _arrangement(phase: int, rows: int, row_bytes: int, span: int) -> tuple[Array, int, Array]:
-    # A row that is shorter than the swizzle's span still takes up a whole span.
-    plain = np.arange(rows)[:, None] * (span or row_bytes) + np.arange(0, row_bytes, CHUNK_BYTES)
-    offsets = swizzled(phase + plain.ravel(), span) - phase
-    if span in (0, row_bytes):
-        return np.zeros(1, np.int64), rows * row_bytes, np.argsort(offsets)
-    return offsets, CHUNK_BYTES, np.arange(len(offsets))
-
-
-def find_box(block: Block, thread: Threads, map_address: int, at: Sequence[int]) -> Box:
-    """Reads the tensor map at a generic address, and places its box at the coordinates."""
+def read_map(block: Block, thread: Threads, map_address: int) -> Descriptor:
+    """Reads the tensor map at a generic address."""
     rows = access.Rows.shared_by(
         "generic", np.array([map_address]), MAP_BYTES, thread.index, _MAP_ALIGN_BYTES
     )
@@ -77,74 +42,122 @@ def find_box(block: Block, thread: Threads, map_address: int, at: Sequence[int])
     if not pieces:
         raise Halt
     try:
-        found = decode(access.read(block, actor, pieces[0])[0].tobytes())
+        return decode(access.read(block, actor, pieces[0])[0].tobytes())
     except UnusableMap as reason:
         block.halt("unsupported" if reason.is_valid else "invalid-operand", str(reason), thread)
-    if len(found.box) != len(at):
-        message = f"a {len(at)}-dimensional copy is given a tensor map of rank {len(found.box)}"
-        block.halt("invalid-operand", message, thread)
-    if (
-        found.element.bits < 8
-        or found.element.is_tf32
-        or max(found.element_strides) > 1
-        or found.atom_bytes > CHUNK_BYTES
-        or any((found.corners, found.interleave_bytes, found.fills_nan))
-    ):
-        block.halt("unsupported", "the simulator does not know this kind of map", thread)
-    size = found.element.bits // 8
-    if at[0] * size % CHUNK_BYTES:
-        message = (
-            f"the box is misaligned: its innermost coordinate {at[0]} is at byte {at[0] * size}, "
-            f"which is no multiple of {CHUNK_BYTES}"
-        )
-        block.halt("misaligned", message, thread)
-    numbers, addresses = np.zeros(1, np.int64), np.array([found.address + at[0] * size])
-    for axis in range(len(at) - 1, 0, -1):
-        steps = np.arange(max(-at[axis], 0), min(found.box[axis], found.shape[axis] - at[axis]))
-        numbers = (numbers[:, None] * found.box[axis] + steps).ravel()
-        addresses = (
-            addresses[:, None] + (at[axis] + steps) * found.strides_bytes[axis - 1]
-        ).ravel()
-    first, last = max(-at[0], 0) * size, min(found.box[0], found.shape[0] - at[0]) * size
-    return Box(
-        found, at, math.prod(found.box[1:]), found.box[0] * size, numbers, addresses, first, last
-    )
+
+
+def _in_global(box: Box, thread: Threads, first: int, last: int) -> access.Rows:
+    addresses = box.addresses + first if last > first else box.addresses[:0]
+    return access.Rows.shared_by("global", addresses, max(last - first, 1), thread.index, 1)
+
+
+def _in_shared(box: Box, space: str, address: int, thread: Threads) -> tuple[access.Rows, Array]:
+    """The box's bytes in shared memory, and which half chunk of the box each 8 of them are."""
+    map, phase = box.map, address % _SWIZZLE_PERIOD_BYTES
+    rows, row_bytes = box.rows, box.row_bytes * map.element.shared_bits // map.element.bits
+    # A row that is shorter than the swizzle's span still takes up a whole span.
+    pitch = map.interleave_bytes or map.swizzle_bytes or row_bytes
+    swizzle = map.swizzle_bytes, map.atom_bytes, map.flips_halves
+    starts, width, order = _arrangement(phase, rows, row_bytes, pitch, *swizzle)
+    align = _SHARED_ALIGN_BYTES if len(starts) == 1 or address % _SHARED_ALIGN_BYTES else width
+    return access.Rows.shared_by(space, starts + address, width, thread.index, align), order
+
+
+@functools.lru_cache(maxsize=256)
+def _arrangement(
+    phase: int, rows: int, row_bytes: int, pitch: int, span: int, atom: int, flips: bool
+) -> tuple[Array, int, Array]:
+    plain = (np.arange(rows)[:, None] * pitch + np.arange(0, row_bytes, CHUNK_BYTES)).ravel()
+    offsets = swizzled(phase + plain, span, atom_bytes=atom) - phase
+    halves = np.arange(2 * len(plain)).reshape(-1, 2) ^ ((phase + plain[:, None]) >> 7 & flips)
+    if offsets.min() == 0 and offsets.max() + CHUNK_BYTES == rows * row_bytes:
+        return np.zeros(1, np.int64), rows * row_bytes, halves[np.argsort(offsets)].ravel()
+    return offsets, CHUNK_BYTES, halves.ravel()
 
 
 def read_global(block: Block, actor: Actor, box: Box) -> tuple[Array, Undefined | None]:
-    """The box as 16-byte chunks, with zeros outside the tensor."""
-    data = np.zeros((box.rows, box.row_bytes), np.uint8)
-    rows = box.in_global(actor.threads, box.first, box.last)
-    undefined = None
+    """The box as it will be in shared memory, before the swizzle."""
+    data, element = np.zeros((box.rows, box.row_bytes), np.uint8), box.map.element
+    if box.map.fills_nan:
+        data.view(np.uint16)[...] = _FILL_NAN
+    rows, undefined = _in_global(box, actor.threads, box.first, box.last), None
     if len(rows.addresses):
-        data[box.inside, box.first : box.last], undefined = access.load(block, actor, rows)
+        found, undefined = access.load(block, actor, rows)
+        data[box.inside, box.first : box.last] = _to_tf32(found) if element.is_tf32 else found
     if undefined is not None:
         flags = np.zeros(data.shape, np.bool_)
         flags[box.inside, box.first : box.last] = undefined.bytes
-        undefined = Undefined(flags.reshape(-1, CHUNK_BYTES), undefined.origin)
-    return data.reshape(-1, CHUNK_BYTES), undefined
+        undefined = Undefined(flags, undefined.origin)
+    return (
+        _padded(actor, data, undefined, element.bits) if element.padded_bytes else (data, undefined)
+    )
+
+
+def _to_tf32(data: Array) -> Array:
+    values = data.view(np.float32)
+    return np.where(np.isnan(values), np.uint32(_TF32_NAN), TF32.encode(values)).view(np.uint8)
+
+
+def _padded(
+    actor: Actor, data: Array, undefined: Undefined | None, bits: int
+) -> tuple[Array, Undefined]:
+    """Gives each 16 packed elements a chunk, the rest of which holds nothing."""
+    size = 2 * bits
+    chunks = np.full((data.size // size, CHUNK_BYTES), UNWRITTEN_BYTE, np.uint8)
+    flags = np.ones(chunks.shape, np.bool_)
+    chunks[:, :size] = data.reshape(-1, size)
+    flags[:, :size] = undefined.bytes.reshape(-1, size) if undefined else False
+    padding = Origin("the padding after 16 packed elements", actor.witness("copy"))
+    return chunks, Undefined(flags, undefined.origin if undefined else padding)
+
+
+def write_shared(
+    block: Block,
+    actor: Actor,
+    box: Box,
+    place: tuple[str, int],
+    data: Array,
+    undefined: Undefined | None,
+) -> None:
+    """Stores what `read_global` gave at an address in a state space."""
+    rows, order = _in_shared(box, *place, actor.threads)
+
+    def arranged(part: Array) -> Array:
+        return part.view(np.uint64).take(order).view(part.dtype).reshape(-1, rows.width)
+
+    flags = undefined and Undefined(arranged(undefined.bytes), undefined.origin)
+    access.store(block, actor, rows, arranged(data), flags)
 
 
 def read_shared(
     block: Block, actor: Actor, box: Box, address: int
 ) -> tuple[Array, Undefined | None]:
-    """The box as rows."""
-    rows, order = box.in_shared("shared", address, actor.threads)
+    """The box as the rows that global memory will hold."""
+    rows, order = _in_shared(box, "shared", address, actor.threads)
 
-    def arranged(data: Array) -> Array:
-        result = np.empty((len(order), CHUNK_BYTES), data.dtype)
-        result[order] = data.reshape(-1, CHUNK_BYTES)
-        return result.reshape(box.rows, box.row_bytes)
+    def arranged(part: Array) -> Array:
+        halves = np.empty(len(order), np.uint64)
+        halves[order] = part.view(np.uint64).ravel()
+        result = halves.view(np.uint8).reshape(box.rows, -1)
+        if not box.map.element.padded_bytes:
+            return result
+        # Unlike a load, a store of 6-bit elements has a byte for each.
+        bits = np.unpackbits(result[..., None], axis=2, count=6, bitorder="little")
+        return np.packbits(bits.reshape(box.rows, -1), axis=1, bitorder="little")
 
     data, undefined = access.load(block, actor, rows)
-    return arranged(data), undefined and Undefined(arranged(undefined.bytes), undefined.origin)
+    if undefined is None:
+        return arranged(data), None
+    flags = arranged(undefined.bytes * np.uint8(255)) != 0
+    return arranged(data), Undefined(flags, undefined.origin)
 
 
 def write_global(
     block: Block, thread: Threads, box: Box, data: Array, undefined: Undefined | None, write: Writer
 ) -> None:
     """Stores the rows that lie in the tensor, each up to the next 16 bytes as the hardware does."""
-    rows = box.in_global(thread, 0, box.last)
+    rows = _in_global(box, thread, 0, box.last)
     if not len(rows.addresses):
         return
     part = (box.inside, slice(box.last))

@@ -14,6 +14,7 @@ from tilewright.sim.tma.fields import ELEMENTS, MAX_RANK, Element, Fields
 MAX_BOX = 256
 MAX_PIXELS = 1024
 MAX_ELEMENT_STRIDE = 8
+_ADDRESS_BITS = 57
 # Each in the order of its codes.
 SWIZZLES = (0, 32, 64, 128)
 INTERLEAVES = (0, 16, 32)
@@ -46,6 +47,18 @@ class Descriptor:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def spatial_axes(self) -> range:
+        """W, H and D, as far as there are any. Interleaving moves the channels after them."""
+        return range(self.rank - 2) if self.interleave_bytes else range(1, self.rank - 1)
+
+    @property
+    def nominal_bytes(self) -> int:
+        """The size of the box by the driver's count, which drops a stride's last partial step."""
+        steps = (1, 1) if self.corners else self.element_strides
+        count = math.prod(n // max(step, 1) for n, step in zip(self.box, steps, strict=True))
+        return count * self.element.shared_bits // 8
+
     def encode(self) -> bytes:
         fields = Fields()
         for name, value in {
@@ -58,6 +71,8 @@ class Descriptor:
             "swizzle_atomicity": ATOMS.index((self.atom_bytes, self.flips_halves)),
             "fill_mode": self.fills_nan,
             "l2_promotion": self.l2_promotion,
+            "box_bytes": self.nominal_bytes,
+            "swizzle_period": 8 * self.swizzle_bytes or 16,
         }.items():
             fields.set(name, value)
         for name, values in {
@@ -69,7 +84,7 @@ class Descriptor:
             for index, value in enumerate(values):
                 fields.set(name, value, index)
         if self.corners:
-            width = _corner_bits(self.rank)
+            width = corner_bits(self.rank)
             fields.set("is_im2col", 1)
             fields.set("pixels", self.box[1])
             for name, corner in zip(("lower_corner", "upper_corner"), self.corners, strict=True):
@@ -77,7 +92,7 @@ class Descriptor:
         return bytes(fields)
 
 
-def _corner_bits(rank: int) -> int:
+def corner_bits(rank: int) -> int:
     return 16 // (rank - 2)
 
 
@@ -96,6 +111,8 @@ def broken_rules(map: Descriptor, outermost_first: bool = False) -> Iterator[str
     align = 32 if map.interleave_bytes == 32 or map.element.padded_bytes else 16
     if map.address % align:
         yield f"the address is {map.address % align} past a multiple of {align} bytes"
+    if not 0 <= map.address < 2**_ADDRESS_BITS:
+        yield f"the address {map.address:#x} has more than {_ADDRESS_BITS} bits"
     for name, axis in axes:
         if not 1 <= map.shape[axis] <= 2**32:
             yield f"dimension {name} has size {map.shape[axis]}, and must have 1 to 2**32"
@@ -123,10 +140,12 @@ def _broken_im2col_rules(
     ):
         if not 1 <= count <= most:
             yield f"there are {count} {what}, and must be 1 to {most}"
-    limit = 2 ** (_corner_bits(map.rank) - 1)
+    limit = 2 ** (corner_bits(map.rank) - 1)
     if outside := [x for x in lower + upper if not -limit <= x < limit]:
         yield f"a corner is at {outside[0]}, and must be at {-limit} to {limit - 1}"
-    if any(n + high <= low for n, low, high in zip(map.shape[1:], lower, upper, strict=False)):
+    ends = (map.shape[axis] + high for axis, high in zip(map.spatial_axes, upper, strict=True))
+    # The driver adds in 32 bits, with a sign.
+    if any((end + 2**31) % 2**32 - 2**31 <= low for low, end in zip(lower, ends, strict=True)):
         yield "the corners leave no pixel between them"
 
 
@@ -139,7 +158,7 @@ def _broken_row_rules(map: Descriptor) -> Iterator[str]:
         yield f"a row of the box has {row_bytes:g} bytes, more than the swizzle of {swizzle}"
     if map.atom_bytes != 16 and swizzle != 128:
         yield f"atoms of {map.atom_bytes} bytes need a swizzle of 128, not {swizzle}"
-    if (box_bytes := int(row_bytes * math.prod(map.box[1:]))) > SM_SHARED_BYTES:
+    if (box_bytes := map.nominal_bytes) > SM_SHARED_BYTES:
         yield f"the box has {box_bytes:,} bytes, more than the {SM_SHARED_BYTES:,} of an SM"
     if element.bits >= 8:
         return
@@ -175,13 +194,13 @@ def decode(data: bytes) -> Descriptor:
         return tuple(get(name, index) for index in range(count))
 
     def corner(name: str) -> tuple[int, ...]:
-        width = _corner_bits(rank)
+        width = corner_bits(rank)
         half = 2 ** (width - 1)
         return tuple(((get(name) >> i * width) + half) % 2**width - half for i in range(rank - 2))
 
     found = Descriptor(
         elements[-1 if get("is_tf32") else 0],
-        get("global_address") % 2**62,
+        get("global_address"),
         each("global_dim"),
         each("global_stride", rank - 1),
         (get("box_dim"), get("pixels")) if is_im2col else each("box_dim"),

@@ -69,16 +69,19 @@ _PLACES = {
     "is_tf32": (80, 1),
     "l2_promotion": (81, 2),
     "swizzle_atomicity": (83, 2),
-    "is_large": (85, 1),
     "is_swizzle_96": (86, 1),
     "stride_low": (96, 32),
     "stride_high": (224, 4),
     "global_dim": (256, 32),
     "element_stride": (416, 3),
     "box_dim": (440, 8),
-    "pixels": (448, 10),
-    "lower_corner": (480, 16),
-    "upper_corner": (496, 16),
+    # An im2col map has these in place of the outer dimensions of its box.
+    "lower_corner": (448, 16),
+    "upper_corner": (464, 16),
+    "pixels": (480, 10),
+    # The driver's own notes, which the hardware does not read.
+    "box_bytes": (512, 32),
+    "swizzle_period": (576, 32),
 }
 _LESS_ONE = ("global_dim", "element_stride", "box_dim", "pixels")
 # What tensormap.replace can name, with the length of each list.
@@ -131,7 +134,5 @@ class Fields:
                 self.set("is_tf32", 1)
             return
         self.set(name, value, index)
-        if name == "global_address":
-            self.set("is_large", 0)
-        elif name == "swizzle_mode":
+        if name == "swizzle_mode":
             self.set("is_swizzle_96", value >> 2)
