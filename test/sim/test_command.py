@@ -26,13 +26,13 @@ LAUNCH = ["scale.ptx", "--grid", "3", "--block", "1", "--args", "données.npy", 
 
 
 @pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
+def check(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     Path("scale.ptx").write_text(SCALE)
     np.save("données.npy", np.array([1, 2, 3], ">f4"))
 
     def check(*args):
-        return main(["check", *args]), *capsys.readouterr()
+        return main(["check", *args]), *capfd.readouterr()
 
     return check
 

@@ -144,7 +144,7 @@ def test_reports_are_recorded_merged_and_given_as_json():
 
 
 def test_a_long_run_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr("tilewright.sim.launch._PROGRESS_DELAY_SECONDS", 0)
+    monkeypatch.setattr("tilewright.sim.progress._FIRST_LINE_SECONDS", 0)
     sim.run(kernel(""), [], grid=3, block=1, progress=True)
     assert "/3" in capsys.readouterr().err
 

@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from tilewright.cli import cache, check, explain, export, info, run
+from tilewright.cli import cache, check, check_options, explain, export, info, run
 from tilewright.errors import Error
 
 _COMMANDS = {
@@ -24,14 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (module, summary) in _COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    words, checked = list(sys.argv[1:] if argv is None else argv), None
+    words, rest = list(sys.argv[1:] if argv is None else argv), list[str]()
     if words[:1] == ["check"]:
-        words[1:], checked = check.split_command(words[1:])
+        words[1:], rest = check_options.split_command(commands.choices["check"], words[1:])
     if words[:1] == ["export"]:  # Its arguments may stand on both sides of its options.
         given = argparse.Namespace(command="export")
         args = commands.choices["export"].parse_intermixed_args(words[1:], given)
     else:
-        args = parser.parse_args(words, argparse.Namespace(checked=checked))
+        args = parser.parse_args(words, argparse.Namespace(rest=rest))
     # Reports quote source lines, which the terminal's encoding may not cover.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -7,7 +7,9 @@ import os
 
 import tilewright
 from tilewright import standins
+from tilewright.cli import uncaught
 
 tilewright.replace_tilelang()
 if os.environ["TILEWRIGHT_COMMAND"] == "check":
     standins.install()
+    uncaught.install()

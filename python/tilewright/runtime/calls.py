@@ -153,8 +153,9 @@ def _announce_simulator(reason: str) -> None:
 
 
 def _run(selector: Selector, arguments: Arguments, views: dict[str, View]) -> None:
-    if not (report := _simulate(selector, arguments, views)).ok:
-        raise LaunchError(f"{selector.program.name} failed in the simulator:\n{report}")
+    from tilewright.sim.checked import raise_on_errors
+
+    raise_on_errors(selector.program.name, _simulate(selector, arguments, views))
 
 
 def _simulate(

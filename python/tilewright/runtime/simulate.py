@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,9 +15,10 @@ from tilewright.runtime.launches import Launch, Map, Number, Pointer, Scalar, Wo
 from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import Geometry, View, host_bytes, is_mapped
-from tilewright.sim import recorder
+from tilewright.sim import checked, recorder
 from tilewright.sim.launch import check_whole_grid
 from tilewright.sim.machine.tensor_memory import CELL_BYTES
+from tilewright.sim.review import Review
 from tilewright_ir.shared_layout import SharedLayout
 
 _UNWRITTEN = 0xFF
@@ -42,7 +42,8 @@ def simulate(
     bound = arguments.bound
     planned = [launch for launch in launches(bound, variant) if all(launch.logical_grid)]
     is_whole = recorder.chosen_blocks(options.get("blocks")) is None
-    for launch in planned if is_whole else ():
+    may_sample = recorder.option("budget", options.get("budget")) is not None
+    for launch in planned if is_whole and not may_sample else ():
         check_whole_grid(bound.program.name, launch.logical_grid)
     arrays = {name: view.as_numpy() for name, view in views.items()}
     fresh = []
@@ -53,7 +54,7 @@ def simulate(
             continue
         fresh.append(sim.Fresh(name, arrays[name], is_scratch=name not in bound.program.returns))
         is_poisoned = isinstance(bound.allocators[name], Poisoner)
-        if not is_poisoned and (is_whole or len(memory) <= _MAX_FILLED_BYTES):
+        if not is_poisoned and ((is_whole and not may_sample) or len(memory) <= _MAX_FILLED_BYTES):
             memory.fill(_UNWRITTEN)
     sm_count, reports = variant.machine.sm_count, []
 
@@ -81,10 +82,9 @@ def simulate(
                 **options,
             )
         )
-        if not reports[-1].ok:
+        if not reports[-1].ok and not checked.keeps_going():
             return sim.Report.merge(reports)
-        (ran,) = reports[-1].launches
-        if ran.blocks_finished < math.prod(ran.grid):
+        if not reports[-1].is_computed:
             # The blocks that were left out may write anything that the kernel can.
             call = next(
                 call for call in bound.program.calls if variant.kernels[call.symbol] is info
@@ -93,9 +93,11 @@ def simulate(
             fresh = [each for each in fresh if each.name not in written]
     outputs = (each for each in fresh if not each.is_scratch)
     if gaps := tuple(filter(None, (each.gaps() for each in outputs))):
-        recorder.publish(sim.Report(gaps))
+        review = Review(planned[-1].info.symbol if planned else bound.program.name)
+        unwritten = sim.Report.of(map(review, gaps))
+        recorder.publish(unwritten, review.launch_id)
         if is_check:
-            reports.append(sim.Report(gaps))
+            reports.append(unwritten)
     return sim.Report.merge(reports)
 
 

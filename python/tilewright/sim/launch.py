@@ -8,22 +8,24 @@ import numbers
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from tilewright.errors import LaunchError
-from tilewright.sim import arguments, limits, program, recorder, saving
+from tilewright.sim import arguments, coverage, limits, program, recorder, saving
 from tilewright.sim.allocations import Allocation, Allocations
+from tilewright.sim.check.findings import Findings
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import Pager
 from tilewright.sim.machine.pointers import Memory, Pointers
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
+from tilewright.sim.machine.trail import Trail
 from tilewright.sim.names import Names
+from tilewright.sim.progress import showing
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Dim3, Label, Launch, Report
+from tilewright.sim.review import Review
+from tilewright.sim.sampling import Sampler
 from tilewright.sim.variables import Variables
-
-_PROGRESS_DELAY_SECONDS = 2
 
 
 def run(
@@ -38,6 +40,7 @@ def run(
     sm_count: int = limits.DEFAULT_SM_COUNT,
     blocks: Iterable[Dims] | None = None,
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
+    budget: int | None = None,
     labels: Sequence[Label] = (),
     fresh: Sequence[Fresh] = (),
     allocations: Allocations | Iterable[Allocation | Array] | None = None,
@@ -59,18 +62,20 @@ def run(
         sm_count: The number of SMs, which bounds how many blocks can wait for one another.
         blocks: Runs only these blocks, with the rest of their clusters.
         step_limit: The instructions that one block may run before it counts as endless.
+        budget: Runs only a sample of a grid that would take more steps than this.
         labels: Names for memory, used in findings.
         fresh: The arrays among the arguments that started with no contents.
         allocations: The memory that addresses in the arguments, or in other memory, lead to.
         variables: The module's variables, if they are to outlive the launch.
         pager: Is told of each access to an array before it is made, to fill in those bytes.
         memory: Gives the bytes at a host address that the kernel reads and makes a tensor of.
-        progress: Whether long runs show a progress bar. By default they do on a terminal.
+        progress: Whether long runs show their progress. By default they do on a terminal.
 
     Raises:
         LaunchError: If the PTX is malformed, or the driver would refuse the launch.
     """
-    blocks, step_limit = recorder.chosen_blocks(blocks), recorder.step_limit(step_limit)
+    blocks, step_limit = recorder.chosen_blocks(blocks), recorder.option("step_limit", step_limit)
+    budget = recorder.option("budget", budget) if blocks is None else None
     if not isinstance(ptx, str | bytes):
         raise LaunchError(f"the PTX must be text, not {type(ptx).__name__}")
     if not isinstance(args, Sequence) or isinstance(args, str):
@@ -94,10 +99,11 @@ def run(
     )
     if broken := list(shape.broken_rules(directives, kernel.dynamic_offset)):
         raise LaunchError("\n  ".join([f"{kernel.entry.name} cannot be launched:", *broken]))
-    if blocks is None:
+    if blocks is None and budget is None:
         check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
     windows = arguments.bind(kernel.symbols, args, labels, fresh, pager, table)
+    review = Review(kernel.entry.name, kernel)
     machine = Machine(
         kernel,
         shape,
@@ -105,37 +111,36 @@ def run(
         Names(kernel.symbols, labels),
         _count("step_limit", step_limit),
         Pointers(windows, memory),
+        Findings(review),
+        Trail(bytearray(len(kernel.ops))),
     )
-    bar = tqdm(
-        desc=kernel.entry.name,
-        total=math.prod(shape.grid) if chosen is None else len(chosen) * shape.cluster_blocks,
-        unit="block",
-        miniters=0,
-        delay=_PROGRESS_DELAY_SECONDS,
-        leave=False,
-        disable=None if progress is None else not progress,
-    )
+    sampler = None if budget is None else Sampler(machine, _count("budget", budget))
+    if sampler:
+        machine.is_enough = sampler.is_enough
+    listed = None if chosen is None else tuple(b for at in chosen for b in shape.blocks_of(at))
 
-    def show_progress() -> None:
-        bar.set_postfix_str(f"{machine.steps:,} steps", refresh=False)
-        bar.update(machine.blocks_finished - bar.n)
+    def so_far() -> Launch:
+        sizes = shape.grid, shape.block, shape.cluster
+        done = machine.blocks_finished, machine.steps
+        return Launch(kernel.entry.name, *sizes, listed, *done, test=review.test)
 
-    options = dataclasses.asdict(shape) | {"entry": kernel.entry.name}
+    options = dataclasses.asdict(shape) | {"entry": kernel.entry.name, "budget": budget}
     options["blocks"] = chosen and [shape.blocks_of(index)[0] for index in chosen]
-    saved = saving.if_asked(text, args, options, fresh, windows, variables)
-    with bar, np.errstate(all="ignore"), saved:
-        machine.run(indices(shape.clusters) if chosen is None else chosen, show_progress)
-    launch = Launch(
-        kernel.entry.name,
-        shape.grid,
-        shape.block,
-        shape.cluster,
-        None if chosen is None else tuple(b for index in chosen for b in shape.blocks_of(index)),
-        machine.blocks_finished,
-        machine.steps,
+    with (
+        saving.if_asked(text, args, options, fresh, windows, variables),
+        showing(so_far, review.launch_id, progress) as on_progress,
+        np.errstate(all="ignore"),
+    ):
+        machine.run(indices(shape.clusters) if chosen is None else chosen, on_progress)
+        sample = sampler.run_rest(on_progress) if sampler and sampler.is_needed else None
+    launch = dataclasses.replace(
+        so_far(),
+        sample=sample,
+        has_stopped=machine.has_stopped,
+        coverage=coverage.measure(kernel, machine.trail),
     )
-    report = Report(machine.findings.collect(), (launch,))
-    recorder.publish(report)
+    report = review.report(machine.findings.collect(), launch)
+    recorder.publish(report, review.launch_id)
     return report
 
 

@@ -1,22 +1,18 @@
-"""Collects the reports of launches that other code makes, in any thread or process."""
+"""Collects the reports of launches that other code makes, in any thread, and steers them."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
-import pickle
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
+from tilewright.sim import spool
 from tilewright.sim.machine.shape import Dims
 from tilewright.sim.report import Report
-
-T = TypeVar("T")
+from tilewright.sim.review import history
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +26,6 @@ class _Recording:
         """A thread that was already running has its own work, which must not be cut short."""
         return self in _own.get() or threading.current_thread() not in self.older_threads
 
-
-_SPOOL = "TILEWRIGHT_SIM_SPOOL"
-"""Names a file to which every process appends its id and its reports."""
-_STEERING = "TILEWRIGHT_SIM_STEERING"
-"""JSON of what replaces the options of each run."""
 
 # Oldest first.
 _open: list[_Recording] = []
@@ -60,54 +51,33 @@ def recording(
         _own.reset(token)
 
 
-@contextlib.contextmanager
-def recording_children(**options: Any) -> Iterator[list[Report]]:
-    """Once the block ends, the list has the reports of the processes that started in it.
-
-    `options` are those of `recording`.
-    """
-    reports: list[Report] = []
-    (handle, path), parent = tempfile.mkstemp(), os.getpid()
-    outer = {name: os.environ.get(name, "") for name in (_SPOOL, _STEERING)}
-    os.environ.update({_SPOOL: path, _STEERING: json.dumps([parent, options])})
-    try:
-        yield reports
-    finally:
-        os.environ.update(outer)
-        # A child of `os.fork` gets here too.
-        if os.getpid() == parent:
-            os.unlink(path)
-            with open(handle, "rb") as spool, contextlib.suppress(EOFError):
-                while True:
-                    process, report = pickle.load(spool)
-                    reports += [report] * (process != parent)
-
-
 def chosen_blocks(given: Iterable[Dims] | None) -> Iterable[Dims] | None:
     """The blocks that a run is limited to."""
-    chosen = (each.blocks for each in _steering() if each.blocks is not None)
-    return next(chosen, _inherited("blocks", given))
+    policy = spool.policy()
+    chosen = [*(each.blocks for each in _steering()), policy and policy.blocks]
+    return next((each for each in chosen if each is not None), given)
 
 
-def step_limit(given: int) -> int:
-    limits = (each.step_limit for each in _steering() if each.step_limit is not None)
-    return next(limits, _inherited("step_limit", given))
+def option(name: str, given: Any) -> Any:
+    """A keyword of `run`, as the recordings or the command replace it."""
+    policy = spool.policy()
+    asked = policy.options.get(name, given) if policy else given
+    own = (getattr(each, name, None) for each in _steering())
+    return next((each for each in own if each is not None), asked)
 
 
-def _inherited(option: str, default: T) -> T:
-    parent, options = json.loads(os.environ.get(_STEERING) or "[0, {}]")
-    return default if parent == os.getpid() else options.get(option, default)
-
-
-def publish(report: Report) -> None:
+def publish(report: Report, launch_id: str = "") -> None:
     for each in _steering() if _own.get() else list(_open):
         each.reports.append(report)
-    if path := os.environ.get(_SPOOL):
-        with (
-            contextlib.suppress(FileNotFoundError),  # A child may outlive the file.
-            open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as spool,
-        ):
-            spool.write(pickle.dumps((os.getpid(), report)))
+    if policy := spool.policy():
+        spool.send(report, launch_id)
+        history.errors += not report.ok
+        for launch in report.launches:
+            # A program knows of the blocks that it chose, and of an error that it was told of.
+            is_cut = launch.has_stopped and (report.ok or policy.keeps_going)
+            if not launch.is_computed and (launch.sample or policy.blocks or is_cut):
+                ran = f"{launch.blocks_finished:,} of {launch.grid_blocks:,} blocks"
+                history.uncomputed = history.uncomputed or f"{launch.kernel} ran {ran}"
 
 
 def _steering() -> list[_Recording]:

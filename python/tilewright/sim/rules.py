@@ -65,6 +65,8 @@ _ERRORS: dict[Kind, dict[str, str]] = {
         "unsupported": "The run stopped at something that the simulator does not know.",
         "step-limit": "The run stopped at the step limit.",
         "too-many-errors": "The run stopped after many errors.",
+        "stopped-early": "The run stopped at a waived error, so its rest was not checked.",
+        "interrupted": "The process ended, or was interrupted, during a launch.",
     },
 }
 
@@ -92,6 +94,9 @@ _WARNINGS: dict[Kind, dict[str, str]] = {
     "protocol": {
         "mbarrier-phase": "An arrival or a wait could fall in another phase of an mbarrier.",
         "ignored-setmaxnreg": "ptxas ignores setmaxnreg, since the kernel's registers are unknown.",
+    },
+    "incomplete": {
+        "unconfirmed": "An error may come from values that a sampled launch did not compute.",
     },
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from tilewright.sim.limits import MAX_FINDINGS
@@ -33,7 +33,10 @@ class Witness:
 
 
 class Findings:
-    def __init__(self) -> None:
+    """`review` sees each new finding at once, and gives it back as the report is to have it."""
+
+    def __init__(self, review: Callable[[Finding], Finding]) -> None:
+        self._review, self._errors = review, 0
         self._first: dict[Hashable, Finding] = {}
         self._counts: dict[Hashable, int] = {}
 
@@ -44,11 +47,12 @@ class Findings:
         if key in self._first:
             return
         sites = tuple(witness.site() for witness in witnesses)
-        self._first[key] = Finding.of(rule, message, sites, help)
-        if sum(finding.severity == "error" for finding in self._first.values()) == MAX_FINDINGS:
-            self.add("too-many-errors", f"the run stopped after {MAX_FINDINGS} errors", ())
-            raise Halt
+        self._first[key] = finding = self._review(Finding.of(rule, message, sites, help))
+        if finding.severity == "error" and not finding.waiver:
+            self._errors += 1
+            if self._errors == MAX_FINDINGS:
+                self.add("too-many-errors", f"the run stopped after {MAX_FINDINGS} errors", ())
+                raise Halt
 
-    def collect(self) -> tuple[Finding, ...]:
-        counted = (dataclasses.replace(f, count=self._counts[k]) for k, f in self._first.items())
-        return tuple(sorted(counted, key=lambda finding: finding.severity))
+    def collect(self) -> list[Finding]:
+        return [dataclasses.replace(f, count=self._counts[k]) for k, f in self._first.items()]

@@ -132,11 +132,12 @@ class Block:
         """Runs threads to the end of their basic block, or until they part or meet others."""
         program, ready, self._first = self.program, self.ready, pc
         ops, watched, starts = program.ops, program.watched, program.starts_block
-        left = 0
+        left, ran = 0, self.machine.trail.ran
         while True:
             self.op = op = ops[pc]
             active = threads if op.guard is None else self._guarded(op.guard, threads)
             if active.bits:
+                ran[pc] = 1
                 if watched[pc]:
                     self.lending.touch(op, active)
                 left = op.step(self, active) or 0

@@ -82,6 +82,8 @@ class Mbarrier:
         self._check_waits_are_over()
         time = self.owner.machine.tick()
         self.phase, self.pending = self.phase + 1, self.count
+        if self.phase == 2:
+            self.owner.machine.trail.wrapped.add(self.offset)
         self._expected_bytes = self._received_bytes = 0
         self._local_done, self._remote_done = self._local.with_phase(self.key, time), self._remote
         self._completed_at = (self._completed_at[1], time)
@@ -132,6 +134,7 @@ class Mbarrier:
     def observe(self, threads: Threads, scope: Scope, acquires: bool, by_parity: bool) -> None:
         """Gives threads whose wait has passed what the last phase released."""
         block, bits = self.owner, threads.bits
+        block.machine.trail.waits.add((block.op.index, self.offset))
         # A parity names every second phase. Had these threads come sooner, an older one would have
         # let them through, so the wait tells them nothing.
         if by_parity and (early := self._ignorant(block, threads, self._completed_at[0])):

@@ -14,14 +14,7 @@ from tilewright.sim.machine.op import Op
 
 def schedule_order(ops: Sequence[Op], entries: Sequence[int]) -> tuple[list[int], list[bool]]:
     """Each op's rank, and whether it starts a basic block. Earlier entries rank lower."""
-    starts = {*entries, *(target for op in ops for target in op.jumps)}
-    starts |= {op.index + 1 for op in ops if op.jumps or not op.falls_through}
-    edges = sorted(starts | {len(ops)})
-    ends = dict(itertools.pairwise(edges))
-    successors = {
-        start: [*ops[end - 1].jumps, *([end] if ops[end - 1].falls_through else [])]
-        for start, end in ends.items()
-    }
+    ends, successors = _basic_blocks(ops, entries)
     ranks, rank = [0] * len(ops), 0
     for entry in entries:
         pending = _components(successors, set(ends), [entry])
@@ -30,7 +23,30 @@ def schedule_order(ops: Sequence[Op], entries: Sequence[int]) -> tuple[list[int]
             for index in range(header, ends[header]):
                 ranks[index], rank = rank, rank + 1
             pending += _components(successors, set(body), successors[header])
-    return ranks, [index in starts for index in range(len(ops))]
+    return ranks, [index in ends for index in range(len(ops))]
+
+
+def loops(ops: Sequence[Op]) -> list[list[int]]:
+    """The indices of the ops of each outermost loop."""
+    ends, successors = _basic_blocks(ops, [0])
+    return [
+        [index for start in component for index in range(start, ends[start])]
+        for component in _components(successors, set(ends), list(ends))
+        if len(component) > 1 or component[0] in successors[component[0]]
+    ]
+
+
+def _basic_blocks(
+    ops: Sequence[Op], entries: Sequence[int]
+) -> tuple[dict[int, int], dict[int, list[int]]]:
+    """By where each starts: where it ends, and where it goes."""
+    starts = {*entries, *(target for op in ops for target in op.jumps)}
+    starts |= {op.index + 1 for op in ops if op.jumps or not op.falls_through}
+    ends = dict(itertools.pairwise(sorted(starts | {len(ops)})))
+    return ends, {
+        start: [*ops[end - 1].jumps, *([end] if ops[end - 1].falls_through else [])]
+        for start, end in ends.items()
+    }
 
 
 def _components(

@@ -20,6 +20,7 @@ from tilewright.sim.machine.barriers import ClusterBarrier
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.pointers import Pointers
 from tilewright.sim.machine.shape import Shape
+from tilewright.sim.machine.trail import Trail
 from tilewright.sim.machine.windows import Windows
 from tilewright.sim.report import Dim3, plural
 
@@ -70,7 +71,8 @@ class Machine:
     names: Names
     step_limit: int
     pointers: Pointers
-    findings: Findings = field(default_factory=Findings)
+    findings: Findings
+    trail: Trail
     signals: Signals = field(default_factory=Signals)
     serials: Iterator[int] = field(default_factory=itertools.count)
     now: int = 0
@@ -78,6 +80,13 @@ class Machine:
     changes: int = 0
     steps: int = 0
     blocks_finished: int = 0
+    # Whether a finding ended the run.
+    has_stopped: bool = False
+    # Asked before work is taken up that nobody waits for. If it says so, the rest is left out.
+    is_enough: Callable[[], bool] = bool
+    # The clusters that were started or cancelled.
+    taken: set[Dim3] = field(default_factory=set)
+    _is_alone: bool = False
     _resident: list[Cluster] = field(default_factory=list)
     # The clusters that do not fit the GPU at the start.
     _later: Iterator[Dim3] = field(default_factory=lambda: iter(()))
@@ -90,13 +99,20 @@ class Machine:
         try:
             self._run(iter(clusters), on_progress)
         except Halt:
-            return
+            self.has_stopped = True
+
+    def run_alone(self, cluster: Dim3, on_progress: Callable[[], None]) -> int:
+        """Runs a cluster of a sample. Gives how many blocks it left waiting for other clusters."""
+        self._is_alone, self.is_enough, before = True, bool, self.blocks_finished
+        self.run([cluster], on_progress)
+        return 0 if self.has_stopped else before + self.shape.cluster_blocks - self.blocks_finished
 
     def cancel_cluster(self) -> Dim3 | None:
         """Takes a cluster out of the queue, and gives its first block."""
-        index = next(self._later, None)
+        index = None if self.is_enough() else next(self._later, None)
         if index is None:
             return None
+        self.taken.add(index)
         self.blocks_finished += self.shape.cluster_blocks
         return self.shape.blocks_of(index)[0]
 
@@ -108,6 +124,8 @@ class Machine:
         while self._resident or upcoming is not None:
             if self._take_turns(on_progress):
                 continue
+            if not self._resident and self.is_enough():
+                return
             stalls += 1
             is_stuck = idleness.is_final(self.changes, self._blocks())
             may_start = upcoming is not None and len(self._resident) < room
@@ -116,8 +134,12 @@ class Machine:
             if should_poll and sum(block.stop_polling() for block in self._blocks()):
                 continue
             if upcoming is None or not may_start:
+                if self._is_alone and any(block.waiting.get("memory") for block in self._blocks()):
+                    self._resident.clear()
+                    return
                 self._report_deadlock(is_full=upcoming is not None)
-                return
+                raise Halt
+            self.taken.add(upcoming)
             self._resident.append(Cluster(self, upcoming))
             upcoming, stalls, idleness = next(queue, None), 0, _Idleness()
 

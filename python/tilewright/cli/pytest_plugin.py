@@ -1,0 +1,47 @@
+"""Keeps pytest honest under `tilewright check`, which loads this plugin.
+
+After a sampled launch, a test compares values that were never computed. Whether it then passes or
+fails means nothing, so it is reported as skipped. An error that the checker found still fails it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from tilewright.sim.review import history
+
+# Why the values of a fixture are not computed, by its name. The empty name is for whole modules.
+_uncomputed: dict[str, str] = {}
+
+
+def pytest_collection_finish() -> None:
+    _uncomputed[""] = history.uncomputed
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
+    before = history.uncomputed
+    yield
+    if fixturedef.scope != "function":
+        _uncomputed[fixturedef.argname] = "" if before else history.uncomputed
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    reasons = map(_uncomputed.get, ["", *getattr(item, "fixturenames", ())])
+    history.uncomputed, history.errors = next(filter(None, reasons), ""), 0
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: Any) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    is_verdict = report.when == "call" or (report.when == "setup" and report.failed)
+    if history.uncomputed and is_verdict and not report.skipped and not history.errors:
+        reason = f"tilewright found no error, but computed no result: {history.uncomputed}"
+        reason += f" (the test then raised {call.excinfo.typename})" if call.excinfo else ""
+        path, line = item.reportinfo()[:2]
+        report.outcome, report.longrepr = "skipped", (str(path), (line or 0) + 1, reason)
+        vars(report).pop("wasxfail", None)

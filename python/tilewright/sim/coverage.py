@@ -1,0 +1,59 @@
+"""Finds the synchronisation that a run did not put to the test."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from collections.abc import Iterable
+
+from tilewright.sim import dependence
+from tilewright.sim.machine.op import Op
+from tilewright.sim.machine.order import loops
+from tilewright.sim.machine.trail import Trail
+from tilewright.sim.program import Program
+from tilewright.sim.report import Coverage, Place
+
+_SYNCHRONISES = re.compile(
+    r"(bar|barrier|fence|membar|griddepcontrol)\b|mbarrier\.(?!init|inval|pending)"
+    r"|(wgmma|tcgen05|cp)\..*\b(wait|commit|fence|arrive)|.*\.(acquire|release|acq_rel)\b"
+)
+_WAITS = re.compile(r"mbarrier\.(try|test)_wait")
+# A loop that only waits is no pipeline. One that also does any of these is.
+_ADVANCES = re.compile(r"(mbarrier\.arrive|cp|wgmma|tcgen05|mma|ldmatrix|bar|barrier|st)\b")
+
+
+def measure(program: Program, trail: Trail) -> Coverage:
+    wrapped = {index for index, offset in trail.waits if offset in trail.wrapped}
+    passed = {index for index, _ in trail.waits}
+    return _measure(program, bytes(trail.ran), frozenset(passed), frozenset(wrapped))
+
+
+@functools.lru_cache(maxsize=8)
+def _measure(
+    program: Program, has_run: bytes, passed: frozenset[int], wrapped: frozenset[int]
+) -> Coverage:
+    text = " ".join(f"{op.ptx_line}:{op.opcode}" for op in program.ops)
+    every = [op for op in program.ops if _SYNCHRONISES.match(op.opcode)]
+    ran, missed = ([op for op in every if has_run[op.index] == flag] for flag in (1, 0))
+    if any(_WAITS.match(op.opcode) for op in missed):
+        # Here a first try fails only in a deadlock, so no input would reach the second.
+        retries = dependence.steered_by(program, (op for op in ran if _WAITS.match(op.opcode)))
+        missed = [op for op in missed if not (op.index in retries and _WAITS.match(op.opcode))]
+    in_pipelines = {
+        index
+        for loop in (loops(program.ops) if passed else ())
+        if any(_ADVANCES.match(program.ops[index].opcode) for index in loop)
+        for index in passed.intersection(loop)
+    }
+    return Coverage(
+        hashlib.sha256(text.encode()).hexdigest(),
+        _places(ran),
+        _places(missed),
+        _places(program.ops[index] for index in in_pipelines & wrapped),
+        _places(program.ops[index] for index in in_pipelines - wrapped),
+    )
+
+
+def _places(ops: Iterable[Op]) -> frozenset[Place]:
+    return frozenset(Place(op.opcode, op.ptx_line, op.source) for op in ops)

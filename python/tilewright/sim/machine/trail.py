@@ -1,0 +1,17 @@
+"""What a run leaves behind for its coverage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class Trail:
+    """An mbarrier is known by its offset in shared memory, whichever block has it."""
+
+    # For each op, whether any thread ran it.
+    ran: bytearray
+    # The index of a wait that passed, and its mbarrier.
+    waits: set[tuple[int, int]] = field(default_factory=set)
+    # The mbarriers that completed a second phase.
+    wrapped: set[int] = field(default_factory=set)
