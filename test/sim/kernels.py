@@ -72,3 +72,7 @@ def wait(address, parity, scope=""):
 
 
 CLUSTER_BARRIER = "barrier.cluster.arrive; barrier.cluster.wait;"
+
+
+def rules(report):
+    return sorted({finding.rule for finding in report.findings})

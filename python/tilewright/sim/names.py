@@ -12,7 +12,7 @@ from tilewright.sim.report import Label
 from tilewright.sim.symbols import Symbols
 
 
-def _source_name(symbol: str) -> str:
+def source_name(symbol: str) -> str:
     """`tile` for `_ZZ6kernelE4tile`, which is how C++ names a variable in a function."""
     found = re.fullmatch(r"_ZZ\w*E(\d{1,3})([A-Za-z_]\w{0,200})", symbol)
     return found[2] if found and int(found[1]) == len(found[2]) else symbol
@@ -34,11 +34,13 @@ class Names:
             for label in meant or holders
         ]
         names += [
-            f"byte {offset - symbol.address:,} of {_source_name(symbol.variable.name)}"
+            f"byte {offset - symbol.address:,} of {source_name(symbol.variable.name)}"
             for symbol in self._symbols.placed.values()
             if symbol.space == "shared"
             and 0 <= offset - symbol.address < symbol.variable.size_bytes
         ]
+        if offset < RESERVED_SHARED_BYTES:
+            return f"byte {offset:,} of the driver's reserve of shared memory"
         return " or ".join(names) or f"byte {offset - RESERVED_SHARED_BYTES:,} of shared memory"
 
     def tensor(self, offset: int) -> str:

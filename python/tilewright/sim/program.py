@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 from tilewright.errors import LaunchError
 from tilewright.sim import isa
 from tilewright.sim.check.lending import watched_ops
+from tilewright.sim.flow.polling import volatile_data
+from tilewright.sim.flow.provenance import shared_variables
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.order import schedule_order
 from tilewright.sim.machine.registers import RegisterPlan
 from tilewright.sim.ptx.parser import parse
 from tilewright.sim.ptx.syntax import Function, Module
-from tilewright.sim.symbols import Symbols
+from tilewright.sim.symbols import Symbol, Symbols
 
 if TYPE_CHECKING:
     from tilewright.sim.variables import Variables
@@ -35,6 +37,9 @@ class Program:
     local_bytes: int
     # Where dynamic shared memory begins, after the reserved and the static.
     dynamic_offset: int
+    # The shared variables that an op may access, where they are known.
+    extents: dict[Op, tuple[Symbol, ...]]
+    volatile_data: frozenset[Op]
 
 
 @functools.lru_cache(maxsize=8)
@@ -65,6 +70,8 @@ def load(ptx: str, entry: str | None, variables: Variables | None = None) -> Pro
         symbols.registers,
         -(-symbols.sizes["local"] // 32) * 32,
         symbols.dynamic_offset,
+        shared_variables(ops, starts_block, symbols.shared_bases),
+        volatile_data(ops),
     )
 
 

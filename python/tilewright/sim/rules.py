@@ -23,6 +23,7 @@ _ERRORS: dict[Kind, dict[str, str]] = {
     "race": {
         "data-race": "Two accesses to a byte are unordered, and one of them writes.",
         "store-collision": "Threads store different values to one address in one instruction.",
+        "volatile-race": "Two warps share data through volatile shared memory in no order.",
         "register-in-flight": "A register is used while a wgmma still reads or writes it.",
         "noncoherent-load": "ld.global.nc reads what the kernel wrote.",
         "mbarrier-init": "A use of an mbarrier is not ordered after its initialization.",
@@ -30,6 +31,7 @@ _ERRORS: dict[Kind, dict[str, str]] = {
     },
     "missing-fence": {
         "proxy-fence": "TMA or a tensor core follows a store with no fence.proxy.async.",
+        "tensormap-fence": "A copy uses a tensor map that the kernel wrote and did not fence.",
         "wgmma-fence": "No wgmma.fence comes before a wgmma.",
     },
     "deadlock": {"deadlock": "Threads wait, and none can go on."},
@@ -74,11 +76,15 @@ _ERRORS: dict[Kind, dict[str, str]] = {
 _WARNINGS: dict[Kind, dict[str, str]] = {
     "race": {
         "same-value-stores": "Two unordered stores write the same value.",
+        "warp-convergence": "One lane releases or acquires for a warp that has only converged.",
+        "volatile-lanes": "The lanes of a warp share volatile data as if they ran in step.",
+        "relaxed-barrier": "Only a relaxed cluster barrier orders a block's own on-chip memory.",
         "partial-wgmma-release": "A buffer is released when only some warps awaited its wgmma.",
         "tcgen05-issue-order": "tcgen05 operations rely on an issue order that is not promised.",
     },
     "missing-fence": {
         "proxy-fence-after-read": "TMA or a tensor core follows a read or cp.async with no fence.",
+        "missing-acquire": "A load that skips L1 follows a relaxed read with no fence between.",
         "cluster-scope": "Data goes to another block by an arrive or a wait at CTA scope.",
         "tcgen05-fence": "A barrier between tcgen05 operations has no tcgen05 fences around it.",
         "tcgen05-wait": "The result of a tcgen05.ld is used before tcgen05.wait::ld.",
@@ -93,6 +99,7 @@ _WARNINGS: dict[Kind, dict[str, str]] = {
     },
     "protocol": {
         "mbarrier-phase": "An arrival or a wait could fall in another phase of an mbarrier.",
+        "exit-before-store": "A block exits without awaiting its last bulk store.",
         "ignored-setmaxnreg": "ptxas ignores setmaxnreg, since the kernel's registers are unknown.",
     },
     "incomplete": {

@@ -59,6 +59,8 @@ class Symbols:
         self.sizes = dict.fromkeys(_SPACE_LIMITS, 0) | {"shared": limits.RESERVED_SHARED_BYTES}
         self.placed: dict[tuple[Scope, str], Symbol] = {}
         self.globals: list[Symbol] = []
+        # The registers that hold the address of a shared variable.
+        self.shared_bases: dict[Register, Symbol] = {}
         self._named: dict[tuple[Scope | None, str, int], Register] = {}
         self._found: dict[tuple[Scope, str], Register | Symbol | None] = {}
         self._pointed_to: list[tuple[Scope, str]] = []

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.sim.machine.threads import Threads, span
+from tilewright.sim.limits import WARP_THREADS
+from tilewright.sim.machine.threads import Threads, span, threads_of, widen
 from tilewright.sim.ptx.types import Array
 
 NEVER = np.iinfo(np.int32).max
@@ -29,21 +30,25 @@ class Plane(enum.IntEnum):
 
     # Happened earlier, though what it wrote may not be visible.
     REACHED = 0
-    ORDERED = 1
+    # Ordered if a lane that releases speaks for those with which it has just converged.
+    CONVERGED = enum.auto()
+    ORDERED = enum.auto()
     # Ordered by releases and acquires whose scope includes both sides.
-    SCOPED = 2
+    SCOPED = enum.auto()
     # Ordered with a proxy fence on the way.
-    ASYNC_SHARED = 3
-    ASYNC_GLOBAL = 4
+    ASYNC_SHARED = enum.auto()
+    ASYNC_GLOBAL = enum.auto()
+    # Ordered with the releasing fence of the tensormap proxy on the way.
+    TENSOR_MAP = enum.auto()
     # Followed in its own thread by tcgen05.fence::before_thread_sync.
-    TENSOR = 5
+    TENSOR = enum.auto()
     # Followed in its own thread by fence.mbarrier_init, which even a relaxed barrier passes on.
-    MBARRIER_INIT = 6
+    MBARRIER_INIT = enum.auto()
     # The thread's cp.async copies, or its tcgen05 operations, issued up to this time are over.
-    CP_ASYNC_DONE = 7
-    TENSOR_DONE = 8
+    CP_ASYNC_DONE = enum.auto()
+    TENSOR_DONE = enum.auto()
     # Those cp.async copies are over, and a proxy fence for shared memory has followed.
-    CP_ASYNC_FENCED = 9
+    CP_ASYNC_FENCED = enum.auto()
 
 
 class Scope(enum.IntEnum):
@@ -118,21 +123,39 @@ class View(NamedTuple):
     observed: tuple[Clock, ...] = (EMPTY,) * len(Scope)
     # The clock at the last tcgen05.fence::after_thread_sync.
     tensor: Clock = EMPTY
+    # What the relaxed cluster barriers so far would have told, had they released.
+    unreleased: Clock = EMPTY
 
 
 class BlockClocks:
     """The clocks of one block's threads."""
 
     def __init__(self, serial: int, width: int, start: int) -> None:
-        self._serial = serial
+        self._serial, self._width = serial, width
         self._parts: dict[View, int] = {View(): span(0, width)}
         self.own = np.zeros((len(Plane), width), np.int32)
         self.own[Plane.MBARRIER_INIT] = start
         self._fence_times = np.zeros((len(Scope), width), np.int32)
+        # For sets of threads: when their lanes last ran an instruction as one, and what each knew.
+        self._meetings: dict[int, tuple[int, dict[View, int]]] = {}
 
     def views(self, bits: int) -> Iterator[tuple[int, View]]:
         """Splits a set of threads by what they know."""
         return ((part & bits, view) for view, part in self._parts.items() if part & bits)
+
+    def converge(self, bits: int, now: int) -> None:
+        """Notes that in each warp these lanes meet. To PTX that orders no memory."""
+        self._meetings[bits] = now, self._parts
+
+    def converged_views(self, bits: int) -> Iterator[tuple[int, View]]:
+        """Like `views`, but each lane also knows what the lanes that it met knew then."""
+        for part, view in self.views(bits):
+            for warp in threads_of(part, self._width).groups(WARP_THREADS):
+                clock, lanes = view.clock, widen(warp.bits, self._width, WARP_THREADS)
+                for met, (_, parts) in self._meetings.items():
+                    for other, knowers in parts.items() if not warp.bits & ~met else ():
+                        clock = clock.join(other.clock) if knowers & met & lanes else clock
+                yield warp.bits, view._replace(clock=clock)
 
     def update(self, bits: int, change: Callable[[View], View]) -> None:
         parts: dict[View, int] = {}
@@ -149,17 +172,38 @@ class BlockClocks:
             self.update(bits, lambda view: view._replace(clock=view.clock.join(clock)))
 
     def adopt(self, bits: int, clock: Clock) -> None:
-        """Acquires a clock to which these threads have just released, so that they share it."""
-        self.update(bits, lambda view: view._replace(clock=clock))
+        """Acquires a clock to which these threads have just released, so that they share it.
+
+        They pool what they observed too, so that a fence after the barrier acquires it.
+        """
+        observed = View().observed
+        for _, view in self.views(bits):
+            if view.observed != observed:
+                observed = tuple(map(Clock.join, observed, view.observed))
+        self.update(bits, lambda view: view._replace(clock=clock, observed=observed))
+
+    def pass_relaxed_barrier(self, bits: int, unreleased: Clock) -> None:
+        self.update(bits, lambda view: view._replace(unreleased=unreleased))
 
     def release(self, threads: Threads, now: int) -> Clock:
         """Everything that these threads have done or know of."""
         rows = self.own * threads.mask
         rows[: Plane.SCOPED + 1] = threads.mask * now
+        if others := widen(threads.bits, self._width, WARP_THREADS) & ~threads.bits:
+            self._speak_for(others, threads.bits, rows)
         clock = Clock({self._serial: rows})
         for _, view in self.views(threads.bits):
             clock = clock.join(view.clock)
         return clock
+
+    def _speak_for(self, others: int, speakers: int, rows: Array) -> None:
+        """Adds what other lanes did, and fenced, before they last met one that releases."""
+        until = rows[Plane.CONVERGED]
+        for met, (time, _) in self._meetings.items():
+            if lanes := met & others & widen(met & speakers, self._width, WARP_THREADS):
+                np.maximum(until, time, out=until, where=threads_of(lanes, self._width).mask)
+        fences = self.own[Plane.SCOPED + 1 : Plane.MBARRIER_INIT]
+        np.copyto(rows[Plane.SCOPED + 1 : Plane.MBARRIER_INIT], fences, where=fences <= until)
 
     def release_relaxed(self, threads: Threads, scope: Scope) -> Clock:
         """What a relaxed write passes on: only what came before a fence."""

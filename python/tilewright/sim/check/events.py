@@ -31,6 +31,8 @@ class Unit(enum.Enum):
     CP_ASYNC = enum.auto()
     ST_ASYNC = enum.auto()
     BULK_COPY = enum.auto()
+    # A bulk copy's read of its tensor map.
+    TENSOR_MAP = enum.auto()
     WGMMA = enum.auto()
     TENSOR_ALLOCATION = enum.auto()
     TENSOR_LOAD_STORE = enum.auto()

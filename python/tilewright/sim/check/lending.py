@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tilewright.sim.check.events import Actor
+from tilewright.sim.check.events import Actor, Unit
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Register
 from tilewright.sim.machine.threads import Threads, threads_of
@@ -100,6 +100,12 @@ class Lending:
         loan.copies.difference_update(op.writes)
         if read and loan.is_written:
             self.report(loan, read[0], "read", threads)
+            if loan.actor.unit is Unit.TENSOR_LOAD_STORE:
+                # ptxas holds the reader until the load is over.
+                assert loan.actor.completion is not None
+                readers = threads_of(loan.bits & threads.bits, threads.width)
+                loan.actor.completion.wait(readers, self._block.machine.tick())
+                self.settle([loan], threads.bits)
         elif written := loan.registers.intersection(op.writes):
             self.report(loan, min(written, key=lambda r: r.id), "write", threads)
 

@@ -17,7 +17,7 @@ def visit(block: Block, actor: Actor, owner: Block) -> None:
     """Notes that `actor` uses the shared memory of `owner`, which must outlive the use."""
     if owner is not block:
         _check_running(block, actor, owner)
-    elif actor.unit in (Unit.THREAD, Unit.CP_ASYNC):
+    elif actor.unit in (Unit.THREAD, Unit.CP_ASYNC, Unit.TENSOR_MAP):
         return
     owner.visitors[actor] = None
     if len(owner.visitors) > owner.visitor_limit:
@@ -51,6 +51,8 @@ def check_exit(block: Block) -> None:
         else:
             assert actor.completion is not None
             rule, what = "exit-in-flight", "an asynchronous operation"
+            if ".bulk_group" in actor.op.opcode:
+                rule, what = "exit-before-store", "a bulk store"
             help = f"await it with {actor.completion.awaited_by}"
         message = f"block {block.identity.index} exits while {what} may still use its shared memory"
         block.machine.findings.add(rule, message, [actor.witness("use")], help)

@@ -27,7 +27,13 @@ class Signals:
     ) -> None:
         """Notes a strong write. An atomic `continues` what earlier writes released."""
         domains = _domains(block, actor)
-        if not releases and block.clocks.release_relaxed(actor.threads, Scope.CTA) is EMPTY:
+        # Even with no fence, a flag tells that the volatile accesses before it are over.
+        is_flag = piece.region.space == "shared" and block.program.volatile_data
+        cause = block.clocks.cause(actor.threads, block.machine.now) if is_flag else EMPTY
+        if (
+            not releases
+            and cause is block.clocks.release_relaxed(actor.threads, Scope.CTA) is EMPTY
+        ):
             if not continues and piece.region in self._left:
                 for start in piece.starts.tolist():
                     self._left[piece.region].pop(start, None)
@@ -38,7 +44,7 @@ class Signals:
         clocks = {
             domain: block.clocks.release(actor.threads, block.machine.now)
             if releases
-            else block.clocks.release_relaxed(actor.threads, domain[0])
+            else block.clocks.release_relaxed(actor.threads, domain[0]).join(cause)
             for domain in domains
         }
         for start in np.unique(piece.starts).tolist():

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 
+from tilewright.sim.check import tensormaps
 from tilewright.sim.check.clocks import Plane, Scope
 from tilewright.sim.isa.control import by_value
 from tilewright.sim.isa.converge import checked_masks
 from tilewright.sim.isa.decoder import Decoder, Unsupported, nothing, rule
 from tilewright.sim.isa.ordering import Ordering
+from tilewright.sim.machine import access
 from tilewright.sim.machine.barriers import NamedBarriers, WarpBarriers
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.threads import Threads
+from tilewright.sim.tma.fields import MAP_BYTES
 
 _PROXY_PLANES = {
     "": [Plane.ASYNC_SHARED, Plane.ASYNC_GLOBAL],
@@ -107,8 +110,24 @@ def _init_fence(d: Decoder) -> Step:
     )
 
 
-# No address has an alias here, and tensor maps are not cached.
-@rule("fence.proxy.alias", "membar.proxy.alias", "fence.proxy.tensormap::generic")
+@rule("fence.proxy.tensormap::generic")
+def _map_fence(d: Decoder) -> Step:
+    if Ordering.of(d, "release").releases:
+        return tensormaps.release
+    pointer = d.pointer("generic")
+    if d.literal() != MAP_BYTES:
+        raise d.malformed(f"the size must be {MAP_BYTES}")
+
+    def step(block: Block, threads: Threads) -> None:
+        for address, part in by_value(threads, pointer.each(block, threads)):
+            if window := access.find_window(block, "generic", address):
+                tensormaps.acquire(block, block.actor(part), window.region, address - window.origin)
+
+    return step
+
+
+# No address has an alias here.
+@rule("fence.proxy.alias", "membar.proxy.alias")
 def _idle_fence(d: Decoder) -> Step:
     d.ignore_rest()
     return nothing

@@ -12,6 +12,7 @@ from tilewright.sim.check.clocks import Scope
 from tilewright.sim.check.events import Actor, Completion, Effect, Unit
 from tilewright.sim.check.findings import Halt
 from tilewright.sim.isa import atomic, boxes, tiles
+from tilewright.sim.isa.control import by_value
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.isa.groups import Groups
 from tilewright.sim.isa.load_store import vector_bytes
@@ -23,7 +24,7 @@ from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Operand, Undefined
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Address
-from tilewright.sim.ptx.types import Array
+from tilewright.sim.ptx.types import Array, unsigned
 
 _ON_MBARRIER = "mbarrier::complete_tx::bytes"
 _MBARRIER_WAIT = "a wait on its mbarrier"
@@ -51,10 +52,21 @@ class _BulkGroups:
 
 def _each_thread(action: Callable[[Block, Threads], None]) -> Step:
     def step(block: Block, threads: Threads) -> None:
-        for thread in threads.groups(1):
-            action(block, thread)
+        opcode = block.op.opcode
+        is_idempotent = ".bulk_group" in opcode and ".reduce" not in opcode
+        for issuers in _alike(block, threads) if is_idempotent else threads.groups(1):
+            action(block, issuers)
 
     return step
+
+
+def _alike(block: Block, threads: Threads) -> list[Threads]:
+    """Splits threads by all their operands. The same store by many of them is as good as one."""
+    parts = [threads]
+    for register in block.op.reads if len(threads.index) > 1 else ():
+        values = block.registers.read(Operand.of(register, unsigned(register.size_bytes)))
+        parts = [part for whole in parts for _, part in by_value(whole, values[whole.select])]
+    return parts
 
 
 def ranks_in(block: Block, thread: Threads, mask: Operand) -> list[int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.sim.isa.control import by_value
 from tilewright.sim.limits import WARP_THREADS, WARPGROUP_THREADS
 from tilewright.sim.machine.block import CONVERGENCE, Block
 from tilewright.sim.machine.op import Step
@@ -34,9 +35,22 @@ def _run_or_hold(block: Block, threads: Threads, early: int, whom: str, action: 
     return early | (action(block, block.subset(complete)) or 0 if complete else 0)
 
 
+def _converging(action: Action, mask: Operand | None = None) -> Action:
+    def converge(block: Block, threads: Threads) -> int | None:
+        if mask is None:
+            block.clocks.converge(threads.bits, block.machine.now)
+        else:
+            for _, part in by_value(threads, block.registers.read(mask)[threads.select]):
+                block.clocks.converge(part.bits, block.machine.now)
+        return action(block, threads)
+
+    return converge
+
+
 def whole_groups(size: int, action: Action) -> Step:
     """The step of an .aligned instruction, which whole warps or warpgroups must run together."""
     name = "warpgroup" if size == WARPGROUP_THREADS else "warp"
+    action = _converging(action)
 
     def step(block: Block, threads: Threads) -> int | None:
         needed = widen(threads.bits, block.width, size)
@@ -54,6 +68,7 @@ def whole_groups(size: int, action: Action) -> Step:
 def members(mask: Operand, action: Action) -> Step:
     """The step of a .sync instruction, which waits for the live lanes in its member mask."""
     is_full = mask.register.constant == FULL_MASK
+    action = _converging(action, None if is_full else mask)
 
     def step(block: Block, threads: Threads) -> int | None:
         absent = widen(threads.bits, block.width, WARP_THREADS) & block.live & ~threads.bits

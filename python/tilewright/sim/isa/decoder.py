@@ -108,6 +108,7 @@ class Decoder:
         self.writes: list[Register] = []
         self.lent: list[Register] = []
         self.jumps: list[int] = []
+        self.pointers: list[tuple[str, Register, int]] = []
         self.is_move = False
         self.falls_through = True
 
@@ -256,6 +257,7 @@ class Decoder:
             isinstance(found, Register) and found.size_bytes < 8
         )
         base = self.source("s32" if is_short else "s64", term.base or Number(0))
+        self.pointers.append((space, base.register, offset))
         return Pointer(space, base, offset)
 
     def label(self, term: Term | None = None) -> int:
@@ -301,7 +303,8 @@ class Decoder:
             address = found.address + name.offset
             if found.space != "shared":
                 return symbols.registers.constant(address, size)
-            register = symbols.register(None, f"shared address {address}", size)
+            register = symbols.register(None, f"{name.text} at {address}", size)
+            symbols.shared_bases[register] = found
             symbols.registers.specials[register] = lambda b: address + (b.rank << RANK_SHIFT)
             return register
         if name.text in special.REGISTERS:
@@ -365,4 +368,5 @@ def decode(symbols: Symbols, function: Function, instruction: Instruction, index
         d.is_move,
         tuple(d.jumps),
         d.falls_through or guard is not None,
+        tuple(d.pointers),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tilewright.sim.check import tensormaps
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.limits import WARP_THREADS
@@ -54,5 +55,6 @@ def _publish(d: Decoder) -> Step:
         actor, leaders = block.actor(threads, collective=True), threads.pick(threads.leaders)
         data, undefined = access.load(block, actor, _maps(block, leaders, source))
         access.store(block, actor, _maps(block, leaders, target), data, undefined)
+        tensormaps.release(block, threads)
 
     return whole_groups(WARP_THREADS, copy)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.check.events import Actor, Effect
+from tilewright.sim.check.events import Actor, Effect, Unit
 from tilewright.sim.check.findings import Halt
 from tilewright.sim.isa.boxes import Box
 from tilewright.sim.isa.formats import TF32
@@ -37,7 +37,7 @@ def read_map(block: Block, thread: Threads, map_address: int) -> Descriptor:
     rows = access.Rows.shared_by(
         "generic", np.array([map_address]), MAP_BYTES, thread.index, _MAP_ALIGN_BYTES
     )
-    actor = block.actor(thread)
+    actor = block.actor(thread, Unit.TENSOR_MAP)
     pieces = access.locate(block, actor, rows, Effect.READ)
     if not pieces:
         raise Halt

@@ -29,6 +29,8 @@ class _Round:
     arrivals: dict[Op, int] = field(default_factory=dict)
     arrived: int = 0
     waiting: int = 0
+    # Threads that arrived without waiting and then came again to wait, which counts twice.
+    twice: int = 0
     clock: Clock = EMPTY
     votes: list[bool] = field(default_factory=list)
     voters: list[tuple[Threads, OnVotes]] = field(default_factory=list)
@@ -60,11 +62,14 @@ class NamedBarriers:
         if count is not None and (count <= 0 or count % WARP_THREADS):
             message = f"barrier {number} is given {count} threads, not a positive multiple of 32"
             block.halt("invalid-operand", message, threads)
-        arrived = self._rounds[number].arrived if number in self._rounds else 0
-        overflows = count is not None and self._counted(arrived | threads.bits) > count
-        for group in threads.groups(WARP_THREADS) if overflows else (threads,):
+        current = self._rounds.get(number) or _Round(count)
+        again = current.twice | current.arrived & threads.bits
+        total = self._counted(current.arrived | threads.bits) + self._counted(again)
+        for group in threads.groups(WARP_THREADS) if count and total > count else (threads,):
             current = self._rounds.setdefault(number, _Round(count))
-            self._check(number, current, count, group)
+            primed = current.arrived & group.bits & ~current.twice if waits and count else 0
+            self._check(number, current, count, group, primed)
+            current.twice |= primed
             current.arrived |= group.bits
             current.arrivals[block.op] = current.arrivals.get(block.op, 0) | group.bits
             current.clock = current.clock.join(block.clocks.release(group, block.machine.now))
@@ -76,7 +81,9 @@ class NamedBarriers:
                 block.wait(("barrier", number), group.bits, lambda: self._why(number), retry=False)
             self._advance(number)
 
-    def _check(self, number: int, current: _Round, count: int | None, threads: Threads) -> None:
+    def _check(
+        self, number: int, current: _Round, count: int | None, threads: Threads, primed: int
+    ) -> None:
         block = self._block
 
         def report(rule: str, message: str, help: str = "") -> None:
@@ -89,10 +96,10 @@ class NamedBarriers:
         if (count or block.width) != (current.count or block.width):
             counts = f"{current.count or 'all'} threads and then for {count or 'all'}"
             report("barrier-count", f"barrier {number} is asked to wait for {counts}")
-        if current.arrived & threads.bits:
+        if current.arrived & threads.bits & ~primed:
             report("barrier-reuse", f"threads arrive twice at barrier {number} before it completes")
         elif block.op.opcode.startswith("bar.") or ".aligned" in block.op.opcode:
-            elsewhere = current.arrived & ~current.arrivals.get(block.op, 0)
+            elsewhere = current.arrived & ~current.arrivals.get(block.op, 0) & ~primed
             if elsewhere & widen(threads.bits, block.width, WARP_THREADS):
                 message = f"the lanes of a warp reach barrier {number} at different instructions"
                 report("divergence", message, "use barrier.sync without .aligned")
@@ -114,14 +121,14 @@ class NamedBarriers:
 
     def _advance(self, number: int) -> None:
         block, current = self._block, self._rounds[number]
-        if current.count is None or current.count == block.width:
+        if current.count is None or (current.count == block.width and not current.twice):
             if block.live & ~current.arrived:
                 return
             # Threads that have exited count as having arrived.
             if exited := block.threads.bits & ~block.live:
                 gone = block.clocks.release(block.subset(exited), block.machine.now)
                 current.clock = current.clock.join(gone)
-        elif self._counted(current.arrived) < current.count:
+        elif self._counted(current.arrived) + self._counted(current.twice) < current.count:
             return
         del self._rounds[number]
         self._completed_at[number] = time = block.machine.tick()
@@ -134,7 +141,8 @@ class NamedBarriers:
     def _why(self, number: int) -> str:
         current = self._rounds[number]
         expected = current.count or self._block.live.bit_count()
-        return f"barrier {number}, where {current.arrived.bit_count()} of {expected} have arrived"
+        arrived = current.arrived.bit_count() + current.twice.bit_count()
+        return f"barrier {number}, where {arrived} of {expected} have arrived"
 
 
 class WarpBarriers:
@@ -180,18 +188,20 @@ class ClusterBarrier:
         self._arrived: dict[int, int] = {}
         self._cleared: dict[int, int] = {}
         self._gathering = self._completed = EMPTY
+        # What relaxed arrivals did not release: so far, and by the end of the last round.
+        self._withheld = self._unreleased = EMPTY
+        self.relaxed_at: Op | None = None
 
     def arrive(self, block: Block, threads: Threads, releases: bool) -> None:
         arrived, clocks = self._arrived.get(block.rank, 0), block.clocks
         if threads.bits & (arrived | self._cleared.get(block.rank, 0)):
             message = "threads arrive at the cluster barrier twice with no wait between"
             block.report("barrier-reuse", message, threads)
-        if releases:
-            clock = clocks.release(threads, block.machine.now)
-        else:
-            clock = clocks.release_relaxed(threads, Scope.CLUSTER)
+        clock = clocks.release(threads, block.machine.now)
+        if not releases:
+            self._withheld, self.relaxed_at = self._withheld.join(clock), block.op
+            clock = clock.without_writes().join(clocks.release_relaxed(threads, Scope.CLUSTER))
             clock = clock.join(clocks.release_inits(threads))
-            clock = clock.join(clocks.cause(threads, block.machine.now))
         self._arrived[block.rank] = arrived | threads.bits
         self._gathering = self._gathering.join(clock)
         block.machine.changes += 1
@@ -202,6 +212,8 @@ class ClusterBarrier:
         if cleared:
             self._cleared[block.rank] &= ~cleared
             block.clocks.acquire(cleared, self._completed)
+            if self._unreleased is not EMPTY:
+                block.clocks.pass_relaxed_barrier(cleared, self._unreleased)
         return block.wait("cluster barrier", threads.bits & ~cleared, self._why)
 
     def advance(self) -> None:
@@ -210,6 +222,7 @@ class ClusterBarrier:
             return
         self._cleared, self._arrived = self._arrived, {}
         self._completed, self._gathering = self._gathering, EMPTY
+        self._unreleased = self._withheld
         for block in blocks:
             block.wake("cluster barrier")
 

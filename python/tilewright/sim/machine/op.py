@@ -34,6 +34,8 @@ class Op:
     is_move: bool
     jumps: tuple[int, ...]
     falls_through: bool
+    # The state space, the base and the offset of each address.
+    pointers: tuple[tuple[str, Register, int], ...]
 
     @property
     def place(self) -> object:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Callable
+
 import numpy as np
 
-from tilewright.sim.check.events import Actor, Effect, Unit
-from tilewright.sim.isa.converge import Action, whole_groups
+from tilewright.sim.check.clocks import EMPTY
+from tilewright.sim.check.events import Actor, Completion, Effect, Unit
+from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.tcgen05.common import group_blocks, take_group
 from tilewright.sim.limits import TENSOR_LANES, WARP_THREADS
 from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
-from tilewright.sim.machine.op import Step
+from tilewright.sim.machine.op import Op, Step
+from tilewright.sim.machine.registers import Operand
 from tilewright.sim.machine.tensor_memory import TensorMemory
 from tilewright.sim.machine.threads import Threads
 
@@ -19,34 +24,57 @@ _SIZES = (32, 64, 128, 256, 512)
 _ROOM, _PEER = "tensor memory", "peer"
 
 
-class _Meetings:
-    """How many of a pair's collective instructions this block has reached, and finished."""
+_Action = Callable[[Block, Threads], None]
+
+
+class _Waiting(list[tuple[Op, Threads, _Action]]):
+    """The warps of a block that wait for a warp of its peer, each with what it came to do."""
 
     def __init__(self, block: Block) -> None:
-        self.reached = self.finished = 0
+        super().__init__()
 
 
-def _by_warp(d: Decoder, action: Action) -> Step:
-    """Runs an action for each warp, together with a warp of the peer block if there is one."""
+def _by_warp(d: Decoder, action: _Action, needs: Operand | None = None) -> Step:
+    """Runs an action for each warp, once the columns that it `needs` are free.
+
+    In a pair, a warp of each block takes part, and both blocks change at once.
+    """
     d.ignore("sync", "aligned", "b32")
     size = take_group(d)
 
     def each(block: Block, threads: Threads) -> int:
-        left, own = 0, block.state(_Meetings)
+        left = 0
         for warp in threads.groups(WARP_THREADS):
-            peers = group_blocks(block, warp, size)
-            own.reached = own.finished + 1
-            if any(peer.state(_Meetings).reached < own.reached for peer in peers):
-                left |= block.wait(_PEER, warp.bits, lambda: "a warp of the peer block to join")
-                continue
-            for peer in peers:
-                peer.wake(_PEER)
-            waits = action(block, warp) or 0
-            own.finished += not waits
-            left |= waits
+            peers = [peer for peer in group_blocks(block, warp, size) if peer is not block]
+            if needs is not None and _waits_for_room(block, warp, needs):
+                left |= warp.bits
+            elif not all(peer.state(_Waiting) for peer in peers):
+                block.state(_Waiting).append((block.op, warp, action))
+                reason = "a warp of the peer block to join"
+                left |= block.wait((_PEER, warp.bits), warp.bits, reason.__str__, retry=False)
+            else:
+                action(block, warp)
+                for peer in peers:
+                    peer.op, partner, theirs = peer.state(_Waiting).pop(0)
+                    theirs(peer, partner)
+                    peer.wake((_PEER, partner.bits))
         return left
 
     return whole_groups(WARP_THREADS, each)
+
+
+def _waits_for_room(block: Block, warp: Threads, size: Operand) -> bool:
+    memory, count = block.state(TensorMemory), block.uniform(size, warp)
+    if count not in _SIZES:
+        message = f"an allocation of {count} columns; it must be a power of two from 32 to 512"
+        block.halt("tensor-allocation", message, warp)
+    if not memory.may_allocate:
+        message = "an allocation after tcgen05.relinquish_alloc_permit"
+        block.report("tensor-allocation", message, warp)
+    if memory.find_free(count) is not None:
+        return False
+    block.wait(_ROOM, warp.bits, lambda: f"{count} free columns; {memory.status()}")
+    return True
 
 
 def _columns(block: Block, actor: Actor, first: int, count: int) -> access.Piece:
@@ -58,17 +86,11 @@ def _columns(block: Block, actor: Actor, first: int, count: int) -> access.Piece
 def _alloc(d: Decoder) -> Step:
     pointer, size = d.pointer(d.space()), d.source("u32")
 
-    def allocate(block: Block, warp: Threads) -> int | None:
+    def allocate(block: Block, warp: Threads) -> None:
         memory, count = block.state(TensorMemory), block.uniform(size, warp)
-        if count not in _SIZES:
-            message = f"an allocation of {count} columns; it must be a power of two from 32 to 512"
+        if (first := memory.find_free(count)) is None:
+            message = f"two warps of a pair's block allocate at once, where {memory.status()}"
             block.halt("tensor-allocation", message, warp)
-        if not memory.may_allocate:
-            message = "an allocation after tcgen05.relinquish_alloc_permit"
-            block.report("tensor-allocation", message, warp)
-        first = memory.find_free(count)
-        if first is None:
-            return block.wait(_ROOM, warp.bits, lambda: f"{count} free columns; {memory.status()}")
         if count > memory.last_size:
             message = f"an allocation of {count} columns follows a smaller of {memory.last_size}"
             block.report("tensor-allocation", message, warp)
@@ -76,16 +98,22 @@ def _alloc(d: Decoder) -> Step:
         memory.allocate(first, count, actor)
         piece = _columns(block, actor, first, count)
         memory.region.rows(piece.width, flags=True)[piece.starts] = True
-        # A pair allocates as one, so the even block's threads speak for both.
-        if block.rank % memory.cta_group == 0:
-            access.note(block, actor, piece, Effect.WRITE)
+        # A pair allocates as one. The even block makes the access, and the odd knows it is over.
+        memory.allocation_count += 1
+        even = block.cluster.blocks[block.rank - block.rank % memory.cta_group]
+        key = even.identity.serial, "allocations"
+        if block is even:
+            over = Completion("a barrier", signals=[(warp.bits, key, memory.allocation_count)])
+            over.wait(warp, actor.time)
+            access.note(block, dataclasses.replace(actor, completion=over), piece, Effect.WRITE)
+        else:
+            block.clocks.acquire(warp.bits, EMPTY.with_phase(key, memory.allocation_count))
         address = np.array([pointer.uniform(block, warp)])
         rows = access.Rows.shared_by(pointer.space, address, 4, warp.leaders, 4)
         data = np.array([[first]], np.uint32).view(np.uint8)
         access.store(block, actor, rows, data)
-        return None
 
-    return _by_warp(d, allocate)
+    return _by_warp(d, allocate, size)
 
 
 @rule("tcgen05.dealloc")

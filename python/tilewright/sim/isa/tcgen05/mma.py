@@ -140,7 +140,9 @@ class _Run:
     def _read(
         self, peer: Block, pointer: Pointer, lanes: Array, count: int
     ) -> tuple[Array, Undefined | None]:
-        address = pointer.uniform(self._block, self._thread) & 0xFFFFFFFF
+        # CUTLASS leaves the id of a scale in the top two bits of its address.
+        bits = 30 if any(pointer is scale for scale in self._mma.scales) else 32
+        address = pointer.uniform(self._block, self._thread) & (1 << bits) - 1
         return access.read(self._block, self._actor, self._cells(peer, address, lanes, count))
 
     def _a(self, peer: Block) -> Matrix:

@@ -1,0 +1,161 @@
+"""Compares two accesses that share a byte, thread by thread."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tilewright.sim.check.clocks import Clock, Plane, View
+from tilewright.sim.check.events import Access, Actor, Unit, overlaps
+from tilewright.sim.check.findings import Witness
+from tilewright.sim.limits import WARP_THREADS
+from tilewright.sim.machine.threads import Threads, threads_of
+from tilewright.sim.ptx.types import Array
+
+if TYPE_CHECKING:
+    from tilewright.sim.machine.block import Block
+    from tilewright.sim.machine.memory import Region
+
+Views = Callable[[int], Iterable[tuple[int, View]]]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The threads and rows of two accesses between which some ordering is lacking."""
+
+    earlier: Threads
+    later: Threads
+    later_rows: Array
+    offset: int
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two accesses that share a byte, the later of which `block` is making now.
+
+    `views` splits the later threads by what they know, if that is not what PTX grants them.
+    """
+
+    block: Block
+    region: Region
+    earlier: Access
+    later: Access
+    views: Views | None = None
+    # Whether the lanes of a warp count as one thread.
+    by_warp: bool = False
+
+    @functools.cached_property
+    def _overlaps(self) -> tuple[Array, Array]:
+        return overlaps(self.earlier, self.later)
+
+    @functools.cached_property
+    def _involved(self) -> tuple[int, int]:
+        """If one access is a single row: the threads of each that may touch what the other does."""
+        earlier, later = self.earlier, self.later
+        if len(later.starts) == 1:
+            return earlier.threads_touching(later), later.actor.threads.bits
+        return earlier.actor.threads.bits, later.threads_touching(earlier)
+
+    def gap(self, known: Callable[[View], int], own: Callable[[], int]) -> Gap | None:
+        """Finds threads of the later access that know too little of those of the earlier.
+
+        `known` gives the earlier threads that a view accounts for, and `own` those that account
+        for themselves.
+        """
+        first, second = self.earlier.actor, self.later.actor
+        width = second.threads.width
+        lacks = [
+            (bits, missing)
+            for bits, view in (self.views or self.block.clocks.views)(second.threads.bits)
+            if (missing := first.threads.bits & ~known(view))
+        ]
+        if not lacks:
+            return None
+        if len(self.earlier.starts) == 1 or len(self.later.starts) == 1:
+            earlier, later = self._involved
+            if not any(bits & later and missing & earlier for bits, missing in lacks):
+                return None
+        selves = own() if first.block is second.block else 0
+        if selves == first.threads.bits and self._is_private():
+            return None
+        rows, later_rows = self._overlaps
+        a, b = self.earlier.lanes[rows][:, :, None], self.later.lanes[later_rows][:, None, :]
+        group = WARP_THREADS if first.collective or second.collective or self.by_warp else 1
+        strangers = (a // group != b // group) | ~threads_of(selves, width).mask[a]
+        if not np.count_nonzero(strangers):
+            return None
+        for bits, missing in lacks:
+            bad = strangers & threads_of(missing, width).mask[a] & threads_of(bits, width).mask[b]
+            if bad.any():
+                hit = bad.any(axis=(1, 2))
+                starts = self.earlier.starts[rows[hit]], self.later.starts[later_rows[hit]]
+                return Gap(
+                    _culprits(first, np.broadcast_to(a, bad.shape)[bad]),
+                    _culprits(second, np.broadcast_to(b, bad.shape)[bad]),
+                    later_rows[hit],
+                    int(np.maximum(*starts).min()),
+                )
+        return None
+
+    def unfinished(self, plane: Plane, clock: Callable[[View], Clock] | None = None) -> Gap | None:
+        first, own = self.earlier.actor, self.block.clocks.own
+        return self.gap(
+            lambda view: first.finished(clock(view) if clock else view.clock, plane),
+            lambda: first.finished_in_own_view(own, Plane.ORDERED if clock else plane),
+        )
+
+    def unissued(self) -> Gap | None:
+        first = self.earlier.actor
+        return self.gap(lambda view: first.issued(view.clock), lambda: first.threads.bits)
+
+    def _is_private(self) -> bool:
+        """Whether each thread touches the bytes that it did before, and no other's."""
+        earlier, later = self.earlier, self.later
+        return (
+            earlier.actor.threads is later.actor.threads
+            and earlier.actor.unit is later.actor.unit is Unit.THREAD
+            and earlier.width == later.width
+            and np.array_equal(earlier.starts, later.starts)
+            and np.array_equal(earlier.lanes, later.lanes)
+            and bool((np.diff(later.starts) >= later.width).all())
+        )
+
+    def describe(self, gap: Gap, fault: str) -> tuple[str, tuple[Witness, Witness]]:
+        earlier, later = self.earlier, self.later
+        message = (
+            f"a {noun(later)} of {self.region.describe(gap.offset)} {fault} "
+            f"an earlier {noun(earlier)}"
+        )
+        witnesses = (
+            earlier.actor.witness(noun(earlier), gap.earlier),
+            later.actor.witness(noun(later), gap.later),
+        )
+        return message, witnesses
+
+    def report(self, gap: Gap, rule: str, fault: str, help: str) -> None:
+        self.block.machine.findings.add(rule, *self.describe(gap, fault), help)
+
+
+def noun(access: Access) -> str:
+    if access.actor.unit in (Unit.TENSOR_ALLOCATION, Unit.TENSOR_LOAD_STORE):
+        return ".".join(access.actor.op.opcode.split(".")[:2])
+    if access.actor.unit is Unit.TENSOR_MAP:
+        return "tensor-map read"
+    unit = {
+        Unit.CP_ASYNC: "cp.async ",
+        Unit.BULK_COPY: "bulk-copy ",
+        Unit.WGMMA: "wgmma ",
+        Unit.TENSOR_MMA: "tcgen05.mma ",
+        Unit.TENSOR_COPY: "tcgen05.cp ",
+    }.get(access.actor.unit, "")
+    return unit + access.effect.value
+
+
+def _culprits(actor: Actor, lanes: Array) -> Threads:
+    if actor.collective:
+        lanes = np.unique(lanes // WARP_THREADS)[:, None] * WARP_THREADS + np.arange(WARP_THREADS)
+    return actor.threads.pick(lanes)
