@@ -107,13 +107,14 @@ def _environment(args: argparse.Namespace) -> Iterator[None]:
     )
     if args.target is not None:
         _sm_count(args.target)
-    before = {name: os.environ[name] for name in variables if name in os.environ}
+    before = dict(os.environ)
     os.environ.update({name: str(value) for name, value in variables.items()})
+    # A test that runs this command is not one of the tests that it checks.
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
     try:
         yield
     finally:
-        for name in variables:
-            del os.environ[name]
+        os.environ.clear()
         os.environ.update(before)
 
 
