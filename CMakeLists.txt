@@ -61,3 +61,4 @@ install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_tile_ops_gen.py" "${CMAKE_CURRENT_BI
 install(FILES python/tilewright.pth DESTINATION .)
 
 add_subdirectory(launcher)
+add_subdirectory(standin)

@@ -13,6 +13,7 @@ from tilewright.cli.run import environment
 from tilewright.sim import progress
 from tilewright.sim.report import plural
 from tilewright.sim.spool import Spool
+from tilewright.standins import cuda
 
 _POLL_SECONDS = 1
 # How long an interrupted command may take to end by itself.
@@ -24,7 +25,7 @@ def variables() -> dict[str, str]:
     found = environment("check") | {"TILEWRIGHT_BACKEND": "sim"}
     plugins = [os.environ.get("PYTEST_PLUGINS"), "tilewright.cli.pytest_plugin"]
     found["PYTEST_PLUGINS"] = ",".join(filter(None, plugins))
-    return found
+    return found | cuda.environment(found)
 
 
 def follow(command: Sequence[str], spool: Spool, *, owns_stdout: bool) -> int:

@@ -49,6 +49,7 @@ _ERRORS: dict[Kind, dict[str, str]] = {
         "unwritten-output": "An output is not completely written.",
     },
     "protocol": {
+        "invalid-call": "A launch, a copy or another call of CUDA is one that the driver refuses.",
         "trap": "The kernel traps, or an assertion fails.",
         "invalid-operand": "An operand or a descriptor has a value that the hardware refuses.",
         "divergence": "Threads that must run an instruction together, and alike, do not.",
@@ -64,6 +65,7 @@ _ERRORS: dict[Kind, dict[str, str]] = {
         "several-issuers": "Several threads issue one tcgen05.mma or tcgen05.cp.",
     },
     "incomplete": {
+        "unsupported-call": "A CUDA function is not simulated, or a kernel has no PTX.",
         "unsupported": "The run stopped at something that the simulator does not know.",
         "step-limit": "The run stopped at the step limit.",
         "too-many-errors": "The run stopped after many errors.",

@@ -46,7 +46,7 @@ class Variables:
             if pointee in self._declared and pointee not in self._made:
                 pending.append(pointee)
                 self._make(pointee)
-            return self._made[pointee].address if pointee in self._made else 0
+            return self._address_of(pointee)
 
         while pending:
             each = pending.pop()
@@ -56,9 +56,14 @@ class Variables:
     def in_use(self) -> list[tuple[str, Allocation]]:
         return list(self._made.items())
 
-    def unload(self) -> None:
-        for allocation in self._made.values():
-            self.allocations.remove(allocation)
+    def reset(self) -> None:
+        """Gives them their first values again."""
+        for name, allocation in self._made.items():
+            allocation.bytes[:] = 0
+            initialize(allocation.bytes, self._declared[name], self._address_of)
+
+    def _address_of(self, name: str) -> int:
+        return self._made[name].address if name in self._made else 0
 
     def place(self, name: str, size_bytes: int, align_bytes: int) -> Allocation:
         """Makes room for a variable, with a gap on each side that catches overruns."""

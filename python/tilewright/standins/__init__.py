@@ -12,7 +12,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from tilewright.standins import cuda
+
 _STAND_INS = {
+    "cuda.bindings._bindings.cyruntime": "cuda",
+    "cuda.bindings._internal.runtime": "cuda",
     "torch": "pytorch",
     "triton": "triton",
     "triton.knobs": "triton.knobs",
@@ -23,6 +27,7 @@ _STAND_INS = {
 def install() -> None:
     """From now on this process has a simulated GPU, whether or not the machine has a real one."""
     if _AfterImport not in sys.meta_path:
+        cuda.library()
         sys.meta_path.insert(0, _AfterImport)
         for name in [name for name in _STAND_INS if name in sys.modules]:
             _install_in(sys.modules[name])
