@@ -33,3 +33,10 @@ target_link_options(standin PRIVATE -s LINKER:-soname,libcuda.so.1 LINKER:-Bsymb
 set_target_properties(standin PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON)
 install(TARGETS standin LIBRARY DESTINATION tilewright/standins/cuda)
+
+add_library(cute_dsl_runtime MODULE CuteRuntime.cpp)
+target_compile_options(cute_dsl_runtime PRIVATE -O0)
+target_link_libraries(cute_dsl_runtime PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(cute_dsl_runtime PRIVATE -s)
+set_target_properties(cute_dsl_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)
+install(TARGETS cute_dsl_runtime LIBRARY DESTINATION tilewright/standins/cuda)

@@ -34,12 +34,12 @@ def check(program: Program, cache: Cache, folder: Path) -> bool:
     folder.mkdir(parents=True)
     variables = {
         "TILEWRIGHT_TARGET": program.target,
-        "TILEWRIGHT_SAVE_LAUNCHES": str(folder),
         "PYTHONPATH": os.pathsep.join(map(str, command.python_path)),
         **command.environment,
     }
     tilewright = Path(sys.executable).with_name("tilewright")
-    words = [str(tilewright), "check", "--json", *map(str, command.words)]
+    words = [str(tilewright), "check", "--json", "--full", "--keep-going"]
+    words += ["--save-launches", str(folder), "--", *map(str, command.words)]
     before = _children_seconds()
     with (folder / "log.txt").open("w") as log:
         print(shlex.join([*map("=".join, variables.items()), *words]), file=log, flush=True)

@@ -17,9 +17,11 @@ from tilewright.standins import cuda
 _STAND_INS = {
     "cuda.bindings._bindings.cyruntime": "cuda",
     "cuda.bindings._internal.runtime": "cuda",
+    "cutlass.base_dsl.compiler": "cute",
     "torch": "pytorch",
     "triton": "triton",
     "triton.knobs": "triton.knobs",
+    "tvm_ffi": "tvm_ffi",
 }
 """For a module of a library, the module of this package that is installed in it."""
 
