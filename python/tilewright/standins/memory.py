@@ -112,6 +112,12 @@ class Memory(Allocations):
                 for restore in filter(None, reached.values()):
                     restore()
 
+    def assume_written(self) -> None:
+        """For a launch that ran only in part: the rest may write anything that it reached."""
+        for allocation in self._reached:
+            if allocation.fresh:
+                allocation.fresh.written[:] = True
+
     def find(self, address: int) -> Allocation | None:
         found = super().find(address)
         if found is None or found in self._reached:

@@ -68,8 +68,10 @@ def _disguise(name: str, for_program: object, for_others: object) -> None:
 
 
 def _default_device() -> Any:
-    default = _device.CURRENT_DEVICE
-    return GPU if names_gpu(default) else default or torch.device("cpu")
+    modes = torch.overrides._get_current_function_mode_stack()
+    chosen = [mode.device for mode in modes if isinstance(mode, _device.DeviceContext)]
+    default = chosen[-1] if chosen else torch.device("cpu")
+    return GPU if names_gpu(default) else default
 
 
 def _restore(storage: Any, location: str) -> Any:
@@ -87,7 +89,7 @@ def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
         if device is None and follows_first:
             on_gpu = is_on_gpu(args[0] if args else options["input"])
         else:
-            on_gpu = names_gpu(_device.CURRENT_DEVICE if device is None else device)
+            on_gpu = names_gpu(_default_device() if device is None else device)
         options.pop("pin_memory", None)
         made = make(*args, **options | ({"device": DISGUISED} if on_gpu else {}))
         if options.get("out") is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 
@@ -9,3 +10,4 @@ def install(knobs: Any) -> None:
     """Triton reads them while it is imported. A value set here outranks the environment."""
     vars(knobs.runtime)["interpret"] = False
     vars(knobs.compilation)["disable_line_info"] = False
+    os.environ.pop("TRITON_DISABLE_LINE_INFO", None)  # Its C++ code reads this one too.

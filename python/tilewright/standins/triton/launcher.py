@@ -11,8 +11,7 @@ from typing import Any
 from triton.backends.nvidia import driver as nvidia
 from triton.runtime import _allocation
 
-from tilewright import sim
-from tilewright.errors import LaunchError
+from tilewright.sim import checked
 from tilewright.standins.card import card
 from tilewright.standins.memory import MEMORY
 from tilewright.standins.naming import Argument, named
@@ -60,20 +59,26 @@ class Launcher:
             size, align = (getattr(metadata, f"{use}_scratch_{n}") for n in ("size", "align"))
             scratch = _scratch(use, blocks * size, align, stream) if size else None
             given.add(f"Triton's {use} scratch", "*i8", scratch)
-        with MEMORY.launch(undo=trial.get() is not None), named(given.tensors):
-            report = sim.run(
-                ptx,
-                given.values,
-                entry=metadata.name,
-                grid=grid,
-                block=metadata.num_warps * gpu.warp_threads,
-                cluster=metadata.num_ctas,
-                shared_bytes=metadata.shared,
-                sm_count=max(gpu.sm_count, metadata.num_ctas),
-                allocations=MEMORY,
-            )
-        if not report.ok:
-            raise LaunchError(str(report))
+        config, is_computed = trial.get(), False
+        with MEMORY.launch(undo=config is not None), named(given.tensors):
+            try:
+                is_computed = checked.launch(
+                    ptx,
+                    given.values,
+                    entry=metadata.name,
+                    grid=grid,
+                    block=metadata.num_warps * gpu.warp_threads,
+                    cluster=metadata.num_ctas,
+                    shared_bytes=metadata.shared,
+                    sm_count=max(gpu.sm_count, metadata.num_ctas),
+                    allocations=MEMORY,
+                ).is_computed
+            except checked.FindingsError as error:
+                note = f"\nThe autotuner was trying {config}" if config else ""
+                raise checked.FindingsError(f"{error}{note}") from None
+            finally:
+                if not is_computed:
+                    MEMORY.assume_written()
 
 
 def _scratch(use: str, size_bytes: int, align: int, stream: int) -> Any:
