@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
-from tilewright.sim import dependence
+from tilewright.sim.flow import dependence
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.order import loops
 from tilewright.sim.machine.trail import Trail
@@ -24,14 +24,12 @@ _ADVANCES = re.compile(r"(mbarrier\.arrive|cp|wgmma|tcgen05|mma|ldmatrix|bar|bar
 
 
 def measure(program: Program, trail: Trail) -> Coverage:
-    wrapped = {index for index, offset in trail.waits if offset in trail.wrapped}
-    passed = {index for index, _ in trail.waits}
-    return _measure(program, bytes(trail.ran), frozenset(passed), frozenset(wrapped))
+    return _measure(program, bytes(trail.ran), frozenset(trail.waits), frozenset(trail.wrapped))
 
 
 @functools.lru_cache(maxsize=8)
 def _measure(
-    program: Program, has_run: bytes, passed: frozenset[int], wrapped: frozenset[int]
+    program: Program, has_run: bytes, waits: frozenset[tuple[int, int]], wrapped: frozenset[int]
 ) -> Coverage:
     text = " ".join(f"{op.ptx_line}:{op.opcode}" for op in program.ops)
     every = [op for op in program.ops if _SYNCHRONISES.match(op.opcode)]
@@ -40,19 +38,32 @@ def _measure(
         # Here a first try fails only in a deadlock, so no input would reach the second.
         retries = dependence.steered_by(program, (op for op in ran if _WAITS.match(op.opcode)))
         missed = [op for op in missed if not (op.index in retries and _WAITS.match(op.opcode))]
-    in_pipelines = {
+    has_wrapped: dict[bool, list[Op]] = {True: [], False: []}
+    for ops, barriers in _pipelines(program, waits):
+        has_wrapped[not barriers.isdisjoint(wrapped)] += ops
+    parts = ran, missed, has_wrapped[True], has_wrapped[False]
+    return Coverage(hashlib.sha256(text.encode()).hexdigest(), *map(_places, parts))
+
+
+def _pipelines(
+    program: Program, waits: Collection[tuple[int, int]]
+) -> Iterator[tuple[list[Op], set[int]]]:
+    """The waits of each source line that may come round again, and the mbarriers they awaited."""
+    looped = {
         index
-        for loop in (loops(program.ops) if passed else ())
+        for loop in (loops(program.ops) if waits else ())
         if any(_ADVANCES.match(program.ops[index].opcode) for index in loop)
-        for index in passed.intersection(loop)
+        for index in loop
     }
-    return Coverage(
-        hashlib.sha256(text.encode()).hexdigest(),
-        _places(ran),
-        _places(missed),
-        _places(program.ops[index] for index in in_pipelines & wrapped),
-        _places(program.ops[index] for index in in_pipelines - wrapped),
-    )
+    lines: dict[object, tuple[set[int], set[int]]] = {}
+    for index, barrier in waits:
+        indices, barriers = lines.setdefault(program.ops[index].place, (set(), set()))
+        indices.add(index)
+        barriers.add(barrier)
+    for indices, barriers in lines.values():
+        # A loop that was unrolled leaves its line in several instructions.
+        if len(indices) > 1 or not indices.isdisjoint(looped):
+            yield [program.ops[index] for index in indices], barriers
 
 
 def _places(ops: Iterable[Op]) -> frozenset[Place]:

@@ -7,7 +7,8 @@ import os
 import uuid
 from dataclasses import dataclass
 
-from tilewright.sim import dependence, spool
+from tilewright.sim import spool
+from tilewright.sim.flow import dependence
 from tilewright.sim.fingerprints import fingerprint
 from tilewright.sim.program import Program
 from tilewright.sim.report import Finding, Launch, Report

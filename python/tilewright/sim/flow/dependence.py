@@ -33,7 +33,7 @@ def _family(op: Op) -> str:
 
 def _address(op: Op) -> list[int]:
     if _family(op) in _STORES:
-        return [register.id for register in op.reads[:1]]
+        return [base.id for _, base, _ in op.pointers]
     is_access = _family(op) in (*_LOADS, "cp", "index", "map")
     return [register.id for register in op.reads] if is_access else []
 
@@ -57,7 +57,7 @@ def _reached(program: Program, sources: Collection[int | str]) -> set[int | str]
         if family in _LOADS and not reads_argument:
             inputs += _spaces(op)
         if family in _STORES:
-            flows.setdefault(op.reads[-1].id if op.reads else None, []).extend(_spaces(op))
+            outputs += _spaces(op)
         if family == "cp" and ".global" in op.opcode:
             flows["global"].append("shared")
         if family in ("wgmma", "tcgen05"):
