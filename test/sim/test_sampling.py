@@ -54,8 +54,19 @@ def test_waiting_for_a_block_that_was_left_out_is_no_deadlock():
 
 
 def test_a_deadlock_within_the_last_block_is_one():
-    body = f"setp.ne.u32 p0, block, 199; @p0 ret; mbarrier.init.shared.b64 [smem], 1; {wait('smem', 0)}"
+    body = "setp.ne.u32 p0, block, 199; @p0 ret; mbarrier.init.shared.b64 [smem], 1;"
+    body += wait("smem", 0)
     assert rules(sampled(body)[0]) == ["deadlock"]
+
+
+def test_a_block_that_draws_all_the_work_is_cut_short_but_an_endless_loop_is_not():
+    draw = "next: atom.global.add.u32 r0, [arg0], 1; {} setp.lt.u32 p0, r0, {}; @p0 bra next;"
+    busy = "add.u32 r1, r0, 1;" * 200
+    assert sampled(draw.format("", 50), 20)[0].is_computed
+    report, _ = sampled(draw.format(busy, 10**6), 20, step_limit=30_000)
+    assert (rules(report), report.is_computed, "from a counter" in str(report)) == ([], False, True)
+    endless = draw.format(busy + "mov.u32 r0, 0;", 1).replace("u32 r0, [", "u32 r2, [")
+    assert rules(sampled(endless, 20, step_limit=30_000)[0]) == ["step-limit"]
 
 
 def test_blocks_that_all_meet_are_not_sampled():
@@ -68,13 +79,14 @@ def test_blocks_that_all_meet_are_not_sampled():
 @pytest.mark.parametrize(
     ("body", "rule"),
     [
-        (f"{OWN_WORD} ld.global.u32 r0, [d0 + 400]; mad.wide.u32 d1, r0, 4, arg0; st.global.u32 [d1], block;", "unconfirmed"),
-        ("ld.global.u32 r0, [arg0 + 400]; setp.ne.u32 p0, r0, 0; @p0 bra fine; trap; fine:", "unconfirmed"),
-        (f"{OWN_WORD} ld.global.u32 r0, [d0 + 400]; add.u32 r0, r0, block; st.global.u32 [arg0], r0;", "data-race"),
+        ("mad.wide.u32 d1, r0, 4, arg0; st.global.u32 [d1], block;", "unconfirmed"),
+        ("setp.ne.u32 p0, r0, 0; @p0 bra fine; trap; fine:", "unconfirmed"),
+        ("add.u32 r0, r0, block; st.global.u32 [arg0], r0;", "data-race"),
     ],
     ids=["address", "branch", "value"],
-)  # fmt: skip
+)
 def test_a_later_error_counts_unless_missing_values_can_explain_it(body, rule, monkeypatch):
+    body = f"{OWN_WORD} ld.global.u32 r0, [d0 + 400]; {body}"
     monkeypatch.setattr(review.history, "uncomputed", "")
     with spool.opened(spool.Policy(options={"budget": BUDGET})):
         assert not run(body, np.zeros(200, np.int32), grid=2, block=1).ok

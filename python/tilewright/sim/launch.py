@@ -115,8 +115,6 @@ def run(
         Trail(bytearray(len(kernel.ops))),
     )
     sampler = None if budget is None else Sampler(machine, _count("budget", budget))
-    if sampler:
-        machine.is_enough = sampler.is_enough
     listed = None if chosen is None else tuple(b for at in chosen for b in shape.blocks_of(at))
 
     def so_far() -> Launch:
@@ -131,8 +129,8 @@ def run(
         showing(so_far, review.launch_id, progress) as on_progress,
         np.errstate(all="ignore"),
     ):
-        machine.run(indices(shape.clusters) if chosen is None else chosen, on_progress)
-        sample = sampler.run_rest(on_progress) if sampler and sampler.is_needed else None
+        clusters = indices(shape.clusters) if chosen is None else chosen
+        sample = (sampler or machine).run(clusters, on_progress)
     launch = dataclasses.replace(
         so_far(),
         sample=sample,

@@ -158,7 +158,8 @@ class Finding:
 class Sample:
     """The blocks that ran for a grid: its `first` so many, then the `others`.
 
-    `waiting` of the others ran only until they waited for a block that was left out.
+    `waiting` of the others ran only until they waited for a block that was left out. `first`
+    is 0 if the first cluster was cut short.
     """
 
     first: int
@@ -167,6 +168,8 @@ class Sample:
     budget: int
 
     def __str__(self) -> str:
+        if not self.first:
+            return "the first, while it drew the grid's work from a counter"
         text = f"the first {self.first:,}"
         text += f", then {listed(list(map(str, self.others)))}" if self.others else ""
         cut = f"; {self.waiting:,} of those ran until they waited for a block that was left out"

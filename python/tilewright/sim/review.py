@@ -8,8 +8,8 @@ import uuid
 from dataclasses import dataclass
 
 from tilewright.sim import spool
-from tilewright.sim.flow import dependence
 from tilewright.sim.fingerprints import fingerprint
+from tilewright.sim.flow import dependence
 from tilewright.sim.program import Program
 from tilewright.sim.report import Finding, Launch, Report
 from tilewright.sim.waivers import STOPPED

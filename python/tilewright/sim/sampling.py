@@ -7,11 +7,14 @@ machine and under any load.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 
+from tilewright.sim.flow import dependence
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.report import Dim3, Sample
 
@@ -22,6 +25,11 @@ _SHARE = 64
 _LEAST_FIRST = _LEAST_SEEDED = 2
 # A sample would be a good part of fewer clusters than these, so they run and give a result.
 _LEAST_LEFT_OUT = 16
+_DRAWS = re.compile(r"atom\b.*\.(add|inc)\.[us]")
+
+
+class _DrawsAllWork(Exception):
+    """The first cluster is taking the work of the others from a counter, and there is too much."""
 
 
 class Sampler:
@@ -29,16 +37,42 @@ class Sampler:
         self._machine, self._budget = machine, budget
         # The blocks finished and the work done, each time that a cluster could have started.
         self._history = [(0, 0)]
-        self.is_needed = False
+        self._is_needed = False
+        machine.is_enough = self._is_enough
+
+    def run(self, clusters: Iterable[Dim3], on_progress: Callable[[], None]) -> Sample | None:
+        """Gives None if nothing had to be left out."""
+        machine = self._machine
+        most_steps = min(self._budget, machine.step_limit // 2)
+
+        def watch() -> None:
+            on_progress()
+            is_alone = not machine.blocks_finished and machine.shape.clusters != (1, 1, 1)
+            if is_alone and machine.steps > most_steps and self._draws_work:
+                raise _DrawsAllWork
+
+        try:
+            machine.run(clusters, watch)
+        except _DrawsAllWork:
+            return Sample(0, (), 0, self._budget)
+        return self._run_rest(on_progress) if self._is_needed else None
+
+    @functools.cached_property
+    def _draws_work(self) -> bool:
+        """Whether the result of an atomic increment decides if it runs again."""
+        program, ran = self._machine.program, self._machine.trail.ran
+        draws = [op for op in program.ops if ran[op.index] and _DRAWS.match(op.opcode)]
+        draws = [op for op in draws if ".shared" not in op.opcode]
+        return any(op.index in dependence.steered_by(program, [op]) for op in draws)
 
     def _work(self) -> int:
         return self._machine.steps + _BLOCK_STEPS * self._machine.blocks_finished
 
-    def is_enough(self) -> bool:
+    def _is_enough(self) -> bool:
         """Whether the clusters that have not started are too much work. Once true, it stays so."""
         shape, done, work = self._machine.shape, self._machine.blocks_finished, self._work()
-        if self.is_needed or done == self._history[-1][0]:
-            return self.is_needed
+        if self._is_needed or done == self._history[-1][0]:
+            return self._is_needed
         self._history.append((done, work))
         left = math.prod(shape.grid) - done
         if (
@@ -48,10 +82,10 @@ class Sampler:
         ):
             # The later half says more, since the first block may have drawn everybody's tiles.
             blocks_before, work_before = self._history[(len(self._history) - 1) // 2]
-            self.is_needed = left * (work - work_before) > self._budget * (done - blocks_before)
-        return self.is_needed
+            self._is_needed = left * (work - work_before) > self._budget * (done - blocks_before)
+        return self._is_needed
 
-    def run_rest(self, on_progress: Callable[[], None]) -> Sample:
+    def _run_rest(self, on_progress: Callable[[], None]) -> Sample:
         machine, shape = self._machine, self._machine.shape
         first, others, waiting = machine.blocks_finished, list[Dim3](), 0
         for cluster in self._rest():
