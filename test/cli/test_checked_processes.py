@@ -22,7 +22,7 @@ def fill(grid, stride=4, ending=""):
     return out
 '''
 SUITE = """
-import pytest
+import os, pytest
 from filling import fill
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,9 @@ def test_passes_on_a_sample(): assert fill(500)[0] == 0
 def test_small(): assert fill(3)[2] == 2
 def test_fixture(large): assert large[250] == 250
 def test_fixture_again(large): assert large[250] == 250
+def test_in_a_child():
+    if not os.fork(): os._exit(int(fill(500)[250] != 250))
+    assert os.wait()[1] == 0
 def test_wrong(): assert fill(3)[2] == 7
 def test_racy(): fill(500, stride=0)
 """
@@ -55,7 +58,7 @@ def test_a_suite_with_sampled_launches_in_a_worker(check):
     Path("test_it.py").write_text(SUITE)
     suite = [sys.executable, "-m", "pytest", "-n1", "-p", "no:hypothesispytest", "-rs"]
     status, out, error = check("--json", "--budget", "4000", *suite)
-    assert (status, "2 failed, 1 passed, 4 skipped" in error) == (1, True), error
+    assert (status, "2 failed, 1 passed, 5 skipped" in error) == (1, True), error
     assert "computed no result: fill ran" in error
     (finding,) = json.loads(out)["findings"]
     assert finding["tests"] == ["test_it.py::test_racy"]

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from tilewright.sim import spool
 from tilewright.sim.review import history
 
 # Why the values of a fixture are not computed, by its name. The empty name is for whole modules.
@@ -32,15 +33,20 @@ def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     reasons = map(_uncomputed.get, ["", *getattr(item, "fixturenames", ())])
-    history.uncomputed, history.errors = next(filter(None, reasons), ""), 0
+    history.uncomputed = next(filter(None, reasons), "")
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: Any) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    is_verdict = report.when == "call" or (report.when == "setup" and report.failed)
-    if history.uncomputed and is_verdict and not report.skipped and not history.errors:
-        reason = f"tilewright found no error, but computed no result: {history.uncomputed}"
+    if not spool.policy() or not (
+        report.when == "call" or (report.when == "setup" and report.failed)
+    ):
+        return
+    has_errors = spool.take_note(item.nodeid, "errors")
+    uncomputed = spool.take_note(item.nodeid, "uncomputed") or history.uncomputed
+    if uncomputed and not report.skipped and not has_errors:
+        reason = f"tilewright found no error, but computed no result: {uncomputed}"
         reason += f" (the test then raised {call.excinfo.typename})" if call.excinfo else ""
         path, line = item.reportinfo()[:2]
         report.outcome, report.longrepr = "skipped", (str(path), (line or 0) + 1, reason)

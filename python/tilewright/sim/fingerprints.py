@@ -9,13 +9,24 @@ import collections
 import functools
 import hashlib
 import json
+import linecache
 import re
 from pathlib import PurePath
+from typing import NamedTuple
 
 from tilewright.sim.program import Program
 from tilewright.sim.report import Finding, Site, SourceLine, plain_name
 
 _DEFINITION = re.compile(r"\s*(?:async\s+)?(?:def|class)\s+(\w+)")
+
+
+class _Line(NamedTuple):
+    file_name: str
+    functions: list[str]
+    text: str
+    # How many of the function's lines above have the same text.
+    twins: int
+    column: int
 
 
 def fingerprint(program: Program | None, finding: Finding) -> str:
@@ -29,37 +40,36 @@ def _site(program: Program, site: Site) -> list[object]:
     kernel = plain_name(program.entry.name)
     if site.source and all(place.text() for place in site.source):
         # Compilers of Python make up the names of kernels, from types and sizes.
-        is_named = site.source[-1].file.endswith(".py") and _functions(site.source[-1])[0]
-        return ["" if is_named else kernel, *map(_line, site.source)]
+        lines = [_line(program, each) for each in site.source]
+        return ["" if lines[-1].functions else kernel, *lines]
     family = site.instruction.partition(".")[0]
     return [kernel, family, _ordinals(program)[family][site.source or site.ptx_line]]
 
 
-def _line(place: SourceLine) -> list[object]:
-    """The text, and which of the function's lines with that text it is."""
-    text, (names, first) = _squeezed(place.text()), _functions(place)
-    above = (SourceLine(place.file, line, 0).text() for line in range(first, place.line))
-    twins = sum(_squeezed(each) == text for each in above)
-    column = len(_squeezed(place.text()[: max(place.column - 1, 0)]))
-    return [PurePath(place.file).name, names, text, twins, column]
+@functools.lru_cache(maxsize=1024)
+def _line(program: Program, place: SourceLine) -> _Line:
+    """`program` only keeps a file that was edited and compiled again out of the cache."""
+    *above, own = linecache.getlines(place.file)[: place.line]
+    names, first = _functions(above, _indent(own), place.file.endswith(".py"))
+    twins = list(map(_squeezed, above[first:])).count(_squeezed(own))
+    column = len(_squeezed(own[: max(place.column - 1, 0)]))
+    return _Line(PurePath(place.file).name, names, _squeezed(own), twins, column)
 
 
 def _squeezed(text: str) -> str:
     return "".join(re.split(r"\s#\s|//", text)[0].split())
 
 
-def _functions(place: SourceLine) -> tuple[list[str], int]:
-    """The Python functions and classes around a line, and where the innermost function starts."""
-    names, first, depth = list[str](), 0, _indent(place.text())
-    for line in range(place.line - 1, 0, -1):
-        text = SourceLine(place.file, line, 0).text()
-        if not place.file.endswith(".py"):
-            if text.startswith("}"):
-                return [], line
-        elif (found := _DEFINITION.match(text)) and _indent(text) < depth:
+def _functions(above: list[str], depth: int, is_python: bool) -> tuple[list[str], int]:
+    """The Python functions and classes around a line, and where its own function starts."""
+    names, first = list[str](), 0
+    for index, text in reversed(list(enumerate(above))):
+        if not is_python and text.startswith("}"):
+            return [], index
+        if is_python and (found := _DEFINITION.match(text)) and _indent(text) < depth:
             names.append(found[1])
-            first, depth = first or line, _indent(text)
-    return names, first or 1
+            first, depth = first or index, _indent(text)
+    return names, first
 
 
 def _indent(text: str) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from tilewright.sim import spool
 from tilewright.sim.machine.shape import Dims
 from tilewright.sim.report import Report
-from tilewright.sim.review import history
+from tilewright.sim.review import current_test, history
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +71,16 @@ def publish(report: Report, launch_id: str = "") -> None:
         each.reports.append(report)
     if policy := spool.policy():
         spool.send(report, launch_id)
-        history.errors += not report.ok
+        if (test := current_test()) and not report.ok:
+            spool.leave_note(test, "errors", "found")
         for launch in report.launches:
             # A program knows of the blocks that it chose, and of an error that it was told of.
             is_cut = launch.has_stopped and (report.ok or policy.keeps_going)
             if not launch.is_computed and (launch.sample or policy.blocks or is_cut):
                 ran = f"{launch.blocks_finished:,} of {launch.grid_blocks:,} blocks"
                 history.uncomputed = history.uncomputed or f"{launch.kernel} ran {ran}"
+                if test:
+                    spool.leave_note(test, "uncomputed", history.uncomputed)
 
 
 def _steering() -> list[_Recording]:

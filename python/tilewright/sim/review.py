@@ -24,7 +24,6 @@ class History:
 
     # The first launch whose results were not computed, in words.
     uncomputed: str = ""
-    errors: int = 0
 
 
 history = History()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import pickle
 import struct
@@ -61,6 +62,26 @@ def send(message: Message, launch_id: str = "") -> None:
         path = Path(folder, f"{os.getpid()}.spool")
         with contextlib.suppress(FileNotFoundError), path.open("ab", buffering=0) as file:
             file.write(_LENGTH.pack(len(data)) + data)
+
+
+def leave_note(test: str, topic: str, text: str) -> None:
+    """For pytest, which may run in another process than the launch does."""
+    with contextlib.suppress(FileNotFoundError):
+        _note_path(test, topic).write_text(text, "utf-8")
+
+
+def take_note(test: str, topic: str) -> str:
+    try:
+        text = (path := _note_path(test, topic)).read_text("utf-8")
+    except FileNotFoundError:
+        return ""
+    path.unlink()
+    return text
+
+
+def _note_path(test: str, topic: str) -> Path:
+    name = hashlib.sha256(test.encode(errors="replace")).hexdigest()
+    return Path(os.environ[_FOLDER], f"{name}.{topic}")
 
 
 class Spool:
