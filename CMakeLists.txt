@@ -62,3 +62,4 @@ install(FILES python/tilewright.pth DESTINATION .)
 
 add_subdirectory(launcher)
 add_subdirectory(standin)
+add_subdirectory(simulator)

@@ -38,6 +38,7 @@ def seconds(run: Run) -> float:
     times = []
     for _ in range(_ROUNDS):
         program.load.cache_clear()
+        program.module.cache_clear()
         start = time.process_time()
         report = run()
         times.append(time.process_time() - start)

@@ -14,6 +14,7 @@ from tilewright.sim.flow.provenance import shared_variables
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.order import schedule_order
 from tilewright.sim.machine.registers import RegisterPlan
+from tilewright.sim.machine.stretch import Stretch, stretches
 from tilewright.sim.ptx.parser import parse
 from tilewright.sim.ptx.syntax import Function, Module
 from tilewright.sim.symbols import Symbol, Symbols
@@ -33,6 +34,8 @@ class Program:
     ranks: list[int]
     starts_block: list[bool]
     watched: list[bool]
+    stretches: list[Stretch | None]
+    has_wgmma: bool
     registers: RegisterPlan
     local_bytes: int
     # Where dynamic shared memory begins, after the reserved and the static.
@@ -59,6 +62,7 @@ def load(ptx: str, entry: str | None, variables: Variables | None = None) -> Pro
     # Callees rank first, so that threads inside a call catch up with those that skipped it.
     entries = [symbols.starts[function] for function in symbols.functions]
     ranks, starts_block = schedule_order(ops, entries)
+    watched = watched_ops(ops)
     return Program(
         kernel,
         symbols,
@@ -66,7 +70,9 @@ def load(ptx: str, entry: str | None, variables: Variables | None = None) -> Pro
         symbols.starts[kernel],
         ranks,
         starts_block,
-        watched_ops(ops),
+        watched,
+        stretches(ops, starts_block, watched),
+        any(op.lent and op.opcode.startswith("wgmma") for op in ops),
         symbols.registers,
         -(-symbols.sizes["local"] // 32) * 32,
         symbols.dynamic_offset,

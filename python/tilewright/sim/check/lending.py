@@ -18,6 +18,8 @@ from tilewright.sim.machine.threads import Threads, threads_of
 if TYPE_CHECKING:
     from tilewright.sim.machine.block import Block
 
+_MAX_PENDING = 1024
+
 
 @dataclass(eq=False)
 class Loan:
@@ -29,6 +31,9 @@ class Loan:
     is_written: bool
     copies: set[Register]
     rule: str = "register-in-flight"
+
+    def holds(self, named: Iterable[Register]) -> bool:
+        return not (self.registers.isdisjoint(named) and self.copies.isdisjoint(named))
 
 
 def watched_ops(ops: Sequence[Op]) -> list[bool]:
@@ -55,6 +60,8 @@ class Lending:
         self._block = block
         self.loans: list[Loan] = []
         self._unfenced: dict[Register, tuple[int, Op]] = {}
+        # Ops, with their threads, whose writes are not yet in that. Mostly a fence comes first.
+        self._pending: list[tuple[Sequence[Op], int]] = []
         # The threads that ran wgmma.fence since they started, or last drained their wgmmas.
         self._fenced = 0
         self._ever_fenced = 0
@@ -74,23 +81,34 @@ class Lending:
             loan.bits &= ~bits
         self.loans = [loan for loan in self.loans if loan.bits]
 
-    def touch(self, op: Op, threads: Threads) -> None:
-        """Checks an ordinary instruction's use of registers that may be on loan."""
-        named = op.reads + op.writes
-        for loan in self.loans:
-            if loan.bits & threads.bits and not (
-                loan.registers.isdisjoint(named) and loan.copies.isdisjoint(named)
-            ):
-                self._touch(loan, op, threads)
+    def touch(self, ops: Sequence[Op], named: Iterable[Register], threads: Threads) -> None:
+        """Checks ordinary instructions, which name these registers, for uses of those on loan."""
+        if any(loan.bits & threads.bits and loan.holds(named) for loan in self.loans):
+            for op in ops:
+                for loan in self.loans:
+                    if loan.bits & threads.bits and loan.holds(op.reads + op.writes):
+                        self._block.op = op
+                        self._touch(loan, op, threads)
+        if self._block.program.has_wgmma:
+            self._pending.append((ops, threads.bits))
+            if len(self._pending) > _MAX_PENDING:
+                self._note_writes()
+
+    def _note_writes(self) -> None:
         unfenced = self._unfenced
-        bits, writer = threads.bits, op
-        if op.is_move and all(source.constant is None for source in op.reads):
-            inherited = [unfenced[source] for source in op.reads if source in unfenced]
-            bits, writer = (bits & inherited[0][0], inherited[0][1]) if inherited else (0, op)
-        for register in op.writes:
-            before = unfenced.pop(register, (0, op))[0] & ~threads.bits
-            if before | bits:
-                unfenced[register] = (before | bits, writer)
+        for ops, threads in self._pending:
+            for op in ops:
+                bits, writer = threads, op
+                if op.is_move and all(source.constant is None for source in op.reads):
+                    inherited = [unfenced[source] for source in op.reads if source in unfenced]
+                    bits, writer = (
+                        (bits & inherited[0][0], inherited[0][1]) if inherited else (0, op)
+                    )
+                for register in op.writes:
+                    before = unfenced.pop(register, (0, op))[0] & ~threads
+                    if before | bits:
+                        unfenced[register] = (before | bits, writer)
+        self._pending.clear()
 
     def _touch(self, loan: Loan, op: Op, threads: Threads) -> None:
         read = [r for r in op.reads if r in loan.registers or r in loan.copies]
@@ -129,6 +147,8 @@ class Lending:
     def fence(self, threads: Threads) -> None:
         self._fenced |= threads.bits
         self._ever_fenced |= threads.bits
+        others = ~threads.bits
+        self._pending = [(ops, bits & others) for ops, bits in self._pending if bits & others]
         self._unfenced = {
             register: (bits & ~threads.bits, op)
             for register, (bits, op) in self._unfenced.items()
@@ -154,7 +174,11 @@ class Lending:
     def _check_fenced(self, registers: frozenset[Register], threads: Threads) -> None:
         """Checks that a wgmma.fence stands between a wgmma and earlier writes of its registers."""
         block, help = self._block, "run wgmma.fence after the registers are written"
-        late = [r for r in registers & self._unfenced.keys() if self._unfenced[r][0] & threads.bits]
+        if any(bits & threads.bits for _, bits in self._pending):
+            self._note_writes()
+        late = [
+            r for r in registers.intersection(self._unfenced) if self._unfenced[r][0] & threads.bits
+        ]
         has_fence = not threads.bits & ~self._fenced
         if late:
             register = min(late, key=lambda r: r.id)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from tilewright.sim.check.events import Actor, Effect, Unit
-from tilewright.sim.isa.compare import select
 from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.elementwise import Function
 from tilewright.sim.isa.floating import FLOAT_TYPES, extreme, format_of
@@ -32,7 +31,7 @@ OPERATIONS: dict[str, Function] = {
     "inc": lambda old, bound: np.where(old >= bound, 0, old + 1),
     "dec": lambda old, bound: np.where((old == 0) | (old > bound), bound, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: select(new, old, old == expected),
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
 }
 
 

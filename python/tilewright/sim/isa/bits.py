@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tilewright.sim.isa.decoder import Decoder, rule
-from tilewright.sim.isa.elementwise import Function, by_parts, elementwise, moves_bits
+from tilewright.sim.isa.decoder import Decoder, Form, computed, form, rule
+from tilewright.sim.isa.elementwise import Function, elementwise, moves_bits
 from tilewright.sim.machine.op import Step
 from tilewright.sim.ptx.types import INTEGER_TYPES, STORAGE, WORD_TYPES, Array, unsigned
 
 _LOGIC_TYPES = ("pred", *INTEGER_TYPES)
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
-_NIBBLE_SHIFTS = np.arange(0, 16, 4, dtype=np.uint32)
 # The selectors that prmt's named modes stand for, by the low two bits of its control.
 _PRMT_MODES = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
@@ -26,20 +23,13 @@ _PRMT_MODES = {
 
 
 def _bits(values: Array) -> Array:
-    return values if values.dtype.kind == "b" else values.view(unsigned(values.itemsize))
+    return values.view(unsigned(values.itemsize))
 
 
 def _ones(count: Array, like: Array) -> Array:
     """A mask of the `count` lowest bits. NumPy shifts by the width or more to zero, as PTX does."""
     dtype = unsigned(like.itemsize)
     return np.asarray(~(~np.zeros((), dtype) << count.astype(dtype)))
-
-
-def _field(like: Array, position: Array, length: Array) -> tuple[Array, Array]:
-    # PTX says that both are cut to 8 bits, but the hardware does so only for 32-bit fields.
-    if like.itemsize == 4:
-        return position & 255, length & 255
-    return np.minimum(position, 255), np.minimum(length, 255)
 
 
 def _bit_length(values: Array) -> Array:
@@ -49,29 +39,16 @@ def _bit_length(values: Array) -> Array:
     return np.asarray(np.bitwise_count(smeared), np.int32)
 
 
-@rule("and", "or")
-def _and_or(d: Decoder) -> Step:
-    t, is_and = d.choice(_LOGIC_TYPES), d.name == "and"
-
-    def spread(values: Sequence[Array], masks: Sequence[Array]) -> Array:
-        # A defined 0 decides an `and`, and a defined 1 an `or`.
-        a, b = (_bits(value) if is_and else ~_bits(value) for value in values)
-        return np.asarray(masks[0] & (masks[1] | b) | masks[1] & a)
-
-    function = np.bitwise_and if is_and else np.bitwise_or
-    return elementwise(function, d.result(t), *d.sources(t, t), spread=spread)
-
-
-@rule("xor")
-def _xor(d: Decoder) -> Step:
+@rule("and", "or", "xor")
+def _logic(d: Decoder) -> Form:
     t = d.choice(_LOGIC_TYPES)
-    return elementwise(np.bitwise_xor, d.result(t), *d.sources(t, t), spread=by_parts)
+    return form(d.name, t, t, t)
 
 
 @rule("not")
-def _not(d: Decoder) -> Step:
+def _not(d: Decoder) -> Form:
     t = d.choice(_LOGIC_TYPES)
-    return elementwise(np.invert, d.result(t), d.source(t), spread=by_parts)
+    return form("not", t, t)
 
 
 @rule("cnot")
@@ -83,38 +60,19 @@ def _cnot(d: Decoder) -> Step:
 @rule("lop3.b32")
 def _lop3(d: Decoder) -> Step:
     operands, table = (d.result("b32"), *d.sources("b32", "b32", "b32")), d.literal()
-
-    def lookup(a: Array, b: Array, c: Array) -> Array:
-        result = np.zeros_like(a)
-        for row in range(8):
-            if table >> row & 1:
-                result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-        return result
-
-    return elementwise(lookup, *operands, spread=by_parts)
+    return computed(form("lop3", *["b32"] * 4, option=table & 255), *operands)
 
 
 @rule("shl", "shr")
-def _shift(d: Decoder) -> Step:
-    t, shift = d.choice(INTEGER_TYPES), np.left_shift if d.name == "shl" else np.right_shift
-    spread = moves_bits(lambda a, b: shift(a, b).astype(a.dtype), 1)
-    return elementwise(shift, d.result(t), *d.sources(t, "u32"), spread=spread)
+def _shift(d: Decoder) -> Form:
+    t = d.choice(INTEGER_TYPES)
+    return form(d.name, t, t, "u32")
 
 
 @rule("shf.l", "shf.r")
-def _funnel_shift(d: Decoder) -> Step:
-    t, clamps, is_left = (
-        d.choice(("b32",)),
-        d.choice(("clamp", "wrap")) == "clamp",
-        d.name == "shf.l",
-    )
-
-    def funnel(low: Array, high: Array, count: Array) -> Array:
-        count = np.minimum(count, 32) if clamps else count & 31
-        both = high.astype(np.uint64) << 32 | low
-        return np.asarray(both << count >> 32 if is_left else both >> count).astype(np.uint32)
-
-    return elementwise(funnel, d.result(t), *d.sources(t, t, "u32"), spread=moves_bits(funnel, 2))
+def _funnel_shift(d: Decoder) -> Form:
+    t, clamps = d.choice(("b32",)), d.choice(("clamp", "wrap")) == "clamp"
+    return form(d.name, t, t, t, "u32", option=int(clamps))
 
 
 @rule("popc", "clz")
@@ -160,31 +118,15 @@ def _brev(d: Decoder) -> Step:
 
 
 @rule("bfe")
-def _bfe(d: Decoder) -> Step:
-    def extract(a: Array, position: Array, length: Array) -> Array:
-        position, length = _field(a, position, length)
-        mask = _ones(length, a)
-        field = _bits((a >> position).astype(a.dtype)) & mask
-        if a.dtype.kind == "i":
-            top = np.minimum(position + length - 1, 8 * a.itemsize - 1)
-            field = np.where((a >> top & 1 != 0) & (length != 0), field | ~mask, field)
-        return np.asarray(field)
-
+def _bfe(d: Decoder) -> Form:
     t = d.choice(INTEGER_TYPES)
-    operands = d.result(t), *d.sources(t, "u32", "u32")
-    return elementwise(extract, *operands, spread=moves_bits(extract, 1))
+    return form("bfe", t, t, "u32", "u32")
 
 
 @rule("bfi")
-def _bfi(d: Decoder) -> Step:
-    def insert(a: Array, b: Array, position: Array, length: Array) -> Array:
-        position, length = _field(a, position, length)
-        mask = _ones(length, a) << position
-        return np.asarray(b & ~mask | a << position & mask)
-
+def _bfi(d: Decoder) -> Form:
     t = d.choice(("b32", "b64"))
-    operands = d.result(t), *d.sources(t, t, "u32", "u32")
-    return elementwise(insert, *operands, spread=moves_bits(insert, 2))
+    return form("bfi", t, t, t, "u32", "u32")
 
 
 @rule("szext")
@@ -212,16 +154,6 @@ def _bmsk(d: Decoder) -> Step:
 
 
 @rule("prmt.b32")
-def _prmt(d: Decoder) -> Step:
-    mode = d.option(_PRMT_MODES)
-
-    def permute(a: Array, b: Array, control: Array) -> Array:
-        if mode:
-            control = np.array(_PRMT_MODES[mode], np.uint32)[control & 3]
-        nibbles = control[:, None] >> _NIBBLE_SHIFTS
-        both = b.astype(np.uint64) << 32 | a
-        picked = (both[:, None] >> (nibbles & 7) * 8).astype(np.int8)
-        return np.where(nibbles & 8, picked >> 7, picked).view(np.uint32)[:, 0]
-
-    operands = d.result("b32"), *d.sources("b32", "b32", "b32")
-    return elementwise(permute, *operands, spread=moves_bits(permute, 2))
+def _prmt(d: Decoder) -> Form:
+    selectors = _PRMT_MODES.get(d.option(_PRMT_MODES), ())
+    return form("prmt", *["b32"] * 4, option=sum(s << 16 * n for n, s in enumerate(selectors)))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
-from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
-from tilewright.sim.isa.elementwise import Function, Spread, elementwise, two_results
+from tilewright.sim.isa.decoder import Decoder, Form, Unsupported, computed, form, in_turn, rule
+from tilewright.sim.isa.elementwise import Function, copy, elementwise, two_results
 from tilewright.sim.isa.floating import FLOAT_TYPES, format_of
 from tilewright.sim.isa.formats import F32
 from tilewright.sim.machine.op import Step
@@ -45,14 +45,14 @@ def _comparison(d: Decoder, type_name: str) -> Function:
     """Compares two sources. A packed type gives two answers for each thread."""
     if type_name not in FLOAT_TYPES:
         return _COMPARISONS[d.choice(_COMPARISONS)]
-    compare, form = _FLOAT_COMPARISONS[d.choice(_FLOAT_COMPARISONS)], format_of(type_name)
+    compare, kind = _FLOAT_COMPARISONS[d.choice(_FLOAT_COMPARISONS)], format_of(type_name)
     flushes = d.flag("ftz")
     if type_name in ("f32", "f64") and not flushes:
         return compare
 
     def value(bits: Array) -> Array:
-        values = form.decode(np.ascontiguousarray(bits))
-        return form.flush(values) if flushes else values
+        values = kind.decode(np.ascontiguousarray(bits))
+        return kind.flush(values) if flushes else values
 
     return lambda a, b: compare(value(a), value(b))
 
@@ -65,13 +65,37 @@ def _combined(d: Decoder, type_name: str) -> tuple[Function, list[Operand]]:
     return _COMBINATIONS[name], [*sources, d.source("pred")]
 
 
+@functools.cache
+def _predicate(type_name: str, name: str, combination: str, flushes: bool, negates: bool) -> Form:
+    """The kernel takes the answers for less, equal, greater and unordered, by the third source."""
+    compare = (_FLOAT_COMPARISONS if type_name in FLOAT_TYPES else _COMPARISONS)[name]
+    answers = np.tile(compare(np.array([0, 0, 1, np.nan]), np.array([1, 0, 0, 0])) ^ negates, 2)
+    if combination:
+        answers = _COMBINATIONS[combination](answers, np.arange(8) >= 4)
+    option = int(np.packbits(answers, bitorder="little")[0]) << 4 | flushes
+    kernel = "setp.float" if type_name in FLOAT_TYPES else "setp"
+    return form(kernel, "pred", type_name, type_name, *["pred"] * bool(combination), option=option)
+
+
 @rule("setp")
 def _setp(d: Decoder) -> Step:
-    t = d.choice(_TYPES)
-    compare, results = _comparison(d, t), [d.result("pred", item) for item in d.items()]
-    combine, sources = _combined(d, t)
-    if len(results) == 1 and len(sources) == 2 and not t.endswith("x2"):
-        return elementwise(compare, results[0], *sources)
+    t, results = d.choice(_TYPES), [d.result("pred", item) for item in d.items()]
+    if not 1 <= len(results) <= 2:
+        raise d.malformed("expected one or two results")
+    if t not in (*INTEGER_TYPES, "f32", "f64"):
+        return _compare_halves(d, t, results)
+    name = d.choice(_FLOAT_COMPARISONS if t in FLOAT_TYPES else _COMPARISONS)
+    how = t, name, d.option(_COMBINATIONS), t in FLOAT_TYPES and d.flag("ftz")
+    sources = d.sources(*_predicate(*how, False).sources)
+    first = computed(_predicate(*how, False), results[0], *sources)
+    if len(results) == 1:
+        return first
+    held = d.scratch("second result", "pred")
+    return in_turn(computed(_predicate(*how, True), held, *sources), first, copy(results[1], held))
+
+
+def _compare_halves(d: Decoder, t: str, results: list[Operand]) -> Step:
+    compare, (combine, sources) = _comparison(d, t), _combined(d, t)
 
     def first(a: Array, b: Array, *c: Array) -> Array:
         return combine(compare(a, b)[::2] if t.endswith("x2") else compare(a, b), *c)
@@ -103,23 +127,10 @@ def _set(d: Decoder) -> Step:
     return elementwise(answer, result, *sources)
 
 
-def select(a: Array, b: Array, picks_first: Array) -> Array:
-    return np.where(picks_first, a, b)
-
-
-def _chosen(picks_first: Function) -> Spread:
-    def spread(values: Sequence[Array], masks: Sequence[Array]) -> Array:
-        mask = np.where(picks_first(values[2]), masks[0], masks[1])
-        return np.where(masks[2] != 0, ~np.zeros_like(mask), mask)
-
-    return spread
-
-
 @rule("selp")
-def _selp(d: Decoder) -> Step:
+def _selp(d: Decoder) -> Form:
     t = d.type()
-    operands = d.result(t), *d.sources(t, t, "pred")
-    return elementwise(select, *operands, spread=_chosen(lambda c: c))
+    return form("selp", t, t, t, "pred")
 
 
 @rule("slct")
@@ -129,9 +140,6 @@ def _slct(d: Decoder) -> Step:
     def picks_first(c: Array) -> Array:
         return np.asarray((F32.flush(c) if flushes else c) >= 0)
 
-    return elementwise(
-        lambda a, b, c: select(a, b, picks_first(c)),
-        d.result(t),
-        *d.sources(t, t, by),
-        spread=_chosen(picks_first),
-    )
+    result, (a, b, c), choice = d.result(t), d.sources(t, t, by), d.scratch("the choice", "pred")
+    choose = computed(form("selp", t, t, t, "pred"), result, a, b, choice)
+    return in_turn(elementwise(picks_first, choice, c), choose)

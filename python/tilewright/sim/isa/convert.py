@@ -6,24 +6,32 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tilewright.sim.isa import formats
-from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
-from tilewright.sim.isa.elementwise import elementwise, moves_bits
+from tilewright.sim.isa import decoder, formats
+from tilewright.sim.isa.decoder import Decoder, Form, Unsupported, rule
+from tilewright.sim.isa.elementwise import elementwise
 from tilewright.sim.isa.floating import format_of
 from tilewright.sim.isa.formats import F32, ROUNDINGS
 from tilewright.sim.machine.op import Step
-from tilewright.sim.ptx.types import INTEGER_TYPES, STORAGE, Array, DType, unsigned
+from tilewright.sim.ptx.types import INTEGER_TYPES, STORAGE, Array, DType, bits_type, unsigned
 
 _TO_INTEGRAL = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+
+# The conversions that have a native kernel, where they only round to nearest.
+_NATIVE = ("f32.f16", "f32.bf16", "f32.integer", "f16.f32", "bf16.f32", "f16x2.f32", "bf16x2.f32")
 
 _Stage = Callable[[Array], Array]
 
 
 @rule("cvt")
-def _cvt(d: Decoder) -> Step:
+def _cvt(d: Decoder) -> Step | Form:
     to, source = d.type(), d.type()
     if to in INTEGER_TYPES and source in INTEGER_TYPES:
-        return _between_integers(d, to, source)
+        return _clamp(d, to, source) if d.flag("sat") else decoder.form("copy", to, source)
+    kernel = f"{to}.{'integer' if source in INTEGER_TYPES else source}"
+    if kernel in _NATIVE and d.modifiers in ([], ["rn"]):
+        d.ignore("rn")
+        sources = [source] * (1 + to.endswith("x2"))
+        return decoder.form(f"cvt.{kernel}", bits_type(STORAGE[to].itemsize), *sources)
     if source.endswith("x2") and not to.endswith("x2"):
         raise Unsupported(f"a pair of values does not fit .{to}")
     flushes = d.flag("ftz")
@@ -66,18 +74,10 @@ def _cvt(d: Decoder) -> Step:
     return elementwise(lambda a, b: pack(convert(interleave(a, b))), *operands, spread=spread)
 
 
-def _between_integers(d: Decoder, to: str, source: str) -> Step:
-    dtype, saturates = STORAGE[to], d.flag("sat")
-    result, operand = d.result(to), d.source(source)
-
-    def cast(values: Array) -> Array:
-        return values.astype(dtype).astype(result.dtype, copy=False)
-
-    if not saturates:
-        return elementwise(cast, result, operand, spread=moves_bits(cast, 1))
-    ranges = np.iinfo(dtype), np.iinfo(operand.dtype)
+def _clamp(d: Decoder, to: str, source: str) -> Step:
+    ranges = np.iinfo(STORAGE[to]), np.iinfo(STORAGE[source])
     low, high = max(r.min for r in ranges), min(r.max for r in ranges)
-    return elementwise(lambda values: cast(np.clip(values, low, high)), result, operand)
+    return elementwise(lambda values: np.clip(values, low, high), d.result(to), d.source(source))
 
 
 def _reading(source: str, flushes: bool) -> list[_Stage]:

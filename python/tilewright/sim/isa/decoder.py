@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.isa import special
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.memory import RANK_SHIFT, SPACE_BASE
@@ -28,10 +29,31 @@ from tilewright.sim.ptx.syntax import (
 from tilewright.sim.ptx.types import STORAGE, Array
 from tilewright.sim.symbols import Symbol, Symbols
 
-Rule = Callable[["Decoder"], Step]
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A native kernel with the types of its operands.
+
+    A rule that looks at no operand may return one. It then serves every use of that opcode.
+    """
+
+    operation: _core.Operation
+    result: str
+    sources: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def form(kernel: str, result: str, *sources: str, option: int = 0) -> Form:
+    """simulator/Kernels.cpp says what each kernel computes, and what `option` means to it."""
+    dtypes = tuple(STORAGE[name] for name in sources)
+    return Form(_core.Operation(kernel, STORAGE[result], dtypes, option), result, sources)
+
+
+Rule = Callable[["Decoder"], Step | Form]
 
 # By the first word of the opcode.
 _RULES: dict[str, list[tuple[str, Collection[str] | None, Rule]]] = {}
+_FORMS: dict[str, Form] = {}
 _SPACES = {
     "global": "global",
     "shared": "shared",
@@ -67,12 +89,20 @@ def nothing(block: Block, threads: Threads) -> None:
 
 def in_turn(*steps: Step) -> Step:
     """One step out of several, none of which jumps or waits."""
+    native = [step for step in steps if isinstance(step, _core.Computed)]
+    if native and len(native) == len(steps):
+        return functools.reduce(_core.Computed.then, native)
 
     def step(block: Block, threads: Threads) -> None:
         for part in steps:
             part(block, threads)
 
     return step
+
+
+def computed(form: Form, result: Operand, *sources: Operand) -> Step:
+    ids = [~source.id if source.negated else source.id for source in sources]
+    return _core.Computed(form.operation, result.id, ids)
 
 
 @dataclass(frozen=True)
@@ -85,8 +115,8 @@ class Pointer:
 
     def each(self, block: Block, threads: Threads) -> Array:
         """The address in each of the threads."""
-        values = block.defined(self.base, threads, "is used as an address")[threads.select]
-        return np.add(values, self.offset, dtype=np.int64)
+        block.check_defined(self.base, threads, "is used as an address")
+        return block.registers.addresses(self.base, self.offset, threads)
 
     def uniform(self, block: Block, threads: Threads) -> int:
         return block.uniform(self.base, threads) + self.offset
@@ -219,6 +249,10 @@ class Decoder:
         self.writes.append(register)
         return Operand.of(register, dtype)
 
+    def compute(self, form: Form) -> Step:
+        """The step that applies a form to the next operands: a result, and then the sources."""
+        return computed(form, self.result(form.result), *self.sources(*form.sources))
+
     def scratch(self, name: str, type_name: str, size_bytes: int = 0) -> Operand:
         """A register that no PTX can name."""
         dtype = STORAGE[type_name]
@@ -258,7 +292,7 @@ class Decoder:
         )
         base = self.source("s32" if is_short else "s64", term.base or Number(0))
         self.pointers.append((space, base.register, offset))
-        return Pointer(space, base, offset)
+        return Pointer(space, base, (offset + (1 << 63)) % (1 << 64) - (1 << 63))
 
     def label(self, term: Term | None = None) -> int:
         term = term or self.term()
@@ -289,7 +323,7 @@ class Decoder:
         named = (self.lookup(item.text) for item in items if isinstance(item, Name))
         size = next((r.size_bytes for r in named if isinstance(r, Register)), 0)
         operands = [read(type_name, item, size) for item in items]
-        if len({operand.view for operand in operands}) != 1:
+        if len({operand.register.size_bytes for operand in operands}) != 1:
             raise self.malformed("a vector needs one or more registers, all of one size")
         return Vector.of(operands)
 
@@ -337,20 +371,28 @@ def _unknown(opcode: str, reason: str) -> Step:
     return step
 
 
+def _apply_rule(d: Decoder) -> Step:
+    found = _find_rule(d.instruction.opcode)
+    if found is None:
+        raise Unsupported("it does not know this instruction")
+    build, d.name, modifiers = found
+    d.modifiers = list(modifiers)
+    built = build(d)
+    if d.modifiers:
+        raise Unsupported(f"it does not know .{d.modifiers[0]} here")
+    if not isinstance(built, Form):
+        return built
+    _FORMS[d.instruction.opcode] = built
+    return d.compute(built)
+
+
 def decode(symbols: Symbols, function: Function, instruction: Instruction, index: int) -> Op:
     """An instruction that is not known becomes an op that reports so if it is ever run."""
     d = Decoder(symbols, function, instruction, index)
     guard = d.source("pred", instruction.guard) if instruction.guard else None
     d.reads.clear()
     try:
-        found = _find_rule(instruction.opcode)
-        if found is None:
-            raise Unsupported("it does not know this instruction")
-        build, d.name, modifiers = found
-        d.modifiers = list(modifiers)
-        step = build(d)
-        if d.modifiers:
-            raise Unsupported(f"it does not know .{d.modifiers[0]} here")
+        step = d.compute(known) if (known := _FORMS.get(instruction.opcode)) else _apply_rule(d)
         if d.terms:
             raise d.malformed("there are too many operands")
     except Unsupported as reason:

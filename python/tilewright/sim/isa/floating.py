@@ -8,14 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.isa import float64, formats
-from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
+from tilewright.sim.isa import decoder, float64, formats
+from tilewright.sim.isa.decoder import Decoder, Form, Unsupported, rule
 from tilewright.sim.isa.elementwise import Function, by_parts, elementwise
 from tilewright.sim.isa.formats import F32, FORMATS, Format
 from tilewright.sim.machine.op import Step
 from tilewright.sim.ptx.types import STORAGE, Array, unsigned
 
 FLOAT_TYPES = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
+_SINGLES = ("f32", "f32x2")
 _ROUNDINGS = ("rn", "rz", "rm", "rp")
 
 _NEAREST: dict[str, Function] = {
@@ -43,14 +44,12 @@ def format_of(type_name: str) -> Format:
     return FORMATS[type_name.removesuffix("x2")]
 
 
-def _fma_f32(a: Array, b: Array, c: Array) -> Array:
-    product = np.multiply(a, b, dtype=np.float64)
-    total = product + c
-    result = total.astype(np.float32)
-    # Rounding twice is harmless unless the first rounding lands halfway between two floats.
-    if np.count_nonzero((total.view(np.uint64) << 36 == 0) & (result != total)):
-        return formats.sum_to_odd(product, c.astype(np.float64)).astype(np.float32)
-    return np.asarray(result)
+def _native(d: Decoder, name: str, type_name: str, count: int) -> Form:
+    """An operation on float32 values, or on pairs of them, that rounds to nearest."""
+    option = (
+        d.flag("ftz") | d.flag("sat") << 1 | (name[:3] in ("min", "max") and d.flag("NaN")) << 2
+    )
+    return decoder.form(f"{name}.f32", *[type_name] * (1 + count), option=option)
 
 
 def _in_float64(name: str, rounding: str) -> Function:
@@ -99,11 +98,6 @@ def _rounded(name: str, form: Format, rounding: str, flushes: bool) -> Function:
     if form.dtype == np.float64:
         nearest = (_NEAREST | _APPROXIMATE)[name]
         return nearest if rounding == "rn" else float64.directed(name, nearest, rounding)
-    if form is F32 and rounding == "rn" and name in _NEAREST:
-        return _fma_f32 if name == "fma" else _NEAREST[name]
-    if form is F32 and name in _APPROXIMATE:
-        approximate = _APPROXIMATE[name]
-        return lambda a: approximate(a.astype(np.float64)).astype(np.float32)
     if rounding == "rn" and name in ("add", "sub", "mul"):  # float32 has bits enough for halves.
         return _then(_NEAREST[name], lambda x: form.decode(form.encode(x)))
     if flushes and form is F32:  # Whether a result is subnormal is decided at full precision.
@@ -113,16 +107,16 @@ def _rounded(name: str, form: Format, rounding: str, flushes: bool) -> Function:
 
 
 @rule("add", "sub", "mul", "fma", "mad", "div", "rcp", "sqrt", *_APPROXIMATE, types=FLOAT_TYPES)
-def _arithmetic(d: Decoder) -> Step:
+def _arithmetic(d: Decoder) -> Step | Form:
     t, name = d.type(), "fma" if d.name == "mad" else d.name
     if t == "f32" and name in ("add", "sub", "fma") and (half := d.option(("f16", "bf16"))):
         return _mixed(d, name, half)
     rounding = "rn" if name in _APPROXIMATE else d.option(_ROUNDINGS, "rn")
-    function = _rounded(name, format_of(t), rounding, "ftz" in d.modifiers)
-    if d.option(("approx", "full")) == "approx" and name == "div":
-        function = _divide_by_reciprocal
+    is_rough = d.option(("approx", "full")) == "approx" and name == "div"
     count = 3 if name == "fma" else 2 if name in ("add", "sub", "mul", "div") else 1
-    return _step(d, t, function, count)
+    if t in _SINGLES and rounding == "rn":
+        return _native(d, "div.approx" if is_rough else name, t, count)
+    return _step(d, t, _rounded(name, format_of(t), rounding, "ftz" in d.modifiers), count)
 
 
 def _mixed(d: Decoder, name: str, half: str) -> Step:
@@ -134,14 +128,11 @@ def _mixed(d: Decoder, name: str, half: str) -> Step:
     return elementwise(lambda *values: function(*map(widen, values[:-1]), values[-1]), *operands)
 
 
-def _divide_by_reciprocal(a: Array, b: Array) -> Array:
-    # div.approx flushes 1/b to zero where that is subnormal.
-    return np.where(np.abs(b) > 2.0**126, a * np.copysign(np.float32(0), b), a / b)
-
-
 @rule("abs", "neg", types=FLOAT_TYPES)
-def _sign(d: Decoder) -> Step:
-    return _step(d, d.type(), np.abs if d.name == "abs" else np.negative, 1)
+def _sign(d: Decoder) -> Step | Form:
+    if (t := d.type()) in _SINGLES:
+        return _native(d, d.name, t, 1)
+    return _step(d, t, np.abs if d.name == "abs" else np.negative, 1)
 
 
 @rule("copysign")
@@ -158,8 +149,10 @@ def extreme(a: Array, b: Array, is_max: bool, keeps_nan: bool = False) -> Array:
 
 @rule("min", "max", types=FLOAT_TYPES)
 def _extreme(d: Decoder) -> Step:
+    count = 3 if len(d.terms) == 4 else 2
+    if "abs" not in d.modifiers and (t := d.option(_SINGLES)):
+        return d.compute(_native(d, d.name + "3" * (count == 3), t, count))
     pick = functools.partial(extreme, is_max=d.name == "max", keeps_nan=d.flag("NaN"))
-    count = len(d.terms) - 1 if len(d.terms) == 4 else 2
     function: Function = pick if count == 2 else lambda a, b, c: pick(pick(a, b), c)
     if d.flag("abs"):
         function = _on_each(np.abs, function)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.isa.decoder import Decoder, rule
+from tilewright.sim.isa.decoder import Decoder, Form, Unsupported, form, rule
 from tilewright.sim.isa.elementwise import Function, by_parts, elementwise, two_results
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Operand
@@ -21,12 +21,6 @@ def _wider(type_name: str) -> str:
 
 def _saturate(values: Array) -> Array:
     return np.clip(values, -(2**31), 2**31 - 1)
-
-
-def _upward(values: Sequence[Array], masks: Sequence[Array]) -> Array:
-    """The low bits of a sum or a product do not depend on the high bits of its operands."""
-    union = by_parts(values, masks)
-    return np.asarray(union | -union)
 
 
 def high_product(a: Array, b: Array) -> Array:
@@ -72,53 +66,45 @@ def _with_carry(
 
 
 @rule("add", "sub", "addc", "subc", types=(*INTEGER_TYPES, *_PAIRS))
-def _add(d: Decoder) -> Step:
+def _add(d: Decoder) -> Step | Form:
     t, function = d.type(), np.add if d.name.startswith("add") else np.subtract
+    carries = d.name.endswith("c") or "cc" in d.modifiers
+    if not (carries or t in _PAIRS or d.flag("sat")):
+        return form(d.name, t, t, t)
     operands = d.result(t), *d.sources(t, t)
-    if d.name.endswith("c") or "cc" in d.modifiers:
+    if carries:
         return _with_carry(d, lambda a, b: (a, b), *operands)
     if t in _PAIRS:
         return elementwise(_in_pairs(function, t), *operands, spread=by_parts)
-    if d.flag("sat"):
-        return elementwise(lambda a, b: _saturate(function(a, b, dtype=np.int64)), *operands)
-    return elementwise(function, *operands, spread=_upward)
+    return elementwise(lambda a, b: _saturate(function(a, b, dtype=np.int64)), *operands)
 
 
-def _product(d: Decoder, type_name: str) -> tuple[Function, str]:
-    """The multiplication that the modifiers ask for, and the type of its result."""
-    half = d.choice(("lo", "hi", "wide"))
-    if d.name.endswith("24"):
-        shift, dtype = 16 * (half == "hi"), STORAGE[type_name]
-        return (
-            lambda a, b: (np.multiply(a << 8 >> 8, b << 8 >> 8, dtype="i8") >> shift).astype(dtype)
-        ), type_name
-    if half != "wide":
-        return np.multiply if half == "lo" else high_product, type_name
-    if type_name.endswith("64"):
+def _product(d: Decoder, type_name: str, half: str) -> Function:
+    """A multiplication whose result has the type of its sources."""
+    if half == "wide":
+        raise Unsupported("it has no .wide form with these modifiers")
+    if not d.name.endswith("24"):
+        return np.multiply if half == "lo" else high_product
+    shift, dtype = 16 * (half == "hi"), STORAGE[type_name]
+    return lambda a, b: (np.multiply(a << 8 >> 8, b << 8 >> 8, dtype="i8") >> shift).astype(dtype)
+
+
+@rule("mul", "mul24", "mad", "mad24", "madc", types=INTEGER_TYPES)
+def _multiply(d: Decoder) -> Step | Form:
+    t, half, adds = d.choice(INTEGER_TYPES), d.choice(("lo", "hi", "wide")), "mad" in d.name
+    if half == "wide" and t.endswith("64"):
         raise d.malformed("there is no wider type than 64 bits")
-    wide = STORAGE[_wider(type_name)]
-    return (lambda a, b: np.multiply(a, b, dtype=wide)), _wider(type_name)
-
-
-@rule("mul", "mul24", types=INTEGER_TYPES)
-def _mul(d: Decoder) -> Step:
-    t = d.choice(INTEGER_TYPES)
-    product, wide = _product(d, t)
-    spread = _upward if product is np.multiply else None
-    return elementwise(product, d.result(wide), *d.sources(t, t), spread=spread)
-
-
-@rule("mad", "mad24", "madc", types=INTEGER_TYPES)
-def _mad(d: Decoder) -> Step:
-    t = d.choice(INTEGER_TYPES)
-    product, wide = _product(d, t)
-    operands = d.result(wide), *d.sources(t, t, wide)
+    if d.name in ("mul", "mad") and half != "hi" and not d.modifiers:
+        to = _wider(t) if half == "wide" else t
+        return form(f"{d.name}.{half}", to, t, t, *[to] * adds)
+    product, operands = _product(d, t, half), (d.result(t), *d.sources(t, t, *[t] * adds))
+    if not adds:
+        return elementwise(product, *operands)
     if d.name == "madc" or "cc" in d.modifiers:
         return _with_carry(d, lambda a, b, c: (product(a, b), c), *operands)
     if d.flag("sat"):
         return elementwise(lambda a, b, c: _saturate(product(a, b) + c.astype("i8")), *operands)
-    spread = _upward if product is np.multiply else None
-    return elementwise(lambda a, b, c: product(a, b) + c, *operands, spread=spread)
+    return elementwise(lambda a, b, c: product(a, b) + c, *operands)
 
 
 @rule("div", "rem", types=INTEGER_TYPES)
@@ -134,16 +120,17 @@ def _divide(d: Decoder) -> Step:
 
 
 @rule("abs", "neg", types=INTEGER_TYPES)
-def _sign(d: Decoder) -> Step:
+def _sign(d: Decoder) -> Form:
     t = d.type()
-    function, spread = (np.abs, None) if d.name == "abs" else (np.negative, _upward)
-    return elementwise(function, d.result(t), d.source(t), spread=spread)
+    return form(d.name, t, t)
 
 
 @rule("min", "max", types=(*INTEGER_TYPES, *_PAIRS))
-def _extreme(d: Decoder) -> Step:
-    t, pick = d.type(), np.minimum if d.name == "min" else np.maximum
-    function: Function = (lambda a, b: np.maximum(pick(a, b), 0)) if d.flag("relu") else pick
+def _extreme(d: Decoder) -> Step | Form:
+    t, pick, clamps = d.type(), np.minimum if d.name == "min" else np.maximum, d.flag("relu")
+    if t not in _PAIRS and not clamps:
+        return form(d.name, t, t, t)
+    function: Function = (lambda a, b: np.maximum(pick(a, b), 0)) if clamps else pick
     operands = d.result(t), *d.sources(t, t)
     if t in _PAIRS:
         return elementwise(_in_pairs(function, t), *operands, spread=by_parts)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tilewright.sim.isa import special
-from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
-from tilewright.sim.isa.elementwise import copy, elementwise
+from tilewright.sim.isa.decoder import Decoder, Form, Unsupported, computed, form, in_turn, rule
+from tilewright.sim.isa.elementwise import elementwise
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.memory import RANK_SHIFT, SLOT_BITS, SPACE_BASE
 from tilewright.sim.machine.op import Step
@@ -23,22 +23,29 @@ def _mov(d: Decoder) -> Step:
     d.is_move = True
     if d.flag("b128"):
         return _repack(d, d.halves(d.result), d.halves(d.source))
-    t = d.type()
-    counts = [len(term.items) if isinstance(term, Group) else 1 for term in d.terms]
-    if len(counts) == 2 and counts != [1, 1]:
-        size = STORAGE[t].itemsize
-        if not all(count and size % count == 0 for count in counts):
-            raise d.malformed("the vector does not fill the type")
-        to, source = (bits_type(size // count) for count in counts)
-        return _repack(d, d.result_vector(to), d.source_vector(source))
-    result, term = d.result(t), d.term()
-    if not (isinstance(term, Name) and term.text in special.CLOCKS):
-        return copy(result, d.source(t, term))
+    t, (result, source) = d.type(), (d.terms + [None] * 2)[:2]
+    if isinstance(result, Group) or isinstance(source, Group):
+        return _move_parts(d, STORAGE[t].itemsize)
+    if not (isinstance(source, Name) and source.text in special.CLOCKS):
+        return d.compute(form("copy", t, t))
+    target, _ = d.result(t), d.term()
+    return lambda block, threads: block.registers.write(target, block.time, threads)
 
-    def read_clock(block: Block, threads: Threads) -> None:
-        block.registers.write(result, block.time, threads)
 
-    return read_clock
+def _move_parts(d: Decoder, size_bytes: int) -> Step:
+    targets, parts = d.items(), d.items()
+    if not all(items and size_bytes % len(items) == 0 for items in (targets, parts)):
+        raise d.malformed("the vector does not fill the type")
+    to, t = (bits_type(size_bytes // len(items)) for items in (targets, parts))
+    results, sources = d.result_vector(to, Group(targets)), d.source_vector(t, Group(parts))
+    if len(results) == 1 and len(sources) <= 4:
+        return computed(form("pack", to, *[t] * len(sources)), *results.operands, *sources.operands)
+    if len(sources) > 1 or sources.ids[0] in results.ids.tolist():
+        return _repack(d, results, sources)
+    shifts = range(0, 8 * size_bytes, 8 * size_bytes // len(results))
+    forms = (form("unpack", to, t, option=shift) for shift in shifts)
+    pairs = zip(forms, results.operands, strict=True)
+    return in_turn(*(computed(each, result, *sources.operands) for each, result in pairs))
 
 
 def _repack(d: Decoder, results: Vector, sources: Vector) -> Step:
@@ -55,13 +62,11 @@ def _repack(d: Decoder, results: Vector, sources: Vector) -> Step:
 
 
 @rule("cvta")
-def _cvta(d: Decoder) -> Step:
+def _cvta(d: Decoder) -> Form:
     sign, space, t = -1 if d.flag("to") else 1, d.space(), d.type()
     if t != "u64":
         raise Unsupported("generic addresses have 64 bits")
-    base = sign * SPACE_BASE[space]
-    result, source = d.result("s64"), d.source("s64")
-    return elementwise(lambda address: address + base, result, source)
+    return form("offset", t, t, option=sign * SPACE_BASE[space] % (1 << 64))
 
 
 @rule("isspacep")

@@ -118,7 +118,7 @@ class _Shuffle:
         else:
             senders, in_range, all_take_part = self._fixed_route(threads, group)
         marks, origin = 0, None
-        if sent or registers.undefined[value.id] & threads.wide or not all_take_part:
+        if sent or registers.undefined_threads(value, threads) or not all_take_part:
             codes = np.zeros(block.width, np.uint8)
             undefined = registers.undefined_codes(value) if undefined is None else undefined
             codes[threads.select] = np.where(group.mask[senders], undefined[senders], 255)

@@ -22,6 +22,7 @@ from tilewright.sim.limits import RESERVED_SHARED_BYTES, WARP_THREADS
 from tilewright.sim.machine.memory import RANK_SHIFT, SPACE_BASE, Region, Window
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Operand, Origin, Registers
+from tilewright.sim.machine.stretch import Stretch
 from tilewright.sim.machine.threads import Threads, span, threads_of
 from tilewright.sim.ptx.types import Array
 
@@ -32,6 +33,7 @@ _State = TypeVar("_State")
 _STEPS_PER_TURN = 20_000
 # What threads wait on until the rest of their warp has come or has exited.
 CONVERGENCE = "convergence"
+_GUARDS = "decides whether an instruction runs"
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Block:
         self.program, count = machine.program, machine.shape.block_threads
         self.width = -(-count // WARP_THREADS) * WARP_THREADS
         self.threads = threads_of(span(0, count), self.width)
-        self.live = self.threads.bits
+        self.live, self._nobody = self.threads.bits, threads_of(0, self.width)
         self.registers = Registers(self.program.registers, self.width)
         self.clocks = BlockClocks(identity.serial, self.width, machine.tick())
         self.lending = Lending(self)
@@ -131,25 +133,41 @@ class Block:
     def _run_straight(self, pc: int, threads: Threads) -> None:
         """Runs threads to the end of their basic block, or until they part or meet others."""
         program, ready, self._first = self.program, self.ready, pc
-        ops, watched, starts = program.ops, program.watched, program.starts_block
+        ops, stretches, starts = program.ops, program.stretches, program.starts_block
         left, ran = 0, self.machine.trail.ran
         while True:
-            self.op = op = ops[pc]
-            active = threads if op.guard is None else self._guarded(op.guard, threads)
-            if active.bits:
-                ran[pc] = 1
-                if watched[pc]:
-                    self.lending.touch(op, active)
-                left = op.step(self, active) or 0
-            pc += 1
+            if stretch := stretches[pc]:
+                self._run_stretch(pc, stretch, threads)
+                ran[pc : stretch.end] = b"\1" * (stretch.end - pc)
+                pc = stretch.end
+            else:
+                self.op = op = ops[pc]
+                active = threads if op.guard is None else self._guarded(op.guard, threads)
+                if active.bits:
+                    ran[pc] = 1
+                    if program.watched[pc]:
+                        self.lending.touch((op,), op.reads + op.writes, active)
+                    left = op.step(self, active) or 0
+                pc += 1
             if left or pc in ready or starts[pc]:
                 break
         self.steps += pc - self._first
         self.machine.steps += pc - self._first
         self.resume(pc, threads.bits & ~left)
 
+    def _run_stretch(self, pc: int, stretch: Stretch, threads: Threads) -> None:
+        if stretch.watched:
+            self.lending.touch(stretch.watched, stretch.named, threads)
+        for place, bits, origin in stretch.code.run(self.registers, threads) or ():
+            self.op = self.program.ops[pc + place]
+            self.report_undefined(_GUARDS, self.registers.as_origin(origin), self.subset(bits))
+        self.op = self.program.ops[stretch.end - 1]
+
     def _guarded(self, guard: Operand, threads: Threads) -> Threads:
-        return threads.where(self.defined(guard, threads, "decides whether an instruction runs"))
+        value = self.registers.uniform(guard, threads)
+        if value is None:
+            return threads.where(self.defined(guard, threads, _GUARDS))
+        return threads if value else self._nobody
 
     def resume(self, pc: int, bits: int) -> None:
         if bits:
@@ -223,17 +241,17 @@ class Block:
 
     def defined(self, operand: Operand, threads: Threads, use: str = "is an operand") -> Array:
         """Reads an operand that steers the machine, and reports it if it is undefined."""
-        registers = self.registers
-        if registers.undefined[operand.id] & threads.wide:
-            bits = registers.undefined_threads(operand, threads)
-            if bits:
-                self.report_undefined(use, registers.origin(operand), self.subset(bits))
-        return registers.read(operand)
+        self.check_defined(operand, threads, use)
+        return self.registers.read(operand)
+
+    def check_defined(self, operand: Operand, threads: Threads, use: str) -> None:
+        if bits := self.registers.undefined_threads(operand, threads):
+            self.report_undefined(use, self.registers.origin(operand), self.subset(bits))
 
     def uniform(self, operand: Operand, threads: Threads) -> int:
         """Reads an operand on which the threads must agree."""
-        if operand.register.constant is not None:
-            return int(self.registers.read(operand)[0])
+        if (value := self.registers.uniform(operand, threads)) is not None:
+            return value
         values = self.defined(operand, threads)[threads.select]
         if len(values) > 1 and np.count_nonzero(values != values[0]):
             message = (

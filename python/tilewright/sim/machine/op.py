@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Step = Callable[["Block", Threads], int | None]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Op:
     index: int
     opcode: str
