@@ -15,7 +15,7 @@ from tilewright.runtime.launches import Launch, Map, Number, Pointer, Scalar, Wo
 from tilewright.runtime.poison import Poisoner
 from tilewright.runtime.variant import Variant
 from tilewright.runtime.views import Geometry, View, host_bytes, is_mapped
-from tilewright.sim import checked, recorder
+from tilewright.sim import checked, recorder, stream
 from tilewright.sim.launch import check_whole_grid
 from tilewright.sim.machine.tensor_memory import CELL_BYTES
 from tilewright.sim.review import Review
@@ -39,6 +39,20 @@ def simulate(
 
     A call may return an output that is written in part, so only a check or a recording is told.
     """
+    is_recorded = recorder.is_listening()
+    if not (is_check or is_recorded):
+        options = {"orders": 1} | options
+    with stream.following((arguments, views), goes_on=is_recorded and not is_check):
+        return _run_launches(arguments, views, variant, is_check, options)
+
+
+def _run_launches(
+    arguments: Arguments,
+    views: Mapping[str, View],
+    variant: Variant,
+    is_check: bool,
+    options: dict[str, Any],
+) -> sim.Report:
     bound = arguments.bound
     planned = [launch for launch in launches(bound, variant) if all(launch.logical_grid)]
     is_whole = recorder.chosen_blocks(options.get("blocks")) is None
@@ -51,6 +65,7 @@ def simulate(
         memory = host_bytes(*views[name].span)
         if name in bound.program.cleared:
             _clear(memory)
+            sim.synchronize()
             continue
         fresh.append(sim.Fresh(name, arrays[name], is_scratch=name not in bound.program.returns))
         is_poisoned = isinstance(bound.allocators[name], Poisoner)
@@ -77,6 +92,7 @@ def simulate(
                 entry=info.symbol,
                 sm_count=max(sm_count, info.cluster),
                 labels=list(_labels(launch, variant)),
+                dependent=info.dependent_launch,
                 fresh=fresh,
                 memory=memory_at,
                 **options,

@@ -10,6 +10,7 @@ from tilewright.sim.ptx.syntax import PtxError
 from tilewright.sim.recorder import recording
 from tilewright.sim.report import Finding, Label, Launch, Report, Site, SourceLine
 from tilewright.sim.saved import SavedLaunch
+from tilewright.sim.stream import synchronize
 from tilewright.sim.tensormap import TensorMap
 from tilewright.sim.variables import Variables
 
@@ -29,4 +30,5 @@ __all__ = [
     "Variables",
     "recording",
     "run",
+    "synchronize",
 ]

@@ -43,7 +43,8 @@ def _site(program: Program, site: Site) -> list[object]:
         lines = [_line(program, each) for each in site.source]
         return ["" if lines[-1].functions else kernel, *lines]
     family = site.instruction.partition(".")[0]
-    return [kernel, family, _ordinals(program)[family][site.source or site.ptx_line]]
+    # A dependent launch races with instructions of another kernel.
+    return [kernel, family, _ordinals(program)[family].get(site.source or site.ptx_line)]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -30,7 +30,7 @@ class Fresh:
         self.written = np.zeros(array.nbytes, np.bool_)
 
     def mark(self, starts: Array, width: int, is_set: Array | bool = True) -> None:
-        self._rows(width)[starts] = is_set
+        self.rows(width)[starts] = is_set
 
     def admits(self, unset: Array) -> bool:
         """Whether rows with these unset bytes, which came from a fresh array, may be stored."""
@@ -43,7 +43,7 @@ class Fresh:
 
     def unwritten(self, starts: Array, width: int) -> Array | None:
         """A flag for each byte of these rows that nothing wrote, or None if there is none."""
-        written = self._rows(width)[starts]
+        written = self.rows(width)[starts]
         return None if written.all() else np.asarray(~written)
 
     def gaps(self) -> Finding | None:
@@ -60,6 +60,6 @@ class Fresh:
         help = "write every element, or start from a tensor of zeros (T.zeros)"
         return Finding.of("unwritten-output", message, help=help)
 
-    def _rows(self, width: int) -> Array:
+    def rows(self, width: int) -> Array:
         shape = (len(self.written) - width + 1, width)
         return np.ndarray(shape, np.bool_, self.written.data, strides=(1, 1))

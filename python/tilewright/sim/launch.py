@@ -5,24 +5,28 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.sim import arguments, coverage, limits, program, recorder, saving
+from tilewright.sim import arguments, coverage, limits, program, recorder, saving, stream
 from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.check.findings import Findings
 from tilewright.sim.fresh import Fresh
+from tilewright.sim.machine.journal import Journal
 from tilewright.sim.machine.memory import Pager
 from tilewright.sim.machine.pointers import Memory, Pointers
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
+from tilewright.sim.machine.shuffle import Shuffle
 from tilewright.sim.machine.trail import Trail
 from tilewright.sim.names import Names
+from tilewright.sim.program import Program
 from tilewright.sim.progress import showing
 from tilewright.sim.ptx.types import Array
-from tilewright.sim.report import Dim3, Label, Launch, Report
+from tilewright.sim.report import Dim3, Label, Launch, Report, Sample
+from tilewright.sim.reruns import Reruns
 from tilewright.sim.review import Review
 from tilewright.sim.sampling import Sampler
 from tilewright.sim.variables import Variables
@@ -41,6 +45,8 @@ def run(
     blocks: Iterable[Dims] | None = None,
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
     budget: int | None = None,
+    orders: int = limits.DEFAULT_ORDERS,
+    dependent: bool | None = None,
     labels: Sequence[Label] = (),
     fresh: Sequence[Fresh] = (),
     allocations: Allocations | Iterable[Allocation | Array] | None = None,
@@ -63,6 +69,8 @@ def run(
         blocks: Runs only these blocks, with the rest of their clusters.
         step_limit: The instructions that one block may run before it counts as endless.
         budget: Runs only a sample of a grid that would take more steps than this.
+        orders: In how many orders of blocks and atomics to run a kernel that can tell them apart.
+        dependent: Whether it may start before the last launch ends. By default, if it waits for it.
         labels: Names for memory, used in findings.
         fresh: The arrays among the arguments that started with no contents.
         allocations: The memory that addresses in the arguments, or in other memory, lead to.
@@ -75,6 +83,7 @@ def run(
         LaunchError: If the PTX is malformed, or the driver would refuse the launch.
     """
     blocks, step_limit = recorder.chosen_blocks(blocks), recorder.option("step_limit", step_limit)
+    orders = recorder.option("orders", orders)
     budget = recorder.option("budget", budget) if blocks is None else None
     if not isinstance(ptx, str | bytes):
         raise LaunchError(f"the PTX must be text, not {type(ptx).__name__}")
@@ -102,19 +111,29 @@ def run(
     if blocks is None and budget is None:
         check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
-    windows = arguments.bind(kernel.symbols, args, labels, fresh, pager, table)
+    step_limit, orders = _count("step_limit", step_limit), _count("orders", orders)
+    budget = None if budget is None else _count("budget", budget)
+
+    def new_machine(program: Program, findings: Findings) -> Machine:
+        windows = arguments.bind(kernel.symbols, args, labels, fresh, pager, table)
+        names, trail = Names(kernel.symbols, labels), Trail(bytearray(len(kernel.ops)))
+        pointers = Pointers(windows, memory)
+        return Machine(program, shape, windows, names, step_limit, pointers, findings, trail)
+
+    def rerun(program: Program, findings: Findings, shuffle: Shuffle | None) -> Machine:
+        again = new_machine(program, findings)
+        again.shuffle, again.prints, again.journal = shuffle, False, Journal(math.inf)
+        try:
+            _execute(again, chosen, budget, on_progress)
+        finally:
+            again.journal.swap()
+        return again
+
     review = Review(kernel.entry.name, kernel)
-    machine = Machine(
-        kernel,
-        shape,
-        windows,
-        Names(kernel.symbols, labels),
-        _count("step_limit", step_limit),
-        Pointers(windows, memory),
-        Findings(review),
-        Trail(bytearray(len(kernel.ops))),
-    )
-    sampler = None if budget is None else Sampler(machine, _count("budget", budget))
+    machine = new_machine(kernel, Findings(review))
+    if dependent is None:
+        dependent = any(op.opcode == "griddepcontrol.wait" for op in kernel.ops)
+    machine.prerequisites.running = stream.running() if dependent else []
     listed = None if chosen is None else tuple(b for at in chosen for b in shape.blocks_of(at))
 
     def so_far() -> Launch:
@@ -125,21 +144,30 @@ def run(
     options = dataclasses.asdict(shape) | {"entry": kernel.entry.name, "budget": budget}
     options["blocks"] = chosen and [shape.blocks_of(index)[0] for index in chosen]
     with (
-        saving.if_asked(text, args, options, fresh, windows, variables),
+        saving.if_asked(text, args, options, fresh, machine.windows, variables),
         showing(so_far, review.launch_id, progress) as on_progress,
         np.errstate(all="ignore"),
     ):
-        clusters = indices(shape.clusters) if chosen is None else chosen
-        sample = (sampler or machine).run(clusters, on_progress)
+        sample = _execute(machine, chosen, budget, on_progress)
+        orders = Reruns(machine, rerun).finish(1 if sample else orders)
+    stream.add(machine, (args, table), recorder.is_listening())
     launch = dataclasses.replace(
         so_far(),
         sample=sample,
+        orders=orders,
         has_stopped=machine.has_stopped,
         coverage=coverage.measure(kernel, machine.trail),
     )
     report = review.report(machine.findings.collect(), launch)
     recorder.publish(report, review.launch_id)
     return report
+
+
+def _execute(
+    machine: Machine, chosen: list[Dim3] | None, budget: int | None, on_progress: Callable[[], None]
+) -> Sample | None:
+    clusters = indices(machine.shape.clusters) if chosen is None else chosen
+    return (machine if budget is None else Sampler(machine, budget)).run(clusters, on_progress)
 
 
 def check_whole_grid(name: str, grid: Sequence[int]) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tilewright.errors import LaunchError
@@ -13,7 +14,7 @@ from tilewright.sim.flow.polling import volatile_data
 from tilewright.sim.flow.provenance import shared_variables
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.order import schedule_order
-from tilewright.sim.machine.registers import RegisterPlan
+from tilewright.sim.machine.registers import Register, RegisterPlan
 from tilewright.sim.machine.stretch import Stretch, stretches
 from tilewright.sim.ptx.parser import parse
 from tilewright.sim.ptx.syntax import Function, Module
@@ -43,6 +44,21 @@ class Program:
     # The shared variables that an op may access, where they are known.
     extents: dict[Op, tuple[Symbol, ...]]
     volatile_data: frozenset[Op]
+
+    def altered(self, change: Callable[[Op], Op]) -> Program:
+        """The same program with other steps for some ops."""
+        ops = list(map(change, self.ops))
+        return replace(self, ops=ops, stretches=stretches(ops, self.starts_block, self.watched))
+
+    @functools.cached_property
+    def used(self) -> set[Register]:
+        """The registers that some instruction reads."""
+        return {register for op in self.ops for register in op.reads}
+
+    @functools.cached_property
+    def sums_across_lanes(self) -> bool:
+        opcodes = {op.opcode for op in self.ops}
+        return any(".bfly" in x for x in opcodes) and any(x.startswith("fma") for x in opcodes)
 
 
 @functools.lru_cache(maxsize=8)

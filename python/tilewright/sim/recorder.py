@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.sim import spool
+from tilewright.sim import spool, stream
 from tilewright.sim.machine.shape import Dims
 from tilewright.sim.report import Report
 from tilewright.sim.review import current_test, history
@@ -49,6 +49,7 @@ def recording(
     finally:
         _open.remove(current)
         _own.reset(token)
+        stream.synchronize()
 
 
 def chosen_blocks(given: Iterable[Dims] | None) -> Iterable[Dims] | None:
@@ -64,6 +65,11 @@ def option(name: str, given: Any) -> Any:
     asked = policy.options.get(name, given) if policy else given
     own = (getattr(each, name, None) for each in _steering())
     return next((each for each in own if each is not None), asked)
+
+
+def is_listening() -> bool:
+    """Whether this thread's launches are being checked, and not only computed."""
+    return bool(_steering() or spool.policy())
 
 
 def publish(report: Report, launch_id: str = "") -> None:

@@ -228,6 +228,7 @@ class Launch:
     blocks_finished: int
     steps: int
     sample: Sample | None = None
+    orders: int = 1
     has_stopped: bool = False
     test: str = ""
     coverage: Coverage = field(default=Coverage(), repr=False)
@@ -252,6 +253,8 @@ class Launch:
     def __str__(self) -> str:
         text = f"{self.kernel}: ran {self.blocks_finished} of {plural(self.grid_blocks, 'block')}"
         text += f" of {plural(math.prod(self.block), 'thread')} in {plural(self.steps, 'step')}"
+        if self.orders > 1:
+            text += f", and then in {plural(self.orders - 1, 'other order')}"
         if self.chosen_blocks is not None:
             text += f"; only these were chosen: {', '.join(map(str, self.chosen_blocks))}"
         return text + (f"; sampled: {self.sample}" if self.sample else "")

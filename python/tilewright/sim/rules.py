@@ -24,6 +24,7 @@ _ERRORS: dict[Kind, dict[str, str]] = {
         "data-race": "Two accesses to a byte are unordered, and one of them writes.",
         "store-collision": "Threads store different values to one address in one instruction.",
         "volatile-race": "Two warps share data through volatile shared memory in no order.",
+        "dependent-launch": "An access before griddepcontrol.wait meets one of an earlier kernel.",
         "register-in-flight": "A register is used while a wgmma still reads or writes it.",
         "noncoherent-load": "ld.global.nc reads what the kernel wrote.",
         "mbarrier-init": "A use of an mbarrier is not ordered after its initialization.",
@@ -79,6 +80,8 @@ _WARNINGS: dict[Kind, dict[str, str]] = {
     "race": {
         "same-value-stores": "Two unordered stores write the same value.",
         "warp-convergence": "One lane releases or acquires for a warp that has only converged.",
+        "dropped-load": "A load races with a store, in threads that never use what they read.",
+        "rounded-stores": "Threads store copies of one sum that differ only in rounding.",
         "volatile-lanes": "The lanes of a warp share volatile data as if they ran in step.",
         "relaxed-barrier": "Only a relaxed cluster barrier orders a block's own on-chip memory.",
         "partial-wgmma-release": "A buffer is released when only some warps awaited its wgmma.",

@@ -32,25 +32,34 @@ class Witness:
         )
 
 
+def key_of(rule: str, witnesses: Sequence[Witness]) -> Hashable:
+    """Findings of one rule at the same source lines count as one."""
+    return rule, frozenset(witness.op.place for witness in witnesses)
+
+
 class Findings:
     """`review` sees each new finding at once, and gives it back as the report is to have it."""
 
     def __init__(self, review: Callable[[Finding], Finding]) -> None:
-        self._review, self._errors = review, 0
+        self._review, self.errors = review, 0
         self._first: dict[Hashable, Finding] = {}
         self._counts: dict[Hashable, int] = {}
 
-    def add(self, rule: str, message: str, witnesses: Sequence[Witness], help: str = "") -> None:
-        """Records a finding. Those of one rule at the same source lines count as one."""
-        key = (rule, frozenset(witness.op.place for witness in witnesses))
-        self._counts[key] = self._counts.get(key, 0) + 1
+    def has(self, key: Hashable) -> bool:
+        return key in self._first
+
+    def add(
+        self, rule: str, message: str, witnesses: Sequence[Witness], help: str = "", count: int = 1
+    ) -> None:
+        key = key_of(rule, witnesses)
+        self._counts[key] = self._counts.get(key, 0) + count
         if key in self._first:
             return
         sites = tuple(witness.site() for witness in witnesses)
         self._first[key] = finding = self._review(Finding.of(rule, message, sites, help))
         if finding.severity == "error" and not finding.waiver:
-            self._errors += 1
-            if self._errors == MAX_FINDINGS:
+            self.errors += 1
+            if self.errors == MAX_FINDINGS:
                 self.add("too-many-errors", f"the run stopped after {MAX_FINDINGS} errors", ())
                 raise Halt
 

@@ -33,6 +33,8 @@ def check(block: Block, region: Region, later: Access, unchanged: Array | None =
             extents.check(block, region, later, program.extents[op])
         if op in program.volatile_data:
             later = volatile.as_weak(later)
+    elif region.space == "global" and block.machine.prerequisites.running:
+        block.machine.prerequisites.check(block, region, later)
     for earlier in region.shadow.record(later):
         if earlier.actor is later.actor:
             continue
@@ -69,7 +71,23 @@ def _report_race(pair: Pair, gap: Gap, unchanged: Array | None) -> None:
         pair.report(gap, lapse.rule, _UNORDERED, lapse.help)
         _check_fences(lapse.granted)
     else:
-        pair.report(gap, "data-race", _UNORDERED, advice(pair, gap))
+        _report_or_doubt(pair, gap)
+
+
+def _report_or_doubt(pair: Pair, gap: Gap) -> None:
+    """Triton gives spare threads copies of a tile, which they may drop, or round their own way."""
+    first, second, machine = pair.earlier.actor, pair.later.actor, pair.block.machine
+    message, witnesses = pair.describe(gap, _UNORDERED)
+    finding = "data-race", message, witnesses, advice(pair, gap)
+    if first.block is second.block and first.unit is second.unit is Unit.THREAD:
+        load, store = witnesses[:: 1 if pair.earlier.effect is Effect.READ else -1]
+        is_plain = first.scope is second.scope is None and store.op.opcode.startswith("st.")
+        if is_plain and load.op is store.op and machine.program.sums_across_lanes:
+            return machine.doubts.add(*finding)
+        is_used = not machine.program.used.isdisjoint(load.op.writes)
+        if is_plain and is_used and pair.region.space == "global":
+            return machine.doubts.add(*finding, load)
+    machine.findings.add(*finding)
 
 
 def _some_warp_waited(pair: Pair) -> bool:

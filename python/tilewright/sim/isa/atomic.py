@@ -1,4 +1,4 @@
-"""atom and red. Threads that share an address take turns in lane order."""
+"""atom and red. Threads that share an address take turns, by default in lane order."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Undefined
+from tilewright.sim.machine.shuffle import Shuffle
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.types import INTEGER_TYPES, STORAGE, Array
 
@@ -64,9 +65,11 @@ def update(
         operation, flushes = (operation[0], "f32"), True
     replaces |= operation[0] == "exch"
     found = access.undefined_in(block, actor, piece, Effect.WRITE if replaces else Effect.UPDATE)
+    if piece.region.space == "global":
+        block.machine.journal.keep(piece.region, starts, piece.width)
     before = cells[starts]
     old = before.copy()
-    for turn in _turns(starts):
+    for turn in _turns(starts, block.machine.shuffle):
         old[turn] = cells[starts[turn]]
         cells[starts[turn]] = combine(*operation, flushes, old[turn], *(o[turn] for o in operands))
     access.mark(block, actor, piece, undefined or (None if replaces else found))
@@ -75,9 +78,10 @@ def update(
     return old, found
 
 
-def _turns(starts: Array) -> list[Array]:
+def _turns(starts: Array, shuffle: Shuffle | None) -> list[Array]:
     """Groups rows so that no group has an address twice, keeping their order."""
-    order = np.argsort(starts, kind="stable")
+    rows = np.array(shuffle.permuted(range(len(starts)))) if shuffle else np.arange(len(starts))
+    order = rows[np.argsort(starts[rows], kind="stable")]
     ordered = starts[order]
     turn = np.arange(len(starts)) - np.searchsorted(ordered, ordered)
     return [order[turn == number] for number in range(turn.max() + 1)]

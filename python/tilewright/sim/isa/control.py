@@ -69,8 +69,14 @@ def _trap(d: Decoder) -> Step:
     return lambda block, threads: block.halt("trap", "the kernel trapped", threads)
 
 
-# Launches run one after another, so griddepcontrol never has anything to wait for.
-@rule("nanosleep", "pmevent", "griddepcontrol", "prefetch", "prefetchu", "applypriority")
+@rule("griddepcontrol")
+def _grid_dependency(d: Decoder) -> Step:
+    if d.choice(("wait", "launch_dependents")) == "wait":
+        return lambda block, threads: block.machine.prerequisites.wait(block, threads)
+    return lambda block, threads: block.machine.prerequisites.trigger(block)
+
+
+@rule("nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority")
 @rule("cp.async.bulk.prefetch")
 def _hint(d: Decoder) -> Step:
     d.ignore_rest()

@@ -44,7 +44,8 @@ def yield_if_spinning(block: Block, threads: Threads, seen: bytes) -> int:
     """Lets all other threads run first if these have just read what they read here last time."""
     history, key = block.state(_LastSeen), (block.op.index, threads.bits)
     if history.get(key) != seen:
-        history[key] = seen
-        return 0
+        history[key], shuffle = seen, block.machine.shuffle
+        if not (shuffle and shuffle.pauses(block.identity.serial)):
+            return 0
     reason = "another thread to change the value that is read here"
     return block.wait("memory", threads.bits, lambda: reason, polling=True)

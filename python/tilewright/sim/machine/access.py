@@ -147,6 +147,8 @@ def write(
     block: Block, actor: Actor, piece: Piece, data: Array, undefined: Undefined | None = None
 ) -> None:
     region, cells = piece.region, piece.region.rows(piece.width)
+    if region.space == "global":
+        block.machine.journal.keep(region, piece.starts, piece.width)
     is_plain = actor.unit is Unit.THREAD and actor.scope is None and region.shadow is not None
     before = cells[piece.starts] if is_plain else None
     cells[piece.starts] = data
@@ -198,13 +200,13 @@ def _check_collisions(
         lost &= ~undefined.bytes
     if np.count_nonzero(lost):
         start = int(piece.starts[lost.any(axis=1).argmax()])
-        block.report(
-            "store-collision",
-            f"several threads store different values to {piece.region.describe(start)} at once",
-            actor.threads.pick(piece.lanes[piece.starts == start]),
-            role="write",
-            help="let one thread store, or use an atomic",
+        message = (
+            f"several threads store different values to {piece.region.describe(start)} at once"
         )
+        witness = actor.witness("write", actor.threads.pick(piece.lanes[piece.starts == start]))
+        machine, help = block.machine, "let one thread store, or use an atomic"
+        verdicts = machine.doubts if machine.program.sums_across_lanes else machine.findings
+        verdicts.add("store-collision", message, [witness], help)
 
 
 def locate(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list[Piece]:

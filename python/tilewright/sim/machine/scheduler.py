@@ -13,13 +13,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tilewright.sim import limits
+from tilewright.sim.check.doubts import Doubts
 from tilewright.sim.check.events import Identity
 from tilewright.sim.check.findings import Findings, Halt, Witness
+from tilewright.sim.check.prerequisites import Prerequisites
 from tilewright.sim.check.signals import Signals
 from tilewright.sim.machine.barriers import ClusterBarrier
 from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.journal import Journal
 from tilewright.sim.machine.pointers import Pointers
 from tilewright.sim.machine.shape import Shape
+from tilewright.sim.machine.shuffle import Shuffle
 from tilewright.sim.machine.trail import Trail
 from tilewright.sim.machine.windows import Windows
 from tilewright.sim.report import Dim3, plural
@@ -74,6 +78,11 @@ class Machine:
     findings: Findings
     trail: Trail
     signals: Signals = field(default_factory=Signals)
+    doubts: Doubts = field(default_factory=Doubts)
+    prerequisites: Prerequisites = field(default_factory=Prerequisites)
+    journal: Journal = field(default_factory=Journal)
+    shuffle: Shuffle | None = None
+    prints: bool = True
     serials: Iterator[int] = field(default_factory=itertools.count)
     now: int = 0
     # Counts whatever could end another thread's wait.
@@ -118,7 +127,7 @@ class Machine:
 
     def _run(self, clusters: Iterator[Dim3], on_progress: Callable[[], None]) -> None:
         room = self.shape.resident_clusters(self.program.dynamic_offset)
-        self._later = clusters
+        self._later = clusters = self.shuffle.waves(clusters, room) if self.shuffle else clusters
         queue = itertools.chain(list(itertools.islice(clusters, room)), clusters)
         upcoming, stalls, idleness = next(queue, None), 0, _Idleness()
         while self._resident or upcoming is not None:
@@ -130,7 +139,8 @@ class Machine:
             is_stuck = idleness.is_final(self.changes, self._blocks())
             may_start = upcoming is not None and len(self._resident) < room
             # Pollers get one more look first, since they may be waiting for each other.
-            should_poll = not is_stuck and not (may_start and stalls > 1)
+            is_eager = self.shuffle is not None and self.shuffle.wants_more(len(self._resident))
+            should_poll = not is_stuck and not (may_start and (stalls > 1 or is_eager))
             if should_poll and sum(block.stop_polling() for block in self._blocks()):
                 continue
             if upcoming is None or not may_start:

@@ -52,6 +52,11 @@ class Windows(dict[int, Window]):
             start = stop
         return np.asarray(keys[places])
 
+    def regions(self) -> list[Region]:
+        """The global memory that the launch has reached."""
+        regions = (window.region for window in [*self.values(), *self._opened.values()])
+        return [each for each in dict.fromkeys(regions) if each.space == "global"]
+
     def of(self, allocation: Allocation) -> Window:
         if allocation not in self._opened:
             self.on_open(allocation)

@@ -1,0 +1,167 @@
+"""Runs a launch again from its start: in other orders, and as a trial of a race in doubt.
+
+The results of the launch stay those of its first run.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from tilewright.sim.check.doubts import Doubt
+from tilewright.sim.check.findings import Findings, Halt, Witness, key_of
+from tilewright.sim.isa.elementwise import elementwise
+from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.op import Op
+from tilewright.sim.machine.registers import Operand, Origin
+from tilewright.sim.machine.scheduler import Machine
+from tilewright.sim.machine.shuffle import Shuffle
+from tilewright.sim.machine.threads import Threads
+from tilewright.sim.program import Program
+from tilewright.sim.ptx.types import Array, unsigned
+from tilewright.sim.rules import RULES
+
+Rerun = Callable[[Program, Findings, Shuffle | None], Machine]
+
+_ORDERED_READ = re.compile(r"atom\.|ld(?!.*\.shared).*\.(volatile|relaxed|acquire)")
+_MAX_LOAD_TRIALS = 4
+_DROPPED = "the threads that race drop what they read, with this input; "
+_ROUNDED = (
+    "the threads hold copies of one sum, which differ only in how an fma rounded them; "
+    "the result may change in its last bits from run to run"
+)
+
+
+class _Notes(Findings):
+    """The first of each finding that the launch does not have yet."""
+
+    def __init__(self, known: Findings, stops: bool) -> None:
+        self._known, self._stops = known, stops
+        self.new: dict[Hashable, tuple[str, str, Sequence[Witness], str]] = {}
+
+    def add(
+        self, rule: str, message: str, witnesses: Sequence[Witness], help: str = "", count: int = 1
+    ) -> None:
+        if not self._known.has(key := key_of(rule, witnesses)):
+            self.new.setdefault(key, (rule, message, witnesses, help))
+            if self._stops and RULES[rule].severity == "error":
+                raise Halt
+
+
+class Reruns:
+    def __init__(self, first: Machine, rerun: Rerun) -> None:
+        self._first, self._rerun, self._is_undone = first, rerun, False
+        self._judged: set[Hashable] = set()
+
+    def finish(self, orders: int) -> int:
+        """Adds what further runs find to the first one's findings. Gives how many orders ran."""
+        first, tried = self._first, 1
+        try:
+            self._judge(first, "")
+            while tried < orders and self._may_differ():
+                tried += 1
+                notes = _Notes(first.findings, stops=False)
+                machine = self._run(first.program, notes, tried)
+                where = f"this shows only with the blocks and atomics in {machine.shuffle}"
+                for rule, message, witnesses, help in notes.new.values():
+                    first.findings.add(rule, message, witnesses, _joined(help, where))
+                self._judge(machine, where)
+        except Halt:
+            pass  # There are errors enough.
+        finally:
+            if self._is_undone:
+                first.journal.swap()
+        return tried
+
+    def _may_differ(self) -> bool:
+        """Whether a thread has used a value that depends on who came first."""
+        first = self._first
+        if first.has_stopped or first.findings.errors or not first.journal.is_complete:
+            return False
+        ops, is_alone = first.program.ops, len(first.taken) == 1
+        ran = itertools.compress(ops, first.trail.ran)
+        reads = [op for op in ran if _ORDERED_READ.match(op.opcode)]
+        reads = [op for op in reads if op.opcode.startswith("atom") or not is_alone]
+        return any(not first.program.used.isdisjoint(op.writes) for op in reads)
+
+    def _run(self, program: Program, notes: _Notes, order: int) -> Machine:
+        if not self._is_undone:
+            self._first.journal.swap()
+            self._is_undone = True
+        return self._rerun(program, notes, Shuffle(order) if order > 1 else None)
+
+    def _judge(self, machine: Machine, where: str) -> None:
+        doubts = {key: each for key, each in machine.doubts.items() if key not in self._judged}
+        self._judged.update(doubts)
+        loads = [each for each in doubts.values() if each.loads]
+        order, dropped = machine.shuffle.number if machine.shuffle else 1, []
+        exact = machine.doubts
+        if not machine.has_stopped and self._first.journal.is_complete:
+            dropped = self._dropped(loads, order)
+            if len(loads) < len(doubts):
+                notes = _Notes(self._first.findings, stops=False)
+                trial = self._run(machine.program.altered(_unfused), notes, order)
+                exact = exact if trial.has_stopped else trial.doubts
+        for key, doubt in doubts.items():
+            rule, help = doubt.rule, doubt.help
+            if any(doubt is each for each in dropped):
+                rule, help = "dropped-load", _DROPPED + help
+            elif not doubt.loads and key not in exact:
+                rule, help = "rounded-stores", _ROUNDED
+            help = _joined(help, where)
+            self._first.findings.add(rule, doubt.message, doubt.witnesses, help, doubt.count)
+
+    def _dropped(self, doubts: list[Doubt], order: int) -> list[Doubt]:
+        """Makes what the racing threads load undefined, and sees whether that is ever used."""
+        for _ in range(_MAX_LOAD_TRIALS if doubts else 0):
+            racers: dict[int, int] = {}
+            for op, bits in (pair for each in doubts for pair in each.loads.items()):
+                racers[op.index] = racers.get(op.index, 0) | bits
+            notes = _Notes(self._first.findings, stops=True)
+            if not self._run(_poisoned(self._first.program, racers), notes, order).has_stopped:
+                return doubts
+            used = {each.op.place for note in notes.new.values() for each in note[2]}
+            left = [each for each in doubts if used.isdisjoint(op.place for op in each.loads)]
+            if not 0 < len(left) < len(doubts):
+                break
+            doubts = left
+        return []
+
+
+def _joined(*parts: str) -> str:
+    return "; ".join(filter(None, parts))
+
+
+def _poisoned(program: Program, racers: dict[int, int]) -> Program:
+    def poison(op: Op) -> Op:
+        def step(block: Block, threads: Threads) -> int | None:
+            left = op.step(block, threads)
+            origin = Origin("a load that races", block.witness("read", threads))
+            for register in op.writes:
+                block.registers.mark(register.id, (racers[op.index] & threads.bits) * 255, origin)
+            return left
+
+        return dataclasses.replace(op, step=step) if op.index in racers else op
+
+    return program.altered(poison)
+
+
+def _unfused(op: Op) -> Op:
+    """With the product rounded first, every lane of a butterfly sum adds the same two numbers."""
+    name, type_name = op.opcode.partition(".")[0], op.opcode.rpartition(".")[2]
+    dtype = {"f16": "f2", "f16x2": "f2", "f32": "f4", "f32x2": "f4", "f64": "f8"}.get(type_name)
+    registers = (*op.writes, *op.reads)
+    if name != "fma" or dtype is None or len({each.size_bytes for each in registers}) > 1:
+        return op
+    bits = unsigned(registers[0].size_bytes)
+
+    def multiply_then_add(*operands: Array) -> Array:
+        a, b, c = (np.ascontiguousarray(each).view(dtype) for each in operands)
+        return np.asarray((a * b + c).view(bits))
+
+    step = elementwise(multiply_then_add, *(Operand.of(each, bits) for each in registers))
+    return dataclasses.replace(op, step=step)
