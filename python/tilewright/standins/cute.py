@@ -11,6 +11,7 @@ import importlib
 import os
 import re
 import struct
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from tilewright.standins.cuda import images
 
 # The DSL knows its runtime by this name.
 _RUNTIME = Path(cuda.library_path()).with_name("libcute_dsl_runtime.so")
+_ASSEMBLY = re.compile(rb"// begin inline asm.*?// end inline asm", re.DOTALL)
 _FATBIN = struct.Struct("<IHHQ")
 """Its magic number, version, header bytes and the bytes of all entries."""
 _FATBIN_MAGIC = 0xBA55ED50
@@ -35,7 +37,23 @@ def install(compiler: Any) -> None:
     os.environ["CUTE_DSL_LIBS"] = os.pathsep.join([str(_RUNTIME), *kept])
     os.environ.setdefault("CUTE_DSL_LINEINFO", "1")
     _keep_ptx(compiler.Compiler)
+    _locate_assembly(importlib.import_module("cutlass._mlir.dialects.llvm"))
     _raise_findings(importlib.import_module("cutlass.base_dsl.common").DSLCudaRuntimeError)
+
+
+def _locate_assembly(llvm: Any) -> None:
+    """Inline assembly that is given no location would get that of the outermost function."""
+    ir, make = importlib.import_module("cutlass._mlir.ir"), llvm.inline_asm
+
+    @functools.wraps(make)
+    def located(*args: Any, loc: Any = None, **options: Any) -> Any:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("cutlass."):
+            frame = frame.f_back
+        here = ir.Location.file(frame.f_code.co_filename, frame.f_lineno, 0)
+        return make(*args, loc=here if loc is None else loc, **options)
+
+    llvm.inline_asm = located
 
 
 def _raise_findings(error: Any) -> None:
@@ -60,7 +78,8 @@ def _keep_ptx(compiler: Any) -> None:
             lowered = lower(own, module, pipeline, *args, **options)
             dumps = [each for each in stem.parent.iterdir() if _is_dump(each, stem)]
             if dumps:
-                _embed(lowered, max(dumps, key=lambda each: each.stat().st_mtime).read_bytes())
+                newest = max(dumps, key=lambda each: each.stat().st_mtime)
+                _embed(lowered, one_place_for_assembly(newest.read_bytes()))
         return lowered
 
     compiler.compile = keeping_ptx
@@ -71,6 +90,11 @@ def dumping_ptx(pipeline: str, stem: Path) -> tuple[str, Path]:
     if chosen := re.search(r"""dump-ptx-path=(?:'([^']+)'|"([^"]+)"|([^\s}]+))""", pipeline):
         return pipeline, Path(chosen[chosen.lastindex or 0])
     return pipeline.replace("cute-to-nvvm{", f"cute-to-nvvm{{dump-ptx-path='{stem}' "), stem
+
+
+def one_place_for_assembly(ptx: bytes) -> bytes:
+    """The compiler counts the lines of inline assembly as if they were the next lines of Python."""
+    return _ASSEMBLY.sub(lambda found: re.sub(rb"(?m)^[ \t]*\.loc\b.*", b"", found[0]), ptx)
 
 
 def _is_dump(path: Path, stem: Path) -> bool:

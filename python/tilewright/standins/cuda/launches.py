@@ -156,7 +156,9 @@ def _occupancy_of_clusters(family: str, layout: str) -> None:
     @api(f"{family}OccupancyMaxActiveClusters")
     def active(session: Session, out: int, function: int, address: int) -> None:
         kernel, config = kernel_at(session, function), _read_config(session, address, layout)
-        per_sm = _blocks_per_sm(session, kernel, math.prod(config.block), config.shared_bytes)
+        # Here the driver does not refuse a block that is larger than the kernel allows.
+        threads = min(math.prod(config.block), _attributes(session, kernel)[_MAX_THREADS])
+        per_sm = _blocks_per_sm(session, kernel, threads, config.shared_bytes)
         size = max(math.prod(_cluster(session, kernel, config)), 1)
         # A simulated card may have fewer SMs than one cluster needs, and still runs it.
         session.process.put(out, "i", per_sm * max(session.card.sm_count, size) // size)
