@@ -163,6 +163,28 @@ def test_gluon():
         doubled[(1,)](*tiles, False)
 
 
+@triton.jit
+def relay(source, target, WAIT: tl.constexpr):
+    if WAIT:
+        tl.extra.cuda.gdc_wait()
+    tl.extra.cuda.gdc_launch_dependents()
+    tl.store(target + tl.arange(0, 128), tl.load(source + tl.arange(0, 128)))
+
+
+def test_dependent_launch():
+    def twice(between=lambda x: x.view(-1), **options):
+        relay[(1,)](torch.ones(128, device="cuda"), middle := torch.empty(128, device="cuda"), True)
+        between(middle)
+        relay[(1,)](middle, torch.empty_like(middle), **options)
+
+    twice(WAIT=False)
+    twice(WAIT=True, launch_pdl=True)
+    for between in (torch.sum, lambda x: x.mul_(2), lambda x: torch.cuda.synchronize()):
+        twice(between, WAIT=False, launch_pdl=True)
+    with failing("griddepcontrol.wait"):
+        twice(WAIT=False, launch_pdl=True)
+
+
 @triton.jit(debug=True)
 def talkative(x):
     tl.device_print("seen", tl.load(x))

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def install(torch: Any) -> None:
-    from tilewright.standins.pytorch import device, exchange, operators, tensors
+    from tilewright.standins.pytorch import device, exchange, operators, tensors, watching
 
-    for part in (tensors, exchange, device, operators):
+    for part in (tensors, exchange, device, operators, watching):
         part.install()

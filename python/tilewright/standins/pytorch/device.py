@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tilewright import sim
 from tilewright.errors import Error
 from tilewright.standins.card import card
 from tilewright.standins.pytorch.callers import is_program, replace_for_program
@@ -18,7 +19,7 @@ from tilewright.standins.pytorch.placement import GPU
 _NO_EFFECT = (
     "empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated "
     "reset_peak_memory_stats set_device set_device_index set_per_process_memory_fraction "
-    "set_stream set_sync_debug_mode synchronize _lazy_init _sleep"
+    "set_stream set_sync_debug_mode _lazy_init _sleep"
 )
 _ZERO = (
     "current_device current_device_index max_memory_allocated max_memory_reserved "
@@ -40,10 +41,13 @@ class _Marker(contextlib.nullcontext[None]):
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.cuda_stream
 
-    def synchronize(self, *args: Any, **options: Any) -> None:
+    def synchronize(self) -> None:
+        sim.synchronize()
+
+    def record(self, *args: Any, **options: Any) -> None:
         pass
 
-    record = wait = wait_event = wait_stream = synchronize
+    wait = wait_event = wait_stream = record
 
     def record_event(self, event: _Marker | None = None) -> _Marker:
         return event or _Marker()
@@ -136,6 +140,7 @@ def install() -> None:
     for module in (torch.cuda, torch.accelerator):
         for name in answers.keys() & vars(module):
             replace_for_program(module, name, lambda *_, answer=answers[name], **__: answer)
+        replace_for_program(module, "synchronize", lambda *_, **__: sim.synchronize())
     # Random tensors on the GPU come from the host's generator.
     host = torch.default_generator
     for name, stand_in in {

@@ -6,7 +6,7 @@ storages alone. All others are on the GPU, once the program has put anything the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -56,28 +56,9 @@ def place(tensor: Any, on_gpu: bool) -> Any:
     return tensor
 
 
-class Following(torch.overrides.TorchFunctionMode):
+def follow(made: Sequence[Any], given: Sequence[Any]) -> None:
     """Leaves the results of host tensors on the host, so that moving them to the GPU copies."""
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), options: Any = None
-    ) -> Any:
-        options = options or {}
-        if names_gpu(options.get("device")):
-            return place(function(*args, **options | {"device": DISGUISED}), True)
-        result = function(*args, **options)
-        if made := list(_tensors([result])):
-            given = list(_tensors([*args, *options.values()]))
-            if given and all(map(is_on_host, given)):
-                for storage in map(storage_of, made):
-                    if storage is not None:
-                        vars(storage).setdefault(_ON_HOST, True)
-        return result
-
-
-def _tensors(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, tuple | list):
-            yield from (each for each in value if isinstance(each, torch.Tensor))
+    if made and given and all(map(is_on_host, given)):
+        for storage in map(storage_of, made):
+            if storage is not None:
+                vars(storage).setdefault(_ON_HOST, True)

@@ -15,7 +15,6 @@ from tilewright.standins.pytorch.callers import calling_package, is_program, rep
 from tilewright.standins.pytorch.placement import (
     DISGUISED,
     GPU,
-    Following,
     is_on_gpu,
     names_gpu,
     place,
@@ -52,7 +51,6 @@ def install() -> None:
     _disguise("is_cuda", True, False)
     _disguise("is_cpu", False, True)
     _disguise("device", GPU, DISGUISED)
-    Following().__enter__()
 
 
 def _disguise(name: str, for_program: object, for_others: object) -> None:

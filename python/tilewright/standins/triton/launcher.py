@@ -64,7 +64,7 @@ class Launcher:
             try:
                 is_computed = checked.launch(
                     ptx,
-                    given.values,
+                    given,
                     entry=metadata.name,
                     grid=grid,
                     block=metadata.num_warps * gpu.warp_threads,
@@ -72,6 +72,7 @@ class Launcher:
                     shared_bytes=metadata.shared,
                     sm_count=max(gpu.sm_count, metadata.num_ctas),
                     allocations=MEMORY,
+                    dependent=bool(metadata.launch_pdl),
                 ).is_computed
             except checked.FindingsError as error:
                 note = f"\nThe autotuner was trying {config}" if config else ""
@@ -92,14 +93,14 @@ def _scratch(use: str, size_bytes: int, align: int, stream: int) -> Any:
     return room[start : start + given.numel()].copy_(given.flatten())
 
 
-class _Parameters:
+class _Parameters(list[object]):
     """Integers are left to the simulator, which knows how wide their parameters are."""
 
     def __init__(self, descriptors: Sequence[Any]) -> None:
-        self.values: list[object] = []
         self.tensors: list[Argument] = []
         self._descriptors: Iterator[Any] = iter(descriptors)
-        self._alive: list[object] = []
+        # The simulator keeps this list while a later launch may overlap this one.
+        self._storages: list[object] = []
 
     def add(self, name: str, kind: Any, value: Any) -> None:
         if isinstance(kind, tuple):
@@ -110,15 +111,15 @@ class _Parameters:
             self._pointer(name, value.base, value.shape, value.strides)
             layout = next(self._descriptors, None)
             for part in nvidia.make_tensordesc_arg(value, layout, *_UNUSED_ARGUMENTS):
-                self.values.append(part.data_ptr() if part is value.base else part)
+                self.append(part.data_ptr() if part is value.base else part)
         elif kind.startswith("*"):
-            self.values.append(self._pointer(name, value))
+            self.append(self._pointer(name, value))
         elif kind == "bf16":
-            self.values.append(_float("<f", value)[2:])  # Triton's launcher truncates too.
+            self.append(_float("<f", value)[2:])  # Triton's launcher truncates too.
         elif kind in _FLOATS:
-            self.values.append(_float(_FLOATS[kind], value))
+            self.append(_float(_FLOATS[kind], value))
         elif kind != "constexpr":
-            self.values.append(int(value))
+            self.append(int(value))
 
     def _pointer(
         self,
@@ -130,7 +131,9 @@ class _Parameters:
         if value is None or isinstance(value, int):
             return value or 0
         address = value.data_ptr()
-        self._alive.append(value)
+        self._storages.append(
+            value.untyped_storage() if hasattr(value, "untyped_storage") else value
+        )
         if shape is None and hasattr(value, "stride"):
             shape, strides = value.shape, value.stride()
         item_bytes = value.element_size() if hasattr(value, "element_size") else 1
