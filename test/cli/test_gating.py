@@ -180,6 +180,8 @@ def test_sarif(check):
         (["--sarif", "absent/o.sarif"], "cannot write absent/o.sarif"),
         (["--write-baseline", "ops"], "it is a folder"),
         (["--baseline", "absent"], "cannot read absent"),
+        (["--save-launches", "k.ptx"], "cannot make the folder k.ptx"),
+        (["--only=-1"], "a block of --only must be"),
         (["--target", "sm_70"], "the target is 'sm_70'"),
     ],
 )

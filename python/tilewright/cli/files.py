@@ -37,6 +37,13 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {path.parent} is no folder that can be written")
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot make the folder {path}: {error.strerror}") from None
+
+
 def write_json(path: Path, data: object) -> None:
     """A reader sees the old file or the new one, and never a part."""
     text = json.dumps(data, indent=2) + "\n"

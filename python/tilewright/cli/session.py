@@ -19,6 +19,7 @@ from tilewright.cli import baseline, child, files, kernel_arguments, sarif, supp
 from tilewright.cli.check_options import DEFAULT_BUDGET, KERNEL_SUFFIXES, UsageError, is_command
 from tilewright.errors import CompileError
 from tilewright.sim import spool
+from tilewright.sim.machine.shape import dim3
 from tilewright.sim.report import Finding, Report, plural
 from tilewright.sim.waivers import Waivers
 
@@ -32,6 +33,8 @@ def check(args: argparse.Namespace) -> int:
     policy = _policy(args)
     for path in filter(None, (args.sarif, args.write_baseline, args.save)):
         files.check_writable(path)
+    if args.save_launches:
+        files.make_folder(args.save_launches)
     with _environment(args), spool.opened(policy) as messages, child.interruptible():
         status: int | None = 0
         try:
@@ -82,6 +85,8 @@ def _policy(args: argparse.Namespace) -> spool.Policy:
     for names in map(str.split, _EXCLUSIVE):
         if all(getattr(args, name) for name in names):
             raise UsageError(f"--{' and --'.join(names).replace('_', '-')} exclude each other")
+    for block in args.only or ():
+        dim3("a block of --only", block, fill=0)
     stored = args.baseline or args.write_baseline
     waivers = Waivers(
         tuple(entry for path in args.suppressions for entry in suppressions.read(path)),

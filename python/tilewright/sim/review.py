@@ -65,6 +65,8 @@ class Review:
 
     def _may_come_from_values(self, finding: Finding) -> bool:
         program = self._program
+        if finding.rule == "unwritten-output":
+            return True
         if program is None or finding.severity != "error" or finding.kind == "missing-fence":
             return False
         addressed, controlled = dependence.steered_by_memory(program)
