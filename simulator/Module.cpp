@@ -4,7 +4,14 @@
 #include "Objects.h"
 
 namespace tilewright::sim {
+void bindClock(nb::module_ &module);
+void bindInstructions(nb::module_ &module);
+void bindOrder(nb::module_ &module);
+void bindProducts(nb::module_ &module);
 void bindRegisters(nb::module_ &module);
+void bindRows(nb::module_ &module);
+void bindScanner(nb::module_ &module);
+void bindShadow(nb::module_ &module);
 void bindSteps(nb::module_ &module);
 } // namespace tilewright::sim
 
@@ -13,6 +20,13 @@ NB_MODULE(_core, module) {
   if (PyArray_ImportNumPyAPI() < 0)
     throw nb::python_error();
   nb::set_leak_warnings(false); // Decoded kernels stay cached as long as the process lives.
+  bindClock(module);
+  bindInstructions(module);
+  bindOrder(module);
+  bindProducts(module);
   bindRegisters(module);
+  bindRows(module);
+  bindScanner(module);
+  bindShadow(module);
   bindSteps(module);
 }

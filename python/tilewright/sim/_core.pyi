@@ -1,11 +1,16 @@
 """The simulator's inner loops, from simulator/. None of them words a finding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
+from tilewright.sim.check.clocks import BarrierKey
+from tilewright.sim.check.events import Access, Actor
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Operand, Origin, Undefined, Vector
 from tilewright.sim.machine.threads import Threads
+from tilewright.sim.ptx.syntax import Instruction, Loc, Scope, Term
+from tilewright.sim.ptx.tokens import Tokens
 from tilewright.sim.ptx.types import Array, DType
 
 class Registers:
@@ -61,3 +66,89 @@ class Stretch:
         self, registers: Registers, threads: Threads
     ) -> list[tuple[int, int, Origin | int]] | None:
         """Gives the undefined guards, if any: each with its place, its threads and its origin."""
+
+class Scanner:
+    """A cursor over the tokens of a text. A place is an index, its line, and that line's start."""
+
+    def __init__(
+        self, text: str, place: tuple[int, int, int], error: Callable[[str, int, int], Exception]
+    ) -> None: ...
+    def peek(self, ahead: int = 0) -> str:
+        """The next token or the one after, which is empty at the end of the text."""
+    def take(self) -> str: ...
+    def accept(self, word: str) -> bool: ...
+    def plain_integer(self) -> int | None:
+        """Takes a decimal integer with its sign, if one comes next and no operator follows."""
+    def skip_braces(self, max_depth: int) -> bool:
+        """Goes past a pair of braces and all between them. Says whether it found the end."""
+    def place(self) -> tuple[int, int, int]: ...
+    def position(self) -> tuple[int, int]:
+        """The line and column of the next token, from 1."""
+
+class InstructionReader:
+    def __init__(
+        self, tokens: Tokens, syntax: ModuleType, constants: ModuleType, max_nesting: int
+    ) -> None: ...
+    def read(
+        self, body: list[Instruction], scope: Scope, loc: Loc | None, used_bytes: int | None
+    ) -> None:
+        """Appends instructions until something else comes. `used_bytes` is for the first."""
+    def term(self) -> Term: ...
+
+class Clock:
+    """For each block: a time for each plane and thread, and when each barrier last completed."""
+
+    @staticmethod
+    def of(serial: int, threads: Threads, time: int, reached: int, own: Array, kept: int) -> Clock:
+        """Knows only of some threads. `reached` and `kept` have a bit for each plane.
+
+        The planes in `reached` get `time`. Others in `kept` get those times of `own` up to it.
+        """
+    def join(self, other: Clock) -> Clock: ...
+    def rearranged(self, sources: bytes) -> Clock:
+        """Gives each plane the times of the plane that `sources` names for it, if that exists."""
+    def with_phase(self, barrier: BarrierKey, time: int) -> Clock: ...
+    def knows_phase(self, barrier: BarrierKey, time: int) -> bool: ...
+    def knows_block(self, serial: int) -> bool: ...
+
+def issued(actor: Actor, clock: Clock, plane: int) -> int: ...
+def finished(actor: Actor, clock: Clock, plane: int, done_plane: int) -> int: ...
+def finished_in_own_view(actor: Actor, own: Array, fence_plane: int) -> int: ...
+def is_ordered(
+    earlier: Access,
+    later: Access,
+    knowers: list[tuple[Threads, Clock]],
+    plane: int,
+    done_plane: int,
+    own: Array,
+    fence_plane: int,
+) -> bool:
+    """Whether each later thread knows that all which shared a byte with it have finished."""
+
+class Shadow:
+    # Grows with every access.
+    time: int
+    def __init__(self, size_bytes: int) -> None: ...
+    def add(
+        self, access: Access, writes: bool, is_strong: bool, is_update: bool, checks_scopes: bool
+    ) -> list[Access]:
+        """Gives the access's rivals. Two strong ones are rivals only if their scopes differ."""
+    def last_write(self, offset: int) -> Access | None: ...
+    def touched(self, since: int, only_changed: bool) -> Array:
+        """The start and end of each run of bytes that was accessed, or written, after a `time`."""
+
+def offsets_within(addresses: Array, low: int, last: int, align: int, shift: int) -> Array | None:
+    """Adds `shift` to addresses, if all are aligned and lie from `low` to `last`."""
+
+def take_rows(memory: Array, starts: Array, width: int) -> Array: ...
+def put_rows(memory: Array, starts: Array, rows: Array) -> None: ...
+def put_rows_and_compare(memory: Array, starts: Array, rows: Array) -> tuple[Array, bool]:
+    """Gives a flag for each row that was there already, and whether one overwrote another."""
+
+def fill_rows(flags: Array, starts: Array, width: int, value: bool) -> None: ...
+def rows_are_all(flags: Array, starts: Array, width: int, value: bool) -> bool: ...
+def look_up(table: Array, codes: Array) -> Array:
+    """Decodes the bytes of an array, in ones or twos as the table's length implies."""
+
+def as_a_operand(elements: Array, per_register: int, rows: int) -> Array: ...
+def as_fragments(matrices: Array) -> Array: ...

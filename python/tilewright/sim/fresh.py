@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tilewright.errors import LaunchError
+from tilewright.sim import _core
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Finding, plural
 
@@ -29,8 +30,12 @@ class Fresh:
         # they change, so a few blocks can run on a vast array.
         self.written = np.zeros(array.nbytes, np.bool_)
 
-    def mark(self, starts: Array, width: int, is_set: Array | bool = True) -> None:
-        self.rows(width)[starts] = is_set
+    def mark(self, starts: Array, width: int, is_set: Array | None = None) -> None:
+        """Notes that the bytes of some rows are written: all, or those that `is_set` flags."""
+        if is_set is None:
+            _core.fill_rows(self.written, starts, width, True)
+        else:
+            _core.put_rows(self.written, starts, is_set)
 
     def admits(self, unset: Array) -> bool:
         """Whether rows with these unset bytes, which came from a fresh array, may be stored."""
@@ -43,8 +48,9 @@ class Fresh:
 
     def unwritten(self, starts: Array, width: int) -> Array | None:
         """A flag for each byte of these rows that nothing wrote, or None if there is none."""
-        written = self.rows(width)[starts]
-        return None if written.all() else np.asarray(~written)
+        if _core.rows_are_all(self.written, starts, width, True):
+            return None
+        return ~_core.take_rows(self.written, starts, width)
 
     def gaps(self) -> Finding | None:
         """The error for an output that is not completely written."""

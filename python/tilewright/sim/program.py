@@ -98,7 +98,7 @@ def load(ptx: str, entry: str | None, variables: Variables | None = None) -> Pro
 
 
 def _choose_entry(module: Module, name: str | None) -> Function:
-    entries = {f.name: f for f in module.functions.values() if f.is_entry and f.body is not None}
+    entries = {f.name: f for f in module.functions.values() if f.is_entry and f.is_defined}
     if name in entries or (name is None and len(entries) == 1):
         return entries[name or next(iter(entries))]
     if not entries:

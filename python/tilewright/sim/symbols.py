@@ -86,7 +86,7 @@ class Symbols:
         return order
 
     def _callees(self, function: Function) -> Iterator[Function]:
-        for instruction in function.body or ():
+        for instruction in function.body:
             if callee := self.callee(instruction):
                 yield callee
 
@@ -96,10 +96,10 @@ class Symbols:
             return None
         names = (term.text for term in instruction.operands if isinstance(term, Name))
         function = self.module.functions.get(next(names, ""))
-        return function if function and function.body is not None else None
+        return function if function and function.is_defined else None
 
     def body(self, function: Function) -> Iterator[Instruction]:
-        for instruction in function.body or ():
+        for instruction in function.body:
             yield instruction
             if self.callee(instruction):
                 yield dataclasses.replace(instruction, opcode=CALL_RETURN)
@@ -108,14 +108,14 @@ class Symbols:
         index = 0
         for function in self.functions:
             self.starts[function], self._indices[function] = index, []
-            for instruction in function.body or ():
+            for instruction in function.body:
                 self._indices[function].append(index)
                 index += 2 if self.callee(instruction) else 1
 
     def _place_shared(self) -> int:
         """Lays out the shared variables that are used, and returns where the dynamic pool is."""
         used: dict[tuple[Scope, str], Variable] = {}
-        for instruction in (i for function in self.functions for i in function.body or ()):
+        for instruction in (i for function in self.functions for i in function.body):
             for term in instruction.operands:
                 name = term.base if isinstance(term, Address) else term
                 if isinstance(name, Name) and not name.text.startswith("%"):

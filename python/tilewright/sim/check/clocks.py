@@ -9,15 +9,15 @@ thread's knowledge of itself is kept apart, in `own`, so that it does not spoil 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.sim._core import Clock as Clock
 from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine.threads import Threads, span, threads_of, widen
-from tilewright.sim.ptx.types import Array
 
 NEVER = np.iinfo(np.int32).max
 
@@ -57,60 +57,41 @@ class Scope(enum.IntEnum):
     GPU = 2
 
 
-@dataclass(frozen=True, eq=False)
-class Clock:
-    """`times` maps a block to (planes, threads); `phases` a barrier to when it last completed."""
-
-    times: Mapping[int, Array] = field(default_factory=dict)
-    phases: Mapping[BarrierKey, int] = field(default_factory=dict)
-
-    def join(self, other: Clock) -> Clock:
-        if other is self or other is EMPTY:
-            return self
-        if self is EMPTY:
-            return other
-        if len(other.times) > len(self.times):
-            return other.join(self)
-        times, phases = dict(self.times), dict(self.phases)
-        for block, theirs in other.times.items():
-            ours = times.get(block, theirs)
-            times[block] = theirs if ours is theirs else np.maximum(ours, theirs)
-        for barrier, time in other.phases.items():
-            if phases.get(barrier, 0) < time:
-                phases[barrier] = time
-        return Clock(times, phases)
-
-    def with_phase(self, barrier: BarrierKey, time: int) -> Clock:
-        return Clock(self.times, {**self.phases, barrier: time})
-
-    def knows_phase(self, barrier: BarrierKey, time: int) -> bool:
-        return self.phases.get(barrier, 0) >= time
-
-    def fenced(self, planes: list[Plane]) -> Clock:
-        """The clock after a proxy fence, which covers everything ordered before it."""
-        times = {block: rows.copy() for block, rows in self.times.items()}
-        for rows in times.values():
-            rows[planes] = rows[Plane.ORDERED]
-            if Plane.ASYNC_SHARED in planes:
-                rows[Plane.CP_ASYNC_FENCED] = rows[Plane.CP_ASYNC_DONE]
-        return Clock(times, self.phases)
-
-    def without_writes(self) -> Clock:
-        """Only how far threads and barriers have come, which is all that a relaxed signal tells."""
-        times = {block: np.zeros(rows.shape, rows.dtype) for block, rows in self.times.items()}
-        for block, rows in times.items():
-            rows[Plane.REACHED] = self.times[block][Plane.REACHED]
-        return Clock(times, self.phases)
-
-    def unscoped(self) -> Clock:
-        """The clock as it arrives through a release or an acquire of too narrow a scope."""
-        times = {block: rows.copy() for block, rows in self.times.items()}
-        for rows in times.values():
-            rows[Plane.SCOPED] = 0
-        return Clock(times, self.phases)
-
-
 EMPTY = Clock()
+
+
+def _set_of(planes: Iterable[int]) -> int:
+    return sum(1 << plane for plane in planes)
+
+
+def _sources(changes: Mapping[Plane, Plane | None]) -> bytes:
+    """For `Clock.rearranged`, from the plane that each changed one takes its times from, if any."""
+    return bytes(255 if (it := changes.get(plane, plane)) is None else it for plane in Plane)
+
+
+_ALL = _set_of(Plane)
+_REACHED, _CONVERGED = _set_of([Plane.REACHED]), _set_of([Plane.CONVERGED])
+_ORDERINGS = _set_of(range(Plane.SCOPED + 1))
+_FENCES = _set_of(range(Plane.SCOPED + 1, Plane.MBARRIER_INIT))
+_WITHOUT_WRITES = _sources({plane: None for plane in Plane if plane is not Plane.REACHED})
+_UNSCOPED = _sources({Plane.SCOPED: None})
+
+
+def without_writes(clock: Clock) -> Clock:
+    """Only how far threads and barriers have come, which is all that a relaxed signal tells."""
+    return clock.rearranged(_WITHOUT_WRITES)
+
+
+def unscoped(clock: Clock) -> Clock:
+    """The clock as it arrives through a release or an acquire of too narrow a scope."""
+    return clock.rearranged(_UNSCOPED)
+
+
+@functools.cache
+def _fenced(*planes: Plane) -> bytes:
+    """A proxy fence covers everything ordered before it."""
+    copies = {Plane.CP_ASYNC_FENCED: Plane.CP_ASYNC_DONE} if Plane.ASYNC_SHARED in planes else {}
+    return _sources(dict.fromkeys(planes, Plane.ORDERED) | copies)
 
 
 class View(NamedTuple):
@@ -126,6 +107,12 @@ class View(NamedTuple):
     # What the relaxed cluster barriers so far would have told, had they released.
     unreleased: Clock = EMPTY
 
+    def knowing(self, clock: Clock) -> View:
+        return self if clock is self.clock else tuple.__new__(View, (clock, *self[1:]))
+
+
+_NOTHING = View()
+
 
 class BlockClocks:
     """The clocks of one block's threads."""
@@ -133,15 +120,25 @@ class BlockClocks:
     def __init__(self, serial: int, width: int, start: int) -> None:
         self._serial, self._width = serial, width
         self._parts: dict[View, int] = {View(): span(0, width)}
+        self._knowers: dict[Threads, list[tuple[Threads, Clock]]] = {}
         self.own = np.zeros((len(Plane), width), np.int32)
         self.own[Plane.MBARRIER_INIT] = start
         self._fence_times = np.zeros((len(Scope), width), np.int32)
+        self._has_fenced = [0] * len(Scope)
         # For sets of threads: when their lanes last ran an instruction as one, and what each knew.
         self._meetings: dict[int, tuple[int, dict[View, int]]] = {}
 
-    def views(self, bits: int) -> Iterator[tuple[int, View]]:
+    def views(self, bits: int) -> list[tuple[int, View]]:
         """Splits a set of threads by what they know."""
-        return ((part & bits, view) for view, part in self._parts.items() if part & bits)
+        return [(own, view) for view, part in self._parts.items() if (own := part & bits)]
+
+    def knowers(self, threads: Threads) -> list[tuple[Threads, Clock]]:
+        """Splits threads by their clocks. Most accesses ask this, so the answer is kept."""
+        if (known := self._knowers.get(threads)) is None:
+            parts = self.views(threads.bits)
+            known = [(threads_of(bits, self._width), view.clock) for bits, view in parts]
+            self._knowers[threads] = known
+        return known
 
     def converge(self, bits: int, now: int) -> None:
         """Notes that in each warp these lanes meet. To PTX that orders no memory."""
@@ -160,77 +157,77 @@ class BlockClocks:
     def update(self, bits: int, change: Callable[[View], View]) -> None:
         parts: dict[View, int] = {}
         for view, part in self._parts.items():
-            if part & ~bits:
-                parts[view] = parts.get(view, 0) | part & ~bits
-            if part & bits:
+            inside = part & bits
+            if inside != part:
+                rest = part ^ inside if inside else part
+                parts[view] = parts[view] | rest if view in parts else rest
+            if inside:
                 changed = change(view)
-                parts[changed] = parts.get(changed, 0) | part & bits
-        self._parts = parts
+                parts[changed] = parts.get(changed, 0) | inside
+        self._parts, self._knowers = parts, {}
 
     def acquire(self, bits: int, clock: Clock) -> None:
         if clock is not EMPTY:
-            self.update(bits, lambda view: view._replace(clock=view.clock.join(clock)))
+            self.update(bits, lambda view: view.knowing(view.clock.join(clock)))
 
     def adopt(self, bits: int, clock: Clock) -> None:
         """Acquires a clock to which these threads have just released, so that they share it.
 
         They pool what they observed too, so that a fence after the barrier acquires it.
         """
-        observed = View().observed
+        observed = _NOTHING.observed
         for _, view in self.views(bits):
             if view.observed != observed:
                 observed = tuple(map(Clock.join, observed, view.observed))
-        self.update(bits, lambda view: view._replace(clock=clock, observed=observed))
+        if observed is _NOTHING.observed:
+            self.update(bits, lambda view: view.knowing(clock))
+        else:
+            self.update(bits, lambda view: view._replace(clock=clock, observed=observed))
 
     def pass_relaxed_barrier(self, bits: int, unreleased: Clock) -> None:
         self.update(bits, lambda view: view._replace(unreleased=unreleased))
 
     def release(self, threads: Threads, now: int) -> Clock:
         """Everything that these threads have done or know of."""
-        rows = self.own * threads.mask
-        rows[: Plane.SCOPED + 1] = threads.mask * now
-        if others := widen(threads.bits, self._width, WARP_THREADS) & ~threads.bits:
-            self._speak_for(others, threads.bits, rows)
-        clock = Clock({self._serial: rows})
-        for _, view in self.views(threads.bits):
-            clock = clock.join(view.clock)
+        clock = Clock.of(self._serial, threads, now, _ORDERINGS, self.own, _ALL)
+        for _, known in self.knowers(threads):
+            clock = known.join(clock)
+        # A lane also speaks for what others did, and fenced, before they last met it.
+        if others := threads.neighbours:
+            for met, (time, _) in self._meetings.items():
+                if lanes := met & others & widen(met & threads.bits, self._width, WARP_THREADS):
+                    silent = threads_of(lanes, self._width)
+                    clock = clock.join(
+                        Clock.of(self._serial, silent, time, _CONVERGED, self.own, _FENCES)
+                    )
         return clock
-
-    def _speak_for(self, others: int, speakers: int, rows: Array) -> None:
-        """Adds what other lanes did, and fenced, before they last met one that releases."""
-        until = rows[Plane.CONVERGED]
-        for met, (time, _) in self._meetings.items():
-            if lanes := met & others & widen(met & speakers, self._width, WARP_THREADS):
-                np.maximum(until, time, out=until, where=threads_of(lanes, self._width).mask)
-        fences = self.own[Plane.SCOPED + 1 : Plane.MBARRIER_INIT]
-        np.copyto(rows[Plane.SCOPED + 1 : Plane.MBARRIER_INIT], fences, where=fences <= until)
 
     def release_relaxed(self, threads: Threads, scope: Scope) -> Clock:
         """What a relaxed write passes on: only what came before a fence."""
-        fenced = self._fence_times[scope] * threads.mask
-        if not fenced.any():
+        if not self._has_fenced[scope] & threads.bits:
             return EMPTY
+        fenced = self._fence_times[scope]
         rows = np.minimum(self.own, fenced)
         rows[: Plane.SCOPED + 1] = fenced
-        clock = Clock({self._serial: rows})
+        clock = Clock.of(self._serial, threads, NEVER, 0, rows, _ALL)
         for _, view in self.views(threads.bits):
             clock = clock.join(view.released[scope])
         return clock
 
     def release_inits(self, threads: Threads) -> Clock:
-        rows = np.zeros_like(self.own)
-        rows[Plane.MBARRIER_INIT] = self.own[Plane.MBARRIER_INIT] * threads.mask
-        return Clock({self._serial: rows})
+        return Clock.of(self._serial, threads, NEVER, 0, self.own, 1 << Plane.MBARRIER_INIT)
 
     def cause(self, threads: Threads, now: int) -> Clock:
         """What anything that these threads set off comes after, with no promise about memory."""
-        return self.release(threads, now).without_writes()
+        clock = Clock.of(self._serial, threads, now, _REACHED, self.own, 0)
+        for _, known in self.knowers(threads):
+            clock = without_writes(known).join(clock)
+        return clock
 
     def completed(self, threads: Threads, plane: Plane, now: int) -> Clock:
         """What an arrival tells that waited for these threads' asynchronous work."""
-        clock = self.cause(threads, now)
-        clock.times[self._serial][plane, threads.select] = now
-        return clock
+        done = Clock.of(self._serial, threads, now, 1 << plane, self.own, 0)
+        return self.cause(threads, now).join(done)
 
     def observe(self, bits: int, scope: Scope, clock: Clock) -> None:
         def change(view: View) -> View:
@@ -254,12 +251,14 @@ class BlockClocks:
         def change(view: View) -> View:
             return view._replace(released=(view.clock,) * (scope + 1) + view.released[scope + 1 :])
 
-        self._fence_times[: scope + 1, threads.index] = now
+        self._fence_times[: scope + 1, threads.select] = now
+        for narrower in range(scope + 1):
+            self._has_fenced[narrower] |= threads.bits
         self.update(threads.bits, change)
 
     def stamp(self, threads: Threads, plane: Plane, now: int) -> None:
         """Notes a fence that covers only each thread's own earlier work."""
-        self.own[plane, threads.index] = now
+        self.own[plane, threads.select] = now
 
     def tensor_fence(self, threads: Threads) -> None:
         self.update(threads.bits, lambda view: view._replace(tensor=view.clock))
@@ -267,4 +266,5 @@ class BlockClocks:
     def proxy_fence(self, threads: Threads, planes: list[Plane], now: int) -> None:
         for plane in planes:
             self.stamp(threads, plane, now)
-        self.update(threads.bits, lambda view: view._replace(clock=view.clock.fenced(planes)))
+        sources = _fenced(*planes)
+        self.update(threads.bits, lambda view: view.knowing(view.clock.rearranged(sources)))

@@ -1,18 +1,22 @@
-"""Memory accesses, as the checker remembers them."""
+"""Memory accesses, as the checker remembers them.
+
+They never change, but are not frozen, since making them would take three times as long.
+"""
 
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check.clocks import NEVER, BarrierKey, Clock, Plane, Scope
 from tilewright.sim.check.findings import Witness
-from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Origin
-from tilewright.sim.machine.threads import Threads, to_bits, widen
+from tilewright.sim.machine.threads import Threads, to_bits
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Dim3
 
@@ -39,7 +43,10 @@ class Unit(enum.Enum):
     TENSOR_MMA = enum.auto()
     TENSOR_COPY = enum.auto()
 
-    @property
+    # Members are compared by identity, and Enum's own hash is a Python function.
+    __hash__ = object.__hash__
+
+    @functools.cached_property
     def uses_async_proxy(self) -> bool:
         return self in (Unit.BULK_COPY, Unit.WGMMA, Unit.TENSOR_MMA, Unit.TENSOR_COPY)
 
@@ -55,7 +62,7 @@ class Identity:
     sealed: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Completion:
     """The ways of learning that an asynchronous operation has finished.
 
@@ -72,10 +79,10 @@ class Completion:
     def wait(self, threads: Threads, now: int) -> None:
         if self.waits is None:
             self.waits = np.full(threads.width, NEVER, np.int32)
-        np.minimum(self.waits, now, out=self.waits, where=threads.mask)
+        self.waits[threads.select] = np.minimum(self.waits[threads.select], now)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Actor:
     """One execution of an instruction by some threads."""
 
@@ -94,43 +101,34 @@ class Actor:
 
     def issued(self, clock: Clock, plane: Plane = Plane.ORDERED) -> int:
         """The threads that the clock knows to have reached the instruction."""
-        times = clock.times.get(self.block.serial)
-        return 0 if times is None else self._spread(to_bits(times[plane] >= self.time))
+        return _core.issued(self, clock, plane)
 
     def finished(self, clock: Clock, plane: Plane = Plane.ORDERED) -> int:
         """The threads whose part the clock knows to be over."""
-        completion = self.completion
-        if completion is None:
-            return self.issued(clock, plane)
-        known = 0
-        times = clock.times.get(self.block.serial)
-        if times is not None and completion.waits is not None:
-            known = self._spread(to_bits(times[plane] >= completion.waits))
-        if completion.plane is Plane.CP_ASYNC_DONE and plane is Plane.ASYNC_SHARED:
-            known |= self.issued(clock, Plane.CP_ASYNC_FENCED)
-        elif completion.plane is not None:
-            known |= self.issued(clock, completion.plane)
-        for bits, barrier, time in completion.signals:
-            if clock.knows_phase(barrier, time):
-                known |= bits
-        return known
+        return _core.finished(self, clock, plane, self.done_plane(plane))
 
     def finished_in_own_view(self, own: Array, plane: Plane) -> int:
         """The threads that know, without being told, that their part is over."""
-        end = self.time if self.completion is None else self.completion.waits
-        if end is None:
-            return 0
-        known = np.less(end, NEVER) if plane <= Plane.SCOPED else own[plane] >= end
-        return to_bits(known & self.threads.mask)
+        return _core.finished_in_own_view(self, own, fence_plane(plane))
+
+    def done_plane(self, plane: Plane) -> int:
+        """Where clocks tell that such work is over as `plane` requires, or -1 if they do not."""
+        done = self.completion and self.completion.plane
+        if done is None:
+            return -1
+        is_fenced = done is Plane.CP_ASYNC_DONE and plane is Plane.ASYNC_SHARED
+        return Plane.CP_ASYNC_FENCED if is_fenced else done
 
     def witness(self, role: str, threads: Threads | None = None) -> Witness:
         return Witness(role, self.op, self.block.index, threads or self.threads)
 
-    def _spread(self, bits: int) -> int:
-        return widen(bits, self.threads.width, WARP_THREADS) if self.collective else bits
+
+def fence_plane(plane: Plane) -> int:
+    """The plane, if a thread needs a fence to order its own accesses in it, and else -1."""
+    return plane if plane > Plane.SCOPED else -1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Access:
     """Rows of `width` bytes at `starts`. Row i is touched on behalf of the threads `lanes[i]`."""
 
@@ -150,6 +148,13 @@ class Access:
             and (self.effect, then.completion) == (earlier.effect, None)
             and np.array_equal(self.starts, earlier.starts)
         )
+
+    def shares_scope(self, other: Access) -> bool:
+        """Whether two strong accesses are each within the other's scope."""
+        a, b = self.actor, other.actor
+        if Scope.CTA in (a.scope, b.scope):
+            return a.block is b.block
+        return Scope.CLUSTER not in (a.scope, b.scope) or a.block.cluster == b.block.cluster
 
     def threads_touching(self, row: Access) -> int:
         """The threads that share a byte with an access of one row."""

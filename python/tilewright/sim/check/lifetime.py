@@ -32,7 +32,7 @@ def _check_running(block: Block, actor: Actor, owner: Block) -> None:
         message = f"{target} is used after that block has exited"
         block.report("peer-lifetime", message, actor.threads, help=_CLOSING_BARRIER)
     elif any(
-        owner.identity.serial not in view.clock.times
+        not view.clock.knows_block(owner.identity.serial)
         for _, view in block.clocks.views(actor.threads.bits)
     ):
         message = f"{target} is used before that block is known to have started"

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check.clocks import Clock, Plane, View
-from tilewright.sim.check.events import Access, Actor, Unit, overlaps
+from tilewright.sim.check.events import Access, Actor, Unit, fence_plane, overlaps
 from tilewright.sim.check.findings import Witness
 from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine.threads import Threads, threads_of
@@ -33,7 +34,7 @@ class Gap:
     offset: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Pair:
     """Two accesses that share a byte, the later of which `block` is making now.
 
@@ -52,14 +53,6 @@ class Pair:
     def _overlaps(self) -> tuple[Array, Array]:
         return overlaps(self.earlier, self.later)
 
-    @functools.cached_property
-    def _involved(self) -> tuple[int, int]:
-        """If one access is a single row: the threads of each that may touch what the other does."""
-        earlier, later = self.earlier, self.later
-        if len(later.starts) == 1:
-            return earlier.threads_touching(later), later.actor.threads.bits
-        return earlier.actor.threads.bits, later.threads_touching(earlier)
-
     def gap(self, known: Callable[[View], int], own: Callable[[], int]) -> Gap | None:
         """Finds threads of the later access that know too little of those of the earlier.
 
@@ -75,13 +68,7 @@ class Pair:
         ]
         if not lacks:
             return None
-        if len(self.earlier.starts) == 1 or len(self.later.starts) == 1:
-            earlier, later = self._involved
-            if not any(bits & later and missing & earlier for bits, missing in lacks):
-                return None
         selves = own() if first.block is second.block else 0
-        if selves == first.threads.bits and self._is_private():
-            return None
         rows, later_rows = self._overlaps
         a, b = self.earlier.lanes[rows][:, :, None], self.later.lanes[later_rows][:, None, :]
         group = WARP_THREADS if first.collective or second.collective or self.by_warp else 1
@@ -102,27 +89,30 @@ class Pair:
         return None
 
     def unfinished(self, plane: Plane, clock: Callable[[View], Clock] | None = None) -> Gap | None:
-        first, own = self.earlier.actor, self.block.clocks.own
+        """`clock` picks what counts as known, if that is not a view's own clock."""
+        first, threads, clocks = self.earlier.actor, self.later.actor.threads, self.block.clocks
+        if clock or self.views:
+            knowers = [
+                (threads_of(bits, threads.width), clock(view) if clock else view.clock)
+                for bits, view in (self.views or clocks.views)(threads.bits)
+            ]
+        else:
+            knowers = clocks.knowers(threads)
+        own, fences = clocks.own, -1 if clock else fence_plane(plane)
+        done = first.done_plane(plane)
+        if _core.is_ordered(self.earlier, self.later, knowers, plane, done, own, fences):
+            return None
         return self.gap(
             lambda view: first.finished(clock(view) if clock else view.clock, plane),
             lambda: first.finished_in_own_view(own, Plane.ORDERED if clock else plane),
         )
 
     def unissued(self) -> Gap | None:
-        first = self.earlier.actor
+        first, second = self.earlier.actor, self.later.actor
+        is_one_thread = first.threads is second.threads and len(first.threads.index) == 1
+        if is_one_thread and first.block is second.block:
+            return None
         return self.gap(lambda view: first.issued(view.clock), lambda: first.threads.bits)
-
-    def _is_private(self) -> bool:
-        """Whether each thread touches the bytes that it did before, and no other's."""
-        earlier, later = self.earlier, self.later
-        return (
-            earlier.actor.threads is later.actor.threads
-            and earlier.actor.unit is later.actor.unit is Unit.THREAD
-            and earlier.width == later.width
-            and np.array_equal(earlier.starts, later.starts)
-            and np.array_equal(earlier.lanes, later.lanes)
-            and bool((np.diff(later.starts) >= later.width).all())
-        )
 
     def describe(self, gap: Gap, fault: str) -> tuple[str, tuple[Witness, Witness]]:
         earlier, later = self.earlier, self.later

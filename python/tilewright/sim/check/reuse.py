@@ -57,16 +57,17 @@ class Reuse:
         _rows(self._last, width)[starts], _rows(self._times, width)[starts] = meant, self._now
         self._last_written.update(dict.fromkeys(_members(meant), self._now))
 
-    def stale(self, op: Op, starts: Array, width: int, updates: bool) -> Array:
-        """A flag for each byte that another buffer left in the one that `op` reads or updates."""
+    def stale(self, op: Op, starts: Array, width: int, updates: bool) -> Array | None:
+        """Flags any bytes that another buffer left in the one that `op` reads or updates."""
         meant = self._meant(self._writers if updates else self._readers, op, starts, width)
         last, times = (_rows(masks, width)[starts] for masks in (self._last, self._times))
         foreign = np.asarray((meant != 0) & (last != 0) & (meant & last == 0))
         if not foreign.any():
-            return foreign
+            return None
         early = [bit for bit in _members(meant) if self._may_precede(op, bit)]
         since = min((self._last_written.get(bit, 0) for bit in early), default=math.inf)
-        return np.asarray(foreign & (times < since))
+        stale = np.asarray(foreign & (times < since))
+        return stale if stale.any() else None
 
     def _may_precede(self, op: Op, bit: int) -> bool:
         """Whether `op` may read an earlier buffer, though its line reads this buffer.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.ptx.types import Array, DType, unsigned
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -49,7 +50,7 @@ class Format:
         size = self.dtype.itemsize
         if size >= 4:
             return bits.view(self.dtype)
-        return np.asarray(self._table.take(bits.view(unsigned(size))))
+        return _core.look_up(self._table, bits)
 
     def encode(self, values: Array, rounding: str = "rn", finite: bool = False) -> Array:
         """Rounds values to this format's bits. With `finite`, infinity becomes the largest."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.sim.check.clocks import Scope
+from tilewright.sim.check.clocks import Scope, unscoped
 from tilewright.sim.check.events import Effect
 from tilewright.sim.isa.control import by_value
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
@@ -99,7 +99,7 @@ def _arrive(d: Decoder) -> Step:
                 clock = block.clocks.release_relaxed(part, Scope.CTA)
                 clock = clock.join(block.clocks.cause(part, block.machine.now))
             if barrier.owner is not block and order.scope is Scope.CTA:
-                clock = clock.unscoped()
+                clock = unscoped(clock)
             barrier.count -= count if drops else 0
             barrier.arrive(block, part, count, clock)
             block.registers.write(state, phase, part)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.isa.formats import FORMATS
 from tilewright.sim.machine.registers import Origin, Undefined
 from tilewright.sim.ptx.types import STORAGE, Array
@@ -24,7 +25,7 @@ _TF32_BITS = np.uint32(0xFFFFE000)
 Arrange = Callable[[Array], Array]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Matrix:
     """Values, and a flag for each if any is undefined. Leading dimensions are a batch."""
 
@@ -36,7 +37,7 @@ class Matrix:
     def of(data: Array, undefined: Undefined | None, type_name: str, arrange: Arrange) -> Matrix:
         """Decodes rows of bytes or registers, and lets `arrange` put the elements in place."""
         size = ELEMENT_BYTES[type_name]
-        if data.itemsize != size:
+        if data.itemsize != size and (size > 2 or type_name in _INTEGERS):
             data = np.ascontiguousarray(data).view(f"u{size}")
         if type_name in _INTEGERS:
             # float64 holds every sum exactly, and NumPy multiplies it far faster than integers.
@@ -81,6 +82,8 @@ class Matrix:
 
     def combined(self, function: np.ufunc, other: Matrix) -> Matrix:
         """Applies a function to the elements of two matrices."""
+        if self.undefined is None and other.undefined is None:
+            return Matrix(function(self.values, other.values))
         flags = [matrix.undefined for matrix in (self, other) if matrix.undefined is not None]
         union = flags[0] | flags[-1] if flags else None
         values = function(self.values, other.values)
@@ -103,13 +106,9 @@ class Matrix:
 
 def as_a_operand(elements: Array, per_register: int, rows: int = 16) -> Array:
     """From (threads, elements) to (warps, rows, k), as mma and wgmma lay out A."""
-    parts = elements.reshape(len(elements) // 32, 8, 4, -1, rows // 8, per_register)
-    return parts.transpose(0, 4, 1, 3, 2, 5).reshape(len(parts), rows, -1)
+    return _core.as_a_operand(elements, per_register, rows)
 
 
 def as_fragments(matrices: Array) -> Array:
     """From (warps, rows, n) to (threads, elements), as mma and wgmma lay out the accumulator."""
-    warps, rows, _ = matrices.shape
-    # Elements come first in memory, as they do in the register file.
-    parts = matrices.reshape(warps, rows // 8, 8, -1, 4, 2).transpose(3, 1, 5, 0, 2, 4)
-    return parts.reshape(-1, warps * 32).T
+    return _core.as_fragments(matrices)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check import lifetime, races
 from tilewright.sim.check.events import Access, Actor, Effect, Unit
 from tilewright.sim.fresh import Fresh
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _ALL = slice(None)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Rows:
     """Rows of `width` bytes at addresses in a state space, each on behalf of a row of `lanes`."""
 
@@ -33,7 +34,7 @@ class Rows:
 
     @staticmethod
     def per_thread(space: str, addresses: Array, width: int, threads: Threads) -> Rows:
-        return Rows(space, addresses, width, threads.index[:, None], width)
+        return Rows(space, addresses, width, threads.column, width)
 
     @staticmethod
     def shared_by(space: str, addresses: Array, width: int, threads: Array, align: int) -> Rows:
@@ -42,7 +43,7 @@ class Rows:
         return Rows(space, addresses, width, lanes, align)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Piece:
     """Those of some rows, picked by `chosen`, that lie in one region."""
 
@@ -78,13 +79,15 @@ def store(
     """Writes bytes shaped (rows, width). A row that is out of bounds is dropped."""
     pieces = locate(block, actor, rows, Effect.WRITE)
     for piece in pieces:
-        write(block, actor, piece, data[piece.chosen], undefined and undefined.rows(piece.chosen))
+        part = data if piece.chosen is _ALL else data[piece.chosen]
+        write(block, actor, piece, part, undefined and undefined.rows(piece.chosen))
     return pieces
 
 
 def read(block: Block, actor: Actor, piece: Piece) -> tuple[Array, Undefined | None]:
     note(block, actor, piece, Effect.READ)
-    return piece.region.rows(piece.width)[piece.starts], undefined_in(block, actor, piece)
+    data = _core.take_rows(piece.region.data, piece.starts, piece.width)
+    return data, undefined_in(block, actor, piece)
 
 
 def undefined_in(
@@ -95,22 +98,21 @@ def undefined_in(
         return _check_written(block, actor, piece, region.fresh, effect)
     if region.undefined is None:
         return None
-    flags = region.rows(piece.width, flags=True)[piece.starts]
-    stale = None
-    if region.reuse is not None:
-        stale = region.reuse.stale(actor.op, piece.starts, piece.width, effect is not Effect.READ)
-        flags |= stale
-    if not np.count_nonzero(flags):
+    stale = region.reuse and region.reuse.stale(
+        actor.op, piece.starts, piece.width, effect is not Effect.READ
+    )
+    if stale is None and _core.rows_are_all(region.undefined, piece.starts, piece.width, False):
         return None
+    flags = _core.take_rows(region.undefined, piece.starts, piece.width)
+    if stale is not None:
+        flags |= stale
     row, byte = divmod(int(flags.argmax()), piece.width)
     offset = int(piece.starts[row]) + byte
     writer = region.shadow.last_write(offset) if region.shadow else None
     origin = writer.origin if writer else region.origins.get(offset)
     if origin and (stale is None or not stale[row, byte]):
         return Undefined(flags, origin)
-    name = (
-        region.describe(offset) if stale is None else block.machine.names.shared(offset, actor.op)
-    )
+    name = block.machine.names.shared(offset, actor.op) if region.reuse else region.describe(offset)
     what = f"{name}, which was never written"
     return Undefined(flags, Origin(what, actor.witness("read")))
 
@@ -146,19 +148,22 @@ def _check_written(
 def write(
     block: Block, actor: Actor, piece: Piece, data: Array, undefined: Undefined | None = None
 ) -> None:
-    region, cells = piece.region, piece.region.rows(piece.width)
+    region, unchanged = piece.region, None
     if region.space == "global":
         block.machine.journal.keep(region, piece.starts, piece.width)
-    is_plain = actor.unit is Unit.THREAD and actor.scope is None and region.shadow is not None
-    before = cells[piece.starts] if is_plain else None
-    cells[piece.starts] = data
-    if is_plain and len(data) > 1:
-        _check_collisions(block, actor, piece, data, undefined)
+    if len(data) != len(piece.starts):
+        data = np.broadcast_to(data, (len(piece.starts), piece.width))
+    if actor.unit is Unit.THREAD and actor.scope is None and region.shadow is not None:
+        unchanged, collides = _core.put_rows_and_compare(region.data, piece.starts, data)
+        if collides:
+            _check_collisions(block, actor, piece, data, undefined)
+    else:
+        _core.put_rows(region.data, piece.starts, data)
     mark(block, actor, piece, undefined)
     effect = Effect.WRITE if actor.scope is None else Effect.UPDATE
     origin = undefined.origin if undefined else None
     access = Access(actor, effect, piece.starts, piece.width, piece.lanes, origin)
-    races.check(block, region, access, None if before is None else (before == data).all(axis=1))
+    races.check(block, region, access, unchanged)
     block.machine.changes += 1
 
 
@@ -179,9 +184,11 @@ def mark(block: Block, actor: Actor, piece: Piece, undefined: Undefined | None) 
         fresh.mark(starts, piece.width)
     if region.reuse is not None:
         region.reuse.record_write(actor.op, piece.starts, piece.width)
-    if region.undefined is not None:
-        region.rows(piece.width, flags=True)[piece.starts] = undefined.bytes if undefined else False
-        if undefined and region.shadow is None:
+    if region.undefined is not None and undefined is None:
+        _core.fill_rows(region.undefined, piece.starts, piece.width, False)
+    elif region.undefined is not None and undefined is not None:
+        region.rows(piece.width, flags=True)[piece.starts] = undefined.bytes
+        if region.shadow is None:
             offsets = (piece.starts[:, None] + np.arange(piece.width))[undefined.bytes]
             region.origins.update(dict.fromkeys(offsets.tolist(), undefined.origin))
     elif undefined is not None and undefined.bytes.any():
@@ -214,16 +221,14 @@ def locate(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list[Piece
     if not len(rows.addresses):
         return []
     base, addresses = SPACE_BASE[rows.space], rows.addresses
-    low, high = int(addresses.min()) + base, int(addresses.max()) + base
-    window = find_window(block, rows.space, low)
-    if (
-        window is not None
-        and window.low <= low <= high <= window.high - rows.width
-        and (window.is_writable or effect is Effect.READ)
-        and not int(np.bitwise_or.reduce(addresses)) & rows.align_bytes - 1
-        and (window.elements is None or not window.strays(addresses + base, rows.width).any())
-    ):
-        return [_piece(block, actor, rows, window, _ALL)]
+    window = find_window(block, rows.space, addresses.item(0) + base)
+    if window is not None and (window.is_writable or effect is Effect.READ):
+        low, last = window.low - base, window.high - rows.width - base
+        starts = _core.offsets_within(addresses, low, last, rows.align_bytes, base - window.origin)
+        if starts is not None and (
+            window.elements is None or not window.strays(addresses + base, rows.width).any()
+        ):
+            return [_piece(block, actor, rows, window, _ALL, starts)]
     return _locate_each(block, actor, rows, effect)
 
 
@@ -244,9 +249,10 @@ def find_window(block: Block, space: str, address: int) -> Window | None:
     return None
 
 
-def _piece(block: Block, actor: Actor, rows: Rows, window: Window, chosen: Array | slice) -> Piece:
-    region, lanes = window.region, rows.lanes[chosen]
-    starts = rows.addresses[chosen] + (SPACE_BASE[rows.space] - window.origin)
+def _piece(
+    block: Block, actor: Actor, rows: Rows, window: Window, chosen: Array | slice, starts: Array
+) -> Piece:
+    region, lanes = window.region, rows.lanes if chosen is _ALL else rows.lanes[chosen]
     if region.space == "local":
         starts += lanes[:, 0] * (window.high - window.low)
     elif region.owner is not None:
@@ -300,5 +306,5 @@ def _locate_each(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list
         if good.any() and effect is not Effect.READ and not window.is_writable:
             fault("read-only", good, f"to {window.name}, which is read-only")
         elif good.any():
-            pieces.append(_piece(block, actor, rows, window, good))
+            pieces.append(_piece(block, actor, rows, window, good, generic[good] - window.origin))
     return pieces

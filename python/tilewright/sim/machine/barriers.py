@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tilewright.sim.check.clocks import EMPTY, Clock, Scope
+from tilewright.sim.check.clocks import EMPTY, Clock, Scope, without_writes
 from tilewright.sim.limits import NAMED_BARRIERS, WARP_THREADS
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.threads import Threads, widen
@@ -200,7 +200,7 @@ class ClusterBarrier:
         clock = clocks.release(threads, block.machine.now)
         if not releases:
             self._withheld, self.relaxed_at = self._withheld.join(clock), block.op
-            clock = clock.without_writes().join(clocks.release_relaxed(threads, Scope.CLUSTER))
+            clock = without_writes(clock).join(clocks.release_relaxed(threads, Scope.CLUSTER))
             clock = clock.join(clocks.release_inits(threads))
         self._arrived[block.rank] = arrived | threads.bits
         self._gathering = self._gathering.join(clock)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilewright.sim.check.clocks import EMPTY, Clock, Plane, Scope
+from tilewright.sim.check.clocks import EMPTY, Clock, Plane, Scope, unscoped, without_writes
 from tilewright.sim.check.events import Actor, Completion, Effect
 from tilewright.sim.check.findings import Halt
 from tilewright.sim.limits import MAX_MBARRIER_COUNT
@@ -147,12 +147,12 @@ class Mbarrier:
             self._passed.append(block.actor(threads, collective=True))
         remote = self._remote_done
         if scope is Scope.CTA and remote is not EMPTY:
-            remote = remote.unscoped()
+            remote = unscoped(remote)
         clock = self._local_done.join(remote)
         if acquires:
             block.clocks.acquire(bits, clock)
         else:
-            block.clocks.acquire(bits, clock.without_writes())
+            block.clocks.acquire(bits, without_writes(clock))
             block.clocks.observe(bits, Scope.CTA, clock)
 
 

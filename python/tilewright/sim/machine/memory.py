@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check.shadow import Shadow
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.ptx.types import Array
@@ -107,6 +108,4 @@ class Window:
         """Which rows of bytes, all between `low` and `high`, reach between the elements."""
         if self.elements is None:
             return np.zeros(len(addresses), np.bool_)
-        shape = (len(self.elements) - width + 1, width)
-        rows = np.ndarray(shape, np.bool_, self.elements.data, strides=(1, 1))
-        return np.asarray(~rows[addresses - self.low].all(axis=1))
+        return np.asarray(~_core.take_rows(self.elements, addresses - self.low, width).all(axis=1))

@@ -66,9 +66,19 @@ class Threads:
         """The first member of each warp."""
         return self.index[np.unique(self.index // WARP_THREADS, return_index=True)[1]]
 
+    @functools.cached_property
+    def column(self) -> Array:
+        """The members, each in a row of its own."""
+        return self.index[:, None]
+
+    @functools.cached_property
+    def neighbours(self) -> int:
+        """The other lanes of the members' warps."""
+        return widen(self.bits, self.width, WARP_THREADS) & ~self.bits
+
     def groups(self, size: int) -> tuple[Threads, ...]:
         """The members, split by warp or warpgroup."""
-        return _groups(self.bits, self.width, size)
+        return _groups(self, size)
 
     def __str__(self) -> str:
         if self.bits == widen(self.bits, self.width, WARP_THREADS):
@@ -94,9 +104,9 @@ def widen(bits: int, width: int, size: int) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def _groups(bits: int, width: int, size: int) -> tuple[Threads, ...]:
-    parts = (bits & span(first, size) for first in range(0, width, size))
-    return tuple(threads_of(part, width) for part in parts if part)
+def _groups(threads: Threads, size: int) -> tuple[Threads, ...]:
+    firsts = np.unique(threads.index // size * size).tolist()
+    return tuple(threads_of(threads.bits & span(first, size), threads.width) for first in firsts)
 
 
 def _ranges(noun: str, numbers: Array) -> str:

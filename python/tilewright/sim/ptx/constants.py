@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tilewright.sim.ptx.syntax import Number, PtxError
 from tilewright.sim.ptx.tokens import Tokens, is_number
 
-BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
+_BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "*": (5, operator.mul),
     "/": (5, lambda a, b: abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)),
     "+": (4, operator.add),
@@ -44,9 +44,9 @@ def read_offset(tokens: Tokens) -> int:
 
 def read_expression(tokens: Tokens, precedence: int = 0) -> Number:
     left = tokens.nested(lambda: _read_unary(tokens))
-    while tokens.peek() in BINARY and BINARY[tokens.peek()][0] >= precedence:
+    while tokens.peek() in _BINARY and _BINARY[tokens.peek()][0] >= precedence:
         position, symbol = tokens.position(), tokens.take()
-        level, apply = BINARY[symbol]
+        level, apply = _BINARY[symbol]
         a, b = left.value, read_expression(tokens, level + 1).value
         if isinstance(a, float) or isinstance(b, float) or (symbol == "/" and b == 0):
             raise PtxError(f"cannot evaluate `{a} {symbol} {b}` as an integer", *position)
@@ -83,6 +83,8 @@ def read_number(tokens: Tokens) -> Number:
 
 
 def read_integer(tokens: Tokens) -> int:
+    if (plain := tokens.plain_integer()) is not None:
+        return plain
     position, number = tokens.position(), read_expression(tokens)
     if isinstance(number.value, float) or number.float_bytes:
         raise PtxError("expected an integer", *position)
@@ -92,6 +94,8 @@ def read_integer(tokens: Tokens) -> int:
 def read_count(tokens: Tokens) -> int:
     if not tokens.peek()[:1].isdigit():
         raise tokens.expected("a count")
+    if (plain := tokens.plain_integer()) is not None:
+        return plain
     position, count = tokens.position(), read_integer(tokens)
     if count < 0:
         raise PtxError(f"expected a count, found {count}", *position)

@@ -78,7 +78,7 @@ def read_variable(
     while tokens.accept("["):
         extents.append(0 if tokens.peek() == "]" else read_count(tokens))
         if len(extents) > MAX_NESTING:
-            raise tokens.error(f"this is nested more than {MAX_NESTING} deep")
+            raise tokens.too_deep()
         tokens.expect("]")
     extents += [length] * (length > 1)
     initial = dict(_read_initializer(tokens, extents, 0)) if tokens.accept("=") else {}

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
+import threading
 
+from tilewright.sim import _core
+from tilewright.sim.ptx import constants, syntax
 from tilewright.sim.ptx.constants import (
-    BINARY,
     read_count,
-    read_expression,
-    read_integer,
     read_number,
-    read_offset,
     read_string,
 )
 from tilewright.sim.ptx.declarations import (
@@ -21,38 +20,52 @@ from tilewright.sim.ptx.declarations import (
     read_variable,
 )
 from tilewright.sim.ptx.syntax import (
-    Address,
     Function,
-    Group,
     Instruction,
     Loc,
     Module,
-    Name,
     PtxError,
     Scope,
-    Term,
-    Text,
     Variable,
 )
-from tilewright.sim.ptx.tokens import Tokens, is_name, is_number
+from tilewright.sim.ptx.tokens import MAX_NESTING, Tokens, is_name
 
-_MAX_OPCODE_CHARACTERS = 512
 _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _USED_BYTES = re.compile(r"used_bytes_mask +(0[xX][0-9a-fA-F]{1,16}|[1-9][0-9]{0,19})")
 
 
 def parse(text: str) -> Module:
-    """Parses a module, or raises PtxError with the line and column of the first fault."""
-    return _Parser(Tokens(text.removeprefix("\ufeff").rstrip("\0"))).module()
+    """Parses a module, or raises PtxError with the line and column of the first fault.
+
+    A fault inside a function's braces is raised when its body is asked for.
+    """
+    text = text.removeprefix("\ufeff").rstrip("\0")
+    return _Parser(text, Tokens(text), {}).module()
+
+
+class _Body:
+    def __init__(
+        self, text: str, place: tuple[int, int, int], files: dict[int, str], scope: Scope
+    ) -> None:
+        self._text, self._place, self._files, self._scope = text, place, files, scope
+        self._lock = threading.Lock()
+        self._instructions: tuple[Instruction, ...] = ()
+
+    def __call__(self) -> tuple[Instruction, ...]:
+        with self._lock:
+            if not self._instructions:
+                self._scope.labels.clear()  # Those of a try that failed.
+                parser = _Parser(self._text, Tokens(self._text, self._place), self._files)
+                self._instructions = parser.body(self._scope)
+        return self._instructions
 
 
 class _Parser:
-    def __init__(self, tokens: Tokens) -> None:
-        self._tokens = tokens
-        self._files: dict[int, str] = {}
+    def __init__(self, text: str, tokens: Tokens, files: dict[int, str]) -> None:
+        self._text, self._tokens, self._files = text, tokens, files
+        self._reader = _core.InstructionReader(tokens, syntax, constants, MAX_NESTING)
         self._loc: Loc | None = None
         self._locs: dict[tuple[int, int, int], Loc] = {}
-        self._names: dict[str, Name] = {}
         self._used_bytes: int | None = None
 
     def module(self) -> Module:
@@ -67,9 +80,9 @@ class _Parser:
             elif word in (".entry", ".func"):
                 position, function = tokens.position(), self._function(scope)
                 earlier = functions.get(function.name)
-                if earlier is None or earlier.body is None:
+                if earlier is None or not earlier.is_defined:
                     functions[function.name] = function
-                elif function.body is not None:
+                elif function.is_defined:
                     raise PtxError(f"`{function.name}` is defined twice", *position)
             elif tokens.accept(".alias"):
                 position, names = tokens.position(), tokens.enclosed(";", tokens.name)
@@ -97,9 +110,9 @@ class _Parser:
             while tokens.accept(","):
                 if tokens.take() == "inlined_at":
                     site = self._place()
-                    caller = self._locs.get(site, Loc(*site))
+                    caller = self._locs.get(site) or Loc(*site)
                 else:
-                    self._term()
+                    self._reader.term()
             self._loc = self._locs[place] = Loc(*place, caller)
         elif tokens.accept(".file"):
             index, path = read_count(tokens), read_string(tokens)
@@ -133,11 +146,15 @@ class _Parser:
                 )
         if tokens.accept(";"):
             return Function(name, is_entry, results, parameters, directives, scope, None)
+        body = _Body(self._text, tokens.place(), self._files, scope)
+        if not tokens.skip_braces(MAX_NESTING + 1):
+            body()  # To say what is wrong.
+        return Function(name, is_entry, results, parameters, directives, scope, body)
+
+    def body(self, scope: Scope) -> tuple[Instruction, ...]:
         body: list[Instruction] = []
-        self._loc = None
         self._braces(scope, body)
-        body.append(Instruction("ret", (), None, scope, self._loc, *tokens.position()))
-        return Function(name, is_entry, results, parameters, directives, scope, tuple(body))
+        return (*body, Instruction("ret", (), None, scope, self._loc, *self._tokens.position()))
 
     def _parameters(self, scope: Scope, is_entry: bool) -> tuple[Variable, ...]:
         def parameter() -> Variable:
@@ -165,7 +182,8 @@ class _Parser:
             elif is_name(word) and tokens.peek(1) == ":":
                 self._label(scope, len(body))
             elif not (self._annotation() or tokens.accept(";")):
-                body.append(self._instruction(scope))
+                self._reader.read(body, scope, self._loc, self._used_bytes)
+                self._used_bytes = None
 
     def _label(self, scope: Scope, index: int) -> None:
         tokens = self._tokens
@@ -180,51 +198,6 @@ class _Parser:
                 pass
         else:
             scope.labels[name] = index
-
-    def _instruction(self, scope: Scope) -> Instruction:
-        tokens, guard = self._tokens, None
-        position = tokens.position()
-        if tokens.accept("@"):
-            negated = tokens.accept("!")
-            guard = Name(tokens.name(), negated)
-        if not (tokens.peek()[:1].isalpha() and tokens.peek().isascii()):
-            raise tokens.expected("an instruction")
-        opcode = tokens.take()
-        while tokens.peek().startswith(".") and len(opcode) <= _MAX_OPCODE_CHARACTERS:
-            opcode += tokens.take()
-        if len(opcode) > _MAX_OPCODE_CHARACTERS:
-            raise PtxError(f"an opcode has at most {_MAX_OPCODE_CHARACTERS} characters", *position)
-        operands = tokens.enclosed(";", self._term)
-        used_bytes, self._used_bytes = self._used_bytes, None
-        return Instruction(opcode, operands, guard, scope, self._loc, *position, used_bytes)
-
-    def _term(self) -> Term:
-        tokens = self._tokens
-        word = tokens.peek()
-        if is_name(word):
-            tokens.take()
-            if tokens.accept("|"):
-                return Group((Name(word), Name(tokens.name())))
-            if tokens.peek() in ("+", "-"):
-                return Name(word, offset=read_offset(tokens))
-            return self._names.get(word) or self._names.setdefault(word, Name(word))
-        if tokens.accept("["):
-            base = Name(tokens.name()) if is_name(tokens.peek()) else None
-            offset = read_offset(tokens) if base else read_integer(tokens)
-            extra = (
-                tokens.nested(lambda: tokens.separated(self._term)) if tokens.accept(",") else ()
-            )
-            tokens.expect("]")
-            return Address(base, offset, extra)
-        if word == "{" or (word == "(" and (is_name(tokens.peek(1)) or tokens.peek(1) == ")")):
-            closing = "}" if tokens.take() == "{" else ")"
-            return Group(tokens.nested(lambda: tokens.enclosed(closing, self._term)))
-        if word == "!" and is_name(tokens.peek(1)):
-            tokens.take()
-            return Name(tokens.take(), negated=True)
-        if is_number(word) and tokens.peek(1) not in BINARY:
-            return read_number(tokens)
-        return Text(read_string(tokens)) if word[:1] == '"' else read_expression(tokens)
 
     def _place(self) -> tuple[int, int, int]:
         return read_count(self._tokens), read_count(self._tokens), read_count(self._tokens)

@@ -1,7 +1,8 @@
-"""The syntax tree of a PTX module."""
+"""The syntax tree of a PTX module. For speed, what is made for each line is not frozen."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tilewright.errors import LaunchError
@@ -15,7 +16,7 @@ class PtxError(LaunchError):
         self.reason, self.line, self.column = message, line, column
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Name:
     """A register, variable, label or function, with a byte offset if it is an address."""
 
@@ -58,7 +59,7 @@ class Text:
 Term = Name | Number | Group | Address | Text
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Loc:
     """A `.loc` directive."""
 
@@ -109,7 +110,7 @@ class Scope:
         return [self, *(self.parent.chain() if self.parent else ())]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Instruction:
     opcode: str
     operands: tuple[Term, ...]
@@ -124,7 +125,7 @@ class Instruction:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A kernel or device function. `body` is None for a declaration."""
+    """A kernel or device function."""
 
     name: str
     is_entry: bool
@@ -132,7 +133,17 @@ class Function:
     parameters: tuple[Variable, ...]
     directives: dict[str, tuple[int, ...]]
     scope: Scope
-    body: tuple[Instruction, ...] | None
+    # Parses the body when it is first needed, since a module may hold hundreds of kernels. None
+    # for a declaration.
+    read_body: Callable[[], tuple[Instruction, ...]] | None
+
+    @property
+    def is_defined(self) -> bool:
+        return self.read_body is not None
+
+    @property
+    def body(self) -> tuple[Instruction, ...]:
+        return self.read_body() if self.read_body else ()
 
 
 @dataclass(frozen=True, eq=False)

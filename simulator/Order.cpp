@@ -1,0 +1,231 @@
+// What a clock knows of an execution of an instruction, and whether two accesses are ordered.
+
+#include "Clock.h"
+#include "Objects.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+namespace tilewright::sim {
+namespace {
+
+constexpr int kNoPlane = -1;
+
+/// A byte for each thread.
+using Flags = std::array<uint8_t, kMaxThreads>;
+
+void addBits(uint8_t *flags, nb::handle bits, int width) {
+  nb::bytes each(ATTR(bits, to_bytes)(width, "little"));
+  const char *given = each.c_str();
+  for (int thread = 0; thread < width; ++thread)
+    flags[thread] |= given[thread];
+}
+
+/// An `Actor`.
+class Actor {
+public:
+  explicit Actor(nb::handle actor)
+      : block(ATTR(actor, block)), threads(ATTR(actor, threads)),
+        mask(Array::of(ATTR(threads, mask), NPY_BOOL)), width(mask.size()),
+        isCollective(isTrue(ATTR(actor, collective))), completion(ATTR(actor, completion)),
+        serial(integer(ATTR(block, serial))), time(integer(ATTR(actor, time))) {
+    require(width <= kMaxThreads && width % kWarpThreads == 0, "no block is so wide");
+    if (nb::object times = completion.is_none() ? nb::none() : ATTR(completion, waits);
+        !times.is_none()) {
+      Array array = Array::of(times, NPY_INT32);
+      require(array.size() == width, "expected a time for each thread");
+      waits = array.data<int32_t>();
+      waitsOwner = array.object;
+    }
+  }
+
+  /// Adds the threads that the clock knows to have reached the instruction, or their `ends`.
+  void addReached(uint8_t *__restrict known, const Clock &clock, int plane,
+                  const int32_t *ends = nullptr) const {
+    const ClockNode *leaf = clock.find(serial);
+    if (!leaf || leaf->width != width || !leaf->planes.at(plane))
+      return;
+    const int32_t *times = leaf->planes[plane].get();
+    for (int first = 0; first < width; first += kWarpThreads) {
+      uint8_t lanes[kWarpThreads], any = 0;
+      if (ends)
+        for (int lane = 0; lane < kWarpThreads; ++lane)
+          any |= lanes[lane] = times[first + lane] >= ends[first + lane];
+      else
+        for (int lane = 0; lane < kWarpThreads; ++lane)
+          any |= lanes[lane] = times[first + lane] >= time;
+      any &= isCollective;
+      for (int lane = 0; lane < kWarpThreads; ++lane)
+        known[first + lane] |= lanes[lane] | any;
+    }
+  }
+
+  /// Adds the threads whose part the clock knows to be over.
+  void addFinished(uint8_t *known, const Clock &clock, int plane, int donePlane) const {
+    if (completion.is_none())
+      return addReached(known, clock, plane);
+    if (waits)
+      addReached(known, clock, plane, waits);
+    if (donePlane != kNoPlane)
+      addReached(known, clock, donePlane);
+    for (nb::handle each : nb::list(ATTR(completion, signals))) {
+      nb::tuple signal(each);
+      if (!clock.knowsPhase(nb::tuple(signal[1]), integer(signal[2])))
+        continue;
+      if (nb::handle(signal[0]).is(ATTR(threads, bits)))
+        std::transform(known, known + width, mask.data(), known, std::bit_or<uint8_t>());
+      else
+        addBits(known, signal[0], width);
+    }
+  }
+
+  /// Whether a thread knows without being told that its part is over, and has fenced since.
+  bool isOverInOwnView(int64_t thread, const int32_t *fences) const {
+    if (!mask.data()[thread] || (!completion.is_none() && !waits))
+      return false;
+    int32_t end = waits ? waits[thread] : time;
+    return fences ? fences[thread] >= end : end < std::numeric_limits<int32_t>::max();
+  }
+
+  const nb::object block, threads;
+  const Array mask;
+  const int width;
+  const bool isCollective;
+
+private:
+  nb::object completion, waitsOwner;
+  uint64_t serial;
+  int32_t time;
+  const int32_t *waits = nullptr;
+};
+
+const int32_t *fencesOf(nb::handle own, int plane, int width) {
+  Array rows(nb::borrow(own));
+  require(PyArray_TYPE(rows.get()) == NPY_INT32 && PyArray_ISCARRAY_RO(rows.get()) &&
+              rows.rank() == 2 && plane < rows.extent(0) && rows.extent(1) == width,
+          "expected a row for each plane");
+  return plane < 0 ? nullptr : rows.data<int32_t>() + plane * width;
+}
+
+/// The rows of an `Access`.
+struct Touches {
+  explicit Touches(nb::handle access)
+      : starts(Array::of(ATTR(access, starts), NPY_INT64)), lanes(ATTR(access, lanes)),
+        width(integer(ATTR(access, width))), count(starts.size()) {
+    require(lanes.rank() == 2 && lanes.extent(0) == count && lanes.itemBytes() == 8,
+            "expected threads for each row");
+  }
+
+  /// Whether `test` holds for any thread of a row.
+  template <class Test> bool anyLane(int64_t row, int threads, Test test) const {
+    for (int64_t i = 0; i < lanes.extent(1); ++i) {
+      int64_t lane =
+          *reinterpret_cast<int64_t *>(lanes.data() + row * lanes.stride(0) + i * lanes.stride(1));
+      require(lane >= 0 && lane < threads, "a thread does not exist");
+      if (test(lane))
+        return true;
+    }
+    return false;
+  }
+
+  Array starts, lanes;
+  int64_t width, count;
+};
+
+/// Whether `test` holds for any two rows, one of each, that share a byte.
+template <class Test> bool anyOverlap(const Touches &first, const Touches &second, Test test) {
+  std::vector<std::pair<int64_t, int64_t>> sorted(second.count);
+  for (int64_t row = 0; row < second.count; ++row)
+    sorted[row] = {second.starts.data<int64_t>()[row], row};
+  if (!std::is_sorted(sorted.begin(), sorted.end()))
+    std::sort(sorted.begin(), sorted.end());
+  auto at = sorted.begin();
+  for (int64_t row = 0; row < first.count; ++row) {
+    int64_t start = first.starts.data<int64_t>()[row];
+    auto endsBefore = [&](auto other) { return other.first + second.width <= start; };
+    // Mostly the search may go on where the last row's ended.
+    if ((at != sorted.begin() && !endsBefore(at[-1])) || (at != sorted.end() && endsBefore(*at)))
+      at = std::partition_point(sorted.begin(), sorted.end(), endsBefore);
+    for (; at != sorted.end() && at->first < start + first.width; ++at)
+      if (test(row, at->second))
+        return true;
+  }
+  return false;
+}
+
+bool isOrdered(nb::handle earlier, nb::handle later, nb::list clocks, int plane, int donePlane,
+               nb::handle own, int ownPlane) {
+  Actor first(ATTR(earlier, actor));
+  int width = first.width;
+  const uint8_t *members = first.mask.data();
+  // For each clock that lacks some of the earlier threads, those that it knows.
+  std::vector<Flags> partial;
+  std::array<int16_t, kMaxThreads> partOf;
+  for (nb::handle each : clocks) {
+    nb::tuple part(each);
+    Flags known;
+    std::memset(known.data(), 0, width);
+    first.addFinished(known.data(), nb::cast<const Clock &>(part[1]), plane, donePlane);
+    uint8_t lacks = 0;
+    for (int thread = 0; thread < width; ++thread)
+      lacks |= members[thread] & ~known[thread];
+    if (!lacks)
+      continue;
+    if (partial.empty())
+      partOf.fill(-1);
+    Members holders = membersOf(part[0], kMaxThreads);
+    for (int i = 0; i < holders.count; ++i)
+      partOf[holders.index[i]] = partial.size();
+    partial.push_back(known);
+  }
+  if (partial.empty())
+    return true;
+  nb::object second = ATTR(later, actor);
+  bool isSameBlock = ATTR(second, block).is(first.block);
+  int shift = first.isCollective || isTrue(ATTR(second, collective)) ? 5 : 0;
+  const int32_t *fences = isSameBlock ? fencesOf(own, ownPlane, width) : nullptr;
+  Touches before(earlier), after(later);
+  return !anyOverlap(before, after, [&](int64_t row, int64_t laterRow) {
+    return after.anyLane(laterRow, kMaxThreads, [&](int64_t b) {
+      return partOf[b] >= 0 && before.anyLane(row, width, [&](int64_t a) {
+        return members[a] && !partial[partOf[b]][a] &&
+               !(isSameBlock && a >> shift == b >> shift && first.isOverInOwnView(a, fences));
+      });
+    });
+  });
+}
+
+/// The set that `add` makes. Mostly it is the actor's own, which exists already.
+template <class Add> nb::object setOf(nb::handle object, Add add) {
+  Actor actor(object);
+  Flags known;
+  std::memset(known.data(), 0, actor.width);
+  add(actor, known.data());
+  if (!std::memcmp(known.data(), actor.mask.data(), actor.width))
+    return ATTR(actor.threads, bits);
+  return toBits(known.data(), actor.width);
+}
+
+} // namespace
+
+void bindOrder(nb::module_ &module) {
+  module.def("is_ordered", isOrdered);
+  module.def("issued", [](nb::handle object, const Clock &clock, int plane) {
+    return setOf(object, [&](auto &actor, auto known) { actor.addReached(known, clock, plane); });
+  });
+  module.def("finished", [](nb::handle object, const Clock &clock, int plane, int donePlane) {
+    return setOf(object, [&](auto &actor, auto known) {
+      actor.addFinished(known, clock, plane, donePlane);
+    });
+  });
+  module.def("finished_in_own_view", [](nb::handle object, nb::handle own, int plane) {
+    return setOf(object, [&](auto &actor, auto known) {
+      const int32_t *fences = fencesOf(own, plane, actor.width);
+      for (int thread = 0; thread < actor.width; ++thread)
+        known[thread] = actor.isOverInOwnView(thread, fences);
+    });
+  });
+}
+
+} // namespace tilewright::sim

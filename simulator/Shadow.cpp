@@ -1,0 +1,283 @@
+// For each byte of a memory, the accesses that a later one could race with.
+//
+// Bytes with the same past share one history. A page exists once it is touched. Each of its cells
+// covers as many bytes as every access so far has treated alike, and is split when one does not.
+
+#include "Objects.h"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+namespace tilewright::sim {
+namespace {
+
+constexpr int kPageShift = 12;
+constexpr int64_t kPageBytes = 1 << kPageShift;
+constexpr size_t kMaxRepeatDistance = 32;
+
+/// An `Access`.
+struct Record {
+  nb::object access, op, block;
+  /// The last search that met it.
+  uint64_t seen = 0;
+};
+
+/// A list of accesses, newest first, whose tail other lists may share.
+struct Link {
+  Link(std::shared_ptr<Record> record, std::shared_ptr<Link> rest)
+      : record(std::move(record)), rest(std::move(rest)) {}
+
+  // A list may be too long to free by recursion.
+  ~Link() {
+    while (rest && rest.use_count() == 1)
+      rest = std::shared_ptr<Link>(std::move(rest->rest));
+  }
+
+  std::shared_ptr<Record> record;
+  std::shared_ptr<Link> rest;
+  uint64_t seen = 0;
+};
+
+using List = std::shared_ptr<Link>;
+
+/// The last plain write, and the reads and atomic writes since.
+struct History {
+  std::shared_ptr<Record> write;
+  List reads, strongReads, updates;
+  /// Histories are numbered as they are made. This is its number, and that at the last change of
+  /// the bytes' values.
+  uint64_t number = 0, changed = 0;
+  /// How many bytes have it.
+  int64_t bytes = 0;
+  uint64_t seen = 0;
+  uint32_t successor = 0;
+};
+
+struct Page {
+  int shift = kPageShift;
+  std::vector<uint32_t> cells{0};
+
+  void split(int finer) {
+    std::vector<uint32_t> parts(kPageBytes >> finer);
+    for (size_t i = 0; i < parts.size(); ++i)
+      parts[i] = cells[i >> (shift - finer)];
+    cells = std::move(parts);
+    shift = finer;
+  }
+};
+
+/// The list without an earlier round of a loop, for which the new access can stand.
+List withoutRepeat(const List &head, const Record &record) {
+  std::vector<const Link *> newer;
+  for (const Link *link = head.get(); link && newer.size() < kMaxRepeatDistance;
+       link = link->rest.get()) {
+    const Record &earlier = *link->record;
+    if (earlier.op.is(record.op) && earlier.block.is(record.block) &&
+        isTrue(ATTR(record.access, repeats)(earlier.access))) {
+      List rest = link->rest;
+      for (auto kept = newer.rbegin(); kept != newer.rend(); ++kept)
+        rest = std::make_shared<Link>((*kept)->record, rest);
+      return rest;
+    }
+    newer.push_back(link);
+  }
+  return head;
+}
+
+void push(List &list, const std::shared_ptr<Record> &record) {
+  // Whatever would race with the new access races with a sealed block's too, so one is enough.
+  const nb::object *block = list ? &list->record->block : nullptr;
+  if (!block || block->is(record->block) || !isTrue(ATTR(*block, sealed)))
+    list = std::make_shared<Link>(record, list);
+}
+
+class Shadow {
+public:
+  explicit Shadow(int64_t sizeBytes) : sizeBytes(sizeBytes) {}
+
+  nb::list add(nb::handle access, bool writes, bool isStrong, bool isUpdate, bool checksScopes) {
+    Array starts = Array::of(ATTR(access, starts), NPY_INT64);
+    int64_t width = integer(ATTR(access, width));
+    nb::object actor = ATTR(access, actor);
+    auto record = std::make_shared<Record>(
+        Record{nb::borrow(access), ATTR(actor, op), ATTR(actor, block), ++searches});
+    std::vector<uint32_t> before = findHistories(starts, width);
+    nb::list rivals = findRivals(before, *record, writes, isStrong, checksScopes);
+    for (uint32_t old : before) {
+      bool isPlainWrite = writes && !isUpdate;
+      uint32_t successor;
+      if (!isPlainWrite)
+        successor = keep(extended(histories[old], record, isUpdate, isStrong), isUpdate);
+      else if (old == before[0])
+        successor = keep({record}, true);
+      else
+        successor = histories[before[0]].successor;
+      histories[old].successor = histories[successor].successor = successor;
+    }
+    for (const Span &span : spans) {
+      for (uint32_t *cell = span.first; cell != span.last;) {
+        uint32_t old = *cell, successor = histories[old].successor, *start = cell;
+        for (; cell != span.last && *cell == old; ++cell)
+          *cell = successor;
+        histories[old].bytes -= (cell - start) << span.shift;
+        histories[successor].bytes += (cell - start) << span.shift;
+      }
+    }
+    for (uint32_t old : before)
+      if (old && !histories[old].bytes) {
+        histories[old] = {};
+        vacant.push_back(old);
+      }
+    return rivals;
+  }
+
+  nb::object lastWrite(int64_t offset) const {
+    auto page = pages.find(offset >> kPageShift);
+    if (page == pages.end())
+      return nb::none();
+    uint32_t cell = page->second.cells[(offset & (kPageBytes - 1)) >> page->second.shift];
+    return histories[cell].write ? histories[cell].write->access : nb::none();
+  }
+
+  nb::object touched(uint64_t since, bool onlyChanged) const {
+    std::map<int64_t, const Page *> ordered;
+    for (const auto &[number, page] : pages)
+      ordered[number] = &page;
+    std::vector<int64_t> edges;
+    for (auto [number, page] : ordered)
+      for (size_t i = 0; i < page->cells.size(); ++i) {
+        const History &history = histories[page->cells[i]];
+        if ((onlyChanged ? history.changed : history.number) <= since)
+          continue;
+        int64_t start = (number << kPageShift) + (i << page->shift);
+        if (edges.empty() || edges.back() != start)
+          edges.insert(edges.end(), {start, start});
+        edges.back() = start + (1 << page->shift);
+      }
+    Array result = Array::empty({npy_intp(edges.size() / 2), 2}, NPY_INT64);
+    std::copy(edges.begin(), edges.end(), result.data<int64_t>());
+    return result.object;
+  }
+
+  uint64_t count = 0;
+
+private:
+  struct Span {
+    uint32_t *first, *last;
+    int shift;
+  };
+
+  /// Sets `spans` to the cells of some rows, and gives their histories, oldest first.
+  std::vector<uint32_t> findHistories(const Array &starts, int64_t width) {
+    const int64_t *first = starts.data<int64_t>(), *last = first + starts.size();
+    int64_t edges = width | kPageBytes, number = -1;
+    for (const int64_t *start = first; start != last; ++start) {
+      require(width > 0 && *start >= 0 && *start <= sizeBytes - width, "a row is out of bounds");
+      edges |= *start;
+    }
+    int shift = __builtin_ctzll(edges);
+    Page *page = nullptr;
+    spans.clear();
+    for (const int64_t *start = first; start != last; ++start)
+      for (int64_t at = *start, end = at + width; at < end;) {
+        if (at >> kPageShift != number) {
+          page = &pages[number = at >> kPageShift];
+          if (page->shift > shift)
+            page->split(shift);
+        }
+        int64_t within = at & (kPageBytes - 1), length = std::min(end - at, kPageBytes - within);
+        uint32_t *cell = &page->cells[within >> page->shift];
+        if (spans.empty() || spans.back().last != cell || !within)
+          spans.push_back({cell, cell, page->shift});
+        spans.back().last = cell + (length >> page->shift);
+        at += length;
+      }
+    std::vector<uint32_t> found;
+    uint32_t previous = ~0u;
+    for (const Span &span : spans)
+      for (const uint32_t *cell = span.first; cell != span.last; ++cell)
+        if (*cell != previous &&
+            std::exchange(histories[previous = *cell].seen, searches) != searches)
+          found.push_back(previous);
+    std::sort(found.begin(), found.end(),
+              [&](uint32_t a, uint32_t b) { return histories[a].number < histories[b].number; });
+    return found;
+  }
+
+  nb::list findRivals(const std::vector<uint32_t> &before, const Record &later, bool writes,
+                      bool isStrong, bool checksScopes) const {
+    nb::list rivals;
+    auto meet = [&](Record &record) {
+      if (std::exchange(record.seen, searches) != searches)
+        rivals.append(record.access);
+    };
+    auto walk = [&](Link *link) {
+      for (; link && std::exchange(link->seen, searches) != searches; link = link->rest.get())
+        meet(*link->record);
+    };
+    for (uint32_t number : before) {
+      const History &history = histories[number];
+      if (history.write)
+        meet(*history.write);
+      if (writes)
+        walk(history.reads.get());
+      for (Link *strong : {history.updates.get(), writes ? history.strongReads.get() : nullptr}) {
+        if (!isStrong)
+          walk(strong);
+        else if (strong && checksScopes &&
+                 !isTrue(ATTR(later.access, shares_scope)(strong->record->access)))
+          meet(*strong->record);
+      }
+    }
+    return rivals;
+  }
+
+  static History extended(const History &old, const std::shared_ptr<Record> &record, bool isUpdate,
+                          bool isStrong) {
+    History history{old.write, old.reads, old.strongReads, old.updates, 0, old.changed};
+    if (history.reads && history.updates) {
+      // Neither list would end, and each is walked for every entry of the other.
+      history.reads = withoutRepeat(history.reads, *record);
+      history.updates = withoutRepeat(history.updates, *record);
+    }
+    push(isUpdate ? history.updates : isStrong ? history.strongReads : history.reads, record);
+    return history;
+  }
+
+  uint32_t keep(History history, bool changes) {
+    history.number = ++count;
+    if (changes)
+      history.changed = count;
+    if (vacant.empty()) {
+      vacant.push_back(histories.size());
+      histories.emplace_back();
+    }
+    uint32_t place = vacant.back();
+    vacant.pop_back();
+    histories[place] = std::move(history);
+    return place;
+  }
+
+  int64_t sizeBytes;
+  std::unordered_map<int64_t, Page> pages;
+  /// The first is that of the bytes that nothing has touched.
+  std::vector<History> histories{1};
+  std::vector<uint32_t> vacant;
+  std::vector<Span> spans;
+  uint64_t searches = 0;
+};
+
+} // namespace
+
+void bindShadow(nb::module_ &module) {
+  nb::class_<Shadow>(module, "Shadow")
+      .def(nb::init<int64_t>())
+      .def("add", &Shadow::add)
+      .def("last_write", &Shadow::lastWrite)
+      .def("touched", &Shadow::touched)
+      .def_ro("time", &Shadow::count);
+}
+
+} // namespace tilewright::sim
