@@ -11,8 +11,7 @@ from tilewright import sim
 from tilewright.runtime import driver
 
 from ..kernels import kernel
-
-_MAP_TYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
+from .encodings import encode_on_gpu
 
 
 def _owner(array):
@@ -51,7 +50,7 @@ class Case:
             function = call("cuModuleGetFunction", module, b"kernel")
             limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", function, limit, self.shared_bytes)
-            values, types, copies = [], [], []
+            values, copies = [], []
             for arg in self.args:
                 array = arg.array if isinstance(arg, sim.TensorMap) else arg
                 host = _owner(array)
@@ -60,34 +59,17 @@ class Case:
                 call("cuMemcpyHtoD", start, host.ctypes.data, host.nbytes)
                 copies.append((host, start, allocation))
                 address = start + array.ctypes.data - host.ctypes.data
-                values.append(address if array is arg else _encode(arg, address))
-                types.append(ctypes.c_uint64 if array is arg else None)
+                data = address.to_bytes(8, "little")
+                data = data if array is arg else encode_on_gpu(arg.describe(address))
+                values.append(ctypes.create_string_buffer(data))
+            pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
             shape = (self.grid, 1, 1, self.block, 1, 1, self.shared_bytes)
-            call("cuLaunchKernel", function, *shape, 0, (tuple(values), tuple(types)), 0)
+            call("cuLaunchKernel", function, *shape, 0, ctypes.addressof(pointers), 0)
             call("cuCtxSynchronize")
             for host, start, allocation in copies:
                 call("cuMemcpyDtoH", host.ctypes.data, start, host.nbytes)
                 call("cuMemFree", allocation)
             call("cuModuleUnload", module)
-
-
-def _encode(tensor_map, address):
-    api, array = driver.api(), tensor_map.array
-    element = array.dtype.name if array.dtype.name in _MAP_TYPES else f"uint{8 * array.itemsize}"
-    return driver.call(
-        "cuTensorMapEncodeTiled",
-        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element.upper()}"),
-        array.ndim,
-        address,
-        [api.cuuint64_t(size) for size in array.shape[::-1]],
-        [api.cuuint64_t(stride) for stride in array.strides[-2::-1] or (0,)],
-        [api.cuuint32_t(size) for size in tensor_map.box[::-1]],
-        [api.cuuint32_t(1)] * array.ndim,
-        api.CUtensorMapInterleave(0),
-        api.CUtensorMapSwizzle((0, 32, 64, 128).index(tensor_map.swizzle)),
-        api.CUtensorMapL2promotion(0),
-        api.CUtensorMapFloatOOBfill(0),
-    )
 
 
 def digest(array):

@@ -7,7 +7,7 @@ import functools
 import json
 from pathlib import Path
 
-from . import copies, matrices, scalar
+from . import copies, matrices, scalar, tensor_maps, wmma
 from .case import digest
 
 RECORD = Path(__file__).with_name("h200.json")
@@ -15,6 +15,8 @@ EXACT = {
     **{name: functools.partial(scalar.case, name) for name in scalar.FAMILIES},
     **matrices.CASES,
     **copies.CASES,
+    **tensor_maps.CASES,
+    **wmma.CASES,
 }
 approximate = EXACT.pop("approximate")
 

@@ -12,68 +12,68 @@ from .matrices import DTYPES, dump_shared, fill_shared
 from .operands import COUNT, bits_of, canonical, operand
 from .scalar import expand
 
-_POOL_BYTES = 16384
-_BARRIER = f"smem + {_POOL_BYTES}"
-_SIGNAL = "mbarrier::complete_tx::bytes"
+POOL_BYTES = 16384
+BARRIER = f"smem + {POOL_BYTES}"
+SIGNAL = "mbarrier::complete_tx::bytes"
 
 
 def _counting(shape, dtype):
     return aligned((np.arange(np.prod(shape)) * 7 % 251 + 1).astype(dtype).reshape(shape))
 
 
-def _into_shared(copy, size_bytes, source, blocks=1):
+def into_shared(copy, size_bytes, source, blocks=1):
     """Runs `copy` on a filled pool, waits for its bytes, and gives each block's pool."""
-    out = aligned(np.zeros((blocks, _POOL_BYTES), np.uint8))
+    out = aligned(np.zeros((blocks, POOL_BYTES), np.uint8))
     body = f"""
-    @first mbarrier.init.shared.b64 [{_BARRIER}], 1;
-    {fill_shared("arg1", _POOL_BYTES)} fence.mbarrier_init.release.cluster; {CLUSTER_BARRIER}
-    @first mbarrier.arrive.expect_tx.shared.b64 _, [{_BARRIER}], {size_bytes};
+    @first mbarrier.init.shared.b64 [{BARRIER}], 1;
+    {fill_shared("arg1", POOL_BYTES)} fence.mbarrier_init.release.cluster; {CLUSTER_BARRIER}
+    @first mbarrier.arrive.expect_tx.shared.b64 _, [{BARRIER}], {size_bytes};
     xor.b32 r9, block, {blocks - 1}; mapa.shared::cluster.u32 r9, smem, r9;
     {copy}
-    {wait(_BARRIER, 0, ".acquire.cluster")} {dump_shared("arg2", _POOL_BYTES)} {CLUSTER_BARRIER}
+    {wait(BARRIER, 0, ".acquire.cluster")} {dump_shared("arg2", POOL_BYTES)} {CLUSTER_BARRIER}
     """
-    args = [source, _counting(_POOL_BYTES, np.uint8), out]
-    options = {"shared_bytes": _POOL_BYTES + 8, "directives": f".reqnctapercluster {blocks}"}
+    args = [source, _counting(POOL_BYTES, np.uint8), out]
+    options = {"shared_bytes": POOL_BYTES + 8, "directives": f".reqnctapercluster {blocks}"}
     return Case(body, args, lambda: {"": out}, blocks, **options)
 
 
-def _coordinates(at):
+def coordinates(at):
     return "{" + ", ".join(map(str, at[::-1])) + "}"
 
 
 def tensor_load(shape, dtype, box, swizzle, at, offset=0):
     tensor = sim.TensorMap(_counting(shape, dtype), box, swizzle)
-    copy = f"""@first cp.async.bulk.tensor.{len(box)}d.shared::cluster.global.{_SIGNAL}
-        [smem + {offset}], [arg0, {_coordinates(at)}], [{_BARRIER}];"""
-    return _into_shared(copy, np.prod(box) * tensor.array.itemsize, tensor)
+    copy = f"""@first cp.async.bulk.tensor.{len(box)}d.shared::cluster.global.{SIGNAL}
+        [smem + {offset}], [arg0, {coordinates(at)}], [{BARRIER}];"""
+    return into_shared(copy, np.prod(box) * tensor.array.itemsize, tensor)
 
 
 def multicast():
     copy = f"""mul.lo.u32 r10, block, 16; mad.lo.u32 r11, block, 2048, smem; mov.b16 h0, 3;
-    @first cp.async.bulk.tensor.2d.shared::cluster.global.{_SIGNAL}.multicast::cluster
-        [r11], [arg0, {{0, r10}}], [{_BARRIER}], h0;"""
-    return _into_shared(copy, 4096, sim.TensorMap(_counting((32, 64), "u2"), (16, 64), 128), 2)
+    @first cp.async.bulk.tensor.2d.shared::cluster.global.{SIGNAL}.multicast::cluster
+        [r11], [arg0, {{0, r10}}], [{BARRIER}], h0;"""
+    return into_shared(copy, 4096, sim.TensorMap(_counting((32, 64), "u2"), (16, 64), 128), 2)
 
 
-_PEER = f"[r9 + {_POOL_BYTES}]"
+_PEER = f"[r9 + {POOL_BYTES}]"
 _PLAIN_COPIES = {
     "bulk from global": (
-        f"@first cp.async.bulk.shared::cluster.global.{_SIGNAL} [smem + 48], [arg0 + 16], 400, "
-        f"[{_BARRIER}];",
+        f"@first cp.async.bulk.shared::cluster.global.{SIGNAL} [smem + 48], [arg0 + 16], 400, "
+        f"[{BARRIER}];",
         400,
     ),
     "bulk to a peer": (
-        f"@first cp.async.bulk.shared::cluster.shared::cta.{_SIGNAL} [r9 + 4096], [smem + 32], "
+        f"@first cp.async.bulk.shared::cluster.shared::cta.{SIGNAL} [r9 + 4096], [smem + 32], "
         f"512, {_PEER};",
         512,
     ),
     "bulk reduction in a peer": (
-        f"@first cp.reduce.async.bulk.shared::cluster.shared::cta.{_SIGNAL}.add.u32 [r9 + 4096], "
+        f"@first cp.reduce.async.bulk.shared::cluster.shared::cta.{SIGNAL}.add.u32 [r9 + 4096], "
         f"[smem + 32], 512, {_PEER};",
         512,
     ),
     "st.async": (
-        f"mad.lo.u32 r10, tid, 8, r9; st.async.weak.shared::cluster.{_SIGNAL}.v2.b32 [r10], "
+        f"mad.lo.u32 r10, tid, 8, r9; st.async.weak.shared::cluster.{SIGNAL}.v2.b32 [r10], "
         f"{{tid, block}}, {_PEER};",
         1024,
     ),
@@ -94,7 +94,7 @@ _PLAIN_COPIES = {
 
 
 def plain_copy(name):
-    return _into_shared(*_PLAIN_COPIES[name], _counting(4096, np.uint8), blocks=2)
+    return into_shared(*_PLAIN_COPIES[name], _counting(4096, np.uint8), blocks=2)
 
 
 def tensor_store(shape, dtype, box, swizzle, at, width=None, reduction=""):
@@ -102,12 +102,12 @@ def tensor_store(shape, dtype, box, swizzle, at, width=None, reduction=""):
     whole = small_integers(shape, dtype)
     tensor = sim.TensorMap(whole[..., :width], box, swizzle)
     opcode = f"cp{'.reduce' * bool(reduction)}.async.bulk.tensor.{len(box)}d.global.shared::cta"
-    body = f"""{fill_shared("arg1", _POOL_BYTES)}
-    @first {opcode}{reduction}.bulk_group [arg0, {_coordinates(at)}], [smem];
+    body = f"""{fill_shared("arg1", POOL_BYTES)}
+    @first {opcode}{reduction}.bulk_group [arg0, {coordinates(at)}], [smem];
     cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
-    args = [tensor, _counting(_POOL_BYTES // whole.itemsize, dtype)]
+    args = [tensor, _counting(POOL_BYTES // whole.itemsize, dtype)]
     findings = ["out-of-bounds"] if width else []
-    return Case(body, args, lambda: {"": whole}, shared_bytes=_POOL_BYTES, findings=findings)
+    return Case(body, args, lambda: {"": whole}, shared_bytes=POOL_BYTES, findings=findings)
 
 
 def bulk_reduction(form):

@@ -20,6 +20,7 @@ from tilewright.sim.isa import (
     load_store,
     matrix,
     mbarrier,
+    mma,
     move,
     notes,
     register_budget,
@@ -27,6 +28,7 @@ from tilewright.sim.isa import (
     tensormap,
     warp,
     wgmma,
+    wmma,
 )
 from tilewright.sim.isa.decoder import decode
 
@@ -47,6 +49,7 @@ __all__ = [
     "load_store",
     "matrix",
     "mbarrier",
+    "mma",
     "move",
     "notes",
     "register_budget",
@@ -54,4 +57,5 @@ __all__ = [
     "tensormap",
     "warp",
     "wgmma",
+    "wmma",
 ]

@@ -1,15 +1,17 @@
-"""Warp-wide matrix instructions: ldmatrix, stmatrix, movmatrix and mma.sync."""
+"""Warp-wide matrix instructions: ldmatrix, stmatrix and movmatrix, and what the products share."""
 
 from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
-from tilewright.sim.isa.product import ELEMENT_BYTES, Arrange, Matrix, as_a_operand, as_fragments
+from tilewright.sim.isa.product import Arrange, Matrix, unpack
 from tilewright.sim.isa.swizzle import CHUNK_BYTES
 from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine import access
@@ -20,6 +22,45 @@ from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.types import Array
 
 _SHAPE = re.compile(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})")
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """How the lanes of a warp hold a matrix: `places[lane, element]` is a flat index in it."""
+
+    shape: tuple[int, ...]
+    places: Array
+
+    @staticmethod
+    def of(shape: tuple[int, ...], lanes: Sequence[int], elements: Sequence[int]) -> Spread:
+        """Takes what each bit of the lane's number, and of the element's, adds to the index."""
+        places = np.zeros(1, np.int64)
+        for step in (*elements, *lanes):
+            places = np.concatenate([places, places + step])
+        return Spread(shape, places.reshape(WARP_THREADS, -1))
+
+    @property
+    def count(self) -> int:
+        return int(self.places.shape[1])
+
+    @functools.cached_property
+    def _first_holders(self) -> Array:
+        return np.unique(self.places, return_index=True)[1]
+
+    def as_bytes(self, bits: int) -> Spread:
+        """The same for the bytes of elements that have this many bits."""
+        starts = self.places[:, :: max(8 // bits, 1), None] * bits // 8
+        places = (starts + np.arange(max(bits // 8, 1))).reshape(WARP_THREADS, -1)
+        return Spread((*self.shape[:-1], self.shape[-1] * bits // 8), places)
+
+    def to_threads(self, matrices: Array) -> Array:
+        """From a matrix for each warp to (threads, elements)."""
+        flat = matrices.reshape(-1, len(self._first_holders))
+        return flat.take(self.places, axis=1).reshape(-1, self.count)
+
+    def to_matrices(self, elements: Array) -> Array:
+        flat = elements.reshape(-1, self.places.size)
+        return flat.take(self._first_holders, axis=1).reshape(-1, *self.shape)
 
 
 def take_shape(d: Decoder) -> tuple[int, int, int]:
@@ -51,7 +92,7 @@ def register_type(type_name: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _row_holders(threads: Threads, count: int) -> Threads:
-    return threads.pick(threads.index[threads.index % WARP_THREADS < 8 * count])
+    return threads.pick(threads.index[threads.index % WARP_THREADS < count])
 
 
 def _rows(block: Block, threads: Threads, pointer: Pointer, count: int) -> access.Rows:
@@ -59,54 +100,69 @@ def _rows(block: Block, threads: Threads, pointer: Pointer, count: int) -> acces
     return access.Rows.per_thread(pointer.space, pointer.each(block, holders), CHUNK_BYTES, holders)
 
 
-def _matrix_modifiers(d: Decoder) -> tuple[int, bool, str]:
+# For each shape and type, and whether it is transposed: the rows of 16 bytes in a matrix, and
+# what each bit of a lane's number and of its byte's adds to the place in them.
+_SPREADS = {
+    ("m8n8", "b16", False): (8, (4, 8, 16, 32, 64), (1, 2)),
+    ("m8n8", "b16", True): (8, (32, 64, 2, 4, 8), (1, 16)),
+    ("m8n16", "b8", False): (8, (4, 8, 16, 32, 64), (1, 2)),
+    ("m16n8", "b8", True): (8, (32, 64, 1, 2, 4), (16, 8)),
+    ("m16n16", "b8", True): (16, (64, 128, 1, 2, 4), (16, 32, 8)),
+}
+_PADDED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
+
+
+@functools.cache
+def _matrices(shape: str, type_name: str, transposes: bool, count: int) -> Spread:
+    rows, lanes, within = _SPREADS[shape, type_name, transposes]
+    others = [rows * CHUNK_BYTES << bit for bit in range(count.bit_length() - 1)]
+    return Spread.of((count * rows, CHUNK_BYTES), lanes, [*within, *others])
+
+
+def _take_spread(d: Decoder) -> Spread:
     d.ignore("sync", "aligned")
-    d.choice(("m8n8",))
-    d.choice(("b16",))
-    return int(d.choice(("x1", "x2", "x4"))[1]), d.flag("trans"), d.space()
+    shape, t = d.choice([form[0] for form in _SPREADS]), d.choice(("b16", "b8", "b8x16"))
+    form = shape, t.removesuffix("x16"), d.flag("trans")
+    count = int(d.choice(("x1", "x2", "x4"))[1])
+    if form not in _SPREADS or _SPREADS[form][0] * count > WARP_THREADS:
+        raise Unsupported("it does not know this shape with this type, count or layout")
+    return _matrices(*form, count)
 
 
 @rule("ldmatrix")
 def _ldmatrix(d: Decoder) -> Step:
-    count, transposes, space = _matrix_modifiers(d)
-    results, pointer = d.result_vector("b32"), d.pointer(space)
-    check_registers(d, "the result", results, 4 * count)
-
-    def to_threads(rows: Array) -> Array:
-        halves = rows.view(np.uint16).reshape(-1, count, 8, 8)
-        halves = halves.swapaxes(2, 3) if transposes else halves
-        words = np.ascontiguousarray(halves).view(np.uint32).reshape(-1, count, WARP_THREADS)
-        return words.swapaxes(1, 2).reshape(-1, count)
+    spread, bits = _take_spread(d), _PADDED_BITS.get(d.option(_PADDED_BITS))
+    results, pointer = d.result_vector("b32"), d.pointer(d.space())
+    check_registers(d, "the result", results, spread.count)
 
     def load(block: Block, threads: Threads) -> None:
         actor = block.actor(threads, collective=True)
-        data, undefined = access.load(block, actor, _rows(block, threads, pointer, count))
-        if undefined is not None:
-            flags = np.ascontiguousarray(to_threads(undefined.bytes)).view(np.bool_)
-            undefined = Undefined(flags, undefined.origin)
-        block.registers.scatter(results, to_threads(data), threads, undefined)
+        data, found = access.load(block, actor, _rows(block, threads, pointer, spread.shape[0]))
+        if bits:
+            data, found = unpack(data, found, bits, CHUNK_BYTES)
+        undefined = found and Undefined(spread.to_threads(found.bytes), found.origin)
+        block.registers.scatter(
+            results, spread.to_threads(data).view(np.uint32), threads, undefined
+        )
 
     return whole_groups(WARP_THREADS, load)
 
 
 @rule("stmatrix")
 def _stmatrix(d: Decoder) -> Step:
-    count, transposes, space = _matrix_modifiers(d)
-    pointer, values = d.pointer(space), d.source_vector("b32")
-    check_registers(d, "the source", values, 4 * count)
+    spread = _take_spread(d)
+    pointer, values = d.pointer(d.space()), d.source_vector("b32")
+    check_registers(d, "the source", values, spread.count)
 
     def to_rows(data: Array) -> Array:
-        words = data.view(np.uint32).reshape(-1, WARP_THREADS, count).swapaxes(1, 2)
-        halves = np.ascontiguousarray(words).view(np.uint16).reshape(-1, 8, 8)
-        halves = np.ascontiguousarray(halves.swapaxes(1, 2)) if transposes else halves
-        return halves.reshape(-1, 8).view(data.dtype)
+        return spread.to_matrices(data).reshape(-1, CHUNK_BYTES)
 
     def store(block: Block, threads: Threads) -> None:
         actor, undefined = block.actor(threads, collective=True), None
         data = to_rows(block.registers.gather_bytes(values, threads))
         if found := block.registers.undefined_in(values, threads):
             undefined = Undefined(to_rows(found.bytes), found.origin)
-        access.store(block, actor, _rows(block, threads, pointer, count), data, undefined)
+        access.store(block, actor, _rows(block, threads, pointer, spread.shape[0]), data, undefined)
 
     return whole_groups(WARP_THREADS, store)
 
@@ -126,31 +182,3 @@ def _movmatrix(d: Decoder) -> Step:
         block.registers.scatter(result, data.view(np.uint32), threads, undefined)
 
     return whole_groups(WARP_THREADS, move)
-
-
-@rule("mma.sync.aligned")
-def _mma(d: Decoder) -> Step:
-    (m, n, k), saturates = take_shape(d), d.flag("satfinite")
-    d_type, a_type, b_type, c_type = (d.choice(ELEMENT_BYTES) for _ in range(4))
-    size = ELEMENT_BYTES[a_type]
-    is_known = m in (8, 16) and n == 8 and not (m == 8 and a_type == "f16")
-    if not (is_known and d.flag("row") and d.flag("col")):
-        raise Unsupported("it does not know this shape or layout")
-    d.ignore("rn")
-    results = d.result_vector(register_type(d_type))
-    a, b, c = (d.source_vector(register_type(t)) for t in (a_type, b_type, c_type))
-    check_registers(d, "D", results, m * n * ELEMENT_BYTES[d_type] // WARP_THREADS)
-    check_registers(d, "A", a, m * k * size // WARP_THREADS)
-    check_registers(d, "B", b, n * k * ELEMENT_BYTES[b_type] // WARP_THREADS)
-    check_registers(d, "C", c, m * n * ELEMENT_BYTES[c_type] // WARP_THREADS)
-    per_register = max(4 // size, 1)
-
-    def multiply(block: Block, threads: Threads) -> None:
-        left = fragment(block, threads, a, a_type, lambda x: as_a_operand(x, per_register, m))
-        right = fragment(block, threads, b, b_type, lambda x: as_a_operand(x, per_register, n).mT)
-        addend = fragment(block, threads, c, c_type, lambda x: x)
-        total = left.times(right).arranged(as_fragments).combined(np.add, addend)
-        values, undefined = total.encode(d_type, saturates)
-        block.registers.scatter(results, values, threads, undefined)
-
-    return whole_groups(WARP_THREADS, multiply)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tilewright.sim.check.events import Actor
-from tilewright.sim.isa.product import ELEMENT_BYTES, Matrix
+from tilewright.sim.isa.product import ELEMENT_BITS, Matrix, unpack
 from tilewright.sim.isa.swizzle import CHUNK_BYTES, MatrixDescriptor, chunks
 from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
@@ -13,7 +11,7 @@ from tilewright.sim.machine.memory import with_rank
 from tilewright.sim.machine.registers import Undefined
 from tilewright.sim.ptx.types import Array
 
-# What one instruction takes of each row of A, whatever the type.
+# What one instruction takes of each row of A, whatever the type. A sparse one takes twice of B.
 K_BYTES = 32
 NARROW_BITS = {"e2m1": 4, "e2m3": 6, "e3m2": 6}
 
@@ -27,20 +25,6 @@ def read_chunks(
     return access.load(block, actor, rows)
 
 
-def unpack(
-    data: Array, undefined: Undefined | None, bits: int, count: int
-) -> tuple[Array, Undefined | None]:
-    """Gives a byte of its own to each of the first `count` narrow elements of every row."""
-
-    def spread(rows: Array) -> Array:
-        fields = np.unpackbits(rows, axis=1, count=bits * count, bitorder="little")
-        return np.packbits(fields.reshape(-1, count, bits), axis=2, bitorder="little")[:, :, 0]
-
-    if undefined is None:
-        return spread(data), None
-    return spread(data), Undefined(spread(undefined.bytes * np.uint8(255)) != 0, undefined.origin)
-
-
 def shared_operand(
     block: Block,
     actor: Actor,
@@ -50,10 +34,11 @@ def shared_operand(
     extent: int,
     is_k_major: bool,
     is_padded: bool = True,
+    k_bytes: int = K_BYTES,
 ) -> Matrix:
     """An operand shaped (extent, k). Narrow elements come 16 to a chunk if they are padded."""
-    size = ELEMENT_BYTES[type_name]
-    lines, line_bytes = (extent, K_BYTES) if is_k_major else (K_BYTES // size, extent * size)
+    size = -(-ELEMENT_BITS[type_name] // 8)
+    lines, line_bytes = (extent, k_bytes) if is_k_major else (k_bytes // size, extent * size)
     addresses = chunks(matrix, lines, line_bytes, is_k_major)
     data, undefined = read_chunks(block, actor, rank, addresses)
     if bits := NARROW_BITS.get(type_name):

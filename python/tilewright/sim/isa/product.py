@@ -20,6 +20,8 @@ _INTEGERS = {name: STORAGE[name] for name in ("s8", "u8", "s32")}
 ELEMENT_BYTES = {name: form.dtype.itemsize for name, form in FORMATS.items()} | {
     name: dtype.itemsize for name, dtype in _INTEGERS.items()
 }
+_PACKED_BITS = {"s4": 4, "u4": 4, "b1": 1}
+ELEMENT_BITS = {name: 8 * size for name, size in ELEMENT_BYTES.items()} | _PACKED_BITS
 _TF32_BITS = np.uint32(0xFFFFE000)
 
 Arrange = Callable[[Array], Array]
@@ -36,6 +38,10 @@ class Matrix:
     @staticmethod
     def of(data: Array, undefined: Undefined | None, type_name: str, arrange: Arrange) -> Matrix:
         """Decodes rows of bytes or registers, and lets `arrange` put the elements in place."""
+        if bits := _PACKED_BITS.get(type_name):
+            data = np.ascontiguousarray(data).view(np.uint8)
+            data, undefined = unpack(data, undefined, bits, 8 * data.shape[1] // bits)
+            data, type_name = (data ^ 8) - 8 if type_name == "s4" else data, "s8"
         size = ELEMENT_BYTES[type_name]
         if data.itemsize != size and (size > 2 or type_name in _INTEGERS):
             data = np.ascontiguousarray(data).view(f"u{size}")
@@ -80,6 +86,12 @@ class Matrix:
             flags |= other.undefined.any(axis=-2, keepdims=True)
         return Matrix(values, flags, origin)
 
+    def differences(self, other: Matrix) -> Matrix:
+        """For matrices of bits, a product with xor in place of multiplication."""
+        both = self.times(other)
+        either = self.values.sum(axis=-1, keepdims=True) + other.values.sum(axis=-2, keepdims=True)
+        return Matrix(either - 2 * both.values, both.undefined, both.origin)
+
     def combined(self, function: np.ufunc, other: Matrix) -> Matrix:
         """Applies a function to the elements of two matrices."""
         if self.undefined is None and other.undefined is None:
@@ -102,6 +114,32 @@ class Matrix:
             return values, None
         flags = np.repeat(self.undefined, ELEMENT_BYTES[type_name], axis=1)
         return values, Undefined(flags, self.origin)
+
+
+def unpack(
+    data: Array, undefined: Undefined | None, bits: int, count: int
+) -> tuple[Array, Undefined | None]:
+    """Gives a byte of its own to each of the first `count` narrow elements of every row."""
+
+    def spread(rows: Array) -> Array:
+        if bits == 4:
+            used = rows[:, : count // 2]
+            return np.stack([used & 15, used >> 4], axis=2).reshape(-1, count)
+        fields = np.unpackbits(rows, axis=1, count=bits * count, bitorder="little")
+        return np.packbits(fields.reshape(-1, count, bits), axis=2, bitorder="little")[:, :, 0]
+
+    if undefined is None or not undefined.bytes[:, : bits * count // 8].any():
+        return spread(data), None
+    return spread(data), Undefined(spread(undefined.bytes * np.uint8(255)) != 0, undefined.origin)
+
+
+def narrow_floats(
+    data: Array, undefined: Undefined | None, type_name: str, is_packed: bool
+) -> tuple[Array, Undefined | None]:
+    """Elements of registers or tensor memory. An e2m1 with a byte to itself is in the middle."""
+    if is_packed:
+        return unpack(data, undefined, 4, 2 * data.shape[1])
+    return data >> 2 if type_name == "e2m1" else data, undefined
 
 
 def as_a_operand(elements: Array, per_register: int, rows: int = 16) -> Array:

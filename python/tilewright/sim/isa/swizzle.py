@@ -50,6 +50,6 @@ def chunks(matrix: MatrixDescriptor, lines: int, line_bytes: int, is_k_major: bo
     across, along = matrix.stride_bytes, matrix.leading_bytes
     if not is_k_major and not matrix.span_bytes:
         across, along = along, across
-    within = x if is_k_major and matrix.span_bytes else x % span + x // span * along
+    within = x % span + x // span * along
     offsets = matrix.start + y % group * span + y // group * across + within
     return swizzled(offsets.ravel(), matrix.span_bytes, matrix.base_offset, matrix.atom_bytes)

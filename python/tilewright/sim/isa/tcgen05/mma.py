@@ -8,8 +8,8 @@ import numpy as np
 
 from tilewright.sim.check.events import Actor, Unit
 from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
-from tilewright.sim.isa.operands import K_BYTES, NARROW_BITS, shared_operand, unpack
-from tilewright.sim.isa.product import Matrix
+from tilewright.sim.isa.operands import K_BYTES, NARROW_BITS, shared_operand
+from tilewright.sim.isa.product import Matrix, unpack
 from tilewright.sim.isa.tcgen05 import common, descriptor
 from tilewright.sim.isa.tcgen05.descriptor import Input, InstructionDescriptor
 from tilewright.sim.limits import TENSOR_LANES, WARP_THREADS
