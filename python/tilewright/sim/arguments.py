@@ -17,6 +17,7 @@ from tilewright.sim.allocations import Allocations
 from tilewright.sim.check.shadow import Shadow
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.machine.memory import (
+    GRID_WORKSPACE,
     SLOT_BITS,
     SPACE_BASE,
     Pager,
@@ -132,6 +133,7 @@ def bind(
             )
         block[parameter.address : parameter.address + size] = _array(data)
     mapped.append(_plain("the parameters", "param", SPACE_BASE["param"], block))
+    mapped.append(_plain("the grid's barrier", "global", GRID_WORKSPACE, _array(bytes(8))))
     windows.update({each.low >> SLOT_BITS: each for each in [*mapped, *_map_variables(symbols)]})
     return windows
 

@@ -14,6 +14,7 @@ from tilewright.sim import arguments, coverage, limits, program, recorder, savin
 from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.check.findings import Findings
 from tilewright.sim.fresh import Fresh
+from tilewright.sim.isa import special
 from tilewright.sim.machine.journal import Journal
 from tilewright.sim.machine.memory import Pager
 from tilewright.sim.machine.pointers import Memory, Pointers
@@ -41,6 +42,7 @@ def run(
     shared_bytes: int = 0,
     entry: str | None = None,
     cluster: Dims | None = None,
+    cooperative: bool | None = None,
     sm_count: int = limits.DEFAULT_SM_COUNT,
     blocks: Iterable[Dims] | None = None,
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
@@ -65,6 +67,7 @@ def run(
         shared_bytes: The dynamic shared memory of a block.
         entry: The kernel's name, if the module has several.
         cluster: The size of a cluster, if the kernel has no `.reqnctapercluster`.
+        cooperative: Whether the blocks may synchronise as a grid. By default, if they try to.
         sm_count: The number of SMs, which bounds how many blocks can wait for one another.
         blocks: Runs only these blocks, with the rest of their clusters.
         step_limit: The instructions that one block may run before it counts as endless.
@@ -99,15 +102,19 @@ def run(
     table = _table(text, allocations, variables)
     kernel = program.load(text, entry, variables)
     directives = kernel.entry.directives
+    syncs_grid = special.syncs_grid(kernel.registers)
     shape = Shape(
         dim3("grid", grid),
         dim3("block", block),
         dim3("cluster", directives.get("reqnctapercluster", 1) if cluster is None else cluster),
         _count("shared_bytes", shared_bytes, least=0),
         _count("sm_count", sm_count),
+        syncs_grid if cooperative is None else bool(cooperative),
     )
     if broken := list(shape.broken_rules(directives, kernel.dynamic_offset)):
         raise LaunchError("\n  ".join([f"{kernel.entry.name} cannot be launched:", *broken]))
+    if shape.cooperative:  # Its blocks wait for each other, so none can be left out.
+        blocks = budget = None
     if blocks is None and budget is None:
         check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilewright.sim.isa import special
 from tilewright.sim.isa.decoder import Decoder, nothing, rule
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
@@ -66,7 +67,14 @@ def _exit(d: Decoder) -> Step:
 @rule("trap", "brkpt")
 def _trap(d: Decoder) -> Step:
     d.falls_through = False
-    return lambda block, threads: block.halt("trap", "the kernel trapped", threads)
+
+    def step(block: Block, threads: Threads) -> None:
+        help = ""
+        if special.syncs_grid(d.symbols.registers) and not block.machine.shape.cooperative:
+            help = "a grid's sync() traps unless the launch is cooperative, and this one is not"
+        block.halt("trap", "the kernel trapped", threads, help)
+
+    return step
 
 
 @rule("griddepcontrol")

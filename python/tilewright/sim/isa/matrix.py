@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
-from tilewright.sim.isa.product import Arrange, Matrix, unpack
+from tilewright.sim.isa.product import PADDED_BITS, Arrange, Matrix, unpack
 from tilewright.sim.isa.swizzle import CHUNK_BYTES
 from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine import access
@@ -109,7 +109,6 @@ _SPREADS = {
     ("m16n8", "b8", True): (8, (32, 64, 1, 2, 4), (16, 8)),
     ("m16n16", "b8", True): (16, (64, 128, 1, 2, 4), (16, 32, 8)),
 }
-_PADDED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 
 @functools.cache
@@ -131,7 +130,7 @@ def _take_spread(d: Decoder) -> Spread:
 
 @rule("ldmatrix")
 def _ldmatrix(d: Decoder) -> Step:
-    spread, bits = _take_spread(d), _PADDED_BITS.get(d.option(_PADDED_BITS))
+    spread, bits = _take_spread(d), PADDED_BITS.get(d.option(PADDED_BITS))
     results, pointer = d.result_vector("b32"), d.pointer(d.space())
     check_registers(d, "the result", results, spread.count)
 

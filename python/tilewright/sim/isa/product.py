@@ -22,6 +22,8 @@ ELEMENT_BYTES = {name: form.dtype.itemsize for name, form in FORMATS.items()} | 
 }
 _PACKED_BITS = {"s4": 4, "u4": 4, "b1": 1}
 ELEMENT_BITS = {name: 8 * size for name, size in ELEMENT_BYTES.items()} | _PACKED_BITS
+# The formats in which 16 narrow elements have 16 bytes of shared memory to themselves.
+PADDED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
 _TF32_BITS = np.uint32(0xFFFFE000)
 
 Arrange = Callable[[Array], Array]

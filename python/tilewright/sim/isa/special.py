@@ -9,7 +9,8 @@ import numpy as np
 
 from tilewright.sim.limits import RESERVED_SHARED_BYTES, SM_THREADS, WARP_THREADS
 from tilewright.sim.machine.block import Block
-from tilewright.sim.machine.memory import with_rank
+from tilewright.sim.machine.memory import GRID_WORKSPACE, with_rank
+from tilewright.sim.machine.registers import RegisterPlan
 from tilewright.sim.ptx.types import Array
 
 # These change as the block runs, so `mov` reads them itself.
@@ -34,6 +35,15 @@ def _index_in_cluster(block: Block) -> Sequence[int]:
 def _sm(block: Block) -> int:
     (x, y, z), shape = block.identity.index, block.machine.shape
     return (x + shape.grid[0] * (y + shape.grid[1] * z)) % shape.sm_count
+
+
+def _workspace(block: Block) -> int:
+    return GRID_WORKSPACE if block.machine.shape.cooperative else 0
+
+
+def syncs_grid(registers: RegisterPlan) -> bool:
+    """Whether a kernel looks for the memory that a barrier across its grid needs."""
+    return any(register.name == "%envreg2" for register in registers.specials)
 
 
 def _axis(
@@ -71,6 +81,8 @@ REGISTERS: dict[str, Callable[[Block], Array | int]] = {
     "%lanemask_gt": lambda block: 2**32 - (2 << _lane(block)),
     # Cooperative groups keep their scratch space here.
     "%reserved_smem_offset_1": lambda block: with_rank(RESERVED_SHARED_BYTES // 4, block.rank),
+    "%envreg1": lambda block: _workspace(block) >> 32,
+    "%envreg2": lambda block: _workspace(block) % 2**32,
     "%dynamic_smem_size": lambda block: block.machine.shape.shared_bytes,
     "%total_smem_size": lambda block: len(block.shared.region.data) - RESERVED_SHARED_BYTES,
 } | {

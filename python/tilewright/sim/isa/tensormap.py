@@ -37,6 +37,8 @@ def _replace(d: Decoder) -> Step:
         data = access.load(block, actor, rows)[0]
         for row, new in zip(data, block.defined(value, threads)[threads.select], strict=True):
             fields = Fields(row.tobytes())
+            if lost := fields.loss(name, int(new), position):
+                block.halt("invalid-operand", f"the tensor map cannot hold {lost}", threads)
             fields.replace(name, int(new), position)
             row[:] = np.frombuffer(bytes(fields), np.uint8)
         access.store(block, actor, rows, data)

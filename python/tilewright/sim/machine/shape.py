@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.errors import LaunchError
 from tilewright.sim import limits
-from tilewright.sim.report import Dim3
+from tilewright.sim.report import Dim3, plural
 
 Dims = int | Sequence[int]
 
@@ -40,6 +40,7 @@ class Shape:
     cluster: Dim3
     shared_bytes: int
     sm_count: int
+    cooperative: bool = False
 
     @property
     def block_threads(self) -> int:
@@ -98,3 +99,10 @@ class Shape:
         most_bytes = limits.SM_SHARED_BYTES - limits.RESERVED_SHARED_BYTES
         if used > most_bytes:
             yield f"a block has {used:,} bytes of shared memory, and may have {most_bytes:,}"
+        elif self.cooperative:
+            room = self.resident_clusters(static_bytes) * self.cluster_blocks
+            if (count := math.prod(self.grid)) > room:
+                yield (
+                    f"a cooperative launch needs its {count:,} blocks on the GPU at once, and "
+                    f"{plural(self.sm_count, 'SM')} can hold {room:,} of them"
+                )

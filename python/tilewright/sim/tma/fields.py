@@ -124,6 +124,16 @@ class Fields:
         change = (value - (name in _LESS_ONE) ^ self._bits >> first + index * width) % 2**width
         self._bits ^= change << first + index * width
 
+    def loss(self, name: str, value: int, index: int) -> str:
+        """Describes a value that tensormap.replace would silently change, where that matters."""
+        if name == "global_stride":
+            is_used = index < self.get("rank") and self.get("global_dim", index + 1) > 1
+            if is_used and (value % 16 or value >> 40):
+                return f"a stride of {value:,} bytes: it must be a multiple of 16 below 2**40"
+        elif name in ("box_dim", "element_stride") and value > (most := 2 ** _PLACES[name][1]):
+            return f"a .{name} of {value}: it must be at most {most}"
+        return ""
+
     def replace(self, name: str, value: int, index: int = 0) -> None:
         """Does what tensormap.replace does."""
         if name == "elemtype":

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.sim.check.events import Actor, Unit
-from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
+from tilewright.sim.isa import sparse
+from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.isa.operands import K_BYTES, NARROW_BITS, shared_operand
-from tilewright.sim.isa.product import Matrix, unpack
+from tilewright.sim.isa.product import Matrix, narrow_floats
 from tilewright.sim.isa.tcgen05 import common, descriptor
 from tilewright.sim.isa.tcgen05.descriptor import Input, InstructionDescriptor
 from tilewright.sim.limits import TENSOR_LANES, WARP_THREADS
@@ -38,23 +39,25 @@ class _Mma:
     scale_count: int
     a: Pointer | Operand
     b: Operand
+    metadata: Pointer | None
     descriptor: Operand
     scales: tuple[Pointer, ...]
     disabled_lanes: list[Operand]
     accumulates: Operand
     shift: int
+    is_stationary: bool
+    zero_columns: Operand | None
 
 
 @rule("tcgen05.mma")
 def _mma(d: Decoder) -> Step:
-    d.modifiers = [modifier for modifier in d.modifiers if not modifier.startswith("collector::a")]
+    d.modifiers = [modifier for modifier in d.modifiers if not modifier.startswith("collector::")]
     kind = d.choice([f"kind::{name}" for name in descriptor.KINDS]).removeprefix("kind::")
     scale_count = 0
     if kind.startswith("mx"):
         d.ignore("block_scale", "block32")
         scale_count = _SCALE_COUNTS.get(d.option(_SCALE_COUNTS), 1 if kind == "mxf8f6f4" else 2)
-    if d.option(("sp", "ws")):
-        raise Unsupported("sparse and weight-stationary products are not known")
+    is_sparse, is_stationary = d.flag("sp"), d.flag("ws")
     target = d.pointer("tensor")
     mma = _Mma(
         kind,
@@ -62,19 +65,26 @@ def _mma(d: Decoder) -> Step:
         scale_count,
         d.pointer("tensor") if d.terms and isinstance(d.terms[0], Address) else d.source("b64"),
         d.source("b64"),
+        d.pointer("tensor") if is_sparse else None,
         d.source("b32"),
         (d.pointer("tensor"), d.pointer("tensor")) if scale_count else (),
         [d.source("b32", t) for t in d.items()]
         if d.terms and isinstance(d.terms[0], Group)
         else [],
         d.source("pred"),
-        d.count() if d.terms else 0,
+        d.count() if d.terms and not is_stationary else 0,
+        is_stationary,
+        d.source("b64") if d.terms and is_stationary else None,
     )
+    if is_stationary and (scale_count or mma.cta_group == 2):
+        raise d.malformed(".ws takes neither block scales nor .cta_group::2")
 
     def issue(block: Block, thread: Threads, address: int) -> None:
         bits = block.uniform(mma.descriptor, thread)
         try:
-            shape = descriptor.decode(bits, kind, mma.cta_group, scale_count)
+            shape = descriptor.decode(
+                bits, kind, mma.cta_group, scale_count, is_sparse, is_stationary
+            )
         except descriptor.InvalidDescriptor as reason:
             block.halt(
                 "invalid-operand", f"{bits:#010x} is no instruction descriptor: {reason}", thread
@@ -84,6 +94,9 @@ def _mma(d: Decoder) -> Step:
             common.check_column(block, thread, "A", mma.a.uniform(block, thread))
         for scales in mma.scales:
             common.check_column(block, thread, "a scale", scales.uniform(block, thread), grain=2)
+        if mma.metadata:
+            column = mma.metadata.uniform(block, thread)
+            common.check_column(block, thread, "the sparsity metadata", column, grain=2)
         actor = common.issue(block, thread, Unit.TENSOR_MMA, (address, shape.m, shape.n))
         _Run(mma, shape, block, actor).multiply(address)
 
@@ -96,32 +109,54 @@ class _Run:
     def __init__(self, mma: _Mma, shape: InstructionDescriptor, block: Block, actor: Actor) -> None:
         self._mma, self._shape, self._block, self._actor = mma, shape, block, actor
         self._thread, self._rows = actor.threads, shape.m // mma.cta_group
-        # A pair with 64 rows each puts the right half of N in the upper 64 lanes.
-        self._is_folded = mma.cta_group == 2 and self._rows == 64
-        self._lanes = _HALF_LANES if shape.m == 64 else _LANES
+        # With fewer than 128 rows, N may be cut into parts that lie in lanes of their own.
+        is_folded = mma.is_stationary or (mma.cta_group == 2 and not mma.metadata)
+        self._parts = TENSOR_LANES // self._rows if is_folded else 1
+        self._lanes = _LANES if self._parts * self._rows == TENSOR_LANES else _HALF_LANES
 
     def multiply(self, address: int) -> None:
         mma, shape, block = self._mma, self._shape, self._block
-        if address >> 16 not in ((0, 16) if shape.m == 64 else (0,)):
+        if address >> 16 not in ((0, 16) if self._lanes is _HALF_LANES else (0,)):
             message = f"an accumulator of {shape.m} rows cannot start at lane {address >> 16}"
             block.halt("out-of-bounds", message, self._thread)
-        if mma.scale_count and self._is_folded:
-            message = "the simulator does not know where a pair with M=128 keeps its block scales"
-            block.halt("unsupported", message, self._thread)
         peers = common.group_blocks(block, self._thread, mma.cta_group)
-        halves = [self._shared(peer, mma.b, shape.b, shape.n // len(peers)) for peer in peers]
-        b = Matrix.stacked(halves)
-        if self._is_folded:
-            b = b.arranged(lambda x: np.repeat(x, 2, axis=0))
-        else:
-            b = b.arranged(lambda x: x.reshape(1, shape.n, -1))
+        b = self._b(peers)
         for number, peer in enumerate(peers):
             left, right = self._a(peer), b
             if mma.scale_count:
                 left, right = self._scaled(peer, left, right)
-            product = left.times(right.arranged(lambda x: x.mT))
+            right = right.arranged(lambda x: x.mT)
+            if mma.metadata:
+                codes = self._metadata(peer, mma.metadata)
+                product = sparse.times(block, self._thread, left, codes, right, is_ordered=False)
+            else:
+                product = left.times(right)
             product = product.arranged(lambda x: x.reshape(len(self._lanes), -1))
             self._accumulate(peer, number, address, product.scaled(-1 if shape.negates else 1))
+
+    def _b(self, peers: list[Block]) -> Matrix:
+        """B, shaped (quarters or 1, columns, k)."""
+        mma, n, parts = self._mma, self._shape.n, self._parts
+        bits = self._block.uniform(mma.zero_columns, self._thread) if mma.zero_columns else 0
+        skipped = bits >> 56 & 0x3F
+        halves = [self._shared(p, mma.b, self._shape.b, n // len(peers) + skipped) for p in peers]
+        b = Matrix.stacked(halves).arranged(lambda x: x[:, skipped:].reshape(parts, n // parts, -1))
+        if bits:
+            is_zero = descriptor.zero_columns(bits, parts, n // parts)[..., None]
+            b = b.arranged(lambda x: np.where(is_zero, x.dtype.type(0), x))
+        return b if parts == 1 else b.arranged(lambda x: np.repeat(x, _QUARTERS // parts, axis=0))
+
+    def _metadata(self, peer: Block, pointer: Pointer) -> Matrix:
+        """The codes of each row of A, shaped (quarters, rows, codes)."""
+        is_wide = self._mma.kind in ("f16", "tf32")
+
+        def by_row(codes: Array) -> Array:
+            # For wide types, a lane holds half of each of two rows, which are 8 apart.
+            rows = codes.reshape(-1, 2, 8, 2, 4).transpose(0, 3, 2, 1, 4) if is_wide else codes
+            return rows.reshape(_QUARTERS, len(self._lanes) // _QUARTERS, -1)
+
+        cells = self._read(peer, pointer, self._lanes, 1 if is_wide else 2, self._shape.selector)
+        return Matrix.of(*cells, "u4", by_row)
 
     def _shared(self, peer: Block, operand: Operand, stored: Input, extent: int) -> Matrix:
         block, is_padded = self._block, not self._mma.kind.startswith("mxf4")
@@ -129,21 +164,23 @@ class _Run:
         if (matrix.atom_bytes == 32) != (stored.type == "tf32" and not stored.is_k_major):
             message = "the swizzle with 32-byte atoms is for MN-major tf32, which needs it"
             block.report("invalid-operand", message, self._thread)
-        return shared_operand(
-            block, self._actor, peer.rank, matrix, stored.type, extent, stored.is_k_major, is_padded
-        )
+        k_bytes = K_BYTES << bool(self._mma.metadata and stored is self._shape.b)
+        form = stored.type, extent, stored.is_k_major, is_padded, k_bytes
+        return shared_operand(block, self._actor, peer.rank, matrix, *form)
 
     def _cells(self, peer: Block, address: int, lanes: Array, count: int) -> access.Piece:
         memory = peer.state(TensorMemory)
         return memory.block_of_cells(self._block, self._actor, address, lanes, count)
 
     def _read(
-        self, peer: Block, pointer: Pointer, lanes: Array, count: int
+        self, peer: Block, pointer: Pointer, lanes: Array, count: int, skipped: int = 0
     ) -> tuple[Array, Undefined | None]:
         # CUTLASS leaves the id of a scale in the top two bits of its address.
         bits = 30 if any(pointer is scale for scale in self._mma.scales) else 32
         address = pointer.uniform(self._block, self._thread) & (1 << bits) - 1
-        return access.read(self._block, self._actor, self._cells(peer, address, lanes, count))
+        return access.read(
+            self._block, self._actor, self._cells(peer, address + skipped, lanes, count)
+        )
 
     def _a(self, peer: Block) -> Matrix:
         """A, shaped (quarters, rows, k)."""
@@ -154,21 +191,21 @@ class _Run:
 
         if isinstance(source, Operand):
             a = self._shared(peer, source, stored, self._rows)
-            return a.arranged(lambda x: by_quarter(np.tile(x, (2, 1)) if self._is_folded else x))
+            return a.arranged(
+                lambda x: by_quarter(np.tile(x, (self._parts, 1)) if self._parts > 1 else x)
+            )
         if not stored.is_k_major:
             self._block.halt("invalid-operand", "A must be K-major in tensor memory", self._thread)
         data, undefined = self._read(peer, source, self._lanes, K_BYTES // CELL_BYTES)
-        if self._mma.kind.startswith("mxf4"):
-            data, undefined = unpack(data, undefined, 4, 2 * K_BYTES)
-        elif stored.type in NARROW_BITS:
-            message = f"the simulator does not know how tensor memory holds padded {stored.type}"
-            self._block.halt("unsupported", message, self._thread)
+        if stored.type in NARROW_BITS:
+            is_packed = self._mma.kind.startswith("mxf4")
+            data, undefined = narrow_floats(data, undefined, stored.type, is_packed)
         return Matrix.of(data, undefined, stored.type, by_quarter)
 
     def _scaled(self, peer: Block, a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
-        shape, count, k = self._shape, self._mma.scale_count, a.values.shape[-1]
+        shape, count = self._shape, self._mma.scale_count
 
-        def scales(pointer: Pointer, stored: Input, extent: int) -> Matrix:
+        def scales(pointer: Pointer, stored: Input, extent: int, k: int) -> Matrix:
             """Each quarter's copy, shaped (quarters, extent, k). Row i is in column i / 32."""
 
             def arrange(elements: Array) -> Array:
@@ -180,10 +217,10 @@ class _Run:
             data = data & 0x7F if shape.scale_type == "e4m3" else data
             return Matrix.of(data, undefined, shape.scale_type, arrange)
 
-        own_rows = scales(self._mma.scales[0], shape.a, self._rows).arranged(
-            lambda x: x[_LANES // WARP_THREADS, _LANES].reshape(a.values.shape)
+        own_rows = scales(self._mma.scales[0], shape.a, self._rows, a.values.shape[-1]).arranged(
+            lambda x: x[_LANES // WARP_THREADS, _LANES % self._rows].reshape(a.values.shape)
         )
-        columns = scales(self._mma.scales[1], shape.b, shape.n)
+        columns = scales(self._mma.scales[1], shape.b, *b.values.shape[1:])
         # The scales of A and B may be huge and tiny, so only their product need fit float32.
         return own_rows.widened().combined(np.multiply, a), columns.widened().combined(
             np.multiply, b

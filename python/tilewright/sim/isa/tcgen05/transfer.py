@@ -13,7 +13,8 @@ from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.isa.groups import Groups
 from tilewright.sim.isa.operands import read_chunks
-from tilewright.sim.isa.swizzle import chunks
+from tilewright.sim.isa.product import PADDED_BITS, unpack
+from tilewright.sim.isa.swizzle import CHUNK_BYTES, chunks
 from tilewright.sim.isa.tcgen05 import common
 from tilewright.sim.limits import TENSOR_LANES, WARP_THREADS
 from tilewright.sim.machine import access
@@ -189,6 +190,7 @@ def _cp(d: Decoder) -> Step:
     if form not in _COPIES:
         raise d.malformed("this shape needs another multicast")
     row_bytes, sources = _COPIES[form]
+    bits = PADDED_BITS[d.choice(PADDED_BITS)] if d.flag("b8x16") else 0
     target, descriptor, rows = d.pointer("tensor"), d.source("b64"), int(sources.max()) + 1
 
     def copy(block: Block, thread: Threads, address: int) -> None:
@@ -197,6 +199,9 @@ def _cp(d: Decoder) -> Step:
         addresses = chunks(common.shared_matrix(block, thread, descriptor), rows, row_bytes, True)
         for peer in common.group_blocks(block, thread, size):
             data, found = read_chunks(block, actor, peer.rank, addresses)
+            if bits:
+                data, found = unpack(data, found, bits, CHUNK_BYTES)
+                data = data << 2 if bits == 4 else data  # To the middle of the byte.
             undefined = found and Undefined(found.bytes.reshape(rows, -1)[sources], found.origin)
             memory, count = peer.state(TensorMemory), row_bytes // CELL_BYTES
             piece = memory.block_of_cells(block, actor, address, _LANES, count)
