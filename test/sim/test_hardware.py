@@ -1,6 +1,7 @@
 """The simulator gives what the hardware gives."""
 
 import json
+import re
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from tilewright.runtime import driver
 
-from .hardware import catalogue, scalar
+from .hardware import catalogue, encodings, scalar
 from .hardware.operands import FLOATS, operand
 from .kernels import kinds
 
@@ -33,6 +34,40 @@ def test_results_have_the_bits_that_an_h200_gave(name):
     assert [key for key, value in digests.items() if value != RECORDED[key]] == []
 
 
+@pytest.mark.parametrize("kind", encodings.KINDS)
+def test_tensor_maps_have_the_bytes_that_the_driver_gave(kind):
+    digests = catalogue.digests(f"encode {kind}", encodings.sweep(kind, encodings.simulated))
+    assert digests == {key: RECORDED[key] for key in digests}
+
+
+# The order of types, of state spaces and of layouts has a meaning.
+ORDERED = re.compile(r"[subf]\d+(x2)?|[bt]f\d+(x2)?|e\dm\d(x2)?|pred|row|col|shared.*|global")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *sorted(scalar.FAMILIES.keys() - {"approximate"}),
+        *("multicast", "st.async", "cp.async", "atom.shared", "tensormap.replace"),
+        *("tensor store, im2col.add", "wgmma f32.f16.f16 8 128 scale=-1 adds=0"),
+        *("mma.sp.m16n8k64.s32.s4.u4.s32 0", "movmatrix.sync.aligned.m8n8.trans.b16"),
+    ],
+)
+def test_modifiers_in_another_order(name):
+    def reordered(opcode):
+        first, *words = opcode[0].split(".")
+        ordered = [word for word in words if ORDERED.fullmatch(word)]
+        return ".".join([first, *ordered, *(word for word in words[::-1] if word not in ordered)])
+
+    def make():
+        case = catalogue.EXACT[name]()
+        case.body = re.sub(r"(?<![.%\w])[a-z]\w*(\.[\w:]+)+", reordered, case.body)
+        return case
+
+    digests = catalogue.digests(name, simulated(make))
+    assert [key for key, value in digests.items() if value != RECORDED[key]] == []
+
+
 @pytest.fixture
 def hopper():
     if driver.devices()[0].capability != (9, 0):
@@ -45,6 +80,13 @@ def test_results_have_the_bits_that_this_gpu_gives(hopper, name):
     ours, theirs = simulated(catalogue.EXACT[name]), measured(catalogue.EXACT[name])
     for part, values in ours.items():
         np.testing.assert_array_equal(values.view(np.uint8), theirs[part].view(np.uint8), part)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", encodings.KINDS)
+def test_tensor_maps_have_the_bytes_that_this_driver_gives(hopper, kind):
+    for args in (encodings.arguments(kind, seed) for seed in range(10_000)):
+        assert encodings.simulated(kind, args) == encodings.measured(kind, args), args
 
 
 FUNCTIONS = {

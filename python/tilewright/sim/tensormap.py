@@ -93,6 +93,8 @@ class TensorMap:
         if array.size > 1 and shape[0] > 1 and (stride := array.strides[-1]) != array.itemsize:
             size = array.itemsize
             broken.append(f"the last stride is {stride} bytes, and must be one element of {size}")
+        if rank and shape[0] * 8 % element.bits and element.bits < 8:
+            broken.append(f"a row of {shape[0]} bytes is not a whole number of .{element.name}")
         refuse(broken)
         if rank:
             shape[0] = shape[0] * 8 * array.itemsize // element.bits

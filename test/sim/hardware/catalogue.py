@@ -7,7 +7,7 @@ import functools
 import json
 from pathlib import Path
 
-from . import copies, matrices, scalar, tensor_maps, wmma
+from . import copies, encodings, matrices, scalar, tensor_maps, wmma
 from .case import digest
 
 RECORD = Path(__file__).with_name("h200.json")
@@ -31,6 +31,8 @@ def record():
         case = make()
         case.run_on_gpu()
         results |= digests(name, case.outputs())
+    for kind in encodings.KINDS:
+        results |= digests(f"encode {kind}", encodings.sweep(kind, encodings.measured))
     RECORD.write_text(json.dumps(results, indent=0) + "\n")
 
 

@@ -3,12 +3,15 @@
 import ctypes
 import random
 
+import numpy as np
+
 from tilewright.errors import LaunchError
 from tilewright.runtime import driver
 from tilewright.sim.tma import driver as stand_in
 from tilewright.sim.tma.fields import ELEMENTS, MAP_BYTES
 
-COUNT = 1500
+KINDS = ("tiled", "im2col")
+_COUNT, _BATCH = 2000, 500
 _HOPPER_TYPES = 13
 
 
@@ -79,6 +82,13 @@ def measured(kind, args):
             fill,
         )
     return b"" if status else ctypes.string_at(start, MAP_BYTES)
+
+
+def sweep(kind, encode):
+    """The maps in batches, with zeros for those that are refused."""
+    maps = [encode(kind, arguments(kind, seed)).ljust(MAP_BYTES, b"\0") for seed in range(_COUNT)]
+    batches = np.frombuffer(b"".join(maps), np.uint8).reshape(-1, _BATCH * MAP_BYTES)
+    return {f"from {_BATCH * number}": batch for number, batch in enumerate(batches)}
 
 
 def encode_on_gpu(descriptor):

@@ -46,7 +46,7 @@ def store(array, box, at, reduction="", source=None, **options):
     pool = np.resize(source(), count) if source else np.arange(count).astype(whole.dtype)
 
     def outputs():
-        return {"": np.where(np.isnan(whole), np.nan, whole) if reduction else whole}
+        return {"": np.where(np.isnan(whole), np.nan, whole) if reduction else whole.copy()}
 
     return Case(body, [tensor, aligned(pool)], outputs, shared_bytes=POOL_BYTES)
 
@@ -83,6 +83,11 @@ def _floats(t):
     return functools.partial(small_integers, (6, 24), DTYPES[t])
 
 
+def _slices(*shape):
+    """An interleaved tensor. The driver takes its innermost size in slices of channels."""
+    return lambda: _numbered((*shape[:-1], 16 * shape[-1]))[..., : shape[-1]]
+
+
 def _window(lower, upper, steps=None, **options):
     return {"corners": (lower, upper), "element_strides": steps and (1, *steps, 1), **options}
 
@@ -98,6 +103,28 @@ _LOADS = {
         {"element_strides": (2, 4, 1), "swizzle": 64},
     ),
     "an innermost stride": (_tensor(8, 64), (2, 32), (0, 48), 128, {"element_strides": (1, 3)}),
+    **{
+        f"interleave {size} {name}": (array, box, at, count * size, {"interleave": size, **options})
+        for size in (16, 32)
+        for name, (array, box, at, count, options) in {
+            "rank 3": (_slices(4, 5, 12), (2, 3, 8), (1, 3, 7), 16, {}),
+            "rank 4": (_slices(2, 4, 5, 12), (3, 24, 3, 8), (0, 1, 3, -2), 72, {"swizzle": 32}),
+            "strided": (
+                _slices(4, 5, 12),
+                (3, 1, 8),
+                (0, 0, -2),
+                6,
+                {"element_strides": (2, 1, 3)},
+            ),
+            "im2col": (
+                _slices(3, 4, 5, 6),
+                (70, 32),
+                (0, 1, 1, 0),
+                70,
+                {"offsets": (1, 0), **_window((-1, -1), (0, -1))},
+            ),
+        }.items()
+    },
     **{
         f"NaN fill {t}": (_floats(t), (4, 16), (4, 16), 64 * size, {"fill_nan": True})
         for t, size in (("f16", 2), ("bf16", 2), ("f32", 4), ("f64", 8))
@@ -128,6 +155,13 @@ _LOADS = {
                 (1, 0),
                 _window((0, 0), (1, 1), swizzle=64),
             ),
+            "every other image": (
+                _tensor(5, 4, 8),
+                (16, 8),
+                (-2, 1, 0),
+                (0,),
+                {"corners": ((0,), (0,)), "element_strides": (2, 1, 1)},
+            ),
             "rank 3": (_tensor(4, 30, 16), (70, 16), (1, 20, 0), (3,), _window((-2,), (-1,), (2,))),
             "rank 5": (
                 _CLIPS,
@@ -151,6 +185,8 @@ _STORES = {
         for t in ("f32", "f32.ftz", "tf32", "tf32.ftz")
         for reduction in ("", ".add")
     },
+    "an innermost stride": (_tensor(8, 64), (2, 32), (0, 48), {"element_strides": (1, 3)}),
+    "interleaved": (_slices(2, 4, 5, 12), (2, 1, 3, 8), (0, 1, 3, 7), {"interleave": 32}),
     "im2col": (_IMAGES, (64, 16), (0, 4, 7, 8), _window((0, 0), (0, 0), swizzle=32)),
     "im2col inside": (_IMAGES, (40, 32), (1, 1, 2, 16), _window((1, 0), (-1, -2), (1, 2))),
     "im2col.add": (

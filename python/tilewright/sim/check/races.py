@@ -103,7 +103,7 @@ def _some_warp_waited(pair: Pair) -> bool:
 def _check_fences(pair: Pair) -> None:
     first, second = pair.earlier.actor, pair.later.actor
     wrote = pair.earlier.effect is not Effect.READ
-    if wrote and ".nc." in second.op.opcode:
+    if wrote and "nc" in second.op.opcode.split("."):
         if gap := pair.gap(lambda view: 0, lambda: 0):
             help = "ld.global.nc is only for data that the kernel never writes"
             pair.report(gap, "noncoherent-load", "uses a cache that may not have seen", help)

@@ -42,7 +42,7 @@ def _cvt(d: Decoder) -> Step | Form:
         d.ignore("sat")
         stages.append(lambda values: _to_integer(values, STORAGE[to], source == "f64"))
     else:
-        stages += _writing(d, to, flushes)
+        stages += _writing(d, to, source, flushes)
 
     def convert(values: Array) -> Array:
         for stage in stages:
@@ -92,10 +92,10 @@ def _reading(source: str, flushes: bool) -> list[_Stage]:
     return [lambda bits: form.decode(np.ascontiguousarray(bits))]
 
 
-def _writing(d: Decoder, to: str, flushes: bool) -> list[_Stage]:
+def _writing(d: Decoder, to: str, source: str, flushes: bool) -> list[_Stage]:
     form, rounding, finite = format_of(to), d.option(ROUNDINGS, "rn"), d.flag("satfinite")
     stages: list[_Stage] = []
-    if d.instruction.opcode.rpartition(".")[2] in INTEGER_TYPES:
+    if source in INTEGER_TYPES:
         if to == "f64" and rounding != "rn":
             stages.append(lambda values: _integer_to_f64(values, rounding))
         else:

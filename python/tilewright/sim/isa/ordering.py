@@ -45,7 +45,10 @@ def yield_if_spinning(block: Block, threads: Threads, seen: bytes) -> int:
     history, key = block.state(_LastSeen), (block.op.index, threads.bits)
     if history.get(key) != seen:
         history[key], shuffle = seen, block.machine.shuffle
-        if not (shuffle and shuffle.pauses(block.identity.serial)):
+        # Every block must see a grid's barrier open before one arrives again. Otherwise they
+        # would acquire that arrival too, which hides a race between the two barriers.
+        takes_turns = block.machine.shape.cooperative
+        if not (takes_turns or (shuffle and shuffle.pauses(block.identity.serial))):
             return 0
     reason = "another thread to change the value that is read here"
     return block.wait("memory", threads.bits, lambda: reason, polling=True)

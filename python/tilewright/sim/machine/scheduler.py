@@ -140,6 +140,7 @@ class Machine:
             may_start = upcoming is not None and len(self._resident) < room
             # Pollers get one more look first, since they may be waiting for each other.
             is_eager = self.shuffle is not None and self.shuffle.wants_more(len(self._resident))
+            is_eager |= self.shape.cooperative
             should_poll = not is_stuck and not (may_start and (stalls > 1 or is_eager))
             if should_poll and sum(block.stop_polling() for block in self._blocks()):
                 continue
