@@ -44,7 +44,8 @@ class TensorMap:
         element: The type as PTX names it, where the array's does not tell: "tf32", or one of
             "b4x16", "b4x16_p64" and "b6x16_p32" for elements packed in an array of bytes.
         element_strides: A copy takes every nth element of each dimension.
-        interleave: 0, 16 or 32 bytes.
+        interleave: 0, 16 or 32 bytes: the slices of channels that a row is made of. The box and
+            the coordinates then count a row in slices.
         fill_nan: Elements outside the array read as NaN instead of zero.
         corners: The lower and upper corners of an im2col map, in the spatial dimensions.
     """
@@ -93,11 +94,13 @@ class TensorMap:
         if array.size > 1 and shape[0] > 1 and (stride := array.strides[-1]) != array.itemsize:
             size = array.itemsize
             broken.append(f"the last stride is {stride} bytes, and must be one element of {size}")
-        if rank and shape[0] * 8 % element.bits and element.bits < 8:
-            broken.append(f"a row of {shape[0]} bytes is not a whole number of .{element.name}")
         refuse(broken)
         if rank:
-            shape[0] = shape[0] * 8 * array.itemsize // element.bits
+            size, unit = shape[0] * array.itemsize, 8 * self.interleave or element.bits
+            shape[0], rest = divmod(8 * size, unit)
+            if rest:
+                what = "slices" if self.interleave else f".{element.name}"
+                refuse([f"a row of {size} bytes is not a whole number of {what}"])
         # The stride of a dimension of one element is never used, and NumPy's may be anything.
         strides = [stride * (n > 1) for n, stride in zip(array.shape, array.strides, strict=True)]
         return Descriptor(

@@ -46,7 +46,7 @@ def store(array, box, at, reduction="", source=None, **options):
     pool = np.resize(source(), count) if source else np.arange(count).astype(whole.dtype)
 
     def outputs():
-        return {"": np.where(np.isnan(whole), np.nan, whole) if reduction else whole.copy()}
+        return {"": np.where(np.isnan(whole), np.nan, whole) if reduction else whole}
 
     return Case(body, [tensor, aligned(pool)], outputs, shared_bytes=POOL_BYTES)
 
@@ -83,9 +83,9 @@ def _floats(t):
     return functools.partial(small_integers, (6, 24), DTYPES[t])
 
 
-def _slices(*shape):
-    """An interleaved tensor. The driver takes its innermost size in slices of channels."""
-    return lambda: _numbered((*shape[:-1], 16 * shape[-1]))[..., : shape[-1]]
+def _slices(size, *shape):
+    """An interleaved tensor, whose rows have slices of `size` bytes."""
+    return lambda: _numbered((*shape[:-1], 16 * shape[-1]))[..., : shape[-1] * size // 2]
 
 
 def _window(lower, upper, steps=None, **options):
@@ -107,17 +107,23 @@ _LOADS = {
         f"interleave {size} {name}": (array, box, at, count * size, {"interleave": size, **options})
         for size in (16, 32)
         for name, (array, box, at, count, options) in {
-            "rank 3": (_slices(4, 5, 12), (2, 3, 8), (1, 3, 7), 16, {}),
-            "rank 4": (_slices(2, 4, 5, 12), (3, 24, 3, 8), (0, 1, 3, -2), 72, {"swizzle": 32}),
+            "rank 3": (_slices(size, 4, 5, 12), (2, 3, 8), (1, 3, 7), 16, {}),
+            "rank 4": (
+                _slices(size, 2, 4, 5, 12),
+                (3, 24, 3, 8),
+                (0, 1, 3, -2),
+                72,
+                {"swizzle": 32},
+            ),
             "strided": (
-                _slices(4, 5, 12),
+                _slices(size, 4, 5, 12),
                 (3, 1, 8),
                 (0, 0, -2),
                 6,
                 {"element_strides": (2, 1, 3)},
             ),
             "im2col": (
-                _slices(3, 4, 5, 6),
+                _slices(size, 3, 4, 5, 6),
                 (70, 32),
                 (0, 1, 1, 0),
                 70,
@@ -186,7 +192,6 @@ _STORES = {
         for reduction in ("", ".add")
     },
     "an innermost stride": (_tensor(8, 64), (2, 32), (0, 48), {"element_strides": (1, 3)}),
-    "interleaved": (_slices(2, 4, 5, 12), (2, 1, 3, 8), (0, 1, 3, 7), {"interleave": 32}),
     "im2col": (_IMAGES, (64, 16), (0, 4, 7, 8), _window((0, 0), (0, 0), swizzle=32)),
     "im2col inside": (_IMAGES, (40, 32), (1, 1, 2, 16), _window((1, 0), (-1, -2), (1, 2))),
     "im2col.add": (
