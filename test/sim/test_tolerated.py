@@ -221,3 +221,14 @@ def test_the_address_of_a_scale_may_carry_its_id(bits, expected):
     @first tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [smem + 8192];
     {wait("smem + 8192", 0)} tcgen05.dealloc.cta_group::1.sync.aligned.b32 r0, 256;"""
     assert rules(run(body, block=32, shared_bytes=8208, target="sm_100a")) == expected
+
+
+@pytest.mark.parametrize(
+    ("mask", "expected"), [(1, ["exit-before-commit"]), (2, ["peer-lifetime"])]
+)
+def test_a_last_commit_need_not_be_awaited_by_its_own_block(mask, expected):
+    body = f"""@first mbarrier.init.shared.b64 [smem], 1; {CLUSTER_BARRIER}
+    setp.eq.and.u32 p0, block, 0, first;
+    @p0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.multicast::cluster.b64 [smem], {mask};
+    {CLUSTER_BARRIER}"""
+    assert rules(run(body, target="sm_100a", **PAIR)) == expected

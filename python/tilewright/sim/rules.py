@@ -105,6 +105,7 @@ _WARNINGS: dict[Kind, dict[str, str]] = {
     "protocol": {
         "mbarrier-phase": "An arrival or a wait could fall in another phase of an mbarrier.",
         "exit-before-store": "A block exits without awaiting its last bulk store.",
+        "exit-before-commit": "A block exits before a tcgen05.commit arrives on its mbarrier.",
         "ignored-setmaxnreg": "ptxas ignores setmaxnreg, since the kernel's registers are unknown.",
     },
     "incomplete": {

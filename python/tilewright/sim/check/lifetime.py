@@ -53,6 +53,9 @@ def check_exit(block: Block) -> None:
             rule, what = "exit-in-flight", "an asynchronous operation"
             if ".bulk_group" in actor.op.opcode:
                 rule, what = "exit-before-store", "a bulk store"
+            elif actor.op.opcode.startswith("tcgen05.commit"):
+                # What it waits for is judged by itself. This is only the arrival.
+                rule, what = "exit-before-commit", "the arrival of a tcgen05.commit"
             help = f"await it with {actor.completion.awaited_by}"
         message = f"block {block.identity.index} exits while {what} may still use its shared memory"
         block.machine.findings.add(rule, message, [actor.witness("use")], help)

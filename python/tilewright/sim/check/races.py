@@ -137,6 +137,8 @@ def _check_fences(pair: Pair) -> None:
 
 def _check_tensor(pair: Pair) -> None:
     first, second = pair.earlier.actor, pair.later.actor
+    if first.op.opcode.startswith("tcgen05.alloc") and first.block is not second.block:
+        return  # A warp of the peer took part, and gave its block the address.
     share_a_queue = {first.unit, second.unit} <= _QUEUED_UNITS and not pair.unissued()
     if share_a_queue and _stays_in_issue_order(first, second):
         return

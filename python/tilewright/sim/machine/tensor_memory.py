@@ -34,7 +34,6 @@ class TensorMemory:
         # By first column: the number of columns, and who allocated them.
         self.allocations: dict[int, tuple[int, Actor]] = {}
         self._is_allocated = np.zeros(TENSOR_COLUMNS, np.bool_)
-        self.allocation_count = 0
         self.may_allocate = True
         self.last_size = TENSOR_COLUMNS
         self.cta_group = 0

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.sim.check.clocks import EMPTY
-from tilewright.sim.check.events import Actor, Completion, Effect, Unit
+from tilewright.sim.check.events import Actor, Effect, Unit
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.tcgen05.common import group_blocks, take_group
@@ -98,16 +96,9 @@ def _alloc(d: Decoder) -> Step:
         memory.allocate(first, count, actor)
         piece = _columns(block, actor, first, count)
         memory.region.rows(piece.width, flags=True)[piece.starts] = True
-        # A pair allocates as one. The even block makes the access, and the odd knows it is over.
-        memory.allocation_count += 1
-        even = block.cluster.blocks[block.rank - block.rank % memory.cta_group]
-        key = even.identity.serial, "allocations"
-        if block is even:
-            over = Completion("a barrier", signals=[(warp.bits, key, memory.allocation_count)])
-            over.wait(warp, actor.time)
-            access.note(block, dataclasses.replace(actor, completion=over), piece, Effect.WRITE)
-        else:
-            block.clocks.acquire(warp.bits, EMPTY.with_phase(key, memory.allocation_count))
+        # A pair allocates as one, so the even block's threads speak for both.
+        if block.rank % memory.cta_group == 0:
+            access.note(block, actor, piece, Effect.WRITE)
         address = np.array([pointer.uniform(block, warp)])
         rows = access.Rows.shared_by(pointer.space, address, 4, warp.leaders, 4)
         data = np.array([[first]], np.uint32).view(np.uint8)
