@@ -124,6 +124,12 @@ def test_the_register_budget(producer, consumer, expected):
     assert kinds(run(body, block=384, directives=".maxntid 384 .minnctapersm 1")) == expected
 
 
+def test_a_block_starts_with_no_more_registers_than_its_largest_increase():
+    body = """setp.lt.u32 p0, tid, 128;
+    @p0 setmaxnreg.dec.sync.aligned.u32 40; @!p0 setmaxnreg.inc.sync.aligned.u32 232;"""
+    assert kinds(run(body, block=256, directives=".reqntid 256 .minnctapersm 1")) == []
+
+
 @pytest.mark.parametrize(("count", "expected"), [(24, []), (32, ["protocol"])])
 def test_the_warps_of_a_warpgroup_ask_for_the_same_registers_anywhere(count, expected):
     shrink = "setmaxnreg.dec.sync.aligned.u32"

@@ -74,6 +74,17 @@ def test_variables_tensor_maps_and_chosen_blocks_are_saved(saved):
     assert out.tobytes() in [each.tobytes() for each in saved()[0].run().memory]
 
 
+def test_a_dependent_launch_overlaps_the_one_that_it_runs_after(saved):
+    x, y = np.arange(8, dtype=np.int32), np.zeros(8, np.int32)
+    waiting = ADD.replace("ld.u32", "griddepcontrol.wait; ld.u32")
+    sim.run(ADD, [(True, x, y, 1)], grid=1, block=8)
+    sim.run(waiting, [(True, y, x, 1)], grid=1, block=8)
+    first, second = saved()
+    assert second.run(after=first).report.ok
+    assert second.run(ADD).report.ok
+    assert {f.rule for f in second.run(ADD, after=first).report.findings} == {"dependent-launch"}
+
+
 @pytest.mark.parametrize("kept_bytes", [0, 3, 300])
 def test_a_damaged_file_is_refused(saved, kept_bytes):
     sim.run(SCATTER, [0], grid=1, block=1)

@@ -129,6 +129,7 @@ def run(
 
     def rerun(program: Program, findings: Findings, shuffle: Shuffle | None) -> Machine:
         again = new_machine(program, findings)
+        again.windows.on_open = machine.windows.on_open
         again.shuffle, again.prints, again.journal = shuffle, False, Journal(math.inf)
         try:
             _execute(again, chosen, budget, on_progress)
@@ -149,6 +150,7 @@ def run(
         return Launch(kernel.entry.name, *sizes, listed, *done, test=review.test)
 
     options = dataclasses.asdict(shape) | {"entry": kernel.entry.name, "budget": budget}
+    options["dependent"] = dependent
     options["blocks"] = chosen and [shape.blocks_of(index)[0] for index in chosen]
     with (
         saving.if_asked(text, args, options, fresh, machine.windows, variables),

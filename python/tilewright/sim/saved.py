@@ -19,14 +19,17 @@ import ml_dtypes  # noqa: F401  (It gives NumPy the names of the narrow floats.)
 import numpy as np
 
 from tilewright.errors import LaunchError
+from tilewright.sim import stream
 from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.fresh import Fresh
 from tilewright.sim.launch import run
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Report
-from tilewright.sim.saving import ALIGNMENT, FORMAT
+from tilewright.sim.saving import FORMAT
 from tilewright.sim.tensormap import TensorMap
 from tilewright.sim.variables import Variables
+
+_ALIGNMENT = 256
 
 
 @dataclass(frozen=True)
@@ -48,16 +51,31 @@ class SavedLaunch:
         with self._reading(), np.load(path) as archive:
             self._arrays: dict[str, Array] = dict(archive)
             self._facts = json.loads(self._arrays["launch"].tobytes())
+            self._facts.setdefault("origins", self._facts.get("skews"))  # TEMPORARY
             if self._facts["format"] != FORMAT:
                 raise LaunchError(f"{path} was saved by another version of Tilewright")
             self.ptx: str = self._arrays["ptx"].tobytes().decode()
             self.options: dict[str, Any] = self._facts["options"]
 
-    def run(self, ptx: str | None = None, **options: Any) -> Replay:
-        """Runs it on a copy of its memory, with other PTX or keywords of `run` if given."""
-        text, facts = self.ptx if ptx is None else ptx, self._facts
+    def run(
+        self, ptx: str | None = None, *, after: SavedLaunch | None = None, **options: Any
+    ) -> Replay:
+        """Runs it on a copy of its memory, with other PTX or keywords of `run` if given.
+
+        `after` is the launch that came before it in its process, which a dependent launch overlaps.
+        """
+        copies: dict[tuple[int, int], Array] = {}
+        with stream.following(copies, goes_on=False):
+            if after is not None:
+                after._run(after.ptx, copies, {})
+            return self._run(self.ptx if ptx is None else ptx, copies, options)
+
+    def _run(
+        self, text: str, copies: dict[tuple[int, int], Array], options: dict[str, Any]
+    ) -> Replay:
+        facts = self._facts
         with self._reading():
-            memory = [self._copy(index, skew) for index, skew in enumerate(facts["skews"])]
+            memory = [self._copy(*each, copies) for each in enumerate(facts["origins"])]
             views = [_view(memory, **each) for each in facts["views"]]
             args = _decode(facts["args"], views)
             table = Allocations(self._allocation(memory, **each) for each in facts["allocations"])
@@ -80,11 +98,11 @@ class SavedLaunch:
         except (LookupError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
             raise LaunchError(f"{self.path} is not a saved launch, or is damaged") from None
 
-    def _copy(self, index: int, skew: int) -> Array:
+    def _copy(self, index: int, origin: int, copies: dict[tuple[int, int], Array]) -> Array:
         """It is as far past an aligned address as the original was."""
         data = self._arrays[f"memory{index}"]
-        room = np.empty(len(data) + ALIGNMENT, np.uint8)
-        copy = room[(skew - room.ctypes.data) % ALIGNMENT :][: len(data)]
+        room = copies.setdefault((origin, len(data)), np.empty(len(data) + _ALIGNMENT, np.uint8))
+        copy = room[(origin - room.ctypes.data) % _ALIGNMENT :][: len(data)]
         copy[:] = data
         return copy
 

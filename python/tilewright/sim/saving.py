@@ -26,7 +26,6 @@ from tilewright.sim.variables import Variables
 
 SUFFIX = ".launch"
 FORMAT = 1
-ALIGNMENT = 256
 _NAME_LENGTH = 60
 _serials = itertools.count()
 
@@ -65,7 +64,8 @@ class _Saver:
         variables: Variables | None,
     ) -> None:
         self._arrays: dict[str, Array] = {"ptx": np.frombuffer(ptx.encode(), np.uint8)}
-        self._skews: list[int] = []
+        # The host address of each block of memory.
+        self._origins: list[int] = []
         self._blocks: dict[Allocation, int] = {}
         self._allocations: list[dict[str, Any]] = []
         views: list[Array] = []
@@ -74,7 +74,7 @@ class _Saver:
             "options": options,
             "args": _encode(args if isinstance(args, bytes) else list(args), views),
             "views": self._keep_views(views, table),
-            "skews": self._skews,
+            "origins": self._origins,
             "allocations": self._allocations,
             "fresh": [
                 {"view": index, "name": each.name, "written": self._keep(each.written)}
@@ -119,9 +119,9 @@ class _Saver:
         return key
 
     def _keep_block(self, data: Array) -> int:
-        self._arrays[f"memory{len(self._skews)}"] = data.copy()
-        self._skews.append(data.ctypes.data % ALIGNMENT)
-        return len(self._skews) - 1
+        self._arrays[f"memory{len(self._origins)}"] = data.copy()
+        self._origins.append(data.ctypes.data)
+        return len(self._origins) - 1
 
     def _keep_views(self, views: list[Array], table: Allocations | None) -> list[dict[str, Any]]:
         """Views that overlap share a block of memory, so that they alias in a replay too."""
@@ -138,9 +138,8 @@ class _Saver:
             if holder and holder.address == holder.array.ctypes.data and high <= holder.end:
                 blocks.append((holder.address, high, self.keep_allocation(holder)))
             else:
-                data = np.frombuffer(ctypes.string_at(low, high - low), np.uint8)
+                data = np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8)
                 blocks.append((low, high, self._keep_block(data)))
-                self._skews[-1] = low % ALIGNMENT
         described = []
         for view, (low, high) in zip(views, bounds, strict=True):
             start, block = next((a, block) for a, b, block in blocks if a <= low and high <= b)

@@ -11,19 +11,28 @@ from tilewright.sim.limits import SM_REGISTERS, WARP_THREADS, WARPGROUP_THREADS
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.threads import Threads
+from tilewright.sim.ptx.syntax import Number
 
 _COUNTS = range(24, 257, 8)
 _WARPS = WARPGROUP_THREADS // WARP_THREADS
 
 
 def _registers_at_launch(block: Block) -> int:
-    """All that the kernel's bounds allow a thread, which is what ptxas gives. 0 without bounds."""
+    """ptxas gives what the kernel's bounds allow, up to its largest increase. 0 without bounds."""
     directives, limits = block.program.entry.directives, []
     if bound := directives.get("reqntid") or directives.get("maxntid"):
         threads = math.prod(bound) * math.prod(directives.get("minnctapersm", ()))
         limits.append(min(SM_REGISTERS // max(threads, 1), _COUNTS[-1]) // 8 * 8)
     limits += [-(-count // 8) * 8 for count in directives.get("maxnreg", ())]
-    return min(limits, default=0)
+    increases = [
+        int(term.value)
+        for function in block.program.symbols.functions
+        for instruction in function.body
+        if instruction.opcode.startswith("setmaxnreg") and ".inc" in instruction.opcode
+        for term in instruction.operands
+        if isinstance(term, Number)
+    ]
+    return min(min(limits, default=0), max(increases, default=_COUNTS[-1]))
 
 
 class _Pool:
