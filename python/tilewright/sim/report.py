@@ -92,7 +92,9 @@ class Place:
         name = ".".join(self.instruction.split(".")[:2])
         if not self.source:
             return f"{name} (PTX line {self.ptx_line})"
-        ends = dict.fromkeys((self.source[0], self.source[-1]))
+        # A library's wrapper of one instruction says less than who called it.
+        callers = (place for place in self.source if place.file != self.source[0].file)
+        ends = dict.fromkeys((self.source[0], next(callers, self.source[-1])))
         return f"{name} ({' from '.join(f'{os.path.basename(p.file)}:{p.line}' for p in ends)})"
 
 
