@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tilewright import sim
+from tilewright import LaunchError, sim
 from tilewright.sim import checked, review, spool
 from tilewright.sim.report import plain_name
 
@@ -156,3 +156,14 @@ def test_the_summary_of_many_launches_is_short_and_has_each_error_once():
 )
 def test_the_plain_name_of_a_kernel(entry, name):
     assert plain_name(entry) == name
+
+
+def test_the_help_speaks_the_kernels_language():
+    racy, own = (
+        "st.shared.u32 [smem], 1; ld.shared.u32 r0, [smem];",
+        {"bar.sync": "sync()", "x.y": ""},
+    )
+    (finding,) = run("@first " + racy, spellings=own).findings
+    assert finding.help.endswith("; in your source, bar.sync is sync()")
+    with pytest.raises(LaunchError, match="spellings must be a dict"):
+        run("", spellings=[])

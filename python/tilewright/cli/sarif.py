@@ -80,9 +80,7 @@ def _result(finding: Finding, places: _Places) -> dict[str, Any]:
     }
     if waiver := finding.waiver:
         reason = waiver.reason or "in the baseline"
-        result["suppressions"] = [
-            {"kind": "external", "status": "accepted", "justification": reason}
-        ]
+        result["suppressions"] = [{"kind": "external", "justification": reason}]
     return result
 
 

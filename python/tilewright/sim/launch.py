@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -50,6 +50,7 @@ def run(
     orders: int = limits.DEFAULT_ORDERS,
     dependent: bool | None = None,
     labels: Sequence[Label] = (),
+    spellings: Mapping[str, str] | None = None,
     fresh: Sequence[Fresh] = (),
     allocations: Allocations | Iterable[Allocation | Array] | None = None,
     variables: Variables | None = None,
@@ -75,6 +76,7 @@ def run(
         orders: In how many orders of blocks and atomics to run a kernel that can tell them apart.
         dependent: Whether it may start before the last launch ends. By default, if it waits for it.
         labels: Names for memory, used in findings.
+        spellings: How the kernel's language writes the PTX that a finding's help may name.
         fresh: The arrays among the arguments that started with no contents.
         allocations: The memory that addresses in the arguments, or in other memory, lead to.
         variables: The module's variables, if they are to outlive the launch.
@@ -96,6 +98,8 @@ def run(
         raise LaunchError(f"entry must be a name, not {entry!r}")
     if not isinstance(labels, Sequence) or not all(isinstance(each, Label) for each in labels):
         raise LaunchError(f"labels must be a list of Label, not {labels!r}")
+    if not isinstance(spellings, Mapping | None):
+        raise LaunchError(f"spellings must be a dict, not {type(spellings).__name__}")
     if not isinstance(fresh, Sequence) or not all(isinstance(each, Fresh) for each in fresh):
         raise LaunchError(f"fresh must be a list of Fresh, not {fresh!r}")
     text = ptx.decode(errors="replace") if isinstance(ptx, bytes) else ptx
@@ -137,7 +141,7 @@ def run(
             again.journal.swap()
         return again
 
-    review = Review(kernel.entry.name, kernel)
+    review = Review(kernel.entry.name, kernel, spellings)
     machine = new_machine(kernel, Findings(review))
     if dependent is None:
         dependent = any(op.opcode == "griddepcontrol.wait" for op in kernel.ops)

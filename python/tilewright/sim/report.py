@@ -76,7 +76,8 @@ class Site:
         for depth, place in enumerate(self.source):
             text = place.text().strip()
             prefix = "called from " if depth else ""
-            lines.append(f"    {prefix}{place}" + (f": {text}" if text else ""))
+            short = str(place).removeprefix(os.path.join(os.getcwd(), ""))
+            lines.append(f"    {prefix}{short}" + (f": {text}" if text else ""))
         return "\n".join(lines)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.sim import spool
@@ -34,7 +35,13 @@ def current_test() -> str:
 
 
 class Review:
-    def __init__(self, kernel: str, program: Program | None = None) -> None:
+    def __init__(
+        self,
+        kernel: str,
+        program: Program | None = None,
+        spellings: Mapping[str, str] | None = None,
+    ) -> None:
+        self._spellings = spellings or {}
         self.launch_id, self.test = uuid.uuid4().hex, current_test()
         self._kernel, self._program, self._policy = kernel, program, spool.policy()
 
@@ -43,6 +50,10 @@ class Review:
             help = f"this may come from values that were never computed: {history.uncomputed}"
             message = f"{finding.message} ({finding.rule})"
             finding = Finding.of("unconfirmed", message, finding.sites, help)
+        spelled = [f"{ptx} is {own}" for ptx, own in self._spellings.items() if ptx in finding.help]
+        if spelled:
+            help = f"{finding.help}; in your source, {' and '.join(spelled)}"
+            finding = dataclasses.replace(finding, help=help)
         tests = (self.test,) if self.test else ()
         finding = dataclasses.replace(finding, kernel=self._kernel, tests=tests)
         finding = dataclasses.replace(finding, fingerprint=fingerprint(self._program, finding))
