@@ -29,3 +29,9 @@ def test_every_report_names_a_rule():
     }
     assert len(named) > 20
     assert named - set(RULES) == set()
+
+
+def test_the_manual_has_every_warning():
+    manual = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
+    warnings = [rule.name for rule in RULES.values() if rule.severity == "warning"]
+    assert [name for name in warnings if f"| `{name}` |" not in manual] == []

@@ -232,3 +232,23 @@ def test_a_last_commit_need_not_be_awaited_by_its_own_block(mask, expected):
     @p0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.multicast::cluster.b64 [smem], {mask};
     {CLUSTER_BARRIER}"""
     assert rules(run(body, target="sm_100a", **PAIR)) == expected
+
+
+@pytest.mark.parametrize(
+    ("fence", "group", "expected"),
+    [
+        ("fence.mbarrier_init.release.cluster;", 1, []),
+        ("", 1, ["mbarrier-init"]),
+        ("", 2, ["relaxed-barrier"]),
+    ],
+)
+def test_only_warps_that_allocated_together_may_skip_the_fence_of_an_init(fence, group, expected):
+    body = f"""@first mbarrier.init.shared.b64 [smem], 32; {fence}
+    barrier.cluster.arrive.relaxed; barrier.cluster.wait;
+    tcgen05.alloc.cta_group::{group}.sync.aligned.shared::cta.b32 [smem + 8], 32; bar.sync 0;
+    xor.b32 r1, block, 1; mapa.shared::cluster.u32 r1, smem, r1; ld.shared.b32 r0, [smem + 8];
+    mbarrier.arrive.shared::cluster.b64 _, [r1]; {wait("smem", 0)}
+    tcgen05.dealloc.cta_group::{group}.sync.aligned.b32 r0, 32;"""
+    report = run(body, block=32, target="sm_100a", **PAIR)
+    assert rules(report) == expected
+    assert all(".relaxed" in finding.help for finding in report.findings)

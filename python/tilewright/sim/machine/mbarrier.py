@@ -12,6 +12,7 @@ from tilewright.sim.check.findings import Halt
 from tilewright.sim.limits import MAX_MBARRIER_COUNT
 from tilewright.sim.machine import access
 from tilewright.sim.machine.memory import SPACE_BASE
+from tilewright.sim.machine.tensor_memory import TensorMemory
 from tilewright.sim.machine.threads import Threads
 
 if TYPE_CHECKING:
@@ -213,14 +214,33 @@ def _check_initialized(block: Block, threads: Threads, barrier: Mbarrier) -> Non
             known = init.issued(view.clock, Plane.MBARRIER_INIT)
         strangers = bits & ~init.threads.bits if block is barrier.owner else bits
         if strangers and not known & init.threads.bits:
-            needed = "bar.sync"
-            if block is not barrier.owner:
-                needed = "fence.mbarrier_init and barrier.cluster"
+            rule, help = "mbarrier-init", "put bar.sync between them"
+            if init.issued(view.unreleased) & init.threads.bits:
+                help = "the cluster barrier between them is .relaxed: put fence.mbarrier_init first"
+                rule = "relaxed-barrier" if _have_met(block, strangers, barrier) else rule
+            elif block is not barrier.owner:
+                help = "put fence.mbarrier_init and barrier.cluster between them"
             block.report(
-                "mbarrier-init",
+                rule,
                 f"a use of {barrier} is not ordered after its initialization",
                 block.subset(strangers),
                 role="use",
                 others=[init.witness("initialization")],
-                help=f"put {needed} between them",
+                help=help,
             )
+
+
+def _have_met(block: Block, users: int, barrier: Mbarrier) -> bool:
+    """Whether the users and the initializer are the two warps that allocated for a pair.
+
+    CUTLASS leaves the fence out for the mbarrier at which they meet again to free those columns.
+    """
+
+    def allocated(side: Block, bits: int) -> bool:
+        memory = side.state(TensorMemory)
+        warps = (actor.threads.bits for _, actor in memory.allocations.values())
+        return memory.cta_group == 2 and any(not bits & ~warp for warp in warps)
+
+    owner, initializers = barrier.owner, barrier.init.threads.bits
+    is_pair = block.rank ^ 1 == owner.rank
+    return is_pair and allocated(block, users) and allocated(owner, initializers)
