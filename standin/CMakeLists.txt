@@ -24,7 +24,7 @@ list(TRANSFORM names REPLACE "(.+)" "FORWARD(\\1)")
 list(JOIN names "\n" lines)
 file(GENERATE OUTPUT Names.inc CONTENT "${lines}\n")
 
-add_library(standin MODULE Entries.cpp Forward.cpp Redirect.cpp)
+add_library(standin MODULE Alignment.cpp Entries.cpp Forward.cpp Redirect.cpp)
 target_include_directories(standin PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 # Every process of a checked command loads it, so it needs nothing but the C library.
 target_compile_options(standin PRIVATE -O0 -fno-exceptions -fno-rtti -fno-threadsafe-statics)
