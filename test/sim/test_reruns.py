@@ -115,3 +115,16 @@ def test_copies_of_a_sum_may_differ_only_by_rounding(change, expected):
     report = run(f"{SQUARES} {change} st.global.b32 [d1], r1;", data, sums, block=32)
     assert rules(report) == expected
     assert change or np.allclose(sums, (data * data).reshape(16, 2).sum(1))
+
+
+@pytest.mark.parametrize(("careless", "expected"), [(7, ["data-race"]), (99, [])])
+def test_each_kind_of_group_runs_again(careless, expected):
+    """Four groups of four blocks, of which only one takes a path of its own."""
+    body = f"""@!first ret; shr.u32 r5, block, 2; mad.wide.u32 d1, r5, 4, arg1;
+    mad.wide.u32 d0, block, 4, arg0; st.global.b32 [d0], 1;
+    setp.eq.u32 p0, block, {careless}; @p0 bra draw; membar.gl;
+    draw: atom.global.add.u32 r0, [d1], 1; membar.gl; setp.ne.u32 p0, r0, 3; @p0 ret;
+    mad.wide.u32 d0, r5, 16, arg0; ld.global.v4.b32 {{r1, r2, r3, r4}}, [d0];"""
+    counters = np.zeros(4, np.uint32)
+    assert rules(run(body, np.zeros(16, np.uint32), counters, grid=16)) == expected
+    assert (counters == 4).all()

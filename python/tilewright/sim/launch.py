@@ -131,12 +131,15 @@ def run(
         pointers = Pointers(windows, memory)
         return Machine(program, shape, windows, names, step_limit, pointers, findings, trail)
 
-    def rerun(program: Program, findings: Findings, shuffle: Shuffle | None) -> Machine:
+    def rerun(
+        program: Program, findings: Findings, shuffle: Shuffle | None, only: set[Dim3] | None
+    ) -> Machine:
         again = new_machine(program, findings)
         again.windows.on_open = machine.windows.on_open
         again.shuffle, again.prints, again.journal = shuffle, False, Journal(math.inf)
         try:
-            _execute(again, chosen, budget, on_progress)
+            some = only and [each for each in chosen or indices(shape.clusters) if each in only]
+            _execute(again, some or chosen, None if some else budget, on_progress)
         finally:
             again.journal.swap()
         return again

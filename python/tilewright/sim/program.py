@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ from tilewright.sim.symbols import Symbol, Symbols
 
 if TYPE_CHECKING:
     from tilewright.sim.variables import Variables
+
+_ORDERED_READ = re.compile(r"atom\.|ld(?!.*\.shared).*\.(volatile|relaxed|acquire)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,12 @@ class Program:
     def used(self) -> set[Register]:
         """The registers that some instruction reads."""
         return {register for op in self.ops for register in op.reads}
+
+    @functools.cached_property
+    def ordered_reads(self) -> list[Op]:
+        """The atomics and strong loads whose results are used, and depend on who came first."""
+        reads = (op for op in self.ops if _ORDERED_READ.match(op.opcode))
+        return [op for op in reads if not self.used.isdisjoint(op.writes)]
 
     @functools.cached_property
     def sums_across_lanes(self) -> bool:

@@ -6,8 +6,7 @@ The results of the launch stay those of its first run.
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import re
+import functools
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -23,11 +22,11 @@ from tilewright.sim.machine.shuffle import Shuffle
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.program import Program
 from tilewright.sim.ptx.types import Array, unsigned
+from tilewright.sim.report import Dim3
 from tilewright.sim.rules import RULES
 
-Rerun = Callable[[Program, Findings, Shuffle | None], Machine]
+Rerun = Callable[[Program, Findings, Shuffle | None, set[Dim3] | None], Machine]
 
-_ORDERED_READ = re.compile(r"atom\.|ld(?!.*\.shared).*\.(volatile|relaxed|acquire)")
 _MAX_LOAD_TRIALS = 4
 _DROPPED = "the threads that race drop what they read, with this input; "
 _ROUNDED = (
@@ -64,12 +63,7 @@ class Reruns:
             self._judge(first, "")
             while tried < orders and self._may_differ():
                 tried += 1
-                notes = _Notes(first.findings, stops=False)
-                machine = self._run(first.program, notes, tried)
-                where = f"this shows only with the blocks and atomics in {machine.shuffle}"
-                for rule, message, witnesses, help in notes.new.values():
-                    first.findings.add(rule, message, witnesses, _joined(help, where))
-                self._judge(machine, where)
+                self._try_order(tried)
         except Halt:
             pass  # There are errors enough.
         finally:
@@ -82,17 +76,38 @@ class Reruns:
         first = self._first
         if first.has_stopped or first.findings.errors or not first.journal.is_complete:
             return False
-        ops, is_alone = first.program.ops, len(first.taken) == 1
-        ran = itertools.compress(ops, first.trail.ran)
-        reads = [op for op in ran if _ORDERED_READ.match(op.opcode)]
-        reads = [op for op in reads if op.opcode.startswith("atom") or not is_alone]
-        return any(not first.program.used.isdisjoint(op.writes) for op in reads)
+        reads = [op for op in first.program.ordered_reads if first.trail.ran[op.index]]
+        return any(op.opcode.startswith("atom") or len(first.taken) > 1 for op in reads)
 
-    def _run(self, program: Program, notes: _Notes, order: int) -> Machine:
+    @functools.cached_property
+    def _representatives(self) -> set[Dim3] | None:
+        """None if they are all the clusters, or some were cancelled and so left no trace."""
+        taken, contacts = self._first.taken, self._first.contacts
+        chosen = contacts.representatives() if len(contacts.steps) == len(taken) else taken
+        return chosen if len(chosen) < len(taken) else None
+
+    def _try_order(self, order: int) -> None:
+        first = self._first
+        if some := self._representatives:
+            # What these find may come from the absence of the others, so all run to confirm it.
+            notes = _Notes(first.findings, stops=True)
+            machine = self._run(first.program, notes, order, some)
+            if not notes.new and self._judged.issuperset(machine.doubts):
+                return
+        notes = _Notes(first.findings, stops=False)
+        machine = self._run(first.program, notes, order)
+        where = f"this shows only with the blocks and atomics in {machine.shuffle}"
+        for rule, message, witnesses, help in notes.new.values():
+            first.findings.add(rule, message, witnesses, _joined(help, where))
+        self._judge(machine, where)
+
+    def _run(
+        self, program: Program, notes: _Notes, order: int, only: set[Dim3] | None = None
+    ) -> Machine:
         if not self._is_undone:
             self._first.journal.swap()
             self._is_undone = True
-        return self._rerun(program, notes, Shuffle(order) if order > 1 else None)
+        return self._rerun(program, notes, Shuffle(order) if order > 1 else None, only)
 
     def _judge(self, machine: Machine, where: str) -> None:
         doubts = {key: each for key, each in machine.doubts.items() if key not in self._judged}

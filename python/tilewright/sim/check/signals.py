@@ -26,6 +26,7 @@ class Signals:
         self, block: Block, actor: Actor, piece: Piece, releases: bool, continues: bool
     ) -> None:
         """Notes a strong write. An atomic `continues` what earlier writes released."""
+        _note_contact(block, piece)
         domains = _domains(block, actor)
         # Even with no fence, a flag tells that the volatile accesses before it are over.
         is_flag = piece.region.space == "shared" and block.program.volatile_data
@@ -53,6 +54,7 @@ class Signals:
 
     def receive(self, block: Block, actor: Actor, piece: Piece, acquires: bool) -> None:
         """Notes a strong read."""
+        _note_contact(block, piece)
         cells = self._left.get(piece.region)
         if not cells:
             return
@@ -69,6 +71,11 @@ class Signals:
 
     def forget(self, region: Region) -> None:
         self._left.pop(region, None)
+
+
+def _note_contact(block: Block, piece: Piece) -> None:
+    if piece.region.space == "global" and block.program.ordered_reads:
+        block.machine.contacts.add(block.cluster.index, piece.region, piece.starts)
 
 
 def _domains(block: Block, actor: Actor) -> list[_Domain]:

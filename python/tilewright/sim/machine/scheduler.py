@@ -20,6 +20,7 @@ from tilewright.sim.check.prerequisites import Prerequisites
 from tilewright.sim.check.signals import Signals
 from tilewright.sim.machine.barriers import ClusterBarrier
 from tilewright.sim.machine.block import Block
+from tilewright.sim.machine.contacts import Contacts
 from tilewright.sim.machine.journal import Journal
 from tilewright.sim.machine.pointers import Pointers
 from tilewright.sim.machine.shape import Shape
@@ -81,6 +82,7 @@ class Machine:
     doubts: Doubts = field(default_factory=Doubts)
     prerequisites: Prerequisites = field(default_factory=Prerequisites)
     journal: Journal = field(default_factory=Journal)
+    contacts: Contacts = field(default_factory=Contacts)
     shuffle: Shuffle | None = None
     prints: bool = True
     serials: Iterator[int] = field(default_factory=itertools.count)
@@ -169,6 +171,7 @@ class Machine:
     def _retire(self, cluster: Cluster) -> None:
         self._resident.remove(cluster)
         self.blocks_finished += len(cluster.blocks)
+        self.contacts.steps[cluster.index] = sum(block.steps for block in cluster.blocks)
         for block in cluster.blocks:
             block.identity.sealed = not cluster.has_released
             self.signals.forget(block.shared.region)
