@@ -15,7 +15,9 @@ from typing import Any
 from tilewright.standins import cuda
 
 _STAND_INS = {
+    "cuda.bindings._bindings.cynvrtc": "cuda",
     "cuda.bindings._bindings.cyruntime": "cuda",
+    "cuda.bindings._internal.nvrtc": "cuda",
     "cuda.bindings._internal.runtime": "cuda",
     "cutlass.base_dsl.compiler": "cute",
     "torch": "pytorch",

@@ -72,10 +72,5 @@ def raise_pending() -> None:
 
 
 def install(bindings: ModuleType) -> None:
-    """cuda-python has its own copy of the runtime, and reaches it through a table of functions."""
-    api = ctypes.pythonapi
-    replace = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
-    set_pointer = replace(("PyCapsule_SetPointer", api))
-    for name, capsule in bindings.__pyx_capi__.items():
-        if name.startswith("_cuda") and (ours := getattr(library(), name[1:], None)):
-            set_pointer(capsule, ours)
+    """cuda-python reaches NVRTC, and its own copy of the runtime, through tables of functions."""
+    importlib.import_module(f"{__name__}.bindings").redirect(bindings.__pyx_capi__, library())

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from tilewright.sim import synchronize
 from tilewright.standins.cuda.errors import Code, Failure, invalid, unsupported
 from tilewright.standins.cuda.heap import DEVICE_ADDRESSES, Block, Kind
 from tilewright.standins.cuda.modules import variable_at
 from tilewright.standins.cuda.session import Int, Session, answers, api, has_no_effect
-from tilewright.standins.cuda.streams import CONTEXT, enqueue
+from tilewright.standins.cuda.streams import CONTEXT, enqueue, stream_of
 
 _PITCH_BYTES = 512
 _HOST_TO_HOST, _TO_DEVICE, _TO_HOST, _ON_DEVICE, _BY_ADDRESS = range(5)
@@ -67,6 +68,7 @@ def _allocate_pitched(session: Session, out: int, out_pitch: int, width: int, he
 def _release(session: Session, address: int, *kinds: Kind) -> None:
     block = session.heap.blocks.get(address)
     if block and block.kind in kinds:
+        synchronize()
         session.heap.free(block)
     elif address:
         raise invalid(f"no {kinds[0]} allocation starts at {address:#x}, or it was freed already")
@@ -80,7 +82,8 @@ def _free(session: Session, address: int) -> None:
 @api("cudaFreeAsync", "cuMemFreeAsync")
 def _free_later(session: Session, address: int, stream: int) -> None:
     # A graph may run again, so what is freed during its capture has to stay.
-    enqueue(session, stream, lambda: _free(session, address), is_captured=False)
+    if not stream_of(session, stream).capture:
+        _free(session, address)
 
 
 @api("cudaFreeHost", "cuMemFreeHost")

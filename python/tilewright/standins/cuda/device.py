@@ -15,12 +15,14 @@ from tilewright.standins.cuda.session import Int, Session, answers, api, check_d
 _VERSION = 13000
 _UUID = b"Tilewright's GPU"
 _NAME_BYTES = 256
+# By CUlimit: a thread's stack, the buffer of printf and the heap of malloc.
+_LIMITS = {0: 1 << 10, 1: 1 << 20, 2: 8 << 20}
 
 # The fields of cudaDeviceProp after the name and the identifiers, up to the last that is not zero.
 # Each is a number of CUdevice_attribute, with a "z" if it is a size_t and a "-" if CUDA 13 dropped
 # it. "0*n" stands for n fields about textures and surfaces.
 _PROPERTIES = """
-    8z 12 10 11z 1 2 3 4 5 6 7 13- 9z 75 76 14z 51z 15- 16 17- 18 19 20- 0*2 0- 0*38 30z 31 32 33 34
+    8z 12 10 11z 1 2 3 4 5 6 7 13- 9z 75 76 14z 51z 15- 16 17- 18 19 20- 0*2 0- 0*37 30z 31 32 33 34
     50 35 40 41 36- 37 38 108 39 78 79 80 81z 82 83 84 85 86 87- 88 89 90 91 95 96- 97z 100 101 106
     109 111z 99 112 113 114 115 116 117 118 119 121 125 120
 """
@@ -28,7 +30,7 @@ _PROPERTIES = """
 has_no_effect("""
     cudaSetDeviceFlags cudaDeviceSetCacheConfig cudaDeviceSetSharedMemConfig cuCtxSetCacheConfig
     cudaCtxResetPersistingL2Cache cuCtxResetPersistingL2Cache cudaProfilerStart cudaProfilerStop
-    cuProfilerStart cuProfilerStop cudaDeviceSetLimit cuCtxSetLimit
+    cuProfilerStart cuProfilerStop
 """)
 answers("cudaGetDeviceCount cuDeviceGetCount", "i", 1)
 answers("cudaGetDevice cudaChooseDevice cudaGetDeviceFlags cudaDeviceGetCacheConfig", "i", 0)
@@ -117,6 +119,22 @@ def _name(session: Session, out: int, room: Int, device: Int) -> None:
     check_device(device)
     name = session.card.name.encode()[: max(room - 1, 0)]
     session.process.put(out, f"{len(name) + 1}s", name)
+
+
+@api("cudaDeviceGetPCIBusId", "cuDeviceGetPCIBusId")
+def _bus(session: Session, out: int, room: Int) -> None:
+    text = b"0000:00:00.0"[: max(room - 1, 0)]
+    session.process.put(out, f"{len(text) + 1}s", text)
+
+
+@api("cudaDeviceSetLimit", "cuCtxSetLimit")
+def _set_limit(session: Session, limit: Int, value: int) -> None:
+    session.limits[limit] = value
+
+
+@api("cudaDeviceGetLimit", "cuCtxGetLimit")
+def _get_limit(session: Session, out: int, limit: Int) -> None:
+    session.process.put(out, "N", (_LIMITS | session.limits).get(limit, 0))
 
 
 @api("cuDeviceGetUuid")

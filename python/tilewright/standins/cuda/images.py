@@ -21,7 +21,7 @@ _HEADER = struct.Struct("<4sHHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
-_MAX_TEXT_BYTES = 1 << 30
+_MAX_PLAIN_BYTES = 1 << 30
 
 _sources: dict[bytes, str] = {}
 
@@ -40,7 +40,7 @@ class Entry:
     payload: bytes
     is_ptx: bool = True
     flags: int = 0
-    text_bytes: int = 0
+    plain_bytes: int = 0
 
     def __str__(self) -> str:
         return f"{'compute' if self.is_ptx else 'sm'}_{self.architecture}{self.suffix}"
@@ -51,12 +51,14 @@ class Entry:
             return own == capability
         return own <= capability and (own[0] == capability[0] or (self.is_ptx and not self.suffix))
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
+        """The PTX, which a cubin has only if it was built with line information."""
         data = self.payload
         if self.flags & (_LZ4 | _ZSTD):
-            data = _decompress(data, self.text_bytes, bool(self.flags & _ZSTD))
-        return data.partition(b"\0")[0].decode(errors="replace")
+            data = _decompress(data, self.plain_bytes, bool(self.flags & _ZSTD))
+        text = data.partition(b"\0")[0] if self.is_ptx else _ptx_in(data)
+        return text.decode(errors="replace")
 
 
 def read(process: Process, address: int) -> list[list[Entry]]:
@@ -86,7 +88,8 @@ def entries(image: bytes) -> list[Entry]:
             return list(_fatbin_entries(image))
         if image.startswith(_ELF_MAGIC):
             source = _sources.get(hashlib.sha256(image[: _elf_size(image)]).digest())
-            return entries(source.encode()) if source else []
+            text = source.encode() if source else _ptx_in(image)
+            return entries(text) if text else []
     except struct.error:
         raise invalid("the image is cut short", Code.INVALID_IMAGE) from None
     if not (target := re.search(rb"\.target\s+(?:sm|compute)_(\d+)([af]?)", image)):
@@ -95,21 +98,23 @@ def entries(image: bytes) -> list[Entry]:
 
 
 def choose(unit: list[Entry], capability: tuple[int, int]) -> Entry:
-    """The PTX that is nearest to what that card would run."""
+    """The code with PTX that is nearest to what that card would run."""
     fitting = [entry for entry in unit if entry.runs_on(capability)]
-    best = max(fitting, key=lambda entry: (_rank(entry), entry.is_ptx), default=None)
-    texts = [entry for entry in fitting if entry.is_ptx]
-    wanted = str(best).partition("_")[2] if best else "{}{}".format(*capability)
-    # Plain PTX lacks what a cubin with a suffix was built for, such as wgmma.
-    if best and texts and (best.is_ptx or not best.suffix):
-        return max(texts, key=_rank)
-    help = f"build it with `nvcc -arch=sm_{wanted}`, or add `-gencode arch=compute_{wanted},"
-    help += f"code=compute_{wanted}`"
-    if not best and any(entry.is_ptx for entry in unit):
-        help = f"name its card, as in TILEWRIGHT_TARGET=sm_{max(unit, key=_rank).architecture}"
-    has = ", ".join(dict.fromkeys(map(str, unit))) or "machine code"
-    problem = f"the kernel has no PTX for sm_{wanted}, only {has}"
-    raise unsupported(problem, Code.NO_BINARY_FOR_GPU, help)
+    fitting.sort(key=lambda entry: (_rank(entry), entry.is_ptx), reverse=True)
+    for entry in fitting:
+        # Plain PTX lacks what a cubin with a suffix was built for, such as wgmma.
+        if (entry.suffix or not fitting[0].suffix) and entry.text:
+            return entry
+    if unit and not fitting:
+        has, card = ", ".join(dict.fromkeys(map(str, unit))), "sm_{}{}".format(*capability)
+        help = f"simulate its card, with `--target sm_{max(unit, key=_rank).architecture}`"
+        raise unsupported(f"the module is for {has}, not {card}", Code.NO_BINARY_FOR_GPU, help)
+    virtual = str(fitting[0]).replace("sm", "compute") if fitting else "compute_XX"
+    raise unsupported(
+        "the module is machine code with no PTX",
+        Code.NO_BINARY_FOR_GPU,
+        f"add `-gencode arch={virtual},code={virtual}` to nvcc's options, or `-lineinfo`",
+    )
 
 
 def _rank(entry: Entry) -> tuple[int, int]:
@@ -120,14 +125,12 @@ def _fatbin_entries(image: bytes) -> Iterator[Entry]:
     _, _, at, size = _HEADER.unpack_from(image)
     end = at + size
     while at < end:
-        kind, header, size, packed, architecture, flags, text_bytes = _ENTRY.unpack_from(image, at)
+        kind, header, size, packed, architecture, flags, plain_bytes = _ENTRY.unpack_from(image, at)
         suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
         start = at + max(header, _ENTRY.size)
-        if kind == _PTX:
+        if kind in (_PTX, _CUBIN):
             payload = image[start : start + (packed if flags & (_LZ4 | _ZSTD) else size)]
-            yield Entry(architecture, suffix, payload, True, flags, text_bytes)
-        elif kind == _CUBIN:
-            yield Entry(architecture, suffix, b"", is_ptx=False)
+            yield Entry(architecture, suffix, payload, kind == _PTX, flags, plain_bytes)
         at = start + size
 
 
@@ -135,6 +138,16 @@ def _elf_size(header: bytes) -> int:
     """A cubin ends with its two tables of headers."""
     segments, sections, *sizes = struct.unpack_from("<32xQQ6x4H", header)
     return int(max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]))
+
+
+def _ptx_in(cubin: bytes) -> bytes:
+    """What `ptxas` keeps for debuggers: each line but for comments and source positions."""
+    table, step, count, names = struct.unpack_from("<40xQ10x3H", cubin)
+    sections = [struct.unpack_from("<I20xQQ", cubin, table + n * step) for n in range(count)]
+    for name, start, size in sections if names < count else ():
+        if cubin.startswith(b".nv_debug_ptx_txt\0", sections[names][1] + name):
+            return cubin[start : start + size].replace(b"\0", b"\n")
+    return b""
 
 
 @functools.cache
@@ -147,7 +160,7 @@ def _system_library(name: str) -> ctypes.CDLL:
 
 
 def _decompress(data: bytes, size: int, is_zstd: bool) -> bytes:
-    text = ctypes.create_string_buffer(min(size, _MAX_TEXT_BYTES))
+    text = ctypes.create_string_buffer(min(size, _MAX_PLAIN_BYTES))
     if is_zstd:
         room, given = ctypes.c_size_t(len(text)), ctypes.c_size_t(len(data))
         done = _system_library("libzstd.so.1").ZSTD_decompress(text, room, data, given)

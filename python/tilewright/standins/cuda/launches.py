@@ -247,6 +247,8 @@ def _launch(
                     entry=kernel.name,
                     cluster=cluster,
                     sm_count=max(session.card.sm_count, math.prod(cluster)),
+                    cooperative=config.is_cooperative,
+                    dependent=config.is_dependent,
                     variables=kernel.unit,
                 ).is_computed
         except (checked.FindingsError, PtxError) as error:
@@ -261,7 +263,7 @@ def _launch(
             for allocation in () if is_computed else session.heap.table:
                 allocation.fresh = None
 
-    enqueue(session, config.stream, run)
+    enqueue(session, config.stream, run, is_launch=True)
 
 
 @api("cudaLaunchKernel", "__cudaLaunchKernel")

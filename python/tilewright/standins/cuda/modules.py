@@ -57,11 +57,9 @@ class Module:
 
     @functools.cached_property
     def texts(self) -> list[str]:
-        """Of several linked units, those that have no PTX are NVIDIA's own."""
-        units = self.read()
-        ours = [unit for unit in units if any(entry.is_ptx for entry in unit)]
+        """Of several linked units, some are NVIDIA's own and have no PTX."""
         chosen, failures = [], []
-        for unit in ours or units or [[]]:
+        for unit in self.read() or [[]]:
             try:
                 chosen.append(images.choose(unit, self._session.card.capability).text)
             except Failure as failure:
@@ -177,11 +175,11 @@ def _text(session: Session, address: int) -> str:
 def kernel_at(session: Session, handle: int) -> Kernel:
     found = session.objects.get(handle)
     if isinstance(found, _Registered) and found.is_kernel:
+        name = _text(session, found.name)
         try:
-            session.objects[handle] = found.module.kernel(_text(session, found.name))
-        except Failure as failure:
-            failure.rule = failure.rule or "unsupported-call"
-            raise
+            session.objects[handle] = found.module.kernel(name)
+        except Failure as error:
+            raise unsupported(f"{plain_name(name)}: {error}", error.code, error.help) from None
     return session.the(Kernel, handle)
 
 

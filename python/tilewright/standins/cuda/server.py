@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import signal
 import socket
 import sys
@@ -25,12 +26,16 @@ from tilewright.standins.memory import MEMORY
 # Importing them fills the table of functions.
 _PARTS = (copies, device, launches, modules, streams, tensor_maps)
 _SOCKET = 3
+# What every copy of the runtime asks the driver for when it starts.
+_RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
 _turns = threading.RLock()
 
 
 def serve() -> None:
     """Until the program at the other end of the socket ends."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # A pipe of the program's would never end while this process held it.
+    os.closerange(_SOCKET + 1, os.sysconf("SC_OPEN_MAX"))
     process = Remote(socket.socket(fileno=_SOCKET))
     session = Session(process, Heap(process, Mirrors(process)))
     with contextlib.suppress(ConnectionError):
@@ -65,7 +70,7 @@ def answer(session: Session, call: bytes) -> int:
         failure = _as_failure(error)
         session.pending[threading.get_ident()] = failure.__cause__ or failure
     if failure.rule:
-        finding = Finding.of(failure.rule, f"{name}: {failure}", help=failure.help)
+        finding = Finding.of(failure.rule, f"{name.lstrip('_')}: {failure}", help=failure.help)
         recorder.publish(Report.of([Review(name)(finding)]))
     if name.startswith(("cuda", "__cuda")):
         session.last_errors[session.thread] = failure.code
@@ -90,7 +95,9 @@ def _peek_error(session: Session) -> int:
 
 
 @api("cuGetExportTable", "cudaGetExportTable")
-def _export_table(session: Session) -> None:
+def _export_table(session: Session, out: int, key: int) -> None:
+    if session.process.read(key, len(_RUNTIME_TABLE)).tobytes() != _RUNTIME_TABLE:
+        raise Failure(Code.NOT_SUPPORTED)  # Compilers ask for a cache, and do without.
     raise unsupported(
         "the program uses the driver's private interface, as NVIDIA's closed libraries do, and "
         "as does a static CUDA runtime whose symbols were stripped",

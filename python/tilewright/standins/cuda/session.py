@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tilewright.sim.report import Dim3
 from tilewright.standins.card import Card, card
 from tilewright.standins.cuda.errors import Code, Failure, invalid
-from tilewright.standins.cuda.process import Process
+from tilewright.standins.cuda.process import Local, Process
 
 if TYPE_CHECKING:
     from tilewright.standins.cuda.heap import Heap
@@ -29,6 +30,7 @@ Function = Callable[..., int | None]
 FUNCTIONS: dict[str, Function] = {}
 # Above the streams that have fixed numbers, and no address in a program.
 _FIRST_HANDLE = 0x1F00_0000_0000
+_FIRST_ARCHITECTURE = 80
 
 
 class Session:
@@ -43,11 +45,24 @@ class Session:
         self.objects: dict[int, object] = {}
         self.binaries: dict[int, Module] = {}
         self.registrations_seen = 0
+        self.last_stream: object = None
+        self.limits: dict[int, int] = {}
         self._handles = itertools.count(_FIRST_HANDLE, 16)
         self._strings: dict[str, int] = {}
 
     @functools.cached_property
     def card(self) -> Card:
+        """The one that was named, or else the default, unless the kernels are all for another."""
+        found, others = card(), []
+        if os.environ.get("TILEWRIGHT_TARGET") or isinstance(self.process, Local):
+            return found
+        units = (unit for module in self.binaries.values() for unit in module.read())
+        for entry in itertools.chain.from_iterable(units):
+            if entry.is_ptx and entry.runs_on(found.capability):
+                return found
+            others += [entry.architecture] * (entry.architecture >= _FIRST_ARCHITECTURE)
+        if others:
+            os.environ["TILEWRIGHT_TARGET"] = f"sm_{min(others)}"
         return card()
 
     def new_handle(self, thing: object) -> int:

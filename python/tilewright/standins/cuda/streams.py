@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tilewright.sim import synchronize
 from tilewright.standins.cuda.errors import Code, Failure, invalid
 from tilewright.standins.cuda.session import Int, Session, answers, api, has_no_effect
 
@@ -65,11 +66,20 @@ def stream_of(session: Session, handle: int) -> Stream:
     return session.the(Stream, handle)
 
 
-def enqueue(session: Session, stream: int, work: Work, *, is_captured: bool = True) -> None:
-    if (graph := stream_of(session, stream).capture) is None:
+def enqueue(session: Session, handle: int, work: Work, *, is_launch: bool = False) -> None:
+    """A dependent launch overlaps only the launch just before it, in the same stream."""
+    stream = stream_of(session, handle)
+
+    def run() -> None:
+        if not is_launch or session.last_stream is not stream:
+            synchronize()
+        session.last_stream = stream
         work()
-    elif is_captured:
-        graph.work.append(work)
+
+    if stream.capture:
+        stream.capture.work.append(run)
+    else:
+        run()
 
 
 @api("cuCtxPopCurrent")
@@ -121,6 +131,7 @@ def _identity(session: Session, stream: int, out: int) -> None:
 
 @api("cudaDeviceSynchronize", "cudaThreadSynchronize", "cuCtxSynchronize")
 def _await_all(session: Session) -> None:
+    synchronize()
     if session.has_failed_launch:
         session.has_failed_launch = False
         raise Failure(Code.LAUNCH_FAILED)
@@ -153,6 +164,7 @@ def _await_event(session: Session, event: int) -> None:
 def _wait(session: Session, stream: int, event: int) -> None:
     waiter = stream_of(session, stream)
     waiter.graph = waiter.capture or session.the(Event, event).graph
+    enqueue(session, stream, lambda: None)
 
 
 def _destroyer(kind: type, *names: str) -> None:
@@ -214,5 +226,11 @@ def _instantiate(session: Session, out: int, graph: int) -> None:
 
 @api("cudaGraphLaunch", "cuGraphLaunch")
 def _launch_graph(session: Session, graph: int, stream: int) -> None:
-    for work in session.the(Graph, graph).work:
-        enqueue(session, stream, work)
+    works = session.the(Graph, graph).work
+
+    def run() -> None:
+        for work in works:
+            work()
+        synchronize()
+
+    enqueue(session, stream, run)
