@@ -44,3 +44,26 @@ extern "C" __global__ void greet(int limit) {
 
 __noinline__ __device__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
 extern "C" __global__ void recurse(int* out, int n) { *out = fibonacci(n); }
+
+struct Shape { __device__ virtual int area(int side) const { return side; } };
+struct Square : Shape { __device__ int area(int side) const override { return side * side; } };
+__device__ int twice(int x) { return 2 * x; }
+__device__ int less(int x) { return x - 100; }
+__device__ int (*kSteps[3])(int) = {twice, less, nullptr};
+
+extern "C" __global__ void pointers(int* out, int choices) {
+  Shape line;
+  Square square;
+  const Shape* volatile shape = threadIdx.x % 3 ? &line : &square;
+  out[threadIdx.x] = kSteps[threadIdx.x % choices](shape->area(threadIdx.x));
+}
+
+__noinline__ __device__ int nth_square(int count, int n) {
+  int* squares = static_cast<int*>(alloca(4 * (count + 1)));
+  for (int i = 0; i < count; ++i) squares[i] = i * i;
+  return squares[n];
+}
+
+extern "C" __global__ void scratch(int* out, int count, int past) {
+  for (int n = count; n > count - 3; --n) out[threadIdx.x] += nth_square(n, n - 1 - threadIdx.x + past);
+}

@@ -206,3 +206,32 @@ def test_operands_that_threads_wrote_need_a_proxy_fence_and_a_barrier(before, ex
 def test_wgmma_needs_a_whole_warpgroup():
     assert kinds(run(ARRIVE, block=96)) == ["protocol"]
     assert kinds(run(f"setp.eq.u32 p0, warp, 0; @p0 {ARRIVE} {SYNC}", block=128)) == ["deadlock"]
+
+
+def test_a_bulk_store_with_a_mask_touches_only_its_bytes():
+    out = aligned(np.full((16, 16), 255, np.uint8))
+    store = "cp.async.bulk.global.shared::cta.bulk_group.cp_mask [arg0], [smem], 256, 0x1F01;"
+    body = f"{WRITE} {FENCE} {SYNC} @first {store} @first st.global.b8 [arg0 + 1], 255; {DRAIN}"
+    assert kinds(run(body, out)) == []
+    expected = np.arange(64, dtype=np.uint32).view(np.uint8).reshape(16, 16)
+    assert (out == np.where(0x1F01 >> np.arange(16) & 1, expected, 255)).all()
+
+
+@pytest.mark.parametrize(
+    ("margins", "first", "words"),
+    [
+        ("4, 12", 4, ""),
+        ("4, 12", 0, "that the copy ignores"),
+        ("4, 8", 4, "which has 240 bytes"),
+        ("4, 16", 4, "may ignore 15"),
+    ],
+)
+def test_a_bulk_load_that_ignores_bytes_at_its_ends(margins, first, words):
+    source, out = aligned(np.arange(64, dtype=np.uint32))[1:61], np.zeros(60, np.uint32)
+    body = f"""{INIT} {EXPECT}
+    @first cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.ignore_oob
+        [smem], [arg0 + -4], 256, {margins}, [{BARRIER}];
+    {wait(BARRIER, 0)} mad.lo.u32 r1, tid, 4, smem; ld.shared.b32 r2, [r1 + {first}];
+    mad.wide.u32 d1, tid, 4, arg1; st.global.b32 [d1], r2;"""
+    report = run(body, source, out, block=60)
+    assert words in str(report) if words else report.ok and (out == source).all()

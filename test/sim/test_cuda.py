@@ -66,6 +66,22 @@ def test_printf_and_assert(capsys):
     assert finding.sites[0].threads.startswith("thread 1 ")
 
 
+def test_calls_through_pointers():
+    out, n = np.zeros(64, np.int32), np.arange(64)
+    assert kinds(launch("pointers", out, 2)) == []
+    areas = np.where(n % 3, n, n * n)
+    assert (out == np.where(n % 2, areas - 100, 2 * areas)).all()
+    assert "goes to 0x0, where there is no function" in str(launch("pointers", out, 3))
+
+
+def test_alloca_is_freed_by_a_return_and_starts_unwritten():
+    out = np.zeros(2, np.int32)
+    assert kinds(launch("scratch", out, 600, 0, block=2)) == []
+    assert out.tolist() == [sum((n - t) ** 2 for n in (597, 598, 599)) for t in range(2)]
+    assert kinds(launch("scratch", out, 9, 1, block=2)) == ["uninitialized"]
+    assert "only 4,096 bytes a thread" in str(launch("scratch", out, 2000, 0, block=2))
+
+
 def test_recursion_is_refused():
     (finding,) = launch("recurse", np.zeros(1, np.int32), 5).findings
     assert finding.kind == "incomplete"

@@ -149,3 +149,43 @@ def test_an_atomic_on_several_blocks_returns_what_none_of_them_wrote(thread):
         @p0 atom.shared::cluster.add.u32 r2, [r0], 1;
         setp.eq.and.u32 p0, tid, {thread}, p0; @p0 st.global.u32 [arg0], r2; {meet}"""
     assert kinds(run(body, np.zeros(1, np.uint32), grid=2, cluster=2, block=2)) == ["uninitialized"]
+
+
+def test_vector_registers():
+    x = aligned(np.arange(4, dtype=np.uint32))
+    body = """.reg .v4 .b32 v; .reg .v2 .b32 w; ld.global.v4.b32 v, [arg0];
+    mov.v2.b32 w, {v.w, v.g}; add.u32 v.x, w.x, 10; mov.b64 d0, w; mov.b64 {v.z, v.y}, d0;
+    st.global.v4.b32 [arg0], v;"""
+    assert kinds(run(body, x, block=1)) == []
+    assert x.tolist() == [13, 1, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("size", "between", "expected"),
+    [
+        (256, "bar.sync 0;", []),
+        (256, "", ["race"]),
+        (248, "bar.sync 0;", ["uninitialized"]),
+        (4, "", ["protocol"]),
+    ],
+)
+def test_a_bulk_store_of_zeros(size, between, expected):
+    out = np.ones(64, np.uint32)
+    body = f"""@first st.bulk.weak.shared::cta [smem], {size}, 0; {between}
+    mad.lo.u32 r1, tid, 4, smem; ld.shared.b32 r2, [r1];
+    mad.wide.u32 d1, tid, 4, arg0; st.global.b32 [d1], r2;"""
+    assert kinds(run(body, out, target="sm_100a")) == expected
+    assert expected or not out.any()
+
+
+@pytest.mark.parametrize(("between", "expected"), [("bar.sync 0;", []), ("", ["race"])])
+def test_discarding_a_line_counts_as_writing_it(between, expected):
+    body = f"""ld.global.b32 r1, [arg0 + 64]; st.shared.b32 [smem], r1;
+    {between} @first discard.global.L2 [arg0], 128;"""
+    assert kinds(run(body, aligned(np.zeros(32, np.uint32)), block=32)) == expected
+
+
+def test_restoring_the_stack_frees_what_alloca_took():
+    again = "stacksave.u64 d0; alloca.u64 d1, 3000, 64; st.local.b32 [d1], 1; stackrestore.u64 d0;"
+    assert kinds(run(again * 2)) == []
+    assert "no saved stack pointer" in str(run("mov.b64 d0, 8; stackrestore.u64 d0;"))

@@ -143,14 +143,14 @@ def test_the_warps_of_a_warpgroup_ask_for_the_same_registers_anywhere(count, exp
         "frobnicate.b32 r0",
         "add.quickly.s32 r0, r1, r1",
         "add.thrice.s32 r0, r1, r1, h0",
-        "mov.b32 r0, pair.x",
+        "vadd4.u32.u32.u32 r0.b0, r1, r1, r1",
     ],
 )
 def test_an_unknown_instruction_is_reported_if_it_runs(opcode):
-    (finding,) = run(f".reg .v2 .b32 pair; {opcode};").findings
+    (finding,) = run(f"{opcode};").findings
     assert (finding.kind, finding.severity) == ("incomplete", "error")
     assert opcode.split()[0] in finding.message
-    assert run(f".reg .v2 .b32 pair; bra over; {opcode}; over:").ok
+    assert run(f"bra over; {opcode}; over:").ok
 
 
 def test_an_endless_loop_ends_at_the_step_limit():

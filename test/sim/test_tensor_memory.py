@@ -220,3 +220,11 @@ def test_mma_misuse(steps, kind, words):
     report = multiply(steps, a, b, np.zeros((128, 32), np.float32))
     assert kind in kinds(report)
     assert words in str(report)
+
+
+@pytest.mark.parametrize(("form", "column"), [("max.u32", 3), ("min.abs.NaN.f32", 0)])
+def test_a_load_that_reduces(form, column):
+    out = np.zeros((128, 5), np.uint32)
+    reduce = f"tcgen05.ld.red.sync.aligned.32x32b.x4.{form} {registers(20, 4)}, r24, [own];"
+    assert kinds(run_allocated(NUMBER_CELLS + WAIT_ST + reduce + WAIT_LD + output(5), out)) == []
+    assert (out == 100 * np.arange(128)[:, None] + [0, 1, 2, 3, column]).all()

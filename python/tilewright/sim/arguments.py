@@ -29,7 +29,7 @@ from tilewright.sim.machine.windows import Windows
 from tilewright.sim.ptx.syntax import Scope, Variable
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.report import Label
-from tilewright.sim.symbols import Symbol, Symbols
+from tilewright.sim.symbols import Symbol, Symbols, function_address
 from tilewright.sim.tensormap import MAP_BYTES, TensorMap
 from tilewright.sim.variables import initialize
 
@@ -281,7 +281,9 @@ def _map_variables(symbols: Symbols) -> list[Window]:
 
 def _address(symbols: Symbols, scope: Scope, name: str) -> int:
     target = symbols.lookup(scope, name)
-    return SPACE_BASE[target.space] + target.address if isinstance(target, Symbol) else 0
+    if isinstance(target, Symbol):
+        return SPACE_BASE[target.space] + target.address
+    return function_address(symbols.module, name) if name in symbols.module.functions else 0
 
 
 def _plain(name: str, space: str, address: int, data: Array) -> Window:

@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING
 
 from tilewright.errors import LaunchError
 from tilewright.sim import limits
-from tilewright.sim.machine.memory import global_address
+from tilewright.sim.machine.memory import CODE, global_address
 from tilewright.sim.machine.registers import Register, RegisterPlan
 from tilewright.sim.ptx.syntax import (
     Address,
     Function,
+    Group,
     Instruction,
     Loc,
     Module,
     Name,
     Scope,
+    Term,
     Variable,
 )
 from tilewright.sim.report import SourceLine
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 # The second half of a call, which the linker adds. No PTX opcode can be spelled this way.
 CALL_RETURN = "call return"
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,9})")
+_ELEMENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 _MAX_CALLERS = 16
 _SPACE_LIMITS = {
     "local": limits.MAX_LOCAL_BYTES,
@@ -64,7 +67,7 @@ class Symbols:
         self._named: dict[tuple[Scope | None, str, int], Register] = {}
         self._found: dict[tuple[Scope, str], Register | Symbol | None] = {}
         self._pointed_to: list[tuple[Scope, str]] = []
-        self._vectors: set[Register] = set()
+        self._vectors: dict[Register, int] = {}
         self._last_source: tuple[Loc | None, tuple[SourceLine, ...]] = (None, ())
         self.functions = self._callees_first()
         self.starts: dict[Function, int] = {}
@@ -87,21 +90,41 @@ class Symbols:
 
     def _callees(self, function: Function) -> Iterator[Function]:
         for instruction in function.body:
-            if callee := self.callee(instruction):
-                yield callee
+            yield from self.callees(instruction)
 
-    def callee(self, instruction: Instruction) -> Function | None:
-        """The defined function that an instruction calls, if any."""
+    def callees(self, instruction: Instruction) -> list[Function]:
+        """The defined functions that an instruction may call: by pointer, all that would fit."""
         if instruction.opcode.partition(".")[0] not in ("call", CALL_RETURN):
-            return None
-        names = (term.text for term in instruction.operands if isinstance(term, Name))
-        function = self.module.functions.get(next(names, ""))
-        return function if function and function.is_defined else None
+            return []
+        terms, functions = instruction.operands, self.module.functions
+        at = next((i for i, term in enumerate(terms) if not isinstance(term, Group)), 0)
+        if not terms or not isinstance(target := terms[at], Name):
+            return []
+        if target.text in functions:
+            return [functions[target.text]] if functions[target.text].is_defined else []
+
+        def fit(formals: tuple[Variable, ...], groups: tuple[Term, ...]) -> bool:
+            actuals = groups[0].items if groups and isinstance(groups[0], Group) else ()
+            names = (term.text if isinstance(term, Name) else "" for term in actuals)
+            declared = [_declaration(instruction.scope, name) for name in names]
+            return len(formals) == len(actuals) and all(
+                formal.space == "reg"
+                if found is None or found[1].space == "reg"
+                else (formal.space, formal.size_bytes) == ("param", found[1].size_bytes)
+                for formal, found in zip(formals, declared, strict=True)
+            )
+
+        return [
+            function
+            for function in functions.values()
+            if function.is_defined and not function.is_entry
+            if fit(function.results, terms[:at]) and fit(function.parameters, terms[at + 1 :])
+        ]
 
     def body(self, function: Function) -> Iterator[Instruction]:
         for instruction in function.body:
             yield instruction
-            if self.callee(instruction):
+            if self.callees(instruction):
                 yield dataclasses.replace(instruction, opcode=CALL_RETURN)
 
     def _number_instructions(self) -> None:
@@ -110,7 +133,7 @@ class Symbols:
             self.starts[function], self._indices[function] = index, []
             for instruction in function.body:
                 self._indices[function].append(index)
-                index += 2 if self.callee(instruction) else 1
+                index += 2 if self.callees(instruction) else 1
 
     def _place_shared(self) -> int:
         """Lays out the shared variables that are used, and returns where the dynamic pool is."""
@@ -174,21 +197,38 @@ class Symbols:
     def _resolve(self, scope: Scope, name: str) -> Register | Symbol | None:
         found = _declaration(scope, name)
         if found is None:
-            return None
+            return self._element(scope, name)
         home, variable = found
         if variable.space == "reg":
             # Of a .b128 register, this is the low half.
             register = self.register(home, name, min(variable.element_bytes, 8))
             if variable.count != 1 and name in home.variables:
-                self._vectors.add(register)
+                self._vectors[register] = variable.count or 0
             return register
         space = "local" if variable.space == "param" else variable.space
         return self.placed.get((home, variable.name)) or self._place(home, variable, space)
 
-    def is_vector(self, scope: Scope, name: str) -> bool:
-        """Whether a name is a register declared with .v2 or .v4, or an element of one."""
-        found = self.lookup(scope, name.partition(".")[0])
-        return isinstance(found, Register) and found in self._vectors
+    def _element(self, scope: Scope, name: str) -> Register | None:
+        """An element of a register declared with .v2 or .v4, such as `pair.x`."""
+        whole, _, letter = name.rpartition(".")
+        vector = self.lookup(scope, whole) if letter in _ELEMENTS else None
+        if not isinstance(vector, Register) or _ELEMENTS[letter] >= self._vectors.get(vector, 0):
+            return None
+        return self.register(
+            None, f"{whole}.{'xyzw'[_ELEMENTS[letter]]} ({vector.id})", vector.size_bytes
+        )
+
+    def spelled_out(self, scope: Scope, term: Term) -> Term:
+        """A vector register as the list of its elements, and any other operand as it is."""
+        if isinstance(term, Name) and isinstance(found := self.lookup(scope, term.text), Register):
+            letters = "xyzw"[: self._vectors.get(found, 0)]
+            return Group(tuple(Name(f"{term.text}.{x}") for x in letters)) if letters else term
+        return term
+
+    def reserve(self, name: str, size_bytes: int) -> int:
+        """The address of local memory that no PTX declares."""
+        scope, variable = self.kernel.scope, Variable(name, "local", "b8", 1, size_bytes, 16)
+        return (self.placed.get((scope, name)) or self._place(scope, variable, "local")).address
 
     def register(self, scope: Scope | None, name: str, size_bytes: int) -> Register:
         key = (scope, name, size_bytes)
@@ -214,6 +254,10 @@ class Symbols:
                 lines.append(SourceLine(self.module.files[loc.file], loc.line, loc.column))
             loc = loc.inlined_at
         return tuple(lines)
+
+
+def function_address(module: Module, name: str) -> int:
+    return CODE + 16 * list(module.functions).index(name)
 
 
 def _declaration(scope: Scope, name: str) -> tuple[Scope, Variable] | None:

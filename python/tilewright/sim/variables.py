@@ -12,6 +12,7 @@ from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.ptx.literals import literal_bits
 from tilewright.sim.ptx.syntax import Name, Variable
 from tilewright.sim.ptx.types import Array
+from tilewright.sim.symbols import function_address
 
 _LEAST_ALIGNMENT = 256
 
@@ -63,7 +64,10 @@ class Variables:
             initialize(allocation.bytes, self._declared[name], self._address_of)
 
     def _address_of(self, name: str) -> int:
-        return self._made[name].address if name in self._made else 0
+        if name in self._made:
+            return self._made[name].address
+        module = program.module(self.ptx)
+        return function_address(module, name) if name in module.functions else 0
 
     def place(self, name: str, size_bytes: int, align_bytes: int) -> Allocation:
         """Makes room for a variable, with a gap on each side that catches overruns."""
@@ -85,7 +89,6 @@ class Variables:
 
 
 def initialize(contents: Array, variable: Variable, address_of: Callable[[str], int]) -> None:
-    """`address_of` gives 0 for a function, which cannot be called through its address."""
     size = variable.element_bytes
     for element, initial in variable.initial:
         value = initial.value

@@ -150,6 +150,18 @@ def atomics(space):
     return Case("\n".join(lines), [cells], outputs, COUNT // 1024, 1024, 8192, ".maxntid 1024")
 
 
+def wide_atomics():
+    """Every third thread expects a value that differs in one half."""
+    cells = _counting((128, 4, 2), "u8")
+    cells[:, 1] = cells[:, 0]
+    cells[::3, 1, 1] += 1
+    body = """.reg .b128 a, b, c; mad.wide.u32 d0, tid, 64, arg0;
+    ld.global.b128 a, [d0 + 16]; ld.global.b128 b, [d0 + 32];
+    atom.global.cas.b128 c, [d0], a, b; atom.global.exch.b128 a, [d0 + 48], c;
+    st.global.b128 [d0 + 16], a;"""
+    return Case(body, [cells], lambda: {"": cells})
+
+
 def contended_atomics():
     out = aligned(np.zeros((4, 8), np.float32))
     body = """
@@ -196,5 +208,6 @@ CASES = {
     **{name: functools.partial(plain_copy, name) for name in _PLAIN_COPIES},
     **{f"bulk {form}": functools.partial(bulk_reduction, form) for form in _BULK_REDUCTIONS},
     **{f"atom.{space}": functools.partial(atomics, space) for space in ("global", "shared")},
+    "atom.b128": wide_atomics,
     "contended atomics": contended_atomics,
 }

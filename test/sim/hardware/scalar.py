@@ -120,6 +120,21 @@ FAMILIES = {
         ("bar.red.popc.u32 z, 1, a;", "u32 pred"),
         ("setp.lt.u32 p1, a, 4000; bar.red.<and|or>.pred z, 2, p1;", "pred count"),
     ],
+    "video": [
+        (
+            "v<add|sub|avrg|absdiff|min|max><2|4>.<u32.u32.u32|s32.s32.u32><|.sat|.add>",
+            "b32 b32 b32 b32",
+        ),
+    ],
+    "filled": [
+        (
+            f"and.b32 r1, {x}, 0xffff8000; or.b32 {x}, r1, 0x7ff7; "
+            f"fma.rn.oob<|.relu>.{t} z, a, b, c;",
+            f"{t} {t} {t} {t}",
+        )
+        for x in "abc"
+        for t in ("f16x2", "bf16x2")
+    ],
     "approximate": [
         ("<ex2|lg2|sin|cos|rcp|sqrt|rsqrt>.approx<|.ftz>.f32", "T T"),
         ("tanh.approx.<f32|f16|f16x2|bf16|bf16x2>", "T T"),

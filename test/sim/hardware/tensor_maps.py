@@ -192,6 +192,7 @@ _STORES = {
         for reduction in ("", ".add")
     },
     "an innermost stride": (_tensor(8, 64), (2, 32), (0, 48), {"element_strides": (1, 3)}),
+    "interleaved": (_slices(32, 2, 4, 5, 12), (2, 1, 3, 8), (0, 1, 3, 7), {"interleave": 32}),
     "im2col": (_IMAGES, (64, 16), (0, 4, 7, 8), _window((0, 0), (0, 0), swizzle=32)),
     "im2col inside": (_IMAGES, (40, 32), (1, 1, 2, 16), _window((1, 0), (-1, -2), (1, 2))),
     "im2col.add": (

@@ -38,7 +38,11 @@ OPERATIONS: dict[str, Function] = {
 
 def combine(name: str, type_name: str, flushes: bool, *data: Array) -> Array:
     """Applies an operation to the old bytes and those of its operands."""
-    if type_name not in FLOAT_TYPES or name in ("exch", "cas"):
+    if (name, type_name) == ("cas", "b128"):
+        return np.where((data[0] == data[1]).all(axis=1, keepdims=True), data[2], data[0])
+    if name == "exch":
+        return data[1]
+    if type_name not in FLOAT_TYPES or name == "cas":
         return OPERATIONS[name](*(part.view(STORAGE[type_name]) for part in data)).view(np.uint8)
     form = format_of(type_name)
     a, b = map(form.decode, data)
@@ -108,11 +112,14 @@ def _update_bytes(block: Block, actor: Actor, rows: access.Rows, name: str, oper
 def _atom(d: Decoder) -> Step:
     d.cache_hints()
     d.ignore("noftz")
-    order, name, t = Ordering.of(d, "relaxed"), d.choice(OPERATIONS), d.choice(_TYPES)
-    results = d.result_vector(t) if d.name == "atom" else None
-    pointer = d.pointer(d.space())
-    sources = [d.source_vector(t) for _ in range(2 if name == "cas" else 1)]
-    width = vector_bytes(d, sources[0], t)
+    order, name = Ordering.of(d, "relaxed"), d.choice(OPERATIONS)
+    is_wide = name in ("exch", "cas") and d.flag("b128")
+    t, results = "b128" if is_wide else d.choice(_TYPES), None
+    if d.name == "atom":
+        results = d.halves(d.result) if is_wide else d.result_vector(t)
+    pointer, count = d.pointer(d.space()), 2 if name == "cas" else 1
+    sources = [d.halves(d.source) if is_wide else d.source_vector(t) for _ in range(count)]
+    width, dtype = (16, STORAGE["b64"]) if is_wide else (vector_bytes(d, sources[0], t), STORAGE[t])
     is_masking = results is None and name in ("and", "or") and not order.releases
 
     def step(block: Block, threads: Threads) -> int | None:
@@ -134,7 +141,7 @@ def _atom(d: Decoder) -> Step:
                 block.machine.signals.receive(block, actor, piece, order.acquires)
         if results is None:
             return None
-        registers.scatter(results, old.view(STORAGE[t]), threads, found)
+        registers.scatter(results, old.view(dtype), threads, found)
         return yield_if_spinning(block, threads, rows.addresses.tobytes() + old.tobytes())
 
     return step

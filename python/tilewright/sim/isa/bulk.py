@@ -19,9 +19,9 @@ from tilewright.sim.isa.load_store import vector_bytes
 from tilewright.sim.isa.swizzle import CHUNK_BYTES
 from tilewright.sim.machine import access, mbarrier
 from tilewright.sim.machine.block import Block
-from tilewright.sim.machine.memory import rank_of, with_rank
+from tilewright.sim.machine.memory import UNWRITTEN_BYTE, rank_of, with_rank
 from tilewright.sim.machine.op import Step
-from tilewright.sim.machine.registers import Operand, Undefined
+from tilewright.sim.machine.registers import Operand, Origin, Undefined
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Address
 from tilewright.sim.ptx.types import Array, unsigned
@@ -141,13 +141,63 @@ def _write(
         atomic.update(block, actor, piece, reduction, [operand], flags)
 
 
+def _parts(
+    block: Block, thread: Threads, whole: access.Rows, starts: Array, width: int
+) -> access.Rows:
+    """Some of the bytes of a copy's one row."""
+    if (address := int(whole.addresses[0])) % CHUNK_BYTES:
+        message = f"a bulk copy at {address:#x} is misaligned: it needs a multiple of {CHUNK_BYTES}"
+        block.halt("misaligned", message, thread)
+    return access.Rows.shared_by(whole.space, address + starts, width, thread.index, 1)
+
+
+def _copy_masked(
+    block: Block, actors: tuple[Actor, Actor], source: access.Rows, target: access.Rows, mask: int
+) -> None:
+    """Copies the bytes of each chunk that a mask names. The others are not touched."""
+    (reader, writer), is_named = actors, mask >> np.arange(CHUNK_BYTES) & 1
+    for first, end in (
+        np.flatnonzero(np.diff(is_named, prepend=0, append=0)).reshape(-1, 2).tolist()
+    ):
+        starts = np.arange(first, source.width, CHUNK_BYTES)
+        read, written = (
+            _parts(block, reader.threads, x, starts, end - first) for x in (source, target)
+        )
+        access.store(block, writer, written, *access.load(block, reader, read))
+
+
+def _read_between(
+    block: Block, reader: Actor, source: access.Rows, left: int, right: int
+) -> tuple[Array, Undefined | None]:
+    """Leaves out some bytes at each end, which arrive with no value."""
+    if max(left, right) >= CHUNK_BYTES:
+        message = f"a bulk copy ignores {max(left, right)} bytes at one end, and may ignore 15"
+        block.halt("invalid-operand", message, reader.threads)
+    data, found = np.full((1, source.width), UNWRITTEN_BYTE, np.uint8), None
+    flags = np.ones(data.shape, np.bool_)
+    if (end := source.width - right) > left:
+        rows = _parts(block, reader.threads, source, np.array([left]), end - left)
+        data[:, left:end], found = access.load(block, reader, rows)
+        flags[:, left:end] = found.bytes if found else False
+    origin = (
+        found.origin if found else Origin("a byte that the copy ignores", reader.witness("copy"))
+    )
+    return data, Undefined(flags, origin) if flags.any() else None
+
+
 @rule("cp.async.bulk", "cp.reduce.async.bulk")
 def _bulk(d: Decoder) -> Step:
+    mask = d.source("u16", d.terms.pop()) if d.terms and d.flag("cp_mask") else None
     d.cache_hints()
     d.ignore("noftz")
     reduction = (d.choice(atomic.OPERATIONS), d.type()) if "reduce" in d.name else None
     target, source, size = d.pointer(d.space()), d.pointer(d.space()), d.source("u32")
+    margins = d.sources("u32", "u32") if d.flag("ignore_oob") else []
     delivery = None if d.flag("bulk_group") else _Delivery.of(d, target)
+    if (mask and delivery) or (margins and not delivery):
+        raise d.malformed(
+            ".cp_mask is for copies to global memory, and .ignore_oob for those from it"
+        )
 
     def copy(block: Block, thread: Threads) -> None:
         width = block.uniform(size, thread)
@@ -171,10 +221,16 @@ def _bulk(d: Decoder) -> Step:
             scope = Scope.CLUSTER if reduction else None
             reader = block.actor(thread, Unit.BULK_COPY, Completion(_MBARRIER_WAIT), scope=scope)
         origin = rows(source.space, source.uniform(block, thread))
-        pieces = access.locate(block, reader, origin, Effect.READ)
-        if not pieces:
+        if mask is not None:
+            to = rows(target.space, target.uniform(block, thread))
+            return _copy_masked(block, (reader, writer), origin, to, block.uniform(mask, thread))
+        if margins:
+            left, right = (block.uniform(margin, thread) for margin in margins)
+            data, undefined = _read_between(block, reader, origin, left, right)
+        elif pieces := access.locate(block, reader, origin, Effect.READ):
+            data, undefined = access.read(block, reader, pieces[0])
+        else:
             raise Halt
-        data, undefined = access.read(block, reader, pieces[0])
         if delivery is None:
             write(writer, target.uniform(block, thread))
         else:

@@ -12,14 +12,15 @@ import numpy as np
 from tilewright.sim.isa.control import by_value
 from tilewright.sim.isa.decoder import Decoder, Unsupported, in_turn, rule
 from tilewright.sim.isa.elementwise import copy
+from tilewright.sim.isa.stack import Stack, frames
 from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Operand, Register
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Function, Group, Name, Term, Variable
-from tilewright.sim.ptx.types import STORAGE, Array, bits_type
-from tilewright.sim.symbols import CALL_RETURN, Symbol
+from tilewright.sim.ptx.types import STORAGE, bits_type
+from tilewright.sim.symbols import CALL_RETURN, Symbol, function_address
 
 _MAX_STRING_BYTES = 1 << 16
 _CONVERSION = re.compile(
@@ -27,27 +28,42 @@ _CONVERSION = re.compile(
 )
 
 
-def _signature(d: Decoder) -> tuple[tuple[Term, ...], str, tuple[Term, ...]]:
+def _signature(d: Decoder) -> tuple[tuple[Term, ...], str | Operand, tuple[Term, ...]]:
+    """The results, the function's name or a pointer to it, and the arguments."""
     d.ignore("uni")
     results = d.items() if d.terms and isinstance(d.terms[0], Group) else ()
     target = d.term()
-    arguments = d.items() if d.terms else ()
-    if not isinstance(target, Name) or target.text not in d.symbols.module.functions:
-        if d.terms:
-            raise Unsupported("it calls through a pointer")
+    arguments = d.items() if d.terms and isinstance(d.terms[0], Group) else ()
+    if isinstance(target, Name) and target.text in d.symbols.module.functions:
+        return results, target.text, arguments
+    if not d.terms:
         raise d.malformed("the function is not declared")
-    return results, target.text, arguments
+    d.term()  # The prototype, or a list of the functions that it may be.
+    return results, d.source("u64", target), arguments
+
+
+def _for_each_callee(d: Decoder, target: str | Operand, make: Callable[[Function], Step]) -> Step:
+    steps = {
+        function_address(d.symbols.module, callee.name): make(callee)
+        for callee in d.symbols.callees(d.instruction)
+    }
+    if isinstance(target, str):
+        return next(iter(steps.values()))
+
+    def step(block: Block, threads: Threads) -> int:
+        left, addresses = 0, block.defined(target, threads, "is called")[threads.select]
+        for address, part in by_value(threads, addresses):
+            if address not in steps:
+                message = f"a call goes to {address:#x}, where there is no function of this type"
+                block.halt("wild-address", message, part)
+            left |= steps[address](block, part) or 0
+        return left
+
+    return step
 
 
 def _return_address(d: Decoder, function: Function) -> Operand:
     return d.scratch(f"the return address of {function.name}", "u32")
-
-
-def _frames(block: Block, flags: bool = False) -> Array:
-    """Local memory, or its flags of undefined bytes, shaped (threads, bytes)."""
-    region = block.local.region
-    assert region.undefined is not None
-    return (region.undefined if flags else region.data).reshape(block.width, -1)
 
 
 def _parameter(d: Decoder, term: Term) -> slice:
@@ -66,8 +82,8 @@ def _passing(
 
     def between_frames(to: slice, source: slice) -> Step:
         def step(block: Block, threads: Threads) -> None:
-            for frames in (_frames(block), _frames(block, flags=True)):
-                frames[threads.select, to] = frames[threads.select, source]
+            for held in (frames(block), frames(block, flags=True)):
+                held[threads.select, to] = held[threads.select, source]
 
         return step
 
@@ -94,30 +110,33 @@ def _passing(
 
 @rule("call")
 def _call(d: Decoder) -> Step:
-    results, name, arguments = _signature(d)
-    callee, functions = d.symbols.callee(d.instruction), d.symbols.functions
-    if callee is None:
-        return _system_call(d, name, results, arguments)
-    if functions.index(callee) >= functions.index(d.function):
-        raise Unsupported("it is recursive")
-    steps = _passing(d, callee, callee.parameters, arguments, inward=True)
-    link, start, after = _return_address(d, callee), d.symbols.starts[callee], d.index + 1
+    results, target, arguments = _signature(d)
+    if isinstance(target, str) and not d.symbols.callees(d.instruction):
+        return _system_call(d, target, results, arguments)
 
-    def step(block: Block, threads: Threads) -> int:
-        for part in steps:
-            part(block, threads)
-        block.registers.write(link, after, threads)
-        block.resume(start, threads.bits)
-        return threads.bits
+    def entering(callee: Function) -> Step:
+        steps = _passing(d, callee, callee.parameters, arguments, inward=True)
+        link, start, after = _return_address(d, callee), d.symbols.starts[callee], d.index + 1
 
-    return step
+        def step(block: Block, threads: Threads) -> int:
+            block.state(Stack).enter(callee, threads)
+            for part in steps:
+                part(block, threads)
+            block.registers.write(link, after, threads)
+            block.resume(start, threads.bits)
+            return threads.bits
+
+        return step
+
+    return _for_each_callee(d, target, entering)
 
 
 @rule(CALL_RETURN)
 def _call_return(d: Decoder) -> Step:
-    results, callee = _signature(d)[0], d.symbols.callee(d.instruction)
-    assert callee is not None
-    return in_turn(*_passing(d, callee, callee.results, results, inward=False))
+    results, target, _ = _signature(d)
+    return _for_each_callee(
+        d, target, lambda f: in_turn(*_passing(d, f, f.results, results, inward=False))
+    )
 
 
 @rule("ret")
@@ -129,6 +148,7 @@ def _ret(d: Decoder) -> Step:
     link = _return_address(d, d.function)
 
     def step(block: Block, threads: Threads) -> int:
+        block.state(Stack).leave(d.function, threads)
         for target, part in by_value(threads, block.registers.read(link)[threads.select]):
             block.resume(target, part.bits)
         return threads.bits
@@ -146,12 +166,12 @@ def _system_call(d: Decoder, name: str, results: Sequence[Term], arguments: Sequ
 
     def step(block: Block, threads: Threads) -> None:
         for thread in threads.groups(1):
-            frame = _frames(block)[thread.first]
+            frame = frames(block)[thread.first]
             values = (int.from_bytes(frame[place].tobytes(), "little") for place in inputs)
             answer = function(block, thread, *values)
             for place in outputs:
                 frame[place] = list(answer.to_bytes(place.stop - place.start, "little"))
-                _frames(block, flags=True)[thread.first, place] = False
+                frames(block, flags=True)[thread.first, place] = False
 
     return step
 

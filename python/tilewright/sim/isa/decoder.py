@@ -27,7 +27,7 @@ from tilewright.sim.ptx.syntax import (
     Term,
 )
 from tilewright.sim.ptx.types import STORAGE, Array
-from tilewright.sim.symbols import Symbol, Symbols
+from tilewright.sim.symbols import Symbol, Symbols, function_address
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,7 @@ class Decoder:
         self.index = index
         self.name = ""
         self.modifiers: list[str] = []
-        self.terms = list(instruction.operands)
+        self.terms = [symbols.spelled_out(instruction.scope, t) for t in instruction.operands]
         # What the rule tells the scheduler and the checker; see `Op`.
         self.reads: list[Register] = []
         self.writes: list[Register] = []
@@ -304,8 +304,6 @@ class Decoder:
         return target
 
     def lookup(self, name: str) -> Register | Symbol | None:
-        if self.symbols.is_vector(self.instruction.scope, name):
-            raise Unsupported("it uses a register of a vector type")
         return self.symbols.lookup(self.instruction.scope, name)
 
     def _single(self, term: Term | None) -> Name | Number:
@@ -345,7 +343,9 @@ class Decoder:
             register = symbols.register(None, name.text, size)
             symbols.registers.specials[register] = special.REGISTERS[name.text]
             return register
-        if name.text in symbols.module.functions or special.is_reserved(name.text):
+        if name.text in symbols.module.functions:
+            return symbols.registers.constant(function_address(symbols.module, name.text), size)
+        if special.is_reserved(name.text):
             raise Unsupported(f"it takes the value of {name.text}")
         raise self._invalid(f"`{name.text}` is not declared")
 

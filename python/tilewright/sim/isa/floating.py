@@ -14,6 +14,7 @@ from tilewright.sim.isa.elementwise import Function, by_parts, elementwise
 from tilewright.sim.isa.formats import F32, FORMATS, Format
 from tilewright.sim.machine.op import Step
 from tilewright.sim.ptx.types import STORAGE, Array, unsigned
+from tilewright.sim.tma.fields import FILL_NAN
 
 FLOAT_TYPES = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2", "f64")
 _SINGLES = ("f32", "f32x2")
@@ -111,12 +112,29 @@ def _arithmetic(d: Decoder) -> Step | Form:
     t, name = d.type(), "fma" if d.name == "mad" else d.name
     if t == "f32" and name in ("add", "sub", "fma") and (half := d.option(("f16", "bf16"))):
         return _mixed(d, name, half)
+    if name == "fma" and "16" in t and d.flag("oob"):
+        return _zeroing_fill(d, t)
     rounding = "rn" if name in _APPROXIMATE else d.option(_ROUNDINGS, "rn")
     is_rough = d.option(("approx", "full")) == "approx" and name == "div"
     count = 3 if name == "fma" else 2 if name in ("add", "sub", "mul", "div") else 1
     if t in _SINGLES and rounding == "rn":
         return _native(d, "div.approx" if is_rough else name, t, count)
     return _step(d, t, _rounded(name, format_of(t), rounding, "ftz" in d.modifiers), count)
+
+
+def _zeroing_fill(d: Decoder, type_name: str) -> Step:
+    """An fma that gives 0 where a factor is the NaN that a tensor map fills with."""
+    t, kept = "b32" if "x2" in type_name else "b16", list(d.terms)
+    function = _rounded("fma", format_of(type_name), d.option(("rn",), "rn"), False)
+    fma, mask = _step(d, type_name, function, 3), d.scratch("the mask of fma.oob", t)
+    result, a, b = d.result(t, kept[0]), d.source(t, kept[1]), d.source(t, kept[2])
+
+    def ordinary(*factors: Array) -> Array:
+        is_fill = [np.ascontiguousarray(x).view(np.uint16) & 0x7FFF == FILL_NAN for x in factors]
+        return (np.uint16(0xFFFF) * ~(is_fill[0] | is_fill[1])).view(mask.dtype)
+
+    masking = elementwise(np.bitwise_and, result, result, mask)
+    return decoder.in_turn(elementwise(ordinary, mask, a, b), fma, masking)
 
 
 def _mixed(d: Decoder, name: str, half: str) -> Step:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tilewright.sim.check.events import Effect
+from tilewright.sim.isa.control import by_value
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.isa.ordering import Ordering, yield_if_spinning
+from tilewright.sim.limits import SM_SHARED_BYTES
 from tilewright.sim.machine import access
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.memory import SLOT_BITS, SPACE_BASE
@@ -15,6 +17,7 @@ from tilewright.sim.machine.registers import Origin, Undefined, Vector
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.types import STORAGE, DType
 
+_LINE_BYTES = 128
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc")
 
 
@@ -114,5 +117,44 @@ def _st(d: Decoder) -> Step:
         if order.scope is not None:
             for piece in pieces:
                 block.machine.signals.publish(block, actor, piece, order.releases, continues=False)
+
+    return step
+
+
+@rule("st.bulk")
+def _zero(d: Decoder) -> Step:
+    d.ignore("weak")
+    pointer, size = d.pointer(d.space()), d.source("u32")
+    if d.literal():
+        raise d.malformed("the value must be 0")
+
+    def step(block: Block, threads: Threads) -> None:
+        for width, part in by_value(threads, block.defined(size, threads)[threads.select]):
+            if width % 8 or width > SM_SHARED_BYTES:
+                message = f"st.bulk has {width:,} bytes, and needs a multiple of 8 that fits an SM"
+                block.halt("invalid-operand", message, part)
+            if width:
+                rows = access.Rows(
+                    pointer.space, pointer.each(block, part), width, part.index[:, None], 8
+                )
+                access.store(
+                    block, block.actor(part), rows, np.zeros((len(part.index), width), np.uint8)
+                )
+
+    return step
+
+
+@rule("discard.L2")
+def _discard(d: Decoder) -> Step:
+    """The bytes may then hold anything. They keep their values here, but it races as a write."""
+    pointer, width = d.pointer(d.space()), d.literal()
+    if width != _LINE_BYTES:
+        raise d.malformed(f"the size must be {_LINE_BYTES}")
+
+    def step(block: Block, threads: Threads) -> None:
+        actor = block.actor(threads)
+        rows = access.Rows.per_thread(pointer.space, pointer.each(block, threads), width, threads)
+        for piece in access.locate(block, actor, rows, Effect.WRITE):
+            access.note(block, actor, piece, Effect.WRITE)
 
     return step

@@ -23,6 +23,9 @@ def _mov(d: Decoder) -> Step:
     d.is_move = True
     if d.flag("b128"):
         return _repack(d, d.halves(d.result), d.halves(d.source))
+    if d.option(("v2", "v4")):
+        t = d.type()
+        return _repack(d, d.result_vector(t), d.source_vector(t))
     t, (result, source) = d.type(), (d.terms + [None] * 2)[:2]
     if isinstance(result, Group) or isinstance(source, Group):
         return _move_parts(d, STORAGE[t].itemsize)

@@ -19,14 +19,12 @@ from tilewright.sim.machine.registers import Origin, Undefined
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.types import Array
 from tilewright.sim.tma.descriptor import Descriptor, UnusableMap, decode
-from tilewright.sim.tma.fields import MAP_BYTES
+from tilewright.sim.tma.fields import FILL_NAN, MAP_BYTES
 
 _MAP_ALIGN_BYTES = 64
 _SHARED_ALIGN_BYTES = 128
 _SWIZZLE_PERIOD_BYTES = 1024
 
-# Each half of this word is a NaN in f16 and bf16, and copies of it are one in f32 and f64.
-_FILL_NAN = 0x7FF7
 _TF32_NAN = 0x7FFFE000
 
 Writer = Callable[[access.Rows, Array, Undefined | None], object]
@@ -80,7 +78,7 @@ def read_global(block: Block, actor: Actor, box: Box) -> tuple[Array, Undefined 
     """The box as it will be in shared memory, before the swizzle."""
     data, element = np.zeros((box.rows, box.row_bytes), np.uint8), box.map.element
     if box.map.fills_nan:
-        data.view(np.uint16)[...] = _FILL_NAN
+        data.view(np.uint16)[...] = FILL_NAN
     rows, undefined = _in_global(box, actor.threads, box.first, box.last), None
     if len(rows.addresses):
         found, undefined = access.load(block, actor, rows)

@@ -30,6 +30,8 @@ SPACE_BASE = {
     "param": 3 << SLOT_BITS,
     "const": 4 << SLOT_BITS,
 }
+# Functions have addresses from here on, at which there is no memory.
+CODE = 6 << SLOT_BITS
 # The driver gives a cooperative launch this memory, where its blocks count their arrivals.
 GRID_WORKSPACE = 7 << SLOT_BITS
 FIRST_GLOBAL_SLOT = 8

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 MAP_BYTES = 128
 MAX_RANK = 5
+# This is a NaN in f16 and bf16, and copies of it are one in f32 and f64.
+FILL_NAN = 0x7FF7
 
 
 @dataclass(frozen=True)

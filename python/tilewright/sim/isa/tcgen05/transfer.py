@@ -11,6 +11,7 @@ from tilewright.sim.check.events import Actor, Completion, Unit
 from tilewright.sim.check.lending import Loan
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
+from tilewright.sim.isa.floating import extreme
 from tilewright.sim.isa.groups import Groups
 from tilewright.sim.isa.operands import read_chunks
 from tilewright.sim.isa.product import PADDED_BITS, unpack
@@ -23,7 +24,7 @@ from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Undefined
 from tilewright.sim.machine.tensor_memory import CELL_BYTES, TensorMemory
 from tilewright.sim.machine.threads import Threads
-from tilewright.sim.ptx.types import Array
+from tilewright.sim.ptx.types import STORAGE, Array
 
 # For each shape: its registers per repeat, and the row and column of thread t's register r. The
 # two halves of 16x32bx2 count as 32 rows.
@@ -130,9 +131,27 @@ def _begin(block: Block, threads: Threads, kind: str, loans: list[Loan]) -> Acto
     return block.actor(threads, Unit.TENSOR_LOAD_STORE, completion, collective=True)
 
 
+def _reduction(d: Decoder) -> Callable[[Block, Threads, Array, Undefined | None], None]:
+    """Writes the least or the greatest of the values that each thread loads."""
+    is_max, t = d.choice(("min", "max")) == "max", d.choice(("f32", "u32", "s32"))
+    result, takes_size, keeps_nan = d.result_vector(t), d.flag("abs"), d.flag("NaN")
+
+    def reduce(block: Block, threads: Threads, words: Array, found: Undefined | None) -> None:
+        values = abs(words.view(STORAGE[t])) if takes_size else words.view(STORAGE[t])
+        while values.shape[1] > 1:
+            values = extreme(values[:, ::2], values[:, 1::2], is_max, keeps_nan)
+        undefined = found and Undefined(
+            found.bytes.any(1, keepdims=True).repeat(4, 1), found.origin
+        )
+        block.registers.scatter(result, values, threads, undefined)
+
+    return reduce
+
+
 @rule("tcgen05.ld")
 def _ld(d: Decoder) -> Step:
     results = d.result_vector("b32")
+    reduce = _reduction(d) if d.flag("red") else None
     footprint = _Footprint.of(d, d.flag("pack::16b"), len(results))
     d.lent += d.writes
     lent = frozenset(d.lent)
@@ -144,7 +163,10 @@ def _ld(d: Decoder) -> Step:
         if undefined is not None:
             flags = footprint.to_registers(undefined.bytes).view(np.bool_)
             undefined = Undefined(flags, undefined.origin)
-        block.registers.scatter(results, footprint.to_registers(data), threads, undefined)
+        values = footprint.to_registers(data)
+        block.registers.scatter(results, values, threads, undefined)
+        if reduce:
+            reduce(block, threads, values, undefined)
         # ptxas orders a use of the registers by itself, and CUTLASS counts on that.
         loans.append(block.lending.lend(actor, lent, is_written=True, rule="tcgen05-wait"))
 
