@@ -148,6 +148,11 @@ def test_a_pair_with_64_rows_each_keeps_the_scales_of_each_half_of_b_in_its_lane
         ("sp.kind::f16", f"[base + 56], {shape(128, 32, 20)}", "column 56, which was never"),
         ("sp.kind::f16", f"[base + 49], {shape(128, 32, 20)}", "metadata is misaligned"),
         ("sp.kind::f8f6f4", f"[base + 48], {shape(128, 32, 21)}", "selector must be 0"),
+        (
+            "kind::mxf4.block_scale",
+            f"{shape(128, 32, 0x80800480)}, [base + 48], [base + 52]",
+            "K=96",
+        ),
         ("ws.kind::f16", shape(128, 32, 16), "with .ws, M is one of"),
     ],
 )

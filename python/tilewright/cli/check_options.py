@@ -22,6 +22,7 @@ arguments of a PTX kernel:
   x.npy                    a pointer to the array in that file, which is not changed
   zeros:128x64:float32     a pointer to a zeroed array
   map:64x32:128:ARRAY      a tensor map with that box and swizzle, over either of the above
+  map:8x128:128:element=b4x16:ARRAY   the same, with keywords of tw.sim.TensorMap
   7, 0x10, 1.5             a number, converted to the parameter's type
   bfloat16:1.5             a number of a given type
   bytes:00ff               those bytes

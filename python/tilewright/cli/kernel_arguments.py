@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,28 @@ def _arrays(prefix: str, values: Sequence[object]) -> Iterator[tuple[str, np.nda
             yield f"{prefix}{index}", value.array if isinstance(value, sim.TensorMap) else value
 
 
+def _map_options(text: str) -> tuple[dict[str, Any], str]:
+    """Takes each `keyword=value:` from before a map's array."""
+
+    def integers(value: str) -> list[int]:
+        return [int(part) for part in value.split("x")]
+
+    readers: dict[str, Callable[[str], object]] = {
+        "atom": int,
+        "element": str,
+        "element_strides": integers,
+        "interleave": int,
+        "fill_nan": int,
+        "corners": lambda value: [integers(corner) for corner in value.split("/")],
+    }
+    options = {}
+    while match := re.match(r"(\w+)=([^:]*):", text):
+        if match[1] not in readers:
+            raise ValueError(f"a map has no {match[1]}; it has {', '.join(readers)}")
+        options[match[1]], text = readers[match[1]](match[2]), text[match.end() :]
+    return options, text
+
+
 def _argument(text: str, loaded: dict[Path, np.ndarray]) -> object:
     try:
         match text.split(":", 3):
@@ -50,7 +72,8 @@ def _argument(text: str, loaded: dict[Path, np.ndarray]) -> object:
             case ["bytes", digits]:
                 return bytes.fromhex(digits)
             case ["map", box, swizzle, array]:
-                return sim.TensorMap(_array(array, loaded), sizes(box), int(swizzle))
+                options, array = _map_options(array)
+                return sim.TensorMap(_array(array, loaded), sizes(box), int(swizzle), **options)
             case [first, *_] if first == "zeros" or text.endswith(".npy"):
                 return _array(text, loaded)
             case [name, number]:

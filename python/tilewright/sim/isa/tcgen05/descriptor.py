@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim.isa.decoder import Unsupported
 from tilewright.sim.ptx.types import Array
 
 _NARROW_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
@@ -90,6 +91,8 @@ def decode(
         raise InvalidDescriptor(f"its scale indices must be multiples of {scale_count}")
     if scale_count and not field(23) and scale_count != 4:
         raise InvalidDescriptor("ue4m3 scales need .block16")
+    if kind.startswith("mxf4") and field(31):
+        raise Unsupported("the simulator does not know products with K=96")
     d_type = "f32" if scale_count else accumulators[field(4, 2)]
     scale_type = "ue8m0" if field(23) else "e4m3"
     return InstructionDescriptor(

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.sim.check.events import Actor, Unit
 from tilewright.sim.isa import sparse
-from tilewright.sim.isa.decoder import Decoder, Pointer, rule
+from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
 from tilewright.sim.isa.operands import K_BYTES, NARROW_BITS, shared_operand
 from tilewright.sim.isa.product import Matrix, narrow_floats
 from tilewright.sim.isa.tcgen05 import common, descriptor
@@ -85,6 +85,8 @@ def _mma(d: Decoder) -> Step:
             shape = descriptor.decode(
                 bits, kind, mma.cta_group, scale_count, is_sparse, is_stationary
             )
+        except Unsupported as reason:
+            block.halt("unsupported", str(reason), thread)
         except descriptor.InvalidDescriptor as reason:
             block.halt(
                 "invalid-operand", f"{bits:#010x} is no instruction descriptor: {reason}", thread
