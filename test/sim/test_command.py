@@ -66,7 +66,7 @@ def test_a_tensor_map_argument(check):
     launch = ["tma.ptx", "--grid", "1", "--block", "1", "--shared", "264", "--args"]
     assert check(*launch, "map:8x16:32:zeros:64x64:bfloat16")[0] == 0
     assert "128 of 256 bytes" in check(*launch, "map:4x16:32:zeros:64x64:bfloat16")[1]
-    packed = "map:8x128:128:element=b4x16:atom=32:element_strides=2x1:zeros:64x64:uint8"
+    packed = "map:4x256:128:element=b4x16:atom=32:element_strides=2x1:zeros:64x128:uint8"
     assert check(*launch, packed)[0] == 0
     assert "given an im2col" in check(*launch, "map:8x16:0:corners=-1/0:zeros:2x4x16:int8")[1]
 
