@@ -126,7 +126,7 @@ def product(a, b, c, k, M: tl.constexpr):
 def test_descriptors_from_the_host_and_the_device(target, ctas, instruction, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_TARGET", target)
     product.device_caches.clear()
-    triton.set_allocator(lambda size, *_: torch.empty(size + 64, dtype=torch.int8)[64:])
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
     a, b = (torch.randint(-2, 3, shape, device="cuda").half() for shape in [(120, 192), (192, 64)])
     c = torch.empty(120, 64, device="cuda")
     a_tiles, c_tiles = (TensorDescriptor.from_tensor(each, [128, 64]) for each in (a, c))
@@ -183,6 +183,20 @@ def test_dependent_launch():
         twice(between, WAIT=False, launch_pdl=True)
     with failing("griddepcontrol.wait"):
         twice(WAIT=False, launch_pdl=True)
+
+
+@triton.jit
+def meet(count):
+    tl.atomic_add(count, 1)
+    while tl.atomic_add(count, 0) < tl.num_programs(0):
+        pass
+
+
+def test_cooperative_launch():
+    meet[(3,)](count := torch.zeros(1, dtype=torch.int32, device=0), launch_cooperative_grid=True)
+    assert count.item() == 3
+    with failing("cooperative"):
+        meet[(100_000,)](count, launch_cooperative_grid=True)
 
 
 @triton.jit(debug=True)

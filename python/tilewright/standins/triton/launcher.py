@@ -19,6 +19,12 @@ from tilewright.standins.naming import Argument, named
 trial: ContextVar[str | None] = ContextVar("trial", default=None)
 """The config that the autotuner is trying, if any."""
 
+_SPELLINGS = {
+    "bar.sync": "tl.debug_barrier()",
+    "bar.warp.sync": "tl.debug_barrier()",
+    "fence.proxy.async": "Gluon's fence_async_shared()",
+    "griddepcontrol.wait": "tl.extra.cuda.gdc_wait()",
+}
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _UNUSED_ARGUMENTS = [None] * (len(inspect.signature(nvidia.make_tensordesc_arg).parameters) - 2)
 
@@ -57,7 +63,7 @@ class Launcher:
         blocks = grid[0] * grid[1] * grid[2]
         for use in ("global", "profile"):
             size, align = (getattr(metadata, f"{use}_scratch_{n}") for n in ("size", "align"))
-            scratch = _scratch(use, blocks * size, align, stream) if size else None
+            scratch = _allocator(use)(blocks * size, align, stream) if size else None
             given.add(f"Triton's {use} scratch", "*i8", scratch)
         config, is_computed = trial.get(), False
         with MEMORY.launch(undo=config is not None), named(given.tensors):
@@ -72,6 +78,8 @@ class Launcher:
                     shared_bytes=metadata.shared,
                     sm_count=max(gpu.sm_count, metadata.num_ctas),
                     allocations=MEMORY,
+                    spellings=_SPELLINGS,
+                    cooperative=bool(metadata.launch_cooperative_grid),
                     dependent=bool(metadata.launch_pdl),
                 ).is_computed
             except checked.FindingsError as error:
@@ -82,15 +90,8 @@ class Launcher:
                     MEMORY.assume_written()
 
 
-def _scratch(use: str, size_bytes: int, align: int, stream: int) -> Any:
-    allocator = _allocation._allocator if use == "global" else _allocation._profile_allocator
-    given = allocator.get()(size_bytes, align, stream)
-    if not hasattr(given, "new_empty") or not given.data_ptr() % align:
-        return given
-    # Allocators count on a GPU's alignment, and PyTorch gives the host's tensors less.
-    room = given.new_empty(given.numel() + align)
-    start = -room.data_ptr() % align // room.element_size()
-    return room[start : start + given.numel()].copy_(given.flatten())
+def _allocator(use: str) -> Any:
+    return (_allocation._allocator if use == "global" else _allocation._profile_allocator).get()
 
 
 class _Parameters(list[object]):
