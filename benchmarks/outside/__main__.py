@@ -6,6 +6,7 @@ Run it as `python -m benchmarks.outside`. It needs no GPU. Each module of `suite
 
 import argparse
 import collections
+import dataclasses
 import importlib
 import json
 import os
@@ -18,7 +19,7 @@ import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import suites
+from . import mutants, suites
 from .programs import Cache, Program, Unavailable
 
 
@@ -55,16 +56,30 @@ def check(program: Program, cache: Cache, folder: Path) -> bool:
     rules = collections.defaultdict(set)
     for finding in report["findings"]:
         rules[finding["severity"]].add(finding["rule"])
-    if rules["error"] != set(program.known_errors):
+    # With --keep-going no error raises, so the program itself fails only on wrong results.
+    has_failed = report.get("command_status") != 0
+    if has_failed or not report["launches"] or rules["error"] - set(program.known_errors):
         verdict = f"FAILED, see {folder}"
-    elif rules["error"]:
-        verdict = "known errors"
     else:
-        verdict = f"FAILED, see {folder}" if done.returncode else "right"
+        verdict = "right, with known errors" if rules["error"] else "right"
     found = "; ".join(f"{each}s: {', '.join(sorted(rules[each]))}" for each in rules if rules[each])
     launches, seconds = len(report["launches"]), _children_seconds() - before
     print(f"{program.name:<44}{launches:>5} launches{seconds:>6.0f} s  {verdict}  {found}")
     return not verdict.startswith("FAILED")
+
+
+def mutate(folder: Path, count: int, seed: int) -> list[mutants.Outcome]:
+    """Prints the mutants of a program's saved launches that are no errors, and keeps them all."""
+    if not any(folder.glob("*.launch")):
+        raise Unavailable("no launch of it is saved")
+    outcomes = mutants.mutate(folder, count, seed)
+    listed = [dataclasses.asdict(each) for each in outcomes]
+    (folder / "mutants.json").write_text(json.dumps(listed, indent=1))
+    print(f"  {mutants.summary(outcomes)}")
+    for each in outcomes:
+        if each.verdict in (mutants.WARNING, mutants.MISSED):
+            print(f"    {each.verdict}: {each.launch}:{each.line} {each.opcode} {each.detail}")
+    return outcomes
 
 
 def _children_seconds() -> float:
@@ -83,6 +98,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.outside", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="which programs, as in 'cub/*'")
     parser.add_argument("--list", action="store_true", help="only name the programs")
+    parser.add_argument(
+        "--mutants", type=int, default=0, metavar="N", help="also try N mutants of each program"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="chooses the mutants")
+    parser.add_argument(
+        "--saved", action="store_true", help="mutate the launches of the last run, and run nothing"
+    )
     parser.add_argument(
         "--cache",
         type=Path,
@@ -106,13 +128,27 @@ def main() -> int:
         return 0
     sys.stdout.reconfigure(line_buffering=True)
     cache, outcomes = Cache(options.cache.resolve(), dict(options.checkout)), []
+    mutated: list[mutants.Outcome] = []
     for program in chosen:
+        folder = cache.root / "runs" / program.name
         try:
-            outcomes.append(check(program, cache, cache.root / "runs" / program.name))
+            if options.saved:
+                print(program.name)
+            else:
+                outcomes.append(check(program, cache, folder))
+            if options.mutants:
+                mutated += mutate(folder, options.mutants, options.seed)
         except Unavailable as reason:
             print(f"{program.name:<44}skipped: {reason}")
-    print(f"{sum(outcomes)} of {len(outcomes)} as expected, {len(chosen) - len(outcomes)} skipped")
-    return 0 if outcomes and all(outcomes) else 1
+    if not options.saved:
+        skipped = len(chosen) - len(outcomes)
+        print(f"{sum(outcomes)} of {len(outcomes)} as expected, {skipped} skipped")
+    if mutated:
+        print(mutants.summary(mutated))
+        reasons = (each.detail for each in mutated if each.verdict == mutants.HARMLESS)
+        for reason, count in collections.Counter(reasons).most_common():
+            print(f"{count:>6} harmless: {reason}")
+    return 0 if (outcomes or mutated) and all(outcomes) else 1
 
 
 if __name__ == "__main__":
