@@ -77,8 +77,11 @@ def mutate(folder: Path, count: int, seed: int) -> list[mutants.Outcome]:
     (folder / "mutants.json").write_text(json.dumps(listed, indent=1))
     print(f"  {mutants.summary(outcomes)}")
     for each in outcomes:
+        place = f"{each.launch}:{each.line} {each.opcode}"
         if each.verdict in (mutants.WARNING, mutants.MISSED):
-            print(f"    {each.verdict}: {each.launch}:{each.line} {each.opcode} {each.detail}")
+            print(f"    {each.verdict}: {place} {each.found}")
+        elif each.found and each.reason:
+            print(f"    disputed: {place} {each.found}, though {each.reason}")
     return outcomes
 
 
@@ -145,7 +148,7 @@ def main() -> int:
         print(f"{sum(outcomes)} of {len(outcomes)} as expected, {skipped} skipped")
     if mutated:
         print(mutants.summary(mutated))
-        reasons = (each.detail for each in mutated if each.verdict == mutants.HARMLESS)
+        reasons = (each.reason for each in mutated if each.verdict == mutants.HARMLESS)
         for reason, count in collections.Counter(reasons).most_common():
             print(f"{count:>6} harmless: {reason}")
     return 0 if (outcomes or mutated) and all(outcomes) else 1

@@ -1,7 +1,7 @@
 """Reasons why a run does not need one of its waits, fences or barriers.
 
 They are read from a trace of the unchanged kernel, and use neither the checker's clocks nor its
-verdict. Each is sufficient and none is necessary: a mutant that has none counts as one that matters.
+verdict. A mutant that has no such reason counts as one that matters.
 """
 
 import collections

@@ -39,13 +39,17 @@ class Removal:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`detail` has the rules that the mutant breaks, or why it is harmless."""
+    """`found` has the rules that the mutant breaks, and `reason` why it is harmless.
+
+    An error has no reason, unless the checker or the reason is wrong.
+    """
 
     verdict: str
     launch: str
     line: int
     opcode: str
-    detail: str
+    found: str
+    reason: str
 
 
 def removals(ptx: str) -> Iterator[Removal]:
@@ -71,10 +75,14 @@ class Subject:
         return (removal.line, removal.opcode) in self._ran
 
     def judge(self, removal: Removal) -> Outcome:
-        verdict, detail = self._judge(removal)
-        return Outcome(verdict, self.launch.path.name, removal.line, removal.opcode, detail)
+        place = removal.line, removal.opcode
+        ops = [op for op in self._trace.ops if (op.ptx_line, op.opcode) == place]
+        reason = why_harmless(ops[0], self._trace, self.launch) if len(ops) == 1 else None
+        verdict, found = self._run(removal)
+        verdict = HARMLESS if reason and not found else verdict
+        return Outcome(verdict, self.launch.path.name, *place, found, reason or "")
 
-    def _judge(self, removal: Removal) -> tuple[str, str]:
+    def _run(self, removal: Removal) -> tuple[str, str]:
         ptx, (start, end), original = self.launch.ptx, removal.span, self._original
         after = None
         if removal.opcode == "griddepcontrol.wait" and self._previous:
@@ -91,12 +99,8 @@ class Subject:
             return ERROR, ", ".join(sorted(rules["error"]))
         if rules["warning"]:
             return WARNING, ", ".join(sorted(rules["warning"]))
-        if not all(map(np.array_equal, mutant.memory, original.memory)):
-            return MISSED, "the results change"
-        place = removal.line, removal.opcode
-        ops = [op for op in self._trace.ops if (op.ptx_line, op.opcode) == place]
-        reason = why_harmless(ops[0], self._trace, self.launch) if len(ops) == 1 else None
-        return (HARMLESS, reason) if reason else (MISSED, "")
+        is_same = all(map(np.array_equal, mutant.memory, original.memory))
+        return MISSED, "" if is_same else "other results"
 
     @functools.cached_property
     def _trace(self) -> trace.Trace:
@@ -114,11 +118,11 @@ def _findings(replay: Replay) -> set[tuple[str, str, frozenset[int]]]:
 
 def mutate(folder: Path, count: int, seed: int) -> list[Outcome]:
     """A uniform sample of the instructions that ran. A kernel's largest launch stands for it."""
-    paths, largest, listed = sorted(folder.glob("*.launch")), {}, functools.cache(_listed)
+    paths, largest = sorted(folder.glob("*.launch")), {}
     for path in sorted(paths, key=lambda path: path.stat().st_size):
         launch = sim.SavedLaunch(path)
         largest[launch.options["entry"], launch.ptx] = path
-    pool = [(path, each) for (_, ptx), path in sorted(largest.items()) for each in listed(ptx)]
+    pool = [(path, each) for (_, ptx), path in sorted(largest.items()) for each in removals(ptx)]
     random.Random(seed).shuffle(pool)
 
     @functools.lru_cache(maxsize=8)
@@ -130,10 +134,6 @@ def mutate(folder: Path, count: int, seed: int) -> list[Outcome]:
         if len(outcomes) < count and subject(path).runs(removal):
             outcomes.append(subject(path).judge(removal))
     return sorted(outcomes, key=lambda each: (each.launch, each.line))
-
-
-def _listed(ptx: str) -> list[Removal]:
-    return list(removals(ptx))
 
 
 def _before(path: Path, paths: Sequence[Path]) -> Path | None:

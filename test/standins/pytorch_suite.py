@@ -121,3 +121,15 @@ def test_streams_and_graphs():
     assert stream.query() and torch.version.cuda
     with pytest.raises(Exception, match="no CUDA graphs"):
         torch.cuda.CUDAGraph()
+
+
+def test_a_product_takes_block_scales_in_the_tensor_cores_layout():
+    a = torch.full((130, 64), 0x2B, dtype=torch.uint8, device="cuda")  # Pairs of -1.5 and 1.
+    b = torch.full((16, 64), 0x22, dtype=torch.uint8, device="cuda")
+    scale_a, scale_b = torch.ones(2, 2, 32, 4, 4), torch.ones(1024)
+    scale_a[0, 1, 5, 2, 3], scale_a[1, 0, 1, 0, 0] = 3, 5  # Rows 69 and 129.
+    packed = (each.view(torch.float4_e2m1fn_x2) for each in (a, b.t()))
+    scales = (each.flatten().to("cuda", torch.float8_e4m3fn) for each in (scale_a, scale_b))
+    product = torch._scaled_mm(*packed, *scales, out_dtype=torch.float16)
+    assert product.is_cuda and (product == product[:, :1]).all()
+    assert product[:, 0].tolist() == [{69: -40, 129: -48}.get(row, -32) for row in range(130)]

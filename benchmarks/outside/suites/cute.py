@@ -47,6 +47,16 @@ _EXAMPLES = {
     "--h_k 1",
     "blackwell/attention-mla": "attention/mla/mla_decode_fp16.py --seq_len_k 512 --split_kv 1",
 }
+_FREED = "its timing loop drops the tensors that its table of pointers names"
+_EARLY_FREE = "tensor memory is freed without waiting for the last product of dQ or its readers"
+_KNOWN_ERRORS = {
+    "hopper/gemm-grouped": {"out-of-bounds": _FREED, "wild-address": _FREED},
+    "blackwell/attention-backward": {"data-race": _EARLY_FREE, "out-of-bounds": _EARLY_FREE},
+    "blackwell/attention-mla": {
+        "data-race": "no barrier parts a read of the rows' maxima from the next step's write, "
+        "and the corrections' slot is released before their tcgen05.ld is awaited or used"
+    },
+}
 _FLASH_ATTENTION = {
     "forward": "--heads 4 --queries 256 --keys 512",
     "backward": "--heads 1 --queries 512 --keys 512 --causal --backward",
@@ -71,9 +81,9 @@ def _flash_attention(options: str, cache: Cache) -> Command:
 
 
 PROGRAMS = [
-    Program(f"cute/{name}", _TARGETS[chip], partial(_example, chip, line))
+    Program(f"cute/{name}", _TARGETS[chip], partial(_example, chip, line), known)
     for name, line in _EXAMPLES.items()
-    for chip in [name.partition("/")[0]]
+    for chip, known in [(name.partition("/")[0], _KNOWN_ERRORS.get(name, {}))]
 ] + [
     Program(f"flash-attention-4/{chip}/{name}", target, partial(_flash_attention, options))
     for chip, target in _TARGETS.items()

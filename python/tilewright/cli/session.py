@@ -49,9 +49,7 @@ def check(args: argparse.Namespace) -> int:
         messages.receive()
     report = Report.merge([*messages.reports, *_unfinished(messages)])
     verdict, reason = _verdict(args, report, status, messages.failures)
-    _publish(
-        args, policy.waivers, report, verdict, reason, is_over=status is not None and status >= 0
-    )
+    _publish(args, policy.waivers, report, verdict, reason, status)
     return verdict
 
 
@@ -197,7 +195,7 @@ def _publish(
     report: Report,
     verdict: int,
     reason: str,
-    is_over: bool,
+    status: int | None,
 ) -> None:
     waived = [each for finding in report.waived for each in finding.unfolded()]
     used = {each.waiver.origin for each in waived if each.waiver}
@@ -208,7 +206,8 @@ def _publish(
         notes.append(f"{args.baseline}: {plural(stale, 'finding')} in it did not occur")
     if args.json:
         data = report.to_data() | {"exit_status": verdict, "unused_suppressions": unused}
-        print(json.dumps(data | {"unused_baseline_entries": stale}, indent=2), flush=True)
+        data |= {"command_status": status, "unused_baseline_entries": stale}
+        print(json.dumps(data, indent=2), flush=True)
     elif report.launches or report.findings or report.waived:
         print(*(f"note: {note}" for note in notes), report, sep="\n", flush=True)
     if reason:
@@ -216,7 +215,7 @@ def _publish(
     if args.sarif:
         log = sarif.log(report, args.file, [*notes, *filter(None, [reason])], verdict)
         files.write_json(args.sarif, log)
-    if args.write_baseline and is_over and report.launches:
+    if args.write_baseline and status is not None and status >= 0 and report.launches:
         count = baseline.write(args.write_baseline, waived, waivers)
         print(f"wrote {plural(count, 'finding')} to {args.write_baseline}", file=sys.stderr)
     elif args.write_baseline:

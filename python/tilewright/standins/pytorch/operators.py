@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tilewright.standins.pytorch import block_scales
 from tilewright.standins.pytorch.callers import replace_for_program
 from tilewright.standins.pytorch.placement import is_on_gpu
 
@@ -21,6 +22,7 @@ def install() -> None:
     _autocast_on_host()
     _gpu_kernels_on_host()
     _wide_products()
+    block_scales.install()
     # Compiled for the host, a function would not launch the kernels that it calls.
     replace_for_program(torch, "compile", _uncompiled)
 
