@@ -237,4 +237,5 @@ def test_the_card():
     found, card = driver.utils.get_device_properties(0), torch.cuda.get_device_properties(0)
     assert found["multiprocessor_count"] == card.multi_processor_count
     assert found["max_shared_mem"] == 227 * 1024 and driver.get_current_target().arch == 90
+    assert type(triton.backends.backends["nvidia"].driver()) is type(driver)
     assert driver.get_active_torch_device() == torch.zeros(1, device="cuda").device

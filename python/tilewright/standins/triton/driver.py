@@ -22,6 +22,7 @@ def install() -> None:
     # So these kernels need entries of their own in Triton's cache.
     CUDABackend.hash = lambda backend, real=CUDABackend.hash: f"{real(backend)}-tilewright"
     nvidia.CudaDriver.is_active = staticmethod(lambda: True)
+    nvidia.CudaDriver.__new__ = lambda cls: object.__new__(Driver)
     triton.runtime.driver._default = triton.runtime.driver._active = Driver()
 
 
