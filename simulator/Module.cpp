@@ -5,6 +5,7 @@
 
 namespace tilewright::sim {
 void bindClock(nb::module_ &module);
+void bindHalfProducts(nb::module_ &module);
 void bindInstructions(nb::module_ &module);
 void bindOrder(nb::module_ &module);
 void bindProducts(nb::module_ &module);
@@ -21,6 +22,7 @@ NB_MODULE(_core, module) {
     throw nb::python_error();
   nb::set_leak_warnings(false); // Decoded kernels stay cached as long as the process lives.
   bindClock(module);
+  bindHalfProducts(module);
   bindInstructions(module);
   bindOrder(module);
   bindProducts(module);

@@ -155,7 +155,7 @@ template <class Test> bool anyOverlap(const Touches &first, const Touches &secon
 }
 
 bool isOrdered(nb::handle earlier, nb::handle later, nb::list clocks, int plane, int donePlane,
-               nb::handle own, int ownPlane) {
+               nb::handle own, int ownPlane, bool byWarp) {
   Actor first(ATTR(earlier, actor));
   int width = first.width;
   const uint8_t *members = first.mask.data();
@@ -183,7 +183,7 @@ bool isOrdered(nb::handle earlier, nb::handle later, nb::list clocks, int plane,
     return true;
   nb::object second = ATTR(later, actor);
   bool isSameBlock = ATTR(second, block).is(first.block);
-  int shift = first.isCollective || isTrue(ATTR(second, collective)) ? 5 : 0;
+  int shift = byWarp || first.isCollective || isTrue(ATTR(second, collective)) ? 5 : 0;
   const int32_t *fences = isSameBlock ? fencesOf(own, ownPlane, width) : nullptr;
   Touches before(earlier), after(later);
   return !anyOverlap(before, after, [&](int64_t row, int64_t laterRow) {
@@ -194,6 +194,40 @@ bool isOrdered(nb::handle earlier, nb::handle later, nb::list clocks, int plane,
       });
     });
   });
+}
+
+/// Leaves out the earlier accesses of the same block that are ordered in `plane`, and in
+/// `proxyPlane` too unless they used the async proxy themselves.
+nb::list unsettled(nb::list rivals, nb::handle later, nb::list clocks, nb::handle own, int plane,
+                   int proxyPlane) {
+  nb::object second = ATTR(later, actor), block = ATTR(second, block);
+  nb::list left;
+  for (nb::handle earlier : rivals) {
+    nb::object first = ATTR(earlier, actor), completion = ATTR(first, completion);
+    bool hasPlane = !completion.is_none() && !ATTR(completion, plane).is_none();
+    auto holdsIn = [&](int each, int ownPlane) {
+      int donePlane = hasPlane ? integer(ATTR(first, done_plane)(each)) : kNoPlane;
+      return isOrdered(earlier, later, clocks, each, donePlane, own, ownPlane, false);
+    };
+    if (first.is(second))
+      continue;
+    if (!ATTR(first, block).is(block) || !holdsIn(plane, kNoPlane) ||
+        !(proxyPlane == kNoPlane || isTrue(ATTR(ATTR(first, unit), uses_async_proxy)) ||
+          holdsIn(proxyPlane, proxyPlane)))
+      left.append(earlier);
+  }
+  return left;
+}
+
+/// For each thread of `threads`, keeps the earlier of its time and `now`.
+void keepEarliest(nb::handle given, nb::handle threads, int32_t now) {
+  Array times(nb::borrow(given));
+  require(PyArray_TYPE(times.get()) == NPY_INT32 && PyArray_ISCARRAY(times.get()),
+          "expected times");
+  Members members = membersOf(threads, times.size());
+  int32_t *each = times.data<int32_t>();
+  for (int i = 0; i < members.count; ++i)
+    each[members.index[i]] = std::min(each[members.index[i]], now);
 }
 
 /// The set that `add` makes. Mostly it is the actor's own, which exists already.
@@ -211,6 +245,8 @@ template <class Add> nb::object setOf(nb::handle object, Add add) {
 
 void bindOrder(nb::module_ &module) {
   module.def("is_ordered", isOrdered);
+  module.def("unsettled", unsettled);
+  module.def("keep_earliest", keepEarliest);
   module.def("issued", [](nb::handle object, const Clock &clock, int plane) {
     return setOf(object, [&](auto &actor, auto known) { actor.addReached(known, clock, plane); });
   });

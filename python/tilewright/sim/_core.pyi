@@ -122,8 +122,21 @@ def is_ordered(
     done_plane: int,
     own: Array,
     fence_plane: int,
+    by_warp: bool,
 ) -> bool:
     """Whether each later thread knows that all which shared a byte with it have finished."""
+
+def unsettled(
+    rivals: list[Access],
+    later: Access,
+    knowers: list[tuple[Threads, Clock]],
+    own: Array,
+    plane: int,
+    proxy_plane: int,
+) -> list[Access]:
+    """Leaves out the block's own accesses that are ordered, and fenced if `proxy_plane` is one."""
+
+def keep_earliest(times: Array, threads: Threads, now: int) -> None: ...
 
 class Shadow:
     # Grows with every access.
@@ -152,3 +165,18 @@ def look_up(table: Array, codes: Array) -> Array:
 
 def as_a_operand(elements: Array, per_register: int, rows: int) -> Array: ...
 def as_fragments(matrices: Array) -> Array: ...
+def multiply_halves(
+    registers: Registers,
+    threads: Threads,
+    d: Vector,
+    a: Vector | tuple[Array, bool],
+    b: Vector | tuple[Array, bool],
+    c: Vector | None,
+    k: int,
+    is_bf16: bool,
+    sign: int,
+) -> bool:
+    """Computes d = sign * a * b + c in float32, unless a register is undefined. Says if it did.
+
+    An operand from shared memory is its bytes, and whether it is K-major.
+    """

@@ -32,7 +32,8 @@ def _measure(
     program: Program, has_run: bytes, waits: frozenset[tuple[int, int]], wrapped: frozenset[int]
 ) -> Coverage:
     text = " ".join(f"{op.ptx_line}:{op.opcode}" for op in program.ops)
-    every = [op for op in program.ops if _SYNCHRONISES.match(op.opcode)]
+    opcodes = set(filter(_SYNCHRONISES.match, {op.opcode for op in program.ops}))
+    every = [op for op in program.ops if op.opcode in opcodes]
     ran, missed = ([op for op in every if has_run[op.index] == flag] for flag in (1, 0))
     if any(_WAITS.match(op.opcode) for op in missed):
         # Here a first try fails only in a deadlock, so no input would reach the second.

@@ -65,7 +65,3 @@ class Fresh:
         )
         help = "write every element, or start from a tensor of zeros (T.zeros)"
         return Finding.of("unwritten-output", message, help=help)
-
-    def rows(self, width: int) -> Array:
-        shape = (len(self.written) - width + 1, width)
-        return np.ndarray(shape, np.bool_, self.written.data, strides=(1, 1))

@@ -81,7 +81,7 @@ def load(ptx: str, entry: str | None, variables: Variables | None = None) -> Pro
     symbols = Symbols(module(ptx), kernel, variables)
     ops: list[Op] = []
     for function in symbols.functions:
-        for instruction in symbols.body(function):
+        for instruction in symbols.bodies[function]:
             ops.append(isa.decode(symbols, function, instruction, len(ops)))
     symbols.place_pointees()
     # Callees rank first, so that threads inside a call catch up with those that skipped it.

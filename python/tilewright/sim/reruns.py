@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
 from tilewright.sim.check.doubts import Doubt
-from tilewright.sim.check.findings import Findings, Halt, Witness, key_of
+from tilewright.sim.check.findings import Findings, Halt, Witness, key_at, key_of
 from tilewright.sim.isa.elementwise import elementwise
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Op
@@ -41,6 +41,9 @@ class _Notes(Findings):
     def __init__(self, known: Findings, stops: bool) -> None:
         self._known, self._stops = known, stops
         self.new: dict[Hashable, tuple[str, str, Sequence[Witness], str]] = {}
+
+    def repeats(self, rule: str, ops: Iterable[Op]) -> bool:
+        return self._known.has(key := key_at(rule, ops)) or key in self.new
 
     def add(
         self, rule: str, message: str, witnesses: Sequence[Witness], help: str = "", count: int = 1

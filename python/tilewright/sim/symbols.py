@@ -5,7 +5,9 @@ Recursion is not supported, so each function has one set of registers and one fr
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,6 +40,7 @@ CALL_RETURN = "call return"
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,9})")
 _ELEMENTS = {letter: index % 4 for index, letter in enumerate("xyzwrgba")}
 _MAX_CALLERS = 16
+_source_line = functools.lru_cache(maxsize=4096)(SourceLine)
 _SPACE_LIMITS = {
     "local": limits.MAX_LOCAL_BYTES,
     "param": limits.MAX_PARAMETER_BYTES,
@@ -68,9 +71,13 @@ class Symbols:
         self._found: dict[tuple[Scope, str], Register | Symbol | None] = {}
         self._pointed_to: list[tuple[Scope, str]] = []
         self._vectors: dict[Register, int] = {}
+        self._has_vectors: dict[Scope, bool] = {}
+        # The registers that the instructions of each scope have named so far.
+        self.plain_registers = collections.defaultdict[Scope, dict[str, Register]](dict)
         self._last_source: tuple[Loc | None, tuple[SourceLine, ...]] = (None, ())
         self.functions = self._callees_first()
         self.starts: dict[Function, int] = {}
+        self.bodies: dict[Function, list[Instruction]] = {}
         self._indices: dict[Function, list[int]] = {}
         self._number_instructions()
         self.parameters = [self._place(kernel.scope, p, "param") for p in kernel.parameters]
@@ -90,7 +97,8 @@ class Symbols:
 
     def _callees(self, function: Function) -> Iterator[Function]:
         for instruction in function.body:
-            yield from self.callees(instruction)
+            if instruction.opcode[:4] == "call":
+                yield from self.callees(instruction)
 
     def callees(self, instruction: Instruction) -> list[Function]:
         """The defined functions that an instruction may call: by pointer, all that would fit."""
@@ -121,19 +129,17 @@ class Symbols:
             if fit(function.results, terms[:at]) and fit(function.parameters, terms[at + 1 :])
         ]
 
-    def body(self, function: Function) -> Iterator[Instruction]:
-        for instruction in function.body:
-            yield instruction
-            if self.callees(instruction):
-                yield dataclasses.replace(instruction, opcode=CALL_RETURN)
-
     def _number_instructions(self) -> None:
         index = 0
         for function in self.functions:
-            self.starts[function], self._indices[function] = index, []
+            self.starts[function], linked = index, self.bodies.setdefault(function, [])
+            indices = self._indices[function] = []
             for instruction in function.body:
-                self._indices[function].append(index)
-                index += 2 if self.callees(instruction) else 1
+                indices.append(index + len(linked))
+                linked.append(instruction)
+                if instruction.opcode[:4] == "call" and self.callees(instruction):
+                    linked.append(dataclasses.replace(instruction, opcode=CALL_RETURN))
+            index += len(linked)
 
     def _place_shared(self) -> int:
         """Lays out the shared variables that are used, and returns where the dynamic pool is."""
@@ -141,7 +147,7 @@ class Symbols:
         for instruction in (i for function in self.functions for i in function.body):
             for term in instruction.operands:
                 name = term.base if isinstance(term, Address) else term
-                if isinstance(name, Name) and not name.text.startswith("%"):
+                if isinstance(name, Name) and name.text[0] != "%":
                     found = _declaration(instruction.scope, name.text)
                     if found and found[1].space == "shared":
                         used[found[0], name.text] = found[1]
@@ -190,9 +196,9 @@ class Symbols:
                 raise LaunchError(f"an initializer names `{name}`, which is not declared")
 
     def lookup(self, scope: Scope, name: str) -> Register | Symbol | None:
-        if (scope, name) not in self._found:
-            self._found[scope, name] = self._resolve(scope, name)
-        return self._found[scope, name]
+        if (found := self._found.get((scope, name))) is None:
+            found = self._found[scope, name] = self._resolve(scope, name)
+        return found
 
     def _resolve(self, scope: Scope, name: str) -> Register | Symbol | None:
         found = _declaration(scope, name)
@@ -218,6 +224,16 @@ class Symbols:
             None, f"{whole}.{'xyzw'[_ELEMENTS[letter]]} ({vector.id})", vector.size_bytes
         )
 
+    def has_vectors(self, scope: Scope) -> bool:
+        if (found := self._has_vectors.get(scope)) is None:
+            found = any(
+                each.space == "reg" and each.count != 1 for each in scope.variables.values()
+            )
+            found = self._has_vectors[scope] = found or bool(
+                scope.parent and self.has_vectors(scope.parent)
+            )
+        return found
+
     def spelled_out(self, scope: Scope, term: Term) -> Term:
         """A vector register as the list of its elements, and any other operand as it is."""
         if isinstance(term, Name) and isinstance(found := self.lookup(scope, term.text), Register):
@@ -232,9 +248,9 @@ class Symbols:
 
     def register(self, scope: Scope | None, name: str, size_bytes: int) -> Register:
         key = (scope, name, size_bytes)
-        if key not in self._named:
-            self._named[key] = self.registers.add(name, size_bytes)
-        return self._named[key]
+        if (register := self._named.get(key)) is None:
+            register = self._named[key] = self.registers.add(name, size_bytes)
+        return register
 
     def label(self, function: Function, scope: Scope, name: str) -> int | None:
         for home in scope.chain():
@@ -251,7 +267,7 @@ class Symbols:
         lines: list[SourceLine] = []
         while loc is not None and len(lines) < _MAX_CALLERS:
             if loc.line and loc.file in self.module.files:
-                lines.append(SourceLine(self.module.files[loc.file], loc.line, loc.column))
+                lines.append(_source_line(self.module.files[loc.file], loc.line, loc.column))
             loc = loc.inlined_at
         return tuple(lines)
 
@@ -262,10 +278,12 @@ def function_address(module: Module, name: str) -> int:
 
 def _declaration(scope: Scope, name: str) -> tuple[Scope, Variable] | None:
     numbered = _NUMBERED.fullmatch(name)
-    for home in scope.chain():
+    home: Scope | None = scope
+    while home is not None:
         if name in home.variables:
             return home, home.variables[name]
         family = home.register_ranges.get(numbered[1]) if numbered else None
         if numbered and family and int(numbered[2]) < (family.count or 0):
             return home, family
+        home = home.parent
     return None

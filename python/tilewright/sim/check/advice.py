@@ -36,8 +36,9 @@ def _only_neighbours_are_known(pair: Pair, gap: Gap) -> bool:
     """Whether each earlier thread that is not accounted for has a lane in its warp that is."""
     first = pair.earlier.actor
     return all(
-        not gap.earlier.bits & ~widen(first.issued(view.clock), first.threads.width, WARP_THREADS)
-        for _, view in pair.block.clocks.views(gap.later.bits)
+        not gap.culprits.earlier.bits
+        & ~widen(first.issued(view.clock), first.threads.width, WARP_THREADS)
+        for _, view in pair.block.clocks.views(gap.culprits.later.bits)
     )
 
 
@@ -49,6 +50,9 @@ def _barrier(first: Actor, second: Actor, gap: Gap) -> str:
         return "a release and an acquire at .gpu scope, or separate launches"
     if first.block is not second.block:
         return "barrier.cluster or an mbarrier"
-    if len(gap.earlier.warps) == 1 and gap.earlier.warps == gap.later.warps:
+    if (
+        len(gap.culprits.earlier.warps) == 1
+        and gap.culprits.earlier.warps == gap.culprits.later.warps
+    ):
         return "bar.warp.sync: the lanes of a warp need not run in step"
     return "a barrier (bar.sync or an mbarrier) that includes both sides"

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.sim._core import Clock as Clock
+from tilewright.sim import _core
 from tilewright.sim.limits import WARP_THREADS
 from tilewright.sim.machine.threads import Threads, span, threads_of, widen
 
@@ -57,6 +57,7 @@ class Scope(enum.IntEnum):
     GPU = 2
 
 
+Clock = _core.Clock
 EMPTY = Clock()
 
 
@@ -112,6 +113,17 @@ class View(NamedTuple):
 
 
 _NOTHING = View()
+
+
+def _adoption(views: list[tuple[int, View]], clock: Clock) -> Callable[[View], View]:
+    """Threads pool what they observed too, so that a fence after their barrier acquires it."""
+    observed = _NOTHING.observed
+    for _, view in views:
+        if view.observed != observed:
+            observed = tuple(map(Clock.join, observed, view.observed))
+    if observed is _NOTHING.observed:
+        return lambda view: view.knowing(clock)
+    return lambda view: view._replace(clock=clock, observed=observed)
 
 
 class BlockClocks:
@@ -171,18 +183,28 @@ class BlockClocks:
             self.update(bits, lambda view: view.knowing(view.clock.join(clock)))
 
     def adopt(self, bits: int, clock: Clock) -> None:
-        """Acquires a clock to which these threads have just released, so that they share it.
+        """Acquires a clock to which these threads have just released, so that they share it."""
+        self.update(bits, _adoption(self.views(bits), clock))
 
-        They pool what they observed too, so that a fence after the barrier acquires it.
-        """
-        observed = _NOTHING.observed
-        for _, view in self.views(bits):
-            if view.observed != observed:
-                observed = tuple(map(Clock.join, observed, view.observed))
-        if observed is _NOTHING.observed:
-            self.update(bits, lambda view: view.knowing(clock))
-        else:
-            self.update(bits, lambda view: view._replace(clock=clock, observed=observed))
+    def sync_warps(self, threads: Threads, now: int) -> None:
+        """A barrier within each of these whole warps, as `release` and `adopt` would make it."""
+        parts, others = dict[View, int](), ~threads.bits
+        split: dict[Threads, list[tuple[int, View]]] = {}
+        warps = {warp.warps: warp for warp in threads.groups(WARP_THREADS)}
+        for view, part in self._parts.items():
+            if rest := part & others:
+                parts[view] = rest
+            for lanes in threads_of(part & threads.bits, self._width).groups(WARP_THREADS):
+                split.setdefault(warps[lanes.warps], []).append((lanes.bits, view))
+        for warp, views in split.items():
+            clock = Clock.of(self._serial, warp, now, _ORDERINGS, self.own, _ALL)
+            for _, view in views:
+                clock = view.clock.join(clock)
+            adopted = _adoption(views, clock)
+            for bits, view in views:
+                changed = adopted(view)
+                parts[changed] = parts.get(changed, 0) | bits
+        self._parts, self._knowers = parts, {}
 
     def pass_relaxed_barrier(self, bits: int, unreleased: Clock) -> None:
         self.update(bits, lambda view: view._replace(unreleased=unreleased))

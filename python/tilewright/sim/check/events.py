@@ -78,8 +78,13 @@ class Completion:
 
     def wait(self, threads: Threads, now: int) -> None:
         if self.waits is None:
-            self.waits = np.full(threads.width, NEVER, np.int32)
-        self.waits[threads.select] = np.minimum(self.waits[threads.select], now)
+            self.waits = _never(threads.width).copy()
+        _core.keep_earliest(self.waits, threads, now)
+
+
+@functools.cache
+def _never(width: int) -> Array:
+    return np.full(width, NEVER, np.int32)
 
 
 @dataclass(eq=False, slots=True)
@@ -116,7 +121,7 @@ class Actor:
         done = self.completion and self.completion.plane
         if done is None:
             return -1
-        is_fenced = done is Plane.CP_ASYNC_DONE and plane is Plane.ASYNC_SHARED
+        is_fenced = plane == Plane.ASYNC_SHARED and done is Plane.CP_ASYNC_DONE
         return Plane.CP_ASYNC_FENCED if is_fenced else done
 
     def witness(self, role: str, threads: Threads | None = None) -> Witness:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tilewright.sim.limits import MAX_FINDINGS
@@ -33,8 +33,12 @@ class Witness:
 
 
 def key_of(rule: str, witnesses: Sequence[Witness]) -> Hashable:
+    return key_at(rule, (witness.op for witness in witnesses))
+
+
+def key_at(rule: str, ops: Iterable[Op]) -> Hashable:
     """Findings of one rule at the same source lines count as one."""
-    return rule, frozenset(witness.op.place for witness in witnesses)
+    return rule, frozenset(op.place for op in ops)
 
 
 class Findings:
@@ -47,6 +51,13 @@ class Findings:
 
     def has(self, key: Hashable) -> bool:
         return key in self._first
+
+    def repeats(self, rule: str, ops: Iterable[Op]) -> bool:
+        """Counts a finding if it is known already, so that it need not be worded again."""
+        key = key_at(rule, ops)
+        if is_known := key in self._first:
+            self._counts[key] += 1
+        return is_known
 
     def add(
         self, rule: str, message: str, witnesses: Sequence[Witness], help: str = "", count: int = 1

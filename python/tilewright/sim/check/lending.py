@@ -62,6 +62,7 @@ class Lending:
         self._unfenced: dict[Register, tuple[int, Op]] = {}
         # Ops, with their threads, whose writes are not yet in that. Mostly a fence comes first.
         self._pending: list[tuple[Sequence[Op], int]] = []
+        self._pending_threads = 0
         # The threads that ran wgmma.fence since they started, or last drained their wgmmas.
         self._fenced = 0
         self._ever_fenced = 0
@@ -77,8 +78,9 @@ class Lending:
         return self.loans[-1]
 
     def settle(self, loans: Iterable[Loan], bits: int) -> None:
+        others = ~bits
         for loan in loans:
-            loan.bits &= ~bits
+            loan.bits &= others
         self.loans = [loan for loan in self.loans if loan.bits]
 
     def touch(self, ops: Sequence[Op], named: Iterable[Register], threads: Threads) -> None:
@@ -91,6 +93,7 @@ class Lending:
                         self._touch(loan, op, threads)
         if self._block.program.has_wgmma:
             self._pending.append((ops, threads.bits))
+            self._pending_threads |= threads.bits
             if len(self._pending) > _MAX_PENDING:
                 self._note_writes()
 
@@ -108,7 +111,7 @@ class Lending:
                     before = unfenced.pop(register, (0, op))[0] & ~threads
                     if before | bits:
                         unfenced[register] = (before | bits, writer)
-        self._pending.clear()
+        self._pending, self._pending_threads = [], 0
 
     def _touch(self, loan: Loan, op: Op, threads: Threads) -> None:
         read = [r for r in op.reads if r in loan.registers or r in loan.copies]
@@ -148,11 +151,12 @@ class Lending:
         self._fenced |= threads.bits
         self._ever_fenced |= threads.bits
         others = ~threads.bits
+        self._pending_threads &= others
         self._pending = [(ops, bits & others) for ops, bits in self._pending if bits & others]
         self._unfenced = {
-            register: (bits & ~threads.bits, op)
+            register: (rest, op)
             for register, (bits, op) in self._unfenced.items()
-            if bits & ~threads.bits
+            if (rest := bits & others)
         }
 
     def lend_to_wgmma(
@@ -160,33 +164,33 @@ class Lending:
     ) -> list[Loan]:
         """Checks a wgmma against those in flight. Only a chain of one shape may share results."""
         threads = actor.threads
-        self._check_fenced(written | read if adds else read, threads)
+        self._check_fenced((written, read) if adds else (read,), threads)
         for loan in self.loans:
-            if not loan.bits & threads.bits:
-                continue
-            if loan.is_written and (clash := read & (loan.registers | loan.copies)):
-                self.report(loan, min(clash, key=lambda r: r.id), "read", threads)
             is_chained = loan.is_written and loan.actor.pipeline == actor.pipeline
+            if (is_chained and not read) or not loan.bits & threads.bits:
+                continue
+            if loan.is_written and (clash := read & loan.registers | read & loan.copies):
+                self.report(loan, min(clash, key=lambda r: r.id), "read", threads)
             if not is_chained and (clash := written & loan.registers):
                 self.report(loan, min(clash, key=lambda r: r.id), "write", threads)
         return [self.lend(actor, part, part is written) for part in (written, read) if part]
 
-    def _check_fenced(self, registers: frozenset[Register], threads: Threads) -> None:
+    def _check_fenced(self, used: Sequence[frozenset[Register]], threads: Threads) -> None:
         """Checks that a wgmma.fence stands between a wgmma and earlier writes of its registers."""
         block, help = self._block, "run wgmma.fence after the registers are written"
-        if any(bits & threads.bits for _, bits in self._pending):
+        if self._pending_threads & threads.bits:
             self._note_writes()
-        late = [
-            r for r in registers.intersection(self._unfenced) if self._unfenced[r][0] & threads.bits
+        unfenced = self._unfenced
+        late = unfenced and [
+            r for each in used for r in unfenced.keys() & each if unfenced[r][0] & threads.bits
         ]
-        has_fence = not threads.bits & ~self._fenced
         if late:
             register = min(late, key=lambda r: r.id)
             writer = self._unfenced[register][1]
             held = block.machine.names.register(register, writer, block.op)
             # LLVM may sink a write past the fence. ptxas then puts in a fence of its own.
             block.report(
-                "late-wgmma-fence" if has_fence else "wgmma-fence",
+                "wgmma-fence" if threads.bits & ~self._fenced else "late-wgmma-fence",
                 f"no wgmma.fence stands between this wgmma and the write of {held}",
                 threads,
                 others=[block.witness("write", threads, writer)],

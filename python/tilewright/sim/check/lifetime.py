@@ -10,6 +10,7 @@ from tilewright.sim.check.events import Actor, Unit
 if TYPE_CHECKING:
     from tilewright.sim.machine.block import Block
 
+_END_WITH_THE_BLOCK = {Unit.THREAD, Unit.CP_ASYNC, Unit.TENSOR_MAP}
 _CLOSING_BARRIER = "end the kernel with barrier.cluster, after asynchronous work has been awaited"
 
 
@@ -17,7 +18,7 @@ def visit(block: Block, actor: Actor, owner: Block) -> None:
     """Notes that `actor` uses the shared memory of `owner`, which must outlive the use."""
     if owner is not block:
         _check_running(block, actor, owner)
-    elif actor.unit in (Unit.THREAD, Unit.CP_ASYNC, Unit.TENSOR_MAP):
+    elif actor.unit in _END_WITH_THE_BLOCK:
         return
     owner.visitors[actor] = None
     if len(owner.visitors) > owner.visitor_limit:

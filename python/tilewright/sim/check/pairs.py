@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,14 +24,27 @@ if TYPE_CHECKING:
 Views = Callable[[int], Iterable[tuple[int, View]]]
 
 
-@dataclass(frozen=True)
-class Gap:
-    """The threads and rows of two accesses between which some ordering is lacking."""
-
+class _Culprits(NamedTuple):
     earlier: Threads
     later: Threads
     later_rows: Array
     offset: int
+
+
+class Gap:
+    """The threads and rows of two accesses between which some ordering is lacking.
+
+    They are found when asked for, since most gaps repeat a finding or only decide among rules.
+    """
+
+    def __init__(self, find: Callable[[], _Culprits | None]) -> None:
+        self._find = find
+
+    @functools.cached_property
+    def culprits(self) -> _Culprits:
+        found = self._find()
+        assert found is not None
+        return found
 
 
 @dataclass(eq=False)
@@ -59,6 +72,12 @@ class Pair:
         `known` gives the earlier threads that a view accounts for, and `own` those that account
         for themselves.
         """
+        found = self._find_culprits(known, own)
+        return found and Gap(lambda: found)
+
+    def _find_culprits(
+        self, known: Callable[[View], int], own: Callable[[], int]
+    ) -> _Culprits | None:
         first, second = self.earlier.actor, self.later.actor
         width = second.threads.width
         lacks = [
@@ -80,9 +99,9 @@ class Pair:
             if bad.any():
                 hit = bad.any(axis=(1, 2))
                 starts = self.earlier.starts[rows[hit]], self.later.starts[later_rows[hit]]
-                return Gap(
-                    _culprits(first, np.broadcast_to(a, bad.shape)[bad]),
-                    _culprits(second, np.broadcast_to(b, bad.shape)[bad]),
+                return _Culprits(
+                    _threads(first, np.broadcast_to(a, bad.shape)[bad]),
+                    _threads(second, np.broadcast_to(b, bad.shape)[bad]),
                     later_rows[hit],
                     int(np.maximum(*starts).min()),
                 )
@@ -100,11 +119,15 @@ class Pair:
             knowers = clocks.knowers(threads)
         own, fences = clocks.own, -1 if clock else fence_plane(plane)
         done = first.done_plane(plane)
-        if _core.is_ordered(self.earlier, self.later, knowers, plane, done, own, fences):
+        if _core.is_ordered(
+            self.earlier, self.later, knowers, plane, done, own, fences, self.by_warp
+        ):
             return None
-        return self.gap(
-            lambda view: first.finished(clock(view) if clock else view.clock, plane),
-            lambda: first.finished_in_own_view(own, Plane.ORDERED if clock else plane),
+        return Gap(
+            lambda: self._find_culprits(
+                lambda view: first.finished(clock(view) if clock else view.clock, plane),
+                lambda: first.finished_in_own_view(own, Plane.ORDERED if clock else plane),
+            )
         )
 
     def unissued(self) -> Gap | None:
@@ -117,17 +140,19 @@ class Pair:
     def describe(self, gap: Gap, fault: str) -> tuple[str, tuple[Witness, Witness]]:
         earlier, later = self.earlier, self.later
         message = (
-            f"a {noun(later)} of {self.region.describe(gap.offset)} {fault} "
+            f"a {noun(later)} of {self.region.describe(gap.culprits.offset)} {fault} "
             f"an earlier {noun(earlier)}"
         )
         witnesses = (
-            earlier.actor.witness(noun(earlier), gap.earlier),
-            later.actor.witness(noun(later), gap.later),
+            earlier.actor.witness(noun(earlier), gap.culprits.earlier),
+            later.actor.witness(noun(later), gap.culprits.later),
         )
         return message, witnesses
 
     def report(self, gap: Gap, rule: str, fault: str, help: str) -> None:
-        self.block.machine.findings.add(rule, *self.describe(gap, fault), help)
+        findings = self.block.machine.findings
+        if not findings.repeats(rule, (self.earlier.actor.op, self.later.actor.op)):
+            findings.add(rule, *self.describe(gap, fault), help)
 
 
 def noun(access: Access) -> str:
@@ -145,7 +170,7 @@ def noun(access: Access) -> str:
     return unit + access.effect.value
 
 
-def _culprits(actor: Actor, lanes: Array) -> Threads:
+def _threads(actor: Actor, lanes: Array) -> Threads:
     if actor.collective:
         lanes = np.unique(lanes // WARP_THREADS)[:, None] * WARP_THREADS + np.arange(WARP_THREADS)
     return actor.threads.pick(lanes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from tilewright.sim import _core
 from tilewright.sim.check import extents, tensormaps, volatile
 from tilewright.sim.check.advice import TENSOR_HANDOFF, advice
 from tilewright.sim.check.clocks import Plane
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tilewright.sim.machine.memory import Region
 
 _QUEUED_UNITS = {Unit.TENSOR_MMA, Unit.TENSOR_COPY}
+_PROXY_PLANES = {"shared": Plane.ASYNC_SHARED, "global": Plane.ASYNC_GLOBAL}
 _UNORDERED = "is not ordered after"
 
 
@@ -35,7 +37,8 @@ def check(block: Block, region: Region, later: Access, unchanged: Array | None =
             later = volatile.as_weak(later)
     elif region.space == "global" and block.machine.prerequisites.running:
         block.machine.prerequisites.check(block, region, later)
-    for earlier in region.shadow.record(later):
+    rivals = region.shadow.record(later)
+    for earlier in rivals and _in_doubt(block, region, later, rivals):
         if earlier.actor is later.actor:
             continue
         pair = Pair(block, region, earlier, later)
@@ -49,13 +52,23 @@ def check(block: Block, region: Region, later: Access, unchanged: Array | None =
             _check_fences(pair)
 
 
+def _in_doubt(block: Block, region: Region, later: Access, rivals: list[Access]) -> list[Access]:
+    """Leaves out most of the rivals that break no rule: those plainly ordered and fenced."""
+    actor, clocks = later.actor, block.clocks
+    if region.space == "tensor" or actor.unit is Unit.TENSOR_MAP or ".nc" in actor.op.opcode:
+        return rivals
+    proxy = _PROXY_PLANES[region.space] if actor.unit.uses_async_proxy else -1
+    knowers = clocks.knowers(actor.threads)
+    return _core.unsettled(rivals, later, knowers, clocks.own, Plane.ORDERED, proxy)
+
+
 def _report_race(pair: Pair, gap: Gap, unchanged: Array | None) -> None:
     first, second = pair.earlier.actor, pair.later.actor
     if (
         unchanged is not None
         and pair.earlier.effect is Effect.WRITE
         and first.unit is Unit.THREAD
-        and unchanged[gap.later_rows].all()
+        and unchanged[gap.culprits.later_rows].all()
     ):
         # Threads that hold copies of one value may all store it with the same instruction.
         if first.op is not second.op:
@@ -113,8 +126,7 @@ def _check_fences(pair: Pair) -> None:
     if first.unit.uses_async_proxy or first.unit is Unit.TENSOR_MAP:
         return
     if second.unit.uses_async_proxy:
-        plane = Plane.ASYNC_SHARED if pair.region.space == "shared" else Plane.ASYNC_GLOBAL
-        if gap := pair.unfinished(plane):
+        if gap := pair.unfinished(_PROXY_PLANES[pair.region.space]):
             help = (
                 f"run fence.proxy.async after the {noun(pair.earlier)} and before the barrier "
                 "that leads to the asynchronous operation"

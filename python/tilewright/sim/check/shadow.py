@@ -18,5 +18,6 @@ class Shadow(_core.Shadow):
         scope, effect = access.actor.scope, access.effect
         if scope is not None and scope is not Scope.GPU:
             self._has_narrow_scope = True
-        writes, updates = effect is not Effect.READ, effect is Effect.UPDATE
+        writes = effect is not Effect.READ
+        updates = writes and effect is Effect.UPDATE
         return self.add(access, writes, scope is not None, updates, self._has_narrow_scope)

@@ -6,8 +6,8 @@ import functools
 
 from tilewright.sim.check import tensormaps
 from tilewright.sim.check.clocks import Plane, Scope
-from tilewright.sim.isa.control import by_value
-from tilewright.sim.isa.converge import checked_masks
+from tilewright.sim.isa.control import by_operand, by_value
+from tilewright.sim.isa.converge import FULL_MASK, checked_masks
 from tilewright.sim.isa.decoder import Decoder, Unsupported, nothing, rule
 from tilewright.sim.isa.ordering import Ordering
 from tilewright.sim.machine import access
@@ -42,7 +42,7 @@ def _bar(d: Decoder) -> Step:
 
     def step(block: Block, threads: Threads) -> int:
         barriers = block.state(NamedBarriers)
-        for value, part in by_value(threads, block.defined(number, threads)[threads.select]):
+        for value, part in by_operand(block, threads, number):
             expected = None if count is None else block.uniform(count, part)
             votes = None if vote is None else block.defined(vote, part, "is a vote")
             on_votes = functools.partial(reduce, block) if reduction else None
@@ -57,6 +57,8 @@ def _bar_warp(d: Decoder) -> Step:
     mask = d.source("b32")
 
     def step(block: Block, threads: Threads) -> int:
+        if block.registers.uniform(mask, threads) == FULL_MASK:
+            return block.state(WarpBarriers).sync(FULL_MASK, threads)
         left = 0
         for value, part in by_value(threads, checked_masks(block, threads, mask)[threads.select]):
             left |= block.state(WarpBarriers).sync(value, part)

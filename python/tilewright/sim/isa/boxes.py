@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ class Refused(Exception):
         self.rule = rule
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Box:
     """What a copy takes, as rows of bytes that are contiguous in global memory."""
 
@@ -89,20 +90,30 @@ def _rows(map: Descriptor, start: int, rows: int, inside: Array, offsets: Array)
 
 
 def _tile(map: Descriptor, at: Sequence[int]) -> Box:
-    rows, inside, strides = 1, np.zeros(1, np.int64), _strides(map)
-    offsets = inside
+    strides, corner, axes = _strides(map), 0, []
     for axis in reversed(range(0 if map.interleave_bytes else 1, map.rank)):
         step, start = map.element_strides[axis], at[axis]
         count = -(-map.box[axis] // step)
         if map.interleave_bytes and axis == map.rank - 2:
             count = 1
-        taken = np.arange(
-            max(-(start // step), 0), min(count, -((start - map.shape[axis]) // step))
-        )
+        taken = max(-(start // step), 0), min(count, -((start - map.shape[axis]) // step))
+        axes.append((count, *taken, step * strides[axis]))
+        corner += start * strides[axis]
+    rows, inside, offsets = _lattice(*axes)
+    return _rows(map, at[0], rows, inside, offsets + ((corner + 2**63) % 2**64 - 2**63))
+
+
+@functools.lru_cache(maxsize=256)
+def _lattice(*axes: tuple[int, int, int, int]) -> tuple[int, Array, Array]:
+    """Each axis has its rows, the range of those that are inside, and the bytes between two."""
+    rows, inside = 1, np.zeros(1, np.int64)
+    offsets = inside
+    for count, first, last, stride in axes:
+        taken = np.arange(first, last)
         inside = (inside[:, None] * count + taken).ravel()
-        offsets = (offsets[:, None] + (start + taken * step) * strides[axis]).ravel()
+        offsets = (offsets[:, None] + taken * stride).ravel()
         rows *= count
-    return _rows(map, at[0], rows, inside, offsets)
+    return rows, inside, offsets
 
 
 def _listed(map: Descriptor, start: int, coordinates: dict[int, Array]) -> Box:

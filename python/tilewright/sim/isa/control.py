@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tilewright.sim.isa import special
 from tilewright.sim.isa.decoder import Decoder, nothing, rule
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
+from tilewright.sim.machine.registers import Operand
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Name
 from tilewright.sim.ptx.types import Array
@@ -22,6 +23,15 @@ def by_value(threads: Threads, values: Array) -> Iterator[tuple[int, Threads]]:
         return
     for value in np.unique(values).tolist():
         yield value, threads.pick(threads.index[values == value])
+
+
+def by_operand(
+    block: Block, threads: Threads, operand: Operand, use: str = "is an operand"
+) -> Iterable[tuple[int, Threads]]:
+    """Splits threads by their values of an operand that steers the machine."""
+    if (value := block.registers.uniform(operand, threads)) is not None:
+        return ((value, threads),)
+    return by_value(threads, block.defined(operand, threads, use)[threads.select])
 
 
 @rule("bra")
@@ -47,8 +57,7 @@ def _brx(d: Decoder) -> Step:
         raise d.malformed(f"`{name}` is not a list of branch targets")
 
     def step(block: Block, threads: Threads) -> int:
-        indices = block.defined(index, threads, "decides a branch")[threads.select]
-        for value, part in by_value(threads, indices):
+        for value, part in by_operand(block, threads, index, "decides a branch"):
             if value >= len(targets):
                 message = f"a branch takes entry {value} of a list of {len(targets)}"
                 block.halt("out-of-bounds", message, part)

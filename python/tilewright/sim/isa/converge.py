@@ -37,7 +37,7 @@ def _run_or_hold(block: Block, threads: Threads, early: int, whom: str, action: 
 
 def _converging(action: Action, mask: Operand | None = None) -> Action:
     def converge(block: Block, threads: Threads) -> int | None:
-        if mask is None:
+        if mask is None or block.registers.uniform(mask, threads) is not None:
             block.clocks.converge(threads.bits, block.machine.now)
         else:
             for _, part in by_value(threads, block.registers.read(mask)[threads.select]):
@@ -53,9 +53,9 @@ def whole_groups(size: int, action: Action) -> Step:
     action = _converging(action)
 
     def step(block: Block, threads: Threads) -> int | None:
-        needed = widen(threads.bits, block.width, size)
-        if needed == threads.bits and not len(threads.index) % size:
+        if size in threads.whole_sizes:
             return action(block, threads)
+        needed = widen(threads.bits, block.width, size)
         if needed & ~block.live or needed.bit_count() % size:
             message = f"all {size} threads of a {name} must run this, but some do not exist"
             block.halt("divergence", f"{message} or have exited", threads)
@@ -71,8 +71,8 @@ def members(mask: Operand, action: Action) -> Step:
     action = _converging(action, None if is_full else mask)
 
     def step(block: Block, threads: Threads) -> int | None:
-        absent = widen(threads.bits, block.width, WARP_THREADS) & block.live & ~threads.bits
-        if is_full and not absent:
+        absent = threads.neighbours & block.live
+        if not absent and (is_full or block.registers.uniform(mask, threads) == FULL_MASK):
             return action(block, threads)
         masks = checked_masks(block, threads, mask)
         early = threads.bits & to_bits(masks & lane_masks(block.subset(absent).mask) != 0)

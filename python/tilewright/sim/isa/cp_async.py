@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tilewright.sim.check.clocks import Plane
-from tilewright.sim.check.events import Completion, Unit
-from tilewright.sim.isa.control import by_value
+from tilewright.sim.check.events import Actor, Completion, Unit
+from tilewright.sim.isa.control import by_operand
 from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.groups import Groups
 from tilewright.sim.isa.mbarrier import barriers
@@ -16,6 +16,9 @@ from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Register, Undefined
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Name
+from tilewright.sim.ptx.types import Array
+
+_Data = tuple[Array, Undefined | None]
 
 
 def _groups(block: Block) -> Groups[Completion]:
@@ -32,27 +35,34 @@ def _copy(d: Decoder) -> Step:
     is_flag = isinstance(last, Register) and last.size_bytes == 1
     limit = d.source("pred" if is_flag else "u32") if d.terms else None
 
-    def step(block: Block, threads: Threads) -> None:
-        completion = Completion("cp.async.wait_group", Plane.CP_ASYNC_DONE)
-        actor = block.actor(threads, Unit.CP_ASYNC, completion)
-        sizes = np.full(len(threads.index), size)
-        if limit is not None:
-            sizes = block.defined(limit, threads)[threads.select]
-            sizes = np.where(sizes, 0, size) if is_flag else sizes
-        data = np.zeros((len(sizes), size), np.uint8)
-        undefined = None
-        for count, part in by_value(threads, sizes):
-            if count > size:
-                block.halt(
-                    "invalid-operand", f"a copy of {size} bytes is told to read {count}", part
-                )
+    def read(block: Block, actor: Actor, part: Threads, count: int) -> _Data:
+        if count > size:
+            block.halt("invalid-operand", f"a copy of {size} bytes is told to read {count}", part)
+        rows = access.Rows(source.space, source.each(block, part), count, part.column, size)
+        return access.load(block, actor, rows)
+
+    def read_in_part(block: Block, actor: Actor, counts: list[tuple[int, Threads]]) -> _Data:
+        """Zeros follow what each thread reads."""
+        data, undefined = np.zeros((len(actor.threads.index), size), np.uint8), None
+        for count, part in counts:
             if count:
-                addresses = source.each(block, part)
-                rows = access.Rows(source.space, addresses, count, part.index[:, None], size)
-                data[sizes == count, :count], found = access.load(block, actor, rows)
+                chosen = part.mask[actor.threads.select]
+                data[chosen, :count], found = read(block, actor, part, count)
                 if found is not None:
                     undefined = undefined or Undefined(np.zeros(data.shape, np.bool_), found.origin)
-                    undefined.bytes[sizes == count, :count] = found.bytes
+                    undefined.bytes[chosen, :count] = found.bytes
+        return data, undefined
+
+    def step(block: Block, threads: Threads) -> None:
+        completion = Completion("cp.async.wait_group", Plane.CP_ASYNC_DONE)
+        actor, counts = block.actor(threads, Unit.CP_ASYNC, completion), [(size, threads)]
+        if limit is not None:
+            parts = by_operand(block, threads, limit)
+            counts = [(size * (not value) if is_flag else value, part) for value, part in parts]
+        if counts == [(size, threads)]:
+            data, undefined = read(block, actor, threads, size)
+        else:
+            data, undefined = read_in_part(block, actor, counts)
         rows = access.Rows.per_thread(target.space, target.each(block, threads), size, threads)
         access.store(block, actor, rows, data, undefined)
         block.state(_groups).add(threads, completion)

@@ -26,7 +26,7 @@ from tilewright.sim.ptx.syntax import (
     PtxError,
     Term,
 )
-from tilewright.sim.ptx.types import STORAGE, Array
+from tilewright.sim.ptx.types import STORAGE, TYPE_BYTES, Array
 from tilewright.sim.symbols import Symbol, Symbols, function_address
 
 
@@ -105,7 +105,7 @@ def computed(form: Form, result: Operand, *sources: Operand) -> Step:
     return _core.Computed(form.operation, result.id, ids)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Pointer:
     """An address operand."""
 
@@ -130,9 +130,12 @@ class Decoder:
     ) -> None:
         self.symbols, self.function, self.instruction = symbols, function, instruction
         self.index = index
+        self._registers = symbols.plain_registers[instruction.scope]
         self.name = ""
         self.modifiers: list[str] = []
-        self.terms = [symbols.spelled_out(instruction.scope, t) for t in instruction.operands]
+        self.terms = list(instruction.operands)
+        if symbols.has_vectors(instruction.scope):
+            self.terms = [symbols.spelled_out(instruction.scope, term) for term in self.terms]
         # What the rule tells the scheduler and the checker; see `Op`.
         self.reads: list[Register] = []
         self.writes: list[Register] = []
@@ -219,39 +222,63 @@ class Decoder:
 
     def source(self, type_name: str, term: Term | None = None, size_bytes: int = 0) -> Operand:
         """The next operand, or `term`. A literal is kept in a register of `size_bytes`."""
-        term, dtype = self._single(term), STORAGE[type_name]
-        size = max(size_bytes, dtype.itemsize)
+        term = term or self.term()
+        number = self._read(type_name, term, size_bytes)
+        return Operand(self.reads[-1], STORAGE[type_name], max(number, ~number), number < 0)
+
+    def _read(self, type_name: str, term: Term, size_bytes: int = 0) -> int:
+        """Adds a source to `reads`, and gives its number, or the complement if it is negated."""
+        if not isinstance(term, Name):
+            term = self._single(term)
+        needed = TYPE_BYTES[type_name]
         if isinstance(term, Number):
-            register = self.symbols.registers.constant(literal_bits(term, type_name), size)
+            bits = literal_bits(term, type_name)
+            register = self.symbols.registers.constant(bits, max(size_bytes, needed))
         else:
-            register = self._readable(term, size)
-        if register.size_bytes < dtype.itemsize:
+            known = None if term.offset else self._registers.get(term.text)
+            register = known or self._readable(term, max(size_bytes, needed))
+        if register.size_bytes < needed:
             raise self.malformed(f"{register.name} is too narrow for .{type_name}")
         self.reads.append(register)
-        return Operand.of(register, dtype, isinstance(term, Name) and term.negated)
+        return ~register.id if isinstance(term, Name) and term.negated else register.id
 
     def sources(self, *type_names: str) -> list[Operand]:
         return [self.source(name) for name in type_names]
 
     def result(self, type_name: str, term: Term | None = None, size_bytes: int = 0) -> Operand:
         """A destination. An integer is extended to fill a wider register."""
-        term, dtype = self._single(term), STORAGE[type_name]
-        if isinstance(term, Name) and term.text == "_":
-            return self.scratch("_", type_name, size_bytes)
-        register = self.lookup(term.text) if isinstance(term, Name) else None
+        register, dtype = (
+            self._written(type_name, term or self.term(), size_bytes),
+            STORAGE[type_name],
+        )
+        if register.size_bytes > dtype.itemsize and dtype.kind in "iu":
+            dtype = np.dtype(f"{dtype.kind}{register.size_bytes}")
+        return Operand(register, dtype, register.id)
+
+    def _written(self, type_name: str, term: Term, size_bytes: int = 0) -> Register:
+        if not isinstance(term, Name):
+            term = self._single(term)
+        register = None
+        if isinstance(term, Name):
+            if term.text == "_":
+                return self.scratch("_", type_name, size_bytes).register
+            register = self._registers.get(term.text) or self.lookup(term.text)
         if not isinstance(register, Register):
             name = f"`{term.text}`" if isinstance(term, Name) else "a literal"
             raise self._invalid(f"the result goes to {name}, which is not a declared register")
-        if register.size_bytes < dtype.itemsize:
+        if register.size_bytes < TYPE_BYTES[type_name]:
             raise self.malformed(f"{register.name} is too narrow for .{type_name}")
-        if register.size_bytes > dtype.itemsize and dtype.kind in "iu":
-            dtype = np.dtype(f"{dtype.kind}{register.size_bytes}")
         self.writes.append(register)
-        return Operand.of(register, dtype)
+        return register
 
     def compute(self, form: Form) -> Step:
         """The step that applies a form to the next operands: a result, and then the sources."""
-        return computed(form, self.result(form.result), *self.sources(*form.sources))
+        terms, count = self.terms, len(form.sources)
+        if len(terms) <= count:
+            raise self.malformed("an operand is missing")
+        result, self.terms = self._written(form.result, terms[0]), terms[count + 1 :]
+        sources = list(map(self._read, form.sources, terms[1:]))
+        return _core.Computed(form.operation, result.id, sources)
 
     def scratch(self, name: str, type_name: str, size_bytes: int = 0) -> Operand:
         """A register that no PTX can name."""
@@ -304,7 +331,10 @@ class Decoder:
         return target
 
     def lookup(self, name: str) -> Register | Symbol | None:
-        return self.symbols.lookup(self.instruction.scope, name)
+        found = self.symbols.lookup(self.instruction.scope, name)
+        if isinstance(found, Register):
+            self._registers[name] = found
+        return found
 
     def _single(self, term: Term | None) -> Name | Number:
         term = term or self.term()
@@ -318,7 +348,11 @@ class Decoder:
         self, read: Callable[[str, Term, int], Operand], type_name: str, term: Term | None
     ) -> Vector:
         items = self.items(term)
-        named = (self.lookup(item.text) for item in items if isinstance(item, Name))
+        named = (
+            self._registers.get(item.text) or self.lookup(item.text)
+            for item in items
+            if isinstance(item, Name)
+        )
         size = next((r.size_bytes for r in named if isinstance(r, Register)), 0)
         operands = [read(type_name, item, size) for item in items]
         if len({operand.register.size_bytes for operand in operands}) != 1:

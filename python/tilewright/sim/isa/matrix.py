@@ -19,7 +19,7 @@ from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.registers import Undefined, Vector
 from tilewright.sim.machine.threads import Threads
-from tilewright.sim.ptx.types import Array
+from tilewright.sim.ptx.types import Array, DType, unsigned
 
 _SHAPE = re.compile(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})")
 
@@ -39,13 +39,23 @@ class Spread:
             places = np.concatenate([places, places + step])
         return Spread(shape, places.reshape(WARP_THREADS, -1))
 
-    @property
+    @functools.cached_property
     def count(self) -> int:
         return int(self.places.shape[1])
 
     @functools.cached_property
     def _first_holders(self) -> Array:
         return np.unique(self.places, return_index=True)[1]
+
+    @functools.cached_property
+    def _runs(self) -> tuple[DType, Array]:
+        """Bytes that stay together are quicker to move as one: their type, and their places."""
+        for size in (4, 2):
+            if self.count % size == 0:
+                runs = self.places.reshape(-1, size)
+                if np.array_equal(runs, runs[:, :1] // size * size + np.arange(size)):
+                    return unsigned(size), runs[:, 0] // size
+        return unsigned(1), self.places.ravel()
 
     def as_bytes(self, bits: int) -> Spread:
         """The same for the bytes of elements that have this many bits."""
@@ -56,7 +66,10 @@ class Spread:
     def to_threads(self, matrices: Array) -> Array:
         """From a matrix for each warp to (threads, elements)."""
         flat = matrices.reshape(-1, len(self._first_holders))
-        return flat.take(self.places, axis=1).reshape(-1, self.count)
+        if flat.itemsize > 1 or not flat.flags.c_contiguous:
+            return flat.take(self.places, axis=1).reshape(-1, self.count)
+        dtype, places = self._runs
+        return flat.view(dtype).take(places, axis=1).view(flat.dtype).reshape(-1, self.count)
 
     def to_matrices(self, elements: Array) -> Array:
         flat = elements.reshape(-1, self.places.size)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.sim.check.clocks import Scope, unscoped
 from tilewright.sim.check.events import Effect
-from tilewright.sim.isa.control import by_value
+from tilewright.sim.isa.control import by_operand, by_value
 from tilewright.sim.isa.decoder import Decoder, Pointer, rule
 from tilewright.sim.isa.ordering import Ordering
 from tilewright.sim.limits import MAX_MBARRIER_COUNT
@@ -24,12 +24,12 @@ def barriers(
     block: Block, threads: Threads, pointer: Pointer
 ) -> Iterator[tuple[Mbarrier, Threads]]:
     """Splits threads by the mbarrier that they name."""
-    for address, part in by_value(threads, pointer.each(block, threads)):
-        yield mbarrier.find(block, part, pointer.space, address), part
+    for base, part in by_operand(block, threads, pointer.base, "is used as an address"):
+        yield mbarrier.find(block, part, pointer.space, base + pointer.offset), part
 
 
 def _total(block: Block, threads: Threads, operand: Operand) -> int:
-    return int(block.defined(operand, threads)[threads.select].sum())
+    return sum(value * len(part.index) for value, part in by_operand(block, threads, operand))
 
 
 def _check_local(block: Block, threads: Threads, owner: Block) -> None:
@@ -136,7 +136,7 @@ def _wait(d: Decoder) -> Step:
         left = 0
         for barrier, near in barriers(block, threads, pointer):
             _check_local(block, near, barrier.owner)
-            for value, part in by_value(near, block.defined(token, near)[near.select]):
+            for value, part in by_operand(block, near, token):
                 passes = (barrier.phase ^ value) & 1 != 0 if by_parity else barrier.phase > value
                 block.registers.write(result, passes, part)
                 if passes:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, Unsupported, rule
 from tilewright.sim.isa.matrix import Spread, check_registers, fragment, register_type, take_shape
@@ -14,6 +15,7 @@ from tilewright.sim.isa.product import (
     Matrix,
     as_a_operand,
     as_fragments,
+    has_native_product,
     narrow_floats,
 )
 from tilewright.sim.isa.sparse import Metadata
@@ -100,6 +102,8 @@ def _mma(d: Decoder) -> Step:
         scale_type = d.choice(("ue8m0", "ue4m3"))
         scales = [_Scales.of(d, scale_type, count) for _ in range(2)]
 
+    is_native = m == 16 and k <= 16 and not (sparsity or scales) and has_native_product(*types)
+
     def operand(block: Block, threads: Threads, vector: Vector, t: str, rows: int) -> Matrix:
         def arrange(elements: Array) -> Array:
             return as_a_operand(elements, per_register, rows)
@@ -111,6 +115,10 @@ def _mma(d: Decoder) -> Step:
         return Matrix.of(*narrow_floats(data, undefined, t, is_packed), t, arrange)
 
     def multiply(block: Block, threads: Threads) -> None:
+        if is_native and _core.multiply_halves(
+            block.registers, threads, results, a, b, c, k, a_type == "bf16", 1
+        ):
+            return
         left, right = operand(block, threads, a, a_type, m), operand(block, threads, b, b_type, n)
         if scales:
             left, right = (

@@ -26,7 +26,7 @@ def _mov(d: Decoder) -> Step:
     if d.option(("v2", "v4")):
         t = d.type()
         return _repack(d, d.result_vector(t), d.source_vector(t))
-    t, (result, source) = d.type(), (d.terms + [None] * 2)[:2]
+    t, (result, source) = d.type(), (*d.terms, None, None)[:2]
     if isinstance(result, Group) or isinstance(source, Group):
         return _move_parts(d, STORAGE[t].itemsize)
     if not (isinstance(source, Name) and source.text in special.CLOCKS):

@@ -63,6 +63,8 @@ class Matrix:
 
     @staticmethod
     def stacked(matrices: Sequence[Matrix]) -> Matrix:
+        if len(matrices) == 1:
+            return matrices[0].arranged(lambda x: x[None])
         values = np.stack([matrix.values for matrix in matrices])
         origin = next((matrix.origin for matrix in matrices if matrix.origin), None)
         if origin is None:
@@ -152,3 +154,8 @@ def as_a_operand(elements: Array, per_register: int, rows: int = 16) -> Array:
 def as_fragments(matrices: Array) -> Array:
     """From (warps, rows, n) to (threads, elements), as mma and wgmma lay out the accumulator."""
     return _core.as_fragments(matrices)
+
+
+def has_native_product(d_type: str, a_type: str, b_type: str, c_type: str) -> bool:
+    """Whether `_core.multiply_halves` takes these types."""
+    return d_type == c_type == "f32" and a_type == b_type and a_type in ("f16", "bf16")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ def swizzled(
     return addresses ^ (line & span_bytes // atom_bytes - 1) * atom_bytes
 
 
-@dataclass(frozen=True)
-class MatrixDescriptor:
+class MatrixDescriptor(NamedTuple):
     """The fields of a wgmma or tcgen05 shared-memory descriptor."""
 
     start: int
@@ -34,6 +33,7 @@ class MatrixDescriptor:
     atom_bytes: int = 16
 
     @staticmethod
+    @functools.lru_cache(maxsize=4096)
     def of(bits: int, span_bytes: int, atom_bytes: int = 16) -> MatrixDescriptor:
         start, leading, stride = ((bits >> at & 0x3FFF) << 4 for at in (0, 16, 32))
         return MatrixDescriptor(start, leading, stride, bits >> 49 & 7, span_bytes, atom_bytes)

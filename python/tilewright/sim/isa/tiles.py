@@ -30,8 +30,18 @@ _TF32_NAN = 0x7FFFE000
 Writer = Callable[[access.Rows, Array, Undefined | None], object]
 
 
+class _ConstantMaps(dict[int, Descriptor]):
+    """The maps that a block has read where no kernel can write, by address."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+
+
 def read_map(block: Block, thread: Threads, map_address: int) -> Descriptor:
     """Reads the tensor map at a generic address."""
+    known = block.state(_ConstantMaps)
+    if map_address in known:
+        return known[map_address]
     rows = access.Rows.shared_by(
         "generic", np.array([map_address]), MAP_BYTES, thread.index, _MAP_ALIGN_BYTES
     )
@@ -40,13 +50,17 @@ def read_map(block: Block, thread: Threads, map_address: int) -> Descriptor:
     if not pieces:
         raise Halt
     try:
-        return decode(access.read(block, actor, pieces[0])[0].tobytes())
+        found = decode(access.read(block, actor, pieces[0])[0].tobytes())
     except UnusableMap as reason:
         block.halt("unsupported" if reason.is_valid else "invalid-operand", str(reason), thread)
+    if pieces[0].region.space in ("param", "const"):
+        known[map_address] = found
+    return found
 
 
 def _in_global(box: Box, thread: Threads, first: int, last: int) -> access.Rows:
-    addresses = box.addresses + first if last > first else box.addresses[:0]
+    addresses = box.addresses if last > first else box.addresses[:0]
+    addresses = addresses + first if first else addresses
     return access.Rows.shared_by("global", addresses, max(last - first, 1), thread.index, 1)
 
 
@@ -76,13 +90,15 @@ def _arrangement(
 
 def read_global(block: Block, actor: Actor, box: Box) -> tuple[Array, Undefined | None]:
     """The box as it will be in shared memory, before the swizzle."""
-    data, element = np.zeros((box.rows, box.row_bytes), np.uint8), box.map.element
-    if box.map.fills_nan:
-        data.view(np.uint16)[...] = FILL_NAN
-    rows, undefined = _in_global(box, actor.threads, box.first, box.last), None
-    if len(rows.addresses):
-        found, undefined = access.load(block, actor, rows)
-        data[box.inside, box.first : box.last] = _to_tf32(found) if element.is_tf32 else found
+    rows, element = _in_global(box, actor.threads, box.first, box.last), box.map.element
+    data, undefined = access.load(block, actor, rows)
+    data = _to_tf32(data) if element.is_tf32 and len(data) else data
+    if data.shape != (box.rows, box.row_bytes):
+        found, data = data, np.zeros((box.rows, box.row_bytes), np.uint8)
+        if box.map.fills_nan:
+            data.view(np.uint16)[...] = FILL_NAN
+        if len(found):
+            data[box.inside, box.first : box.last] = found
     if undefined is not None:
         flags = np.zeros(data.shape, np.bool_)
         flags[box.inside, box.first : box.last] = undefined.bytes
@@ -159,7 +175,8 @@ def write_global(
     if not len(rows.addresses):
         return
     part = (box.inside, slice(box.last))
-    write(rows, data[part], undefined and undefined.rows(part))
+    is_whole = data.shape == (len(rows.addresses), box.last)
+    write(rows, data if is_whole else data[part], undefined and undefined.rows(part))
     excess = -box.last % CHUNK_BYTES
     if not excess:
         return

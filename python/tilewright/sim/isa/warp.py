@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.sim.isa.atomic import REDUCTIONS
-from tilewright.sim.isa.converge import checked_masks, lane_masks, members
+from tilewright.sim.isa.converge import FULL_MASK, checked_masks, lane_masks, members
 from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.floating import extreme
 from tilewright.sim.limits import WARP_THREADS
@@ -40,6 +40,18 @@ def _source_lanes(mode: str, lane: Array, b: Array, c: Array) -> tuple[Array, Ar
     return np.where(in_range, wanted, lane), in_range
 
 
+def _route(mode: str, threads: Threads, group: Threads, b: Array, c: Array) -> _Route:
+    lane = threads.index % WARP_THREADS
+    lanes, in_range = _source_lanes(mode, lane, b, c)
+    senders = threads.index - lane + lanes
+    return senders, in_range, bool(group.mask[senders].all())
+
+
+@functools.lru_cache(maxsize=1024)
+def _fixed_route(mode: str, threads: Threads, group: Threads, b: int, c: int) -> _Route:
+    return _route(mode, threads, group, np.array(b), np.array(c))
+
+
 @rule("shfl.sync")
 def _shfl(d: Decoder) -> Step:
     return _Shuffle(d)
@@ -55,7 +67,6 @@ class _Shuffle:
         self._value, self._offset, self._control = d.sources(t, "s32", "s32")
         self._mask = d.source("b32")
         self._alone = members(self._mask, self._exchange)
-        self._fixed_route = functools.lru_cache(maxsize=16)(self._constant_route)
 
     def __call__(self, block: Block, threads: Threads) -> int | None:
         waiting = block.waiting.get(CONVERGENCE)
@@ -96,27 +107,23 @@ class _Shuffle:
         waiting[:] = [waiter for waiter in left if waiter.bits]
         return met
 
-    def _route(self, threads: Threads, group: Threads, b: Array, c: Array) -> _Route:
-        lane = threads.index % WARP_THREADS
-        lanes, in_range = _source_lanes(self._mode, lane, b, c)
-        senders = threads.index - lane + lanes
-        return senders, in_range, bool(group.mask[senders].all())
-
-    def _constant_route(self, threads: Threads, group: Threads) -> _Route:
-        b, c = (np.array(o.register.constant) for o in (self._offset, self._control))
-        return self._route(threads, group, b, c)
-
     def _exchange(
         self, block: Block, threads: Threads, sent: tuple[Threads, Array, Array] | None = None
     ) -> None:
         """`sent` has who takes part, their values and their undefined bytes, if not only these."""
         registers, value, steering = block.registers, self._value, (self._offset, self._control)
         group, values, undefined = sent or (threads, registers.read(value), None)
-        if any(operand.register.constant is None for operand in steering):
+        offset, control = (
+            registers.uniform(self._offset, threads),
+            registers.uniform(self._control, threads),
+        )
+        if offset is None or control is None:
             b, c = (block.defined(operand, threads)[threads.select] for operand in steering)
-            senders, in_range, all_take_part = self._route(threads, group, b, c)
+            senders, in_range, all_take_part = _route(self._mode, threads, group, b, c)
         else:
-            senders, in_range, all_take_part = self._fixed_route(threads, group)
+            senders, in_range, all_take_part = _fixed_route(
+                self._mode, threads, group, offset, control
+            )
         marks, origin = 0, None
         if sent or registers.undefined_threads(value, threads) or not all_take_part:
             codes = np.zeros(block.width, np.uint8)
@@ -206,6 +213,18 @@ def _redux(d: Decoder) -> Step:
     return _across_members(d, [d.result(t)], reduce, d.source(t))
 
 
+def _elected(threads: Threads, masks: Array | int) -> tuple[Array, Array]:
+    """For each thread, the lowest lane that takes part, and whether that is its own."""
+    present = (masks & lane_masks(threads.mask))[threads.select]
+    lowest = np.bitwise_count(~present & present - 1).astype(np.uint32)
+    return lowest, lowest == threads.index % WARP_THREADS
+
+
+@functools.lru_cache(maxsize=256)
+def _elected_of_all(threads: Threads) -> tuple[Array, Array]:
+    return _elected(threads, FULL_MASK)
+
+
 @rule("elect.sync")
 def _elect(d: Decoder) -> Step:
     *lanes, chosen = d.items()
@@ -213,11 +232,13 @@ def _elect(d: Decoder) -> Step:
     mask = d.source("b32")
 
     def elect(block: Block, threads: Threads) -> None:
-        present = (block.registers.read(mask) & lane_masks(threads.mask))[threads.select]
-        lowest = np.bitwise_count(~present & present - 1)
+        if block.registers.uniform(mask, threads) == FULL_MASK:
+            lowest, is_lowest = _elected_of_all(threads)
+        else:
+            lowest, is_lowest = _elected(threads, block.registers.read(mask))
         for leader in leaders:
             block.registers.write(leader, lowest, threads)
-        block.registers.write(is_leader, lowest == threads.index % WARP_THREADS, threads)
+        block.registers.write(is_leader, is_lowest, threads)
 
     return members(mask, elect)
 

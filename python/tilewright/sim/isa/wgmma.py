@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check.events import Actor, Completion, Unit
 from tilewright.sim.check.lending import Loan
 from tilewright.sim.isa.converge import whole_groups
@@ -13,22 +14,31 @@ from tilewright.sim.isa.decoder import Decoder, rule
 from tilewright.sim.isa.groups import Groups
 from tilewright.sim.isa.matrix import check_registers, fragment, register_type, take_shape
 from tilewright.sim.isa.mma import take_bit_operation
-from tilewright.sim.isa.operands import K_BYTES, shared_operand
-from tilewright.sim.isa.product import ELEMENT_BITS, Matrix, as_a_operand, as_fragments
+from tilewright.sim.isa.operands import K_BYTES, Layout
+from tilewright.sim.isa.product import (
+    ELEMENT_BITS,
+    Matrix,
+    as_a_operand,
+    as_fragments,
+    has_native_product,
+)
 from tilewright.sim.isa.sparse import Metadata
 from tilewright.sim.isa.swizzle import MatrixDescriptor
 from tilewright.sim.limits import WARP_THREADS, WARPGROUP_THREADS
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
-from tilewright.sim.machine.registers import Operand, Vector
+from tilewright.sim.machine.registers import Operand, Undefined, Vector
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Group
+from tilewright.sim.ptx.types import Array
 
 _M = 64
 _SPANS = (0, 128, 64, 32)
 
+_Chunks = tuple[Array, Undefined | None]
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class _InFlight:
     completion: Completion
     loans: list[Loan]
@@ -62,38 +72,47 @@ def _mma(d: Decoder) -> Step:
     if isinstance(a, Vector):
         check_registers(d, "A", a, m * K_BYTES // WARPGROUP_THREADS)
     d.lent += [*written, *read]
+    a_layout = Layout.of(a_type, m, a_is_k_major, True, K_BYTES)
+    b_layout = Layout.of(b_type, n, b_is_k_major, True, K_BYTES << is_sparse)
+    is_native = not is_sparse and has_native_product(d_type, a_type, b_type, d_type)
 
-    def operand(
-        block: Block, actor: Actor, bits: Operand, t: str, extent: int, is_k_major: bool
-    ) -> Matrix:
+    def fetch(block: Block, actor: Actor, bits: Operand, layout: Layout) -> _Chunks:
         value = block.uniform(bits, actor.threads)
-        matrix = MatrixDescriptor.of(value, _SPANS[value >> 62])
-        k_bytes = K_BYTES << (is_sparse and bits is b)
-        return shared_operand(
-            block, actor, block.rank, matrix, t, extent, is_k_major, k_bytes=k_bytes
+        return layout.read(
+            block, actor, block.rank, MatrixDescriptor.of(value, _SPANS[value >> 62])
         )
+
+    def natively(
+        block: Block, group: Threads, left: Vector | _Chunks, right: _Chunks, adds: bool
+    ) -> bool:
+        if right[1] or (isinstance(left, tuple) and left[1]):
+            return False
+        first = (left[0], a_is_k_major) if isinstance(left, tuple) else left
+        operands = results, first, (right[0], b_is_k_major), results if adds else None
+        return _core.multiply_halves(block.registers, group, *operands, k, a_type == "bf16", sign)
+
+    def product(block: Block, group: Threads, held: Vector | _Chunks, chunks: _Chunks) -> Matrix:
+        if isinstance(held, Vector):
+            left = fragment(block, group, held, a_type, lambda x: as_a_operand(x, 32 // width))
+        else:
+            left = a_layout.decode(*held).arranged(lambda x: x.reshape(-1, 16, k >> is_sparse))
+        left, right = left.scaled(sign), b_layout.decode(*chunks).arranged(np.transpose)
+        if metadata:
+            return metadata.times(block, group, left, right.arranged(lambda x: x[None]))
+        return left.times(right)
 
     def multiply(block: Block, group: Threads) -> None:
         completion = Completion("wgmma.commit_group and wgmma.wait_group")
         actor = block.actor(group, Unit.WGMMA, completion, collective=True, pipeline=(n, d_type))
-        if isinstance(a, Vector):
-            left = fragment(block, group, a, a_type, lambda x: as_a_operand(x, 32 // width))
-        else:
-            left = operand(block, actor, a, a_type, m, a_is_k_major)
-            left = left.arranged(lambda x: x.reshape(-1, 16, k >> is_sparse))
-        right = operand(block, actor, b, b_type, n, b_is_k_major).arranged(np.transpose)
-        if metadata:
-            total = metadata.times(
-                block, group, left.scaled(sign), right.arranged(lambda x: x[None])
-            )
-        else:
-            total = left.scaled(sign).times(right)
-        total, adds = total.arranged(as_fragments), block.uniform(accumulates, group)
-        if adds:
-            total = total.combined(np.add, fragment(block, group, results, d_type, lambda x: x))
-        values, undefined = total.encode(d_type, saturates)
-        block.registers.scatter(results, values, group, undefined)
-        loans = block.lending.lend_to_wgmma(actor, written, read, bool(adds))
+        left = a if isinstance(a, Vector) else fetch(block, actor, a, a_layout)
+        right, adds = fetch(block, actor, b, b_layout), bool(block.uniform(accumulates, group))
+        if not (is_native and natively(block, group, left, right, adds)):
+            total = product(block, group, left, right).arranged(as_fragments)
+            if adds:
+                total = total.combined(np.add, fragment(block, group, results, d_type, lambda x: x))
+            values, undefined = total.encode(d_type, saturates)
+            block.registers.scatter(results, values, group, undefined)
+        loans = block.lending.lend_to_wgmma(actor, written, read, adds)
         block.state(_groups).add(group, _InFlight(completion, loans))
 
     def action(block: Block, threads: Threads) -> None:
@@ -119,9 +138,12 @@ def _wait(d: Decoder) -> Step:
 
     def action(block: Block, threads: Threads) -> None:
         now = block.machine.tick()
+        loans: dict[int, list[Loan]] = {}
         for bits, work in block.state(_groups).wait(threads, allowed):
             work.completion.wait(block.subset(bits), now)
-            block.lending.settle(work.loans, bits)
+            loans.setdefault(bits, []).extend(work.loans)
+        for bits, settled in loans.items():
+            block.lending.settle(settled, bits)
         if not allowed:
             block.lending.drain(threads)
 

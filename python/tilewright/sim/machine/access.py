@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tilewright.sim.machine.block import Block
 
 _ALL = slice(None)
+_SHARED_SLOT, _LOCAL_SLOT = (SPACE_BASE[space] >> SLOT_BITS for space in ("shared", "local"))
 
 
 @dataclass(slots=True)
@@ -39,7 +40,7 @@ class Rows:
     @staticmethod
     def shared_by(space: str, addresses: Array, width: int, threads: Array, align: int) -> Rows:
         """Rows that are all touched on behalf of all of `threads`."""
-        lanes = np.ndarray((len(addresses), len(threads)), threads.dtype, threads.data, 0, (0, 8))
+        lanes = np.ndarray((len(addresses), len(threads)), threads.dtype, threads, 0, (0, 8))
         return Rows(space, addresses, width, lanes, align)
 
 
@@ -235,12 +236,14 @@ def locate(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list[Piece
 def find_window(block: Block, space: str, address: int) -> Window | None:
     """The memory of a state space in whose slot a generic address lies."""
     slot = address >> SLOT_BITS
-    if slot == SPACE_BASE["shared"] >> SLOT_BITS:
+    if slot == _SHARED_SLOT:
+        if space == "shared":
+            return block.shared
         rank = address - SPACE_BASE["shared"] >> RANK_SHIFT
         peers = block.cluster.blocks
         is_reachable = space in ("generic", "shared::cluster") and rank < len(peers)
         window: Window | None = peers[rank].shared if is_reachable else block.shared
-    elif slot == SPACE_BASE["local"] >> SLOT_BITS:
+    elif slot == _LOCAL_SLOT:
         window = block.local
     else:
         window = block.machine.windows.at(address)
@@ -270,7 +273,7 @@ def _locate_each(block: Block, actor: Actor, rows: Rows, effect: Effect) -> list
         block.report(rule, message, threads, role=verb)
 
     generic = rows.addresses + SPACE_BASE[rows.space]
-    in_shared = generic >> SLOT_BITS == SPACE_BASE["shared"] >> SLOT_BITS
+    in_shared = generic >> SLOT_BITS == _SHARED_SLOT
     elsewhere = block.machine.windows.keys_of(generic)
     keys = np.where(in_shared, generic >> RANK_SHIFT << RANK_SHIFT, elsewhere)
     pieces = []

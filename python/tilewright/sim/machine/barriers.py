@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tilewright.sim.machine.scheduler import Cluster
 
 
+_ALL_LANES = 2**WARP_THREADS - 1
+
 # Gives some threads of a bar.red the votes of all.
 OnVotes = Callable[[Threads, list[bool]], None]
 
@@ -104,7 +106,7 @@ class NamedBarriers:
                 message = f"the lanes of a warp reach barrier {number} at different instructions"
                 report("divergence", message, "use barrier.sync without .aligned")
         key, time = (block.identity.serial, f"bar {number}"), self._completed_at.get(number, 0)
-        if not all(v.clock.knows_phase(key, time) for _, v in block.clocks.views(threads.bits)):
+        if not all(clock.knows_phase(key, time) for _, clock in block.clocks.knowers(threads)):
             message = f"this arrival at barrier {number} could be counted in its previous use"
             help = "check the thread count, or give each group of warps its own barrier id"
             report("barrier-reuse", message, help)
@@ -112,6 +114,8 @@ class NamedBarriers:
     def _counted(self, arrived: int) -> int:
         """The threads that the hardware counts: 32 for each warp whose live lanes all arrived."""
         block = self._block
+        if not arrived or not block.subset(arrived).neighbours:
+            return arrived.bit_count()
         stragglers = widen(block.live & ~arrived, block.width, WARP_THREADS)
         return (widen(arrived, block.width, WARP_THREADS) & ~stragglers).bit_count()
 
@@ -156,6 +160,9 @@ class WarpBarriers:
 
     def sync(self, lane_mask: int, threads: Threads) -> int:
         """Returns the threads that must wait."""
+        if lane_mask == _ALL_LANES and not threads.neighbours and not self._arrived:
+            self._block.clocks.sync_warps(threads, self._block.machine.now)
+            return 0
         lanes, left = sum(1 << 8 * i for i in range(WARP_THREADS) if lane_mask >> i & 1), 0
         for warp in threads.groups(WARP_THREADS):
             members = lanes << 8 * WARP_THREADS * warp.warps[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilewright.sim import _core
 from tilewright.sim.limits import MAX_JOURNAL_BYTES
 from tilewright.sim.machine.memory import Region
 from tilewright.sim.ptx.types import Array
@@ -10,7 +11,7 @@ from tilewright.sim.ptx.types import Array
 class Journal:
     def __init__(self, limit_bytes: float = MAX_JOURNAL_BYTES) -> None:
         self._limit_bytes = limit_bytes
-        # Rows of a memory, the starts of some, and what those held.
+        # A memory, the starts of some rows in it, and what those held.
         self._entries: list[tuple[Array, Array, Array]] = []
         self._size_bytes = 0
 
@@ -23,15 +24,14 @@ class Journal:
         self._size_bytes += len(starts) * (width + starts.itemsize)
         if not self.is_complete:
             return self._entries.clear()
-        rows = region.rows(width)
-        self._entries.append((rows, starts, rows[starts]))
+        self._entries.append((region.data, starts, _core.take_rows(region.data, starts, width)))
         if region.fresh is not None:
-            rows, starts = region.fresh.rows(width), starts - region.fresh_start
-            self._entries.append((rows, starts, rows[starts]))
+            flags, starts = region.fresh.written, starts - region.fresh_start
+            self._entries.append((flags, starts, _core.take_rows(flags, starts, width)))
 
     def swap(self) -> None:
         """Undoes the run, or does it again if it was undone."""
         self._entries.reverse()
-        for number, (rows, starts, held) in enumerate(self._entries):
-            self._entries[number] = rows, starts, rows[starts]
-            rows[starts] = held
+        for number, (memory, starts, held) in enumerate(self._entries):
+            self._entries[number] = memory, starts, _core.take_rows(memory, starts, held.shape[1])
+            _core.put_rows(memory, starts, held)

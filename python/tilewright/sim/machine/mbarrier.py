@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilewright.sim.check.clocks import EMPTY, Clock, Plane, Scope, unscoped, without_writes
-from tilewright.sim.check.events import Actor, Completion, Effect
+from tilewright.sim.check.events import Actor, Completion, Effect, Identity
 from tilewright.sim.check.findings import Halt
 from tilewright.sim.limits import MAX_MBARRIER_COUNT
 from tilewright.sim.machine import access
@@ -26,6 +26,8 @@ class Mbarrier:
         self.owner, self.offset, self.count, self.init = owner, offset, count, init
         self.key = (owner.identity.serial, offset)
         self.phase = 0
+        # Threads that are known to come after the initialization.
+        self.users: set[tuple[Identity, Threads]] = set()
         self.pending = count
         self._expected_bytes = self._received_bytes = 0
         # What arrivals from this block and from others have released, so far and at the last flip.
@@ -129,8 +131,8 @@ class Mbarrier:
             block.report("mbarrier-phase", message, threads, help=help)
 
     def _ignorant(self, block: Block, threads: Threads, time: int) -> int:
-        views = block.clocks.views(threads.bits)
-        return sum(bits for bits, view in views if not view.clock.knows_phase(self.key, time))
+        knowers = block.clocks.knowers(threads)
+        return sum([part.bits for part, clock in knowers if not clock.knows_phase(self.key, time)])
 
     def observe(self, threads: Threads, scope: Scope, acquires: bool, by_parity: bool) -> None:
         """Gives threads whose wait has passed what the last phase released."""
@@ -202,18 +204,22 @@ def find(block: Block, threads: Threads, space: str, address: int) -> Mbarrier:
             others = [writer.actor.witness("write")]
             message = f"{barrier} was overwritten while in use"
             block.report("mbarrier-state", message, threads, others=others)
-    _check_initialized(block, threads, barrier)
+    # What threads know only grows.
+    if (block.identity, threads) not in barrier.users:
+        _check_initialized(block, threads, barrier)
     return barrier
 
 
 def _check_initialized(block: Block, threads: Threads, barrier: Mbarrier) -> None:
     init = barrier.init
+    barrier.users.add((block.identity, threads))
     for bits, view in block.clocks.views(threads.bits):
         known = init.issued(view.clock)
         if not known & init.threads.bits:
             known = init.issued(view.clock, Plane.MBARRIER_INIT)
         strangers = bits & ~init.threads.bits if block is barrier.owner else bits
         if strangers and not known & init.threads.bits:
+            barrier.users.discard((block.identity, threads))
             rule, help = "mbarrier-init", "put bar.sync between them"
             if init.issued(view.unreleased) & init.threads.bits:
                 help = "the cluster barrier between them is .relaxed: put fence.mbarrier_init first"

@@ -59,10 +59,11 @@ class TensorMemory:
 
         `users` has a thread for each row, or one for all.
         """
-        users = np.broadcast_to(users, lanes.shape)
+        users = users if len(users) == len(lanes) else users.repeat(len(lanes))
+        has_lanes = not np.count_nonzero(lanes >= TENSOR_LANES)
         for first in set(columns.tolist()):
-            is_inside = first + count <= TENSOR_COLUMNS and lanes.max() < TENSOR_LANES
-            if is_inside and self._is_allocated[first : first + count].all():
+            is_inside = has_lanes and first + count <= TENSOR_COLUMNS
+            if is_inside and np.count_nonzero(self._is_allocated[first : first + count]) == count:
                 continue
             message = (
                 f"an access to lanes {lanes.min()}-{lanes.max()}, columns {first}-"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.sim.limits import WARP_THREADS
+from tilewright.sim.limits import WARP_THREADS, WARPGROUP_THREADS
 from tilewright.sim.ptx.types import Array
 
 
@@ -75,6 +75,15 @@ class Threads:
     def neighbours(self) -> int:
         """The other lanes of the members' warps."""
         return widen(self.bits, self.width, WARP_THREADS) & ~self.bits
+
+    @functools.cached_property
+    def whole_sizes(self) -> tuple[int, ...]:
+        """The sizes of a warp and of a warpgroup, each if the set consists of whole ones."""
+        return tuple(
+            size
+            for size in (WARP_THREADS, WARPGROUP_THREADS)
+            if widen(self.bits, self.width, size) == self.bits and not len(self.index) % size
+        )
 
     def groups(self, size: int) -> tuple[Threads, ...]:
         """The members, split by warp or warpgroup."""

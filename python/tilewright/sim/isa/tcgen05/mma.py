@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check.events import Actor, Unit
 from tilewright.sim.isa import sparse
 from tilewright.sim.isa.decoder import Decoder, Pointer, Unsupported, rule
-from tilewright.sim.isa.operands import K_BYTES, NARROW_BITS, shared_operand
+from tilewright.sim.isa.operands import K_BYTES, NARROW_BITS, Layout
 from tilewright.sim.isa.product import Matrix, narrow_floats
 from tilewright.sim.isa.tcgen05 import common, descriptor
 from tilewright.sim.isa.tcgen05.descriptor import Input, InstructionDescriptor
@@ -167,8 +168,8 @@ class _Run:
             message = "the swizzle with 32-byte atoms is for MN-major tf32, which needs it"
             block.report("invalid-operand", message, self._thread)
         k_bytes = K_BYTES << bool(self._mma.metadata and stored is self._shape.b)
-        form = stored.type, extent, stored.is_k_major, is_padded, k_bytes
-        return shared_operand(block, self._actor, peer.rank, matrix, *form)
+        layout = Layout.of(stored.type, extent, stored.is_k_major, is_padded, k_bytes)
+        return layout.decode(*layout.read(block, self._actor, peer.rank, matrix))
 
     def _cells(self, peer: Block, address: int, lanes: Array, count: int) -> access.Piece:
         memory = peer.state(TensorMemory)
@@ -242,7 +243,7 @@ class _Run:
         # A 16-bit element has a cell to itself.
         step = 2 if d_type == "f16" else 1
         if block.uniform(mma.accumulates, thread):
-            data = piece.region.rows(piece.width)[piece.starts]
+            data = _core.take_rows(piece.region.data, piece.starts, piece.width)
             undefined = access.undefined_in(self._block, self._actor, piece)
             old = Matrix.of(data, undefined, d_type, lambda x: x[:, ::step])
             product = product.combined(np.add, old.scaled(2.0**-mma.shift))
