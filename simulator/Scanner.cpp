@@ -205,6 +205,18 @@ void bindScanner(nb::module_ &module) {
       .def("take", [](Scanner &self) { return self.word(self.take()); })
       .def("accept", [](Scanner &self, const char *word) { return self.accept(word); })
       .def("plain_integer", &Scanner::plainInteger)
+      .def("plain_integers",
+           [](Scanner &self, int64_t most) {
+             nb::list values;
+             while (most-- > 0 && self.is(",", 1)) {
+               nb::object value = self.plainInteger();
+               if (value.is_none())
+                 break;
+               values.append(value);
+               self.take();
+             }
+             return values;
+           })
       .def("skip_braces", &Scanner::skipBraces)
       .def("place",
            [](Scanner &self) {

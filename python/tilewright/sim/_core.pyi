@@ -79,6 +79,8 @@ class Scanner:
     def accept(self, word: str) -> bool: ...
     def plain_integer(self) -> int | None:
         """Takes a decimal integer with its sign, if one comes next and no operator follows."""
+    def plain_integers(self, most: int) -> list[int]:
+        """Takes such integers, with no sign, for as long as a comma follows each."""
     def skip_braces(self, max_depth: int) -> bool:
         """Goes past a pair of braces and all between them. Says whether it found the end."""
     def place(self) -> tuple[int, int, int]: ...

@@ -92,6 +92,11 @@ def initialize(contents: Array, variable: Variable, address_of: Callable[[str], 
     size = variable.element_bytes
     for element, initial in variable.initial:
         value = initial.value
+        if isinstance(value, tuple):
+            dtype = f"f{size}" if variable.type in ("f32", "f64") else f"u{min(size, 8)}"
+            rows = contents[element * size :][: len(value) * size].reshape(-1, size)
+            rows[:, :8] = np.array(value).astype(dtype)[:, None].view(np.uint8)
+            continue
         if isinstance(value, Name):
             address = address_of(value.text)
             bits = address and address + value.offset

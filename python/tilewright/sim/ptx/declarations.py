@@ -103,6 +103,10 @@ def _read_initializer(tokens: Tokens, extents: list[int], first: int) -> list[tu
 
     def item() -> None:
         nonlocal at
+        room = first + extents[0] * row - at if extents and extents[0] else MAX_VARIABLE_BYTES
+        if table := tokens.plain_integers(room):
+            values.append((at, Initial(tuple(table))))
+            at += len(table)
         step = row if tokens.peek() == "{" else 1
         if extents and extents[0] and at >= first + extents[0] * row:
             raise tokens.error(f"there are more than {extents[0] * row} values")

@@ -71,9 +71,12 @@ class Loc:
 
 @dataclass(frozen=True)
 class Initial:
-    """A value in an initializer. With `byte_shift`, only the byte at that bit of it."""
+    """A value in an initializer. With `byte_shift`, only the byte at that bit of it.
 
-    value: Name | Number
+    Tables may have megabytes, so a run of plain integers counts as one value.
+    """
+
+    value: Name | Number | tuple[int, ...]
     byte_shift: int | None = None
 
 
