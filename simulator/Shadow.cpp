@@ -6,7 +6,6 @@
 #include "Objects.h"
 
 #include <algorithm>
-#include <map>
 #include <memory>
 #include <unordered_map>
 
@@ -46,9 +45,8 @@ using List = std::shared_ptr<Link>;
 struct History {
   std::shared_ptr<Record> write;
   List reads, strongReads, updates;
-  /// Histories are numbered as they are made. This is its number, and that at the last change of
-  /// the bytes' values.
-  uint64_t number = 0, changed = 0;
+  /// Histories are numbered as they are made.
+  uint64_t number = 0;
   /// How many bytes have it.
   int64_t bytes = 0;
   uint64_t seen = 0;
@@ -109,9 +107,9 @@ public:
       bool isPlainWrite = writes && !isUpdate;
       uint32_t successor;
       if (!isPlainWrite)
-        successor = keep(extended(histories[old], record, isUpdate, isStrong), isUpdate);
+        successor = keep(extended(histories[old], record, isUpdate, isStrong));
       else if (old == before[0])
-        successor = keep({record}, true);
+        successor = keep({record});
       else
         successor = histories[before[0]].successor;
       histories[old].successor = histories[successor].successor = successor;
@@ -141,27 +139,13 @@ public:
     return histories[cell].write ? histories[cell].write->access : nb::none();
   }
 
-  nb::object touched(uint64_t since, bool onlyChanged) const {
-    std::map<int64_t, const Page *> ordered;
-    for (const auto &[number, page] : pages)
-      ordered[number] = &page;
-    std::vector<int64_t> edges;
-    for (auto [number, page] : ordered)
-      for (size_t i = 0; i < page->cells.size(); ++i) {
-        const History &history = histories[page->cells[i]];
-        if ((onlyChanged ? history.changed : history.number) <= since)
-          continue;
-        int64_t start = (number << kPageShift) + (i << page->shift);
-        if (edges.empty() || edges.back() != start)
-          edges.insert(edges.end(), {start, start});
-        edges.back() = start + (1 << page->shift);
-      }
-    Array result = Array::empty({npy_intp(edges.size() / 2), 2}, NPY_INT64);
-    std::copy(edges.begin(), edges.end(), result.data<int64_t>());
-    return result.object;
+  bool hasRival(nb::handle starts, int64_t width, bool writes) {
+    ++searches;
+    for (uint32_t number : findHistories(Array::of(starts, NPY_INT64), width))
+      if (histories[number].write || histories[number].updates || (writes && number))
+        return true;
+    return false;
   }
-
-  uint64_t count = 0;
 
 private:
   struct Span {
@@ -236,7 +220,7 @@ private:
 
   static History extended(const History &old, const std::shared_ptr<Record> &record, bool isUpdate,
                           bool isStrong) {
-    History history{old.write, old.reads, old.strongReads, old.updates, 0, old.changed};
+    History history{old.write, old.reads, old.strongReads, old.updates};
     if (history.reads && history.updates) {
       // Neither list would end, and each is walked for every entry of the other.
       history.reads = withoutRepeat(history.reads, *record);
@@ -246,10 +230,8 @@ private:
     return history;
   }
 
-  uint32_t keep(History history, bool changes) {
+  uint32_t keep(History history) {
     history.number = ++count;
-    if (changes)
-      history.changed = count;
     if (vacant.empty()) {
       vacant.push_back(histories.size());
       histories.emplace_back();
@@ -266,7 +248,7 @@ private:
   std::vector<History> histories{1};
   std::vector<uint32_t> vacant;
   std::vector<Span> spans;
-  uint64_t searches = 0;
+  uint64_t count = 0, searches = 0;
 };
 
 } // namespace
@@ -276,8 +258,7 @@ void bindShadow(nb::module_ &module) {
       .def(nb::init<int64_t>())
       .def("add", &Shadow::add)
       .def("last_write", &Shadow::lastWrite)
-      .def("touched", &Shadow::touched)
-      .def_ro("time", &Shadow::count);
+      .def("has_rival", &Shadow::hasRival);
 }
 
 } // namespace tilewright::sim

@@ -64,6 +64,8 @@ def test_functions_with_register_parameters_and_initialized_variables():
         (".u32 q[2][2] = {{1}, {3, 4}}", [1, 0, 3, 4]),
         (".u32 q[][2] = {{1}, {3}}", [1, 0, 3, 0]),
         (".v2 .u32 q[2] = {{1}, {3, 4}}", [1, 0, 3, 4]),
+        (".f32 q[4] = {1, 2, -2, 1}", [0x3F800000, 0x40000000, 0xC0000000, 0x3F800000]),
+        (".align 4 .u16 q[8] = {1, 65538, 010, 3, 4 + 1, 6, 7}", [0x20001, 0x30008, 0x60005, 7]),
         (".f32 q[4] = {.5}", [0x3F000000, 0, 0, 0]),
         (".align 4 .u8 q[16] = {0xFF00(0x1234), 0xFF(1 + 2)}", [0x312, 0, 0, 0]),
         (".attribute(.managed) .align 4 .u32 q[4] = {7}", [7, 0, 0, 0]),
@@ -209,3 +211,12 @@ def test_an_instruction_on_a_type_that_it_does_not_take(line):
 def test_a_proxy_fence_on_a_space_that_it_does_not_take():
     (finding,) = run("fence.proxy.async.local;").findings
     assert (finding.kind, "does not reach .local" in finding.message) == ("incomplete", True)
+
+
+def test_only_the_kernel_that_runs_is_parsed():
+    module = ".entry other() { add.u32 r0 r1; }"
+    text = kernel("", module=module)
+    assert sim.run(text, [], grid=1, block=1, entry="kernel").ok
+    for _ in range(2):
+        with pytest.raises(sim.PtxError, match="expected `;`, found `r1`"):
+            sim.run(text, [], grid=1, block=1, entry="other")

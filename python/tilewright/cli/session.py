@@ -93,7 +93,9 @@ def _policy(args: argparse.Namespace) -> spool.Policy:
         is_writing_baseline=bool(args.write_baseline),
     )
     budget = None if args.full or args.save else args.budget or DEFAULT_BUDGET
-    options = {"budget": budget} | _given(step_limit=args.step_limit, orders=args.orders)
+    options = {"budget": budget} | _given(
+        step_limit=args.step_limit, orders=args.orders, workers=args.workers
+    )
     return spool.Policy(args.only, options, waivers, args.keep_going)
 
 

@@ -141,16 +141,14 @@ def unsettled(
 def keep_earliest(times: Array, threads: Threads, now: int) -> None: ...
 
 class Shadow:
-    # Grows with every access.
-    time: int
     def __init__(self, size_bytes: int) -> None: ...
     def add(
         self, access: Access, writes: bool, is_strong: bool, is_update: bool, checks_scopes: bool
     ) -> list[Access]:
         """Gives the access's rivals. Two strong ones are rivals only if their scopes differ."""
     def last_write(self, offset: int) -> Access | None: ...
-    def touched(self, since: int, only_changed: bool) -> Array:
-        """The start and end of each run of bytes that was accessed, or written, after a `time`."""
+    def has_rival(self, starts: Array, width: int, writes: bool) -> bool:
+        """Whether a weak access to these rows would have any rival."""
 
 def offsets_within(addresses: Array, low: int, last: int, align: int, shift: int) -> Array | None:
     """Adds `shift` to addresses, if all are aligned and lie from `low` to `last`."""

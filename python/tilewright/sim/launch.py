@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import numbers
@@ -22,6 +23,7 @@ from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shape import Dims, Shape, dim3, indices
 from tilewright.sim.machine.shuffle import Shuffle
 from tilewright.sim.machine.trail import Trail
+from tilewright.sim.machine.workers import Workers
 from tilewright.sim.names import Names
 from tilewright.sim.program import Program
 from tilewright.sim.progress import showing
@@ -48,6 +50,7 @@ def run(
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
     budget: int | None = None,
     orders: int = limits.DEFAULT_ORDERS,
+    workers: int | None = None,
     dependent: bool | None = None,
     labels: Sequence[Label] = (),
     spellings: Mapping[str, str] | None = None,
@@ -74,6 +77,7 @@ def run(
         step_limit: The instructions that one block may run before it counts as endless.
         budget: Runs only a sample of a grid that would take more steps than this.
         orders: In how many orders of blocks and atomics to run a kernel that can tell them apart.
+        workers: The most processes that share a long launch. By default, one for each core.
         dependent: Whether it may start before the last launch ends. By default, if it waits for it.
         labels: Names for memory, used in findings.
         spellings: How the kernel's language writes the PTX that a finding's help may name.
@@ -88,7 +92,7 @@ def run(
         LaunchError: If the PTX is malformed, or the driver would refuse the launch.
     """
     blocks, step_limit = recorder.chosen_blocks(blocks), recorder.option("step_limit", step_limit)
-    orders = recorder.option("orders", orders)
+    orders, workers = recorder.option("orders", orders), recorder.option("workers", workers)
     budget = recorder.option("budget", budget) if blocks is None else None
     if not isinstance(ptx, str | bytes):
         raise LaunchError(f"the PTX must be text, not {type(ptx).__name__}")
@@ -124,6 +128,7 @@ def run(
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
     step_limit, orders = _count("step_limit", step_limit), _count("orders", orders)
     budget = None if budget is None else _count("budget", budget)
+    workers = None if workers is None else _count("workers", workers)
 
     def new_machine(program: Program, findings: Findings) -> Machine:
         windows = arguments.bind(kernel.symbols, args, labels, fresh, pager, table)
@@ -164,7 +169,10 @@ def run(
         showing(so_far, review.launch_id, progress) as on_progress,
         np.errstate(all="ignore"),
     ):
-        sample = _execute(machine, chosen, budget, on_progress)
+        total = math.prod(shape.clusters) if chosen is None else len(chosen)
+        machine.workers = Workers(lambda: chosen or indices(shape.clusters), total, workers)
+        with contextlib.closing(machine.workers):
+            sample = _execute(machine, chosen, budget, on_progress)
         orders = Reruns(machine, rerun).finish(1 if sample else orders)
     stream.add(machine, (args, table), recorder.is_listening())
     launch = dataclasses.replace(

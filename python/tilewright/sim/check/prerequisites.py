@@ -59,7 +59,7 @@ class Prerequisites:
         query = dataclasses.replace(access.actor, block=_LATER_LAUNCH, scope=None)
         for footprint in self.running:
             for theirs in footprint.regions:
-                shift = region.data.ctypes.data - theirs.data.ctypes.data
+                shift = region.host_address - theirs.host_address
                 if theirs.shadow is None or not -len(region.data) < shift < len(theirs.data):
                     continue
                 starts = access.starts + shift

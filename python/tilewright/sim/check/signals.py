@@ -74,6 +74,7 @@ class Signals:
 
 
 def _note_contact(block: Block, piece: Piece) -> None:
+    block.machine.is_serial |= piece.region.space == "global"
     if piece.region.space == "global" and block.program.ordered_reads:
         block.machine.contacts.add(block.cluster.index, piece.region, piece.starts)
 

@@ -62,7 +62,7 @@ def update(
     replaces: bool = False,
 ) -> tuple[Array, Undefined | None]:
     """Applies an (operation, type) to each row in turn, and returns the bytes that each found."""
-    cells, starts = piece.region.rows(piece.width), piece.starts
+    starts = piece.starts
     # Subnormal float32 values survive in shared memory and in bulk reductions, but not otherwise.
     flushes = (operation[1], piece.region.space, actor.unit) == ("f32", "global", Unit.THREAD)
     if operation[1] == "f32.ftz":  # A tensor map can ask for it.
@@ -71,6 +71,7 @@ def update(
     found = access.undefined_in(block, actor, piece, Effect.WRITE if replaces else Effect.UPDATE)
     if piece.region.space == "global":
         block.machine.journal.keep(piece.region, starts, piece.width)
+    cells = piece.region.rows(piece.width)
     before = cells[starts]
     old = before.copy()
     for turn in _turns(starts, block.machine.shuffle):

@@ -219,6 +219,7 @@ def _vprintf(block: Block, thread: Threads, template: int, values: int) -> int:
         return bytes((b"%" + flags + letter) % (value & 255 if letter == b"c" else value))
 
     text = _CONVERSION.sub(convert, _string(block, thread, template))
+    block.machine.is_serial = True
     if block.machine.prints:
         sys.stdout.write(text.decode(errors="replace"))
     return count

@@ -261,7 +261,7 @@ def _piece(
     elif region.owner is not None:
         lifetime.visit(block, actor, region.owner)
     elif region.pager is not None:
-        region.pager(starts + region.data.ctypes.data, rows.width)
+        region.pager(starts + region.host_address, rows.width)
     return Piece(region, chosen, starts, rows.width, lanes)
 
 

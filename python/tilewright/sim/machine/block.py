@@ -114,6 +114,7 @@ class Block:
     @property
     def time(self) -> int:
         """What a clock reads: the instructions that all blocks have run before this one."""
+        self.machine.is_serial = True
         return self.machine.steps + self.op.index - self._first
 
     def run(self) -> None:

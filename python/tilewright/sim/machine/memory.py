@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -84,6 +85,14 @@ class Region:
         data = np.full(size_bytes, UNWRITTEN_BYTE, np.uint8)
         shadow = None if space == "local" else Shadow(size_bytes)
         return Region(space, data, describe, shadow, np.ones(size_bytes, np.bool_))
+
+    @functools.cached_property
+    def host_address(self) -> int:
+        return int(self.data.ctypes.data)
+
+    def detach(self) -> None:
+        """From now on works on a copy of the bytes, which still counts as lying where they do."""
+        self.host_address, self.data, self._rows = self.host_address, self.data.copy(), {}
 
     def rows(self, width: int, flags: bool = False) -> Array:
         """A view whose row i is the `width` bytes, or their flags, from offset i on."""

@@ -30,6 +30,7 @@ from tilewright.sim.machine.windows import Windows
 from tilewright.sim.report import Dim3, plural
 
 if TYPE_CHECKING:
+    from tilewright.sim.machine.workers import Workers
     from tilewright.sim.names import Names
     from tilewright.sim.program import Program
 
@@ -85,6 +86,9 @@ class Machine:
     contacts: Contacts = field(default_factory=Contacts)
     shuffle: Shuffle | None = None
     prints: bool = True
+    workers: Workers | None = None
+    # Whether a block has done what other blocks, or their order, could have a part in.
+    is_serial: bool = False
     serials: Iterator[int] = field(default_factory=itertools.count)
     now: int = 0
     # Counts whatever could end another thread's wait.
@@ -114,12 +118,14 @@ class Machine:
 
     def run_alone(self, cluster: Dim3, on_progress: Callable[[], None]) -> int:
         """Runs a cluster of a sample. Gives how many blocks it left waiting for other clusters."""
+        self.workers = None
         self._is_alone, self.is_enough, before = True, bool, self.blocks_finished
         self.run([cluster], on_progress)
         return 0 if self.has_stopped else before + self.shape.cluster_blocks - self.blocks_finished
 
     def cancel_cluster(self) -> Dim3 | None:
         """Takes a cluster out of the queue, and gives its first block."""
+        self.is_serial = True
         index = None if self.is_enough() else next(self._later, None)
         if index is None:
             return None
@@ -152,8 +158,13 @@ class Machine:
                     return
                 self._report_deadlock(is_full=upcoming is not None)
                 raise Halt
+            if self._resident or not (
+                self.workers and self.workers.play(self, upcoming, on_progress)
+            ):
+                self._resident.append(Cluster(self, upcoming))
+            else:
+                on_progress()
             self.taken.add(upcoming)
-            self._resident.append(Cluster(self, upcoming))
             upcoming, stalls, idleness = next(queue, None), 0, _Idleness()
 
     def _blocks(self) -> list[Block]:

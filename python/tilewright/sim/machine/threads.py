@@ -89,6 +89,9 @@ class Threads:
         """The members, split by warp or warpgroup."""
         return _groups(self, size)
 
+    def __reduce__(self) -> tuple[object, tuple[int, int]]:
+        return threads_of, (self.bits, self.width)
+
     def __str__(self) -> str:
         if self.bits == widen(self.bits, self.width, WARP_THREADS):
             return _ranges("warp", np.array(self.warps))

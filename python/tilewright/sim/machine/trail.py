@@ -15,3 +15,9 @@ class Trail:
     waits: set[tuple[int, int]] = field(default_factory=set)
     # The mbarriers that completed a second phase.
     wrapped: set[int] = field(default_factory=set)
+
+    def add(self, other: Trail) -> None:
+        both = int.from_bytes(self.ran, "little") | int.from_bytes(other.ran, "little")
+        self.ran[:] = both.to_bytes(len(self.ran), "little")
+        self.waits |= other.waits
+        self.wrapped |= other.wrapped

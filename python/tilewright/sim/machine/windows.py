@@ -22,7 +22,7 @@ class Windows(dict[int, Window]):
         self.allocations = allocations
         # Is told of an allocation before the launch first accesses it.
         self.on_open: Callable[[Allocation], object] = lambda allocation: None
-        self._opened: dict[Allocation, Window] = {}
+        self.opened: dict[Allocation, Window] = {}
 
     def at(self, address: int) -> Window | None:
         """The window that holds an address, or else the one that it has strayed from."""
@@ -54,15 +54,24 @@ class Windows(dict[int, Window]):
 
     def regions(self) -> list[Region]:
         """The global memory that the launch has reached."""
-        regions = (window.region for window in [*self.values(), *self._opened.values()])
+        regions = (window.region for window in [*self.values(), *self.opened.values()])
         return [each for each in dict.fromkeys(regions) if each.space == "global"]
 
+    def host_spans(self) -> list[tuple[int, int, Region]]:
+        """Where each window of global memory starts and ends on the host, and its region."""
+        spans = []
+        for window in [*self.values(), *self.opened.values()]:
+            if window.region.space == "global":
+                shift = window.region.host_address - window.origin
+                spans.append((window.low + shift, window.high + shift, window.region))
+        return spans
+
     def of(self, allocation: Allocation) -> Window:
-        if allocation not in self._opened:
+        if allocation not in self.opened:
             self.on_open(allocation)
             name, low, data = allocation.name, allocation.address, allocation.bytes
             region = Region("global", data, allocation.describe, Shadow(len(data)))
             region.fresh = allocation.fresh
             is_writable = allocation.array.flags.writeable
-            self._opened[allocation] = Window(name, region, low, low, allocation.end, is_writable)
-        return self._opened[allocation]
+            self.opened[allocation] = Window(name, region, low, low, allocation.end, is_writable)
+        return self.opened[allocation]
