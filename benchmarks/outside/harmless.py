@@ -25,8 +25,10 @@ _GROUP_WAIT = re.compile(r"(cp\.async|cp\.async\.bulk|wgmma|tcgen05)\.wait")
 # What may tell other threads something, or learn something from them.
 _SIGNAL = re.compile(
     r"(bar|barrier|membar|mbarrier|griddepcontrol)\b|fence\.(?!proxy\.async)|cp\.async\.mbarrier"
-    r"|tcgen05\.(commit|alloc|dealloc)|.*\.(acquire|release|acq_rel|relaxed|volatile)\b|atom|red\b"
+    r"|tcgen05\.commit|.*\.(acquire|release|acq_rel|relaxed|volatile)\b|atom|red\b"
 )
+_ONLY_TELLS = re.compile(r"mbarrier\.arrive(?!.*expect_tx)|tcgen05\.commit|bar(rier)?\.arrive")
+_REPEATED = "the same fence stands beside it, with no access or signal between"
 
 
 def why_harmless(op: Op, trace: Trace, launch: SavedLaunch) -> str | None:
@@ -138,6 +140,7 @@ class _Stretch:
     touches: list[Touch] = field(default_factory=list)
     awaited: list[Touch] = field(default_factory=list)
     signals: bool = False
+    learns: bool = False
     fences: bool = False
 
     @property
@@ -146,7 +149,7 @@ class _Stretch:
 
     def leads_to(self, later: "_Stretch", group: int) -> bool:
         """Whether `later` may rely on a barrier between them."""
-        if (self.signals and not later.is_empty) or (later.signals and not self.is_empty):
+        if (self.learns and not later.is_empty) or (later.signals and not self.is_empty):
             return True
         if self.fences and any(each.actor.unit.uses_async_proxy for _, each in later.touches):
             return True
@@ -164,9 +167,15 @@ def _idle_barrier(run: _Run) -> str | None:
         return False
 
     for events in run.trace.blocks.values():
-        members = 0
+        members = everyone = 0
         for event in events:
-            members |= event.bits * (event.op is run.op)
+            members, everyone = members | event.bits * (event.op is run.op), everyone | event.bits
+        count = run.text(run.op).partition(",")[2].strip()
+        is_closed = (
+            members.bit_count() % int(count) == 0 if count.isdigit() else members == everyone
+        )
+        if members and not (is_warp or is_closed):
+            return None  # Other threads meet them there from another instruction.
         size = WARP_THREADS if is_warp else max(members.bit_length(), 1)
         for first in range(0, members.bit_length(), size):
             team = members & ((1 << size) - 1 << first)
@@ -204,9 +213,11 @@ def _stretches(op: Op, events: list[Event], team: int, covers) -> Iterator[list[
             stretch.awaited += event.awaited
             stretch.fences |= opcode.startswith("fence.proxy.async")
             if event.phase:  # A wait that they all make tells none more than the others.
-                stretch.signals |= bool(team & ~waiters[event.phase])
+                signals = bool(team & ~waiters[event.phase])
             else:
-                stretch.signals |= bool(_SIGNAL.match(opcode) and opcode != "bar.warp.sync")
+                signals = bool(_SIGNAL.match(opcode) and opcode != "bar.warp.sync")
+            stretch.signals |= signals
+            stretch.learns |= signals and not _ONLY_TELLS.match(opcode)
     for parts in spans.values():
         yield [parts[number] for number in sorted(parts)]
 
@@ -239,21 +250,22 @@ def _idle_group_wait(run: _Run) -> str | None:
     return _joined(reason(*each) for each in run.executions())
 
 
+def _is_repeated(events: list[Event], fence: Event) -> bool:
+    for event in _own(events, fence):
+        if event.op is not fence.op and event.op.opcode == fence.op.opcode:
+            return fence.bits & ~event.bits == 0
+        if event.accesses or _SIGNAL.match(event.op.opcode):
+            break
+    return False
+
+
 def _idle_proxy_fence(run: _Run) -> str | None:
     def is_async(touch: Touch) -> bool:
         return touch[1].actor.unit.uses_async_proxy
 
-    def is_repeated(events: list[Event], fence: Event) -> bool:
-        for event in _own(events, fence):
-            if event.op is not run.op and event.op.opcode in ("fence.proxy.async", run.op.opcode):
-                return fence.bits & ~event.bits == 0
-            if event.accesses or _SIGNAL.match(event.op.opcode):
-                break
-        return False
-
     def reason(before: list[Event], fence: Event, after: list[Event]) -> str | None:
-        if is_repeated(before, fence) or is_repeated(after, fence):
-            return "another proxy fence stands beside it, with no access or signal between"
+        if _is_repeated(before, fence) or _is_repeated(after, fence):
+            return _REPEATED
         generic = [touch for event in before for touch in event.accesses if not is_async(touch)]
         if not _conflict(generic, list(filter(is_async, run.accesses_after(fence.time)))):
             return "no later asynchronous access conflicts with an ordinary one before it"
@@ -264,6 +276,8 @@ def _idle_proxy_fence(run: _Run) -> str | None:
 
 def _idle_init_fence(run: _Run) -> str | None:
     def reason(before: list[Event], fence: Event, after: list[Event]) -> str | None:
+        if _is_repeated(before, fence) or _is_repeated(after, fence):
+            return _REPEATED
         if not run.has_clusters:
             return "it releases to the cluster, and the block has no peers"
         arrivals = (e.op.opcode for e in _own(after, fence) if "cluster.arrive" in e.op.opcode)
