@@ -42,6 +42,7 @@ def why_harmless(op: Op, trace: Trace, launch: SavedLaunch) -> str | None:
         (r"fence\.proxy\.async", _idle_proxy_fence),
         (r"fence\.mbarrier_init", _idle_init_fence),
         (r"wgmma\.fence", _idle_wgmma_fence),
+        (r"tcgen05\.fence", _idle_tensor_fence),
     ):
         if re.match(pattern, op.opcode):
             return reason(run)
@@ -147,9 +148,15 @@ class _Stretch:
     def is_empty(self) -> bool:
         return not (self.touches or self.awaited or self.signals)
 
+    @property
+    def has_news(self) -> bool:
+        """A signal says nothing of a bulk copy that has not been awaited."""
+        done = (each.actor.unit is not Unit.BULK_COPY for _, each in self.touches)
+        return bool(self.awaited or self.signals or any(done))
+
     def leads_to(self, later: "_Stretch", group: int) -> bool:
         """Whether `later` may rely on a barrier between them."""
-        if (self.learns and not later.is_empty) or (later.signals and not self.is_empty):
+        if (self.learns and not later.is_empty) or (later.signals and self.has_news):
             return True
         if self.fences and any(each.actor.unit.uses_async_proxy for _, each in later.touches):
             return True
@@ -214,6 +221,8 @@ def _stretches(op: Op, events: list[Event], team: int, covers) -> Iterator[list[
             stretch.fences |= opcode.startswith("fence.proxy.async")
             if event.phase:  # A wait that they all make tells none more than the others.
                 signals = bool(team & ~waiters[event.phase])
+            elif opcode.startswith("barrier.cluster") and ".relaxed" not in opcode:
+                signals = False  # Every thread takes part for itself.
             else:
                 signals = bool(_SIGNAL.match(opcode) and opcode != "bar.warp.sync")
             stretch.signals |= signals
@@ -284,6 +293,18 @@ def _idle_init_fence(run: _Run) -> str | None:
         if ".relaxed" not in next(arrivals, ".relaxed"):
             return "the cluster's barrier after it releases by itself"
         return None
+
+    return _joined(reason(*each) for each in run.executions())
+
+
+def _idle_tensor_fence(run: _Run) -> str | None:
+    def reason(before: list[Event], fence: Event, after: list[Event]) -> str | None:
+        for event in _own(after if "after" in run.op.opcode else before, fence):
+            if event.op is not run.op and event.op.opcode == run.op.opcode:
+                break
+            if re.match(r"tcgen05\.(mma|cp|ld|st|shift)", event.op.opcode):
+                return None
+        return "no tcgen05 operation lies on its side of it, up to another such fence"
 
     return _joined(reason(*each) for each in run.executions())
 
