@@ -5,6 +5,7 @@ verdict. A mutant that has no such reason counts as one that matters.
 """
 
 import collections
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -71,8 +72,11 @@ class _Run:
         return [touch for event in events if event.time > time for touch in event.accesses]
 
     def text(self, op: Op) -> str:
-        line = self.launch.ptx.split("\n", op.ptx_line)[op.ptx_line - 1]
-        return line.partition(op.opcode)[2].partition(";")[0].strip()
+        return self._lines[op.ptx_line - 1].partition(op.opcode)[2].partition(";")[0].strip()
+
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        return self.launch.ptx.split("\n")
 
 
 def _own(events: Iterable[Event], event: Event) -> Iterator[Event]:
@@ -166,6 +170,7 @@ class _Stretch:
 def _idle_barrier(run: _Run) -> str | None:
     is_warp = ".warp." in run.op.opcode
 
+    @functools.cache
     def covers(op: Op) -> bool:
         """Whether it holds up at least the same threads."""
         if op.opcode == "bar.warp.sync" or _BARRIER.match(op.opcode):
@@ -197,6 +202,7 @@ def _stretches(op: Op, events: list[Event], team: int, covers) -> Iterator[list[
     """For each span between two covering barriers, its parts between the executions of `op`."""
     places = {team: (0, 0)} if team else {}
     spans = collections.defaultdict(lambda: collections.defaultdict(_Stretch))
+    events = [event for event in events if event.bits & team]
     waiters = collections.defaultdict(int)
     for event in events:
         waiters[event.phase] |= event.bits
