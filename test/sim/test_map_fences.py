@@ -46,3 +46,18 @@ def test_a_map_needs_both_fences(writer, user, words):
     report = run(body, template, aligned(np.zeros(256, np.uint8)))
     assert rules(report) == ["tensormap-fence"] * bool(words)
     assert not words or words in str(report)
+
+
+@pytest.mark.parametrize(
+    ("last_write", "expected"),
+    [
+        ("tensormap.replace.tile.rank.shared::cta.b1024.b32 [smem], 0;", "proxy-fence-after-read"),
+        ("st.shared.b32 [smem], 0;", "proxy-fence"),
+    ],
+)
+def test_a_load_may_reuse_the_bytes_in_which_a_map_was_built(last_write, expected):
+    body = f"""mbarrier.init.shared.b64 [smem + 1024], 1; fence.proxy.async; {last_write}
+    mbarrier.arrive.expect_tx.shared.b64 _, [smem + 1024], 16;
+    cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
+    [smem], [arg0], 16, [smem + 1024]; {wait("smem + 1024", 0)}"""
+    assert rules(run(body, aligned(np.zeros(16, np.uint8)), block=1)) == [expected]

@@ -130,7 +130,7 @@ def test_a_block_starts_with_no_more_registers_than_its_largest_increase():
     assert kinds(run(body, block=256, directives=".reqntid 256 .minnctapersm 1")) == []
 
 
-@pytest.mark.parametrize(("count", "expected"), [(24, []), (32, ["protocol"])])
+@pytest.mark.parametrize(("count", "expected"), [(24, []), (32, ["protocol?"])])
 def test_the_warps_of_a_warpgroup_ask_for_the_same_registers_anywhere(count, expected):
     shrink = "setmaxnreg.dec.sync.aligned.u32"
     body = f"setp.eq.u32 p0, warp, 0; @p0 {shrink} 24; @!p0 {shrink} {count};"

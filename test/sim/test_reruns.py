@@ -74,6 +74,8 @@ def test_other_orders_leave_no_trace():
 COPIES = """mad.wide.u32 d0, lane, 4, arg0; ld.global.b32 r0, [d0]; add.u32 r1, r0, r0;
 setp.eq.u32 p0, warp, 0; @p0 st.global.b32 [d0], r1;"""
 OUT = "mad.wide.u32 d1, tid, 4, arg1; st.global.b32 [d1], r2;"
+BRANCH = """mad.wide.u32 d1, tid, 4, arg1; mov.b32 r2, 1; setp.lt.u32 p1, r0, 9;
+@p1 bra small; mov.b32 r2, 2; small:"""
 THROUGH_SHARED = """mad.lo.u32 r3, tid, 4, smem; st.shared.b32 [r3], r1; bar.sync 0;
 mad.lo.u32 r3, lane, 4, smem; ld.shared.b32 r2, [r3 + {}];"""
 
@@ -85,6 +87,8 @@ mad.lo.u32 r3, lane, 4, smem; ld.shared.b32 r2, [r3 + {}];"""
         ("selp.b32 r2, r1, 0, p0;" + OUT, ["dropped-load"]),
         (THROUGH_SHARED.format(0) + OUT, ["dropped-load"]),
         (THROUGH_SHARED.format(128) + OUT, ["data-race"]),
+        (BRANCH + "@p0 st.global.b32 [d1], r2;", ["dropped-load"]),
+        (BRANCH + "st.global.b32 [d1], r2;", ["data-race"]),
         ("mov.b32 r2, r1;" + OUT, ["data-race"]),
         ("setp.eq.u32 p1, r0, 99; @p1 ret;", ["data-race"]),
         ("ld.global.b32 r2, [d0];" + OUT, ["data-race", "dropped-load"]),

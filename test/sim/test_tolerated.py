@@ -223,15 +223,50 @@ def test_the_address_of_a_scale_may_carry_its_id(bits, expected):
     assert rules(run(body, block=32, shared_bytes=8208, target="sm_100a")) == expected
 
 
+COMMIT = "@p0 tcgen05.commit.cta_group::2.mbarrier::arrive::one.multicast::cluster.b64 [{}], {};"
+AWAITED, LAST = COMMIT.format("smem + 1024", 3), COMMIT.format("smem + 1040", "{}")
+COPY = "@p0 tcgen05.cp.cta_group::2.32x128b.warpx4 [r0], d0;"
+
+
 @pytest.mark.parametrize(
-    ("mask", "expected"), [(1, ["exit-before-commit"]), (2, ["peer-lifetime"])]
+    ("steps", "expected"),
+    [
+        (COPY + AWAITED + LAST.format(1), ["exit-before-commit"]),
+        (COPY + AWAITED + LAST.format(2), ["exit-before-commit"]),
+        (AWAITED + COPY + LAST.format(1), ["data-race", "exit-in-flight", "peer-lifetime"]),
+    ],
 )
-def test_a_last_commit_need_not_be_awaited_by_its_own_block(mask, expected):
-    body = f"""@first mbarrier.init.shared.b64 [smem], 1; {CLUSTER_BARRIER}
-    setp.eq.and.u32 p0, block, 0, first;
-    @p0 tcgen05.commit.cta_group::1.mbarrier::arrive::one.multicast::cluster.b64 [smem], {mask};
-    {CLUSTER_BARRIER}"""
-    assert rules(run(body, target="sm_100a", **PAIR)) == expected
+def test_a_last_commit_need_not_be_awaited_if_its_work_was(steps, expected):
+    body = f"""mad.lo.u32 r0, tid, 16, smem; st.shared.v4.b32 [r0], {{0, 0, 0, 0}};
+    @first mbarrier.init.shared.b64 [smem + 1024], 1;
+    @first mbarrier.init.shared.b64 [smem + 1040], 1;
+    tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [smem + 1032], 32; fence.proxy.async;
+    tcgen05.fence::before_thread_sync; {CLUSTER_BARRIER} tcgen05.fence::after_thread_sync;
+    ld.shared.b32 r0, [smem + 1032]; setp.eq.and.u32 p0, block, 0, first;
+    bfe.u32 r1, smem, 4, 14; cvt.u64.u32 d0, r1; or.b64 d0, d0, 0x400800080000;
+    {steps} {wait("smem + 1024", 0)} {CLUSTER_BARRIER}
+    tcgen05.dealloc.cta_group::2.sync.aligned.b32 r0, 32;"""
+    assert rules(run(body, block=32, target="sm_100a", **PAIR)) == expected
+
+
+@pytest.mark.parametrize(
+    ("space", "between", "writer", "expected"),
+    [
+        ("global", SHUFFLE, 3, ["warp-convergence"]),
+        ("global", "", 3, ["data-race"]),
+        ("global", HALF_SHUFFLE, 19, ["data-race"]),
+        ("global", SHUFFLE, 35, ["data-race"]),
+        ("shared", SHUFFLE, 3, ["data-race"]),
+    ],
+)
+def test_a_lane_may_overwrite_what_its_warp_loaded_before_a_shuffle(
+    space, between, writer, expected
+):
+    at = "arg0" if space == "global" else "smem"
+    body = f"""@first st.shared.b32 [smem], 0; bar.sync 0; @first ld.{space}.b32 r0, [{at}];
+    {between} setp.eq.u32 p0, tid, {writer}; @p0 st.{space}.b32 [{at}], 1;
+    @first st.global.b32 [arg0 + 4], r0;"""
+    assert rules(run(body, np.zeros(2, np.uint32))) == expected
 
 
 @pytest.mark.parametrize(

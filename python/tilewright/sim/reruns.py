@@ -5,23 +5,16 @@ The results of the launch stay those of its first run.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-import numpy as np
-
+from tilewright.sim import trials
 from tilewright.sim.check.doubts import Doubt
 from tilewright.sim.check.findings import Findings, Halt, Witness, key_at, key_of
-from tilewright.sim.isa.elementwise import elementwise
-from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Op
-from tilewright.sim.machine.registers import Operand, Origin
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shuffle import Shuffle
-from tilewright.sim.machine.threads import Threads
 from tilewright.sim.program import Program
-from tilewright.sim.ptx.types import Array, unsigned
 from tilewright.sim.report import Dim3
 from tilewright.sim.rules import RULES
 
@@ -122,7 +115,7 @@ class Reruns:
             dropped = self._dropped(loads, order)
             if len(loads) < len(doubts):
                 notes = _Notes(self._first.findings, stops=False)
-                trial = self._run(machine.program.altered(_unfused), notes, order)
+                trial = self._run(machine.program.altered(trials.unfused), notes, order)
                 exact = exact if trial.has_stopped else trial.doubts
         for key, doubt in doubts.items():
             rule, help = doubt.rule, doubt.help
@@ -140,7 +133,9 @@ class Reruns:
             for op, bits in (pair for each in doubts for pair in each.loads.items()):
                 racers[op.index] = racers.get(op.index, 0) | bits
             notes = _Notes(self._first.findings, stops=True)
-            if not self._run(_poisoned(self._first.program, racers), notes, order).has_stopped:
+            if not self._run(
+                trials.poisoned(self._first.program, racers), notes, order
+            ).has_stopped:
                 return doubts
             used = {each.op.place for note in notes.new.values() for each in note[2]}
             left = [each for each in doubts if used.isdisjoint(op.place for op in each.loads)]
@@ -152,34 +147,3 @@ class Reruns:
 
 def _joined(*parts: str) -> str:
     return "; ".join(filter(None, parts))
-
-
-def _poisoned(program: Program, racers: dict[int, int]) -> Program:
-    def poison(op: Op) -> Op:
-        def step(block: Block, threads: Threads) -> int | None:
-            left = op.step(block, threads)
-            origin = Origin("a load that races", block.witness("read", threads))
-            for register in op.writes:
-                block.registers.mark(register.id, (racers[op.index] & threads.bits) * 255, origin)
-            return left
-
-        return dataclasses.replace(op, step=step) if op.index in racers else op
-
-    return program.altered(poison)
-
-
-def _unfused(op: Op) -> Op:
-    """With the product rounded first, every lane of a butterfly sum adds the same two numbers."""
-    name, type_name = op.opcode.partition(".")[0], op.opcode.rpartition(".")[2]
-    dtype = {"f16": "f2", "f16x2": "f2", "f32": "f4", "f32x2": "f4", "f64": "f8"}.get(type_name)
-    registers = (*op.writes, *op.reads)
-    if name != "fma" or dtype is None or len({each.size_bytes for each in registers}) > 1:
-        return op
-    bits = unsigned(registers[0].size_bytes)
-
-    def multiply_then_add(*operands: Array) -> Array:
-        a, b, c = (np.ascontiguousarray(each).view(dtype) for each in operands)
-        return np.asarray((a * b + c).view(bits))
-
-    step = elementwise(multiply_then_add, *(Operand.of(each, bits) for each in registers))
-    return dataclasses.replace(op, step=step)

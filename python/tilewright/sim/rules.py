@@ -79,7 +79,7 @@ _ERRORS: dict[Kind, dict[str, str]] = {
 _WARNINGS: dict[Kind, dict[str, str]] = {
     "race": {
         "same-value-stores": "Two unordered stores write the same value.",
-        "warp-convergence": "One lane releases or acquires for a warp that has only converged.",
+        "warp-convergence": "Lanes that have only converged count on being ordered.",
         "dropped-load": "A load races with a store, in threads that never use what they read.",
         "rounded-stores": "Threads store copies of one sum that differ only in rounding.",
         "volatile-lanes": "The lanes of a warp share volatile data as if they ran in step.",
@@ -105,7 +105,8 @@ _WARNINGS: dict[Kind, dict[str, str]] = {
     "protocol": {
         "mbarrier-phase": "An arrival or a wait could fall in another phase of an mbarrier.",
         "exit-before-store": "A block exits without awaiting its last bulk store.",
-        "exit-before-commit": "A block exits before a tcgen05.commit arrives on its mbarrier.",
+        "exit-before-commit": "A block exits before a tcgen05.commit of finished work arrives.",
+        "uneven-setmaxnreg": "The warps of a warpgroup ask setmaxnreg for different counts.",
         "ignored-setmaxnreg": "ptxas ignores setmaxnreg, since the kernel's registers are unknown.",
     },
     "incomplete": {

@@ -156,6 +156,14 @@ class BlockClocks:
         """Notes that in each warp these lanes meet. To PTX that orders no memory."""
         self._meetings[bits] = now, self._parts
 
+    def converged_since(self, time: int) -> int:
+        """The threads of the warps that have met, with all their lanes, since then."""
+        found = 0
+        for met, (then, _) in self._meetings.items():
+            if then >= time:
+                found |= met & ~widen(span(0, self._width) & ~met, self._width, WARP_THREADS)
+        return found
+
     def converged_views(self, bits: int) -> Iterator[tuple[int, View]]:
         """Like `views`, but each lane also knows what the lanes that it met knew then."""
         for part, view in self.views(bits):

@@ -101,7 +101,8 @@ class Actor:
     collective: bool = False
     # The scope of an atomic, volatile, relaxed, acquiring or releasing access.
     scope: Scope | None = None
-    # For tcgen05.mma, what another must share with it to stay in issue order.
+    # For tcgen05.mma, what another must share with it to stay in issue order. For
+    # tcgen05.commit, the last operation that it waits for.
     pipeline: object = None
 
     def issued(self, clock: Clock, plane: Plane = Plane.ORDERED) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tilewright.sim.check.clocks import Clock
+from tilewright.sim.check.clocks import Clock, Plane
 from tilewright.sim.check.events import Actor, Unit
 
 if TYPE_CHECKING:
@@ -47,19 +47,28 @@ def check_exit(block: Block) -> None:
     for actor in block.visitors:
         if _is_over(actor, known):
             continue
-        if actor.block is not block.identity:
-            rule, what, help = "peer-lifetime", "another block", _CLOSING_BARRIER
-        else:
-            assert actor.completion is not None
-            rule, what = "exit-in-flight", "an asynchronous operation"
-            if ".bulk_group" in actor.op.opcode:
-                rule, what = "exit-before-store", "a bulk store"
-            elif actor.op.opcode.startswith("tcgen05.commit"):
-                # What it waits for is judged by itself. This is only the arrival.
-                rule, what = "exit-before-commit", "the arrival of a tcgen05.commit"
+        rule, what = "exit-in-flight", "an asynchronous operation"
+        if _only_the_arrival_is_left(actor, known):
+            rule, what = "exit-before-commit", "the arrival of a tcgen05.commit"
+        elif actor.block is not block.identity:
+            rule, what = "peer-lifetime", "another block"
+        elif ".bulk_group" in actor.op.opcode:
+            rule, what = "exit-before-store", "a bulk store"
+        help = _CLOSING_BARRIER
+        if actor.completion is not None and rule != "peer-lifetime":
             help = f"await it with {actor.completion.awaited_by}"
         message = f"block {block.identity.index} exits while {what} may still use its shared memory"
         block.machine.findings.add(rule, message, [actor.witness("use")], help)
+
+
+def _only_the_arrival_is_left(actor: Actor, known: Clock) -> bool:
+    """Whether it is a commit that was issued, and whose work another has shown to be over."""
+    work = actor.pipeline
+    return (
+        isinstance(work, Actor)
+        and _is_over(work, known)
+        and not actor.threads.bits & ~actor.issued(known, Plane.REACHED)
+    )
 
 
 def _is_over(actor: Actor, known: Clock) -> bool:

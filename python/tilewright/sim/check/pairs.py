@@ -94,18 +94,19 @@ class Pair:
         strangers = (a // group != b // group) | ~threads_of(selves, width).mask[a]
         if not np.count_nonzero(strangers):
             return None
-        for bits, missing in lacks:
-            bad = strangers & threads_of(missing, width).mask[a] & threads_of(bits, width).mask[b]
-            if bad.any():
-                hit = bad.any(axis=(1, 2))
-                starts = self.earlier.starts[rows[hit]], self.later.starts[later_rows[hit]]
-                return _Culprits(
-                    _threads(first, np.broadcast_to(a, bad.shape)[bad]),
-                    _threads(second, np.broadcast_to(b, bad.shape)[bad]),
-                    later_rows[hit],
-                    int(np.maximum(*starts).min()),
-                )
-        return None
+        bad = strangers & functools.reduce(
+            np.logical_or,
+            (threads_of(x, width).mask[a] & threads_of(y, width).mask[b] for y, x in lacks),
+        )
+        if not (hit := bad.any(axis=(1, 2))).any():
+            return None
+        starts = self.earlier.starts[rows[hit]], self.later.starts[later_rows[hit]]
+        return _Culprits(
+            _threads(first, np.broadcast_to(a, bad.shape)[bad]),
+            _threads(second, np.broadcast_to(b, bad.shape)[bad]),
+            later_rows[hit],
+            int(np.maximum(*starts).min()),
+        )
 
     def unfinished(self, plane: Plane, clock: Callable[[View], Clock] | None = None) -> Gap | None:
         """`clock` picks what counts as known, if that is not a view's own clock."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 from tilewright.sim import _core
@@ -11,6 +12,8 @@ from tilewright.sim.check.clocks import Plane
 from tilewright.sim.check.events import Access, Actor, Effect, Unit
 from tilewright.sim.check.lapses import find_lapse
 from tilewright.sim.check.pairs import Gap, Pair, noun
+from tilewright.sim.limits import WARP_THREADS
+from tilewright.sim.machine.threads import widen
 from tilewright.sim.ptx.types import Array
 
 if TYPE_CHECKING:
@@ -83,8 +86,31 @@ def _report_race(pair: Pair, gap: Gap, unchanged: Array | None) -> None:
     elif lapse := find_lapse(pair):
         pair.report(gap, lapse.rule, _UNORDERED, lapse.help)
         _check_fences(lapse.granted)
-    else:
-        _report_or_doubt(pair, gap)
+    elif rest := _between_warps(pair, gap) if _is_read_before_meeting(pair, gap) else gap:
+        _report_or_doubt(pair, rest)
+
+
+def _is_read_before_meeting(pair: Pair, gap: Gap) -> bool:
+    """Whether lanes overwrite what others of their warp loaded before the warp last converged.
+
+    A warp's accesses leave in order, and Triton counts on that when one warp holds a whole row.
+    """
+    first, second = pair.earlier.actor, pair.later.actor
+    if pair.earlier.effect is not Effect.READ or pair.region.space != "global":
+        return False
+    if first.block is not second.block or not first.unit is second.unit is Unit.THREAD:
+        return False
+    writers = widen(gap.culprits.later.bits, second.threads.width, WARP_THREADS)
+    readers = gap.culprits.earlier.bits & writers
+    return bool(readers) and not readers & ~pair.block.clocks.converged_since(first.time)
+
+
+def _between_warps(pair: Pair, gap: Gap) -> Gap | None:
+    if rest := dataclasses.replace(pair, by_warp=True).unfinished(Plane.ORDERED):
+        return rest
+    help = "only a shuffle or a vote stands between them; PTX asks for bar.warp.sync there"
+    pair.report(gap, "warp-convergence", _UNORDERED, help)
+    return None
 
 
 def _report_or_doubt(pair: Pair, gap: Gap) -> None:
@@ -131,10 +157,13 @@ def _check_fences(pair: Pair) -> None:
                 f"run fence.proxy.async after the {noun(pair.earlier)} and before the barrier "
                 "that leads to the asynchronous operation"
             )
-            # CUTLASS and Triton omit the fence after reads and after cp.async.
-            rule = (
-                "proxy-fence" if wrote and first.unit is Unit.THREAD else "proxy-fence-after-read"
+            # CUTLASS and Triton omit the fence after reads and after cp.async. Triton also loads
+            # over the bytes in which it built a tensor map, once that has been copied out.
+            is_staged = (
+                first.op.opcode.startswith("tensormap") and pair.later.effect is Effect.WRITE
             )
+            is_needed = wrote and first.unit is Unit.THREAD and not is_staged
+            rule = "proxy-fence" if is_needed else "proxy-fence-after-read"
             pair.report(gap, rule, "has no proxy fence after", help)
     elif (
         wrote

@@ -52,8 +52,8 @@ class _Pool:
         agreed = self._requests.setdefault((number // _WARPS, self._turns[number]), count)
         if agreed != count:
             message = f"the warps of one warpgroup ask for {agreed} and for {count} registers"
-            block.report("register-budget", message, warp)
-        elif count != held and grows != (count > held):
+            block.report("uneven-setmaxnreg", message, warp)
+        if count != held and grows != (count > held):
             verb = "inc cannot lower" if grows else "dec cannot raise"
             message = f"setmaxnreg.{verb} the registers from {held} to {count}"
             block.report("register-budget", message, warp)

@@ -56,7 +56,24 @@ def check_column(block: Block, threads: Threads, what: str, address: int, grain:
         block.report(rule, message, threads, help=help)
 
 
+class _LastIssued(dict[int, Actor]):
+    """The latest product or copy of each thread."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+
+
 def issue(block: Block, thread: Threads, unit: Unit, pipeline: object = None) -> Actor:
+    actor = block.state(_LastIssued)[thread.bits] = _queued(block, thread, unit, pipeline)
+    return actor
+
+
+def commit(block: Block, thread: Threads) -> Actor:
+    """The arrival that follows the thread's work so far."""
+    return _queued(block, thread, Unit.TENSOR_MMA, block.state(_LastIssued).get(thread.bits))
+
+
+def _queued(block: Block, thread: Threads, unit: Unit, pipeline: object) -> Actor:
     completion = Completion("tcgen05.commit and a wait on its mbarrier", Plane.TENSOR_DONE)
     return block.actor(thread, unit, completion, pipeline=pipeline)
 

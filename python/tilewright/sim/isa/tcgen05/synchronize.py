@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from tilewright.sim.check import lifetime
 from tilewright.sim.check.clocks import Plane
-from tilewright.sim.check.events import Unit
 from tilewright.sim.isa.bulk import ranks_in
 from tilewright.sim.isa.decoder import Decoder, rule
-from tilewright.sim.isa.tcgen05.common import group_blocks, issue, take_group
+from tilewright.sim.isa.tcgen05.common import commit, group_blocks, take_group
 from tilewright.sim.machine import mbarrier
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.memory import with_rank
@@ -28,7 +27,7 @@ def _commit(d: Decoder) -> Step:
         group_blocks(block, threads, size)
         for thread in threads.groups(1):
             # The arrival comes later, and its mbarrier must then still exist.
-            arrival = issue(block, thread, Unit.TENSOR_MMA)
+            arrival = commit(block, thread)
             address, now = pointer.uniform(block, thread), arrival.time
             block.clocks.stamp(thread, Plane.TENSOR, now)
             clock = block.clocks.release(thread, now)
