@@ -66,6 +66,8 @@ class Lending:
         # The threads that ran wgmma.fence since they started, or last drained their wgmmas.
         self._fenced = 0
         self._ever_fenced = 0
+        # The threads that computed with a wgmma's registers since their last fence.
+        self._have_computed = 0
 
     def lend(
         self,
@@ -94,6 +96,8 @@ class Lending:
         if self._block.program.has_wgmma:
             self._pending.append((ops, threads.bits))
             self._pending_threads |= threads.bits
+            if threads.bits & ~self._have_computed and not all(op.is_move for op in ops):
+                self._have_computed |= threads.bits
             if len(self._pending) > _MAX_PENDING:
                 self._note_writes()
 
@@ -152,6 +156,7 @@ class Lending:
         self._ever_fenced |= threads.bits
         others = ~threads.bits
         self._pending_threads &= others
+        self._have_computed &= others
         self._pending = [(ops, bits & others) for ops, bits in self._pending if bits & others]
         self._unfenced = {
             register: (rest, op)
@@ -165,6 +170,11 @@ class Lending:
         """Checks a wgmma against those in flight. Only a chain of one shape may share results."""
         threads = actor.threads
         self._check_fenced((written, read) if adds else (read,), threads)
+        if not adds and threads.bits & self._have_computed & ~self._fenced & self._ever_fenced:
+            # Whatever their names in PTX, ptxas gives the new results the registers of the old.
+            message = "no wgmma.fence stands between this wgmma and the use of the last result"
+            help = "run wgmma.fence before each new chain of wgmmas"
+            self._block.report("wgmma-fence", message, threads, help=help)
         for loan in self.loans:
             is_chained = loan.is_written and loan.actor.pipeline == actor.pipeline
             if (is_chained and not read) or not loan.bits & threads.bits:
