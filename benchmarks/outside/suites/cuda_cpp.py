@@ -35,20 +35,20 @@ def _built(cache: Cache, source: Path, target: str, flags: Sequence[str] = ()) -
 
 def _radix_sort(count: int, cache: Cache) -> Command:
     program = _built(cache, _HOSTS / "radix_sort.cu", "sm_90")
-    return Command(["--full", "--sm-count", "2", program, str(count)])
+    return Command([program, str(count)], environment={"TILEWRIGHT_SIM_SMS": "2"})
 
 
 def _cutlass(example: str, target: str, sm_count: int, sizes: str, cache: Cache) -> Command:
     root = cache.packages(_CUTLASS) / "cutlass_library/source"
     flags = [f"-I{root / each}" for each in ("include", "tools/util/include", "examples/common")]
     program = _built(cache, root / "examples" / example, target, flags)
-    words = ["--full", "--sm-count", str(sm_count), program, *sizes.split(), "--iterations=0"]
-    return Command(words)
+    words = [program, *sizes.split(), "--iterations=0"]
+    return Command(words, environment={"TILEWRIGHT_SIM_SMS": str(sm_count)})
 
 
 def _deep_gemm(kernel: str, target: str, cache: Cache) -> Command:
     flags = [f"-I{cache.packages(_DEEP_GEMM) / 'deep_gemm/include'}", f"-D{kernel.upper()}"]
-    return Command(["--full", _built(cache, _HOSTS / "deep_gemm.cu", target, flags)])
+    return Command([_built(cache, _HOSTS / "deep_gemm.cu", target, flags)])
 
 
 _HOPPER_GEMM = "48_hopper_warp_specialized_gemm/48_hopper_warp_specialized_gemm.cu"
