@@ -67,7 +67,7 @@ class Subject:
 
     def __init__(self, path: Path, previous: Path | None = None) -> None:
         self.launch, self._previous = sim.SavedLaunch(path), previous
-        self._original = self.launch.run()
+        self._original = self.launch.run(workers=1)
         coverage = self._original.report.launches[0].coverage
         self._ran = {(place.ptx_line, place.instruction) for place in coverage.ran}
 
@@ -87,11 +87,12 @@ class Subject:
         after = None
         if removal.opcode == "griddepcontrol.wait" and self._previous:
             after = sim.SavedLaunch(self._previous)
-            original = self.launch.run(after=after)
+            original = self.launch.run(after=after, workers=1)
         known = _findings(original)
         enough = sum(finding.severity == "error" for finding in original.report.findings) + 1
         with mock.patch("tilewright.sim.check.findings.MAX_FINDINGS", enough):
-            mutant = self.launch.run(ptx[:start] + removal.replacement + ptx[end:], after=after)
+            text = ptx[:start] + removal.replacement + ptx[end:]
+            mutant = self.launch.run(text, after=after, workers=1)
         rules = collections.defaultdict(set)
         for severity, rule, _ in _findings(mutant) - known:
             rules[severity].add(rule)
@@ -104,7 +105,7 @@ class Subject:
 
     @functools.cached_property
     def _trace(self) -> trace.Trace:
-        return trace.record(lambda: self.launch.run(orders=1))
+        return trace.record(lambda: self.launch.run(orders=1, workers=1))
 
 
 def _findings(replay: Replay) -> set[tuple[str, str, frozenset[int]]]:

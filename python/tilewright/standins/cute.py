@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tilewright.errors import Error
 from tilewright.standins import cuda
 from tilewright.standins.cuda import images
 
@@ -38,7 +39,7 @@ def install(compiler: Any) -> None:
     os.environ.setdefault("CUTE_DSL_LINEINFO", "1")
     _keep_ptx(compiler.Compiler)
     _locate_assembly(importlib.import_module("cutlass._mlir.dialects.llvm"))
-    _raise_findings(importlib.import_module("cutlass.base_dsl.common").DSLCudaRuntimeError)
+    _raise_findings(importlib.import_module("cutlass.base_dsl.common"))
 
 
 def _locate_assembly(llvm: Any) -> None:
@@ -56,16 +57,20 @@ def _locate_assembly(llvm: Any) -> None:
     llvm.inline_asm = located
 
 
-def _raise_findings(error: Any) -> None:
-    """The DSL would raise an error with nothing but CUDA's code."""
-    explain = error.__init__
+def _raise_findings(common: Any) -> None:
+    """The DSL would raise an error with nothing but CUDA's code, or call ours a bug of its own."""
+    explain_code, explain = common.DSLCudaRuntimeError.__init__, common.DSLRuntimeError.__init__
 
-    @functools.wraps(explain)
-    def ours_first(own: Any, *args: Any, **options: Any) -> None:
+    def from_code(own: Any, *args: Any, **options: Any) -> None:
         cuda.raise_pending()
+        explain_code(own, *args, **options)
+
+    def from_cause(own: Any, *args: Any, **options: Any) -> None:
+        if isinstance(cause := options.get("cause"), Error):
+            raise cause
         explain(own, *args, **options)
 
-    error.__init__ = ours_first
+    common.DSLCudaRuntimeError.__init__, common.DSLRuntimeError.__init__ = from_code, from_cause
 
 
 def _keep_ptx(compiler: Any) -> None:
