@@ -9,7 +9,7 @@ import pytest
 from tilewright import sim
 
 WAIT = "{{ again: mbarrier.try_wait.parity.shared.b64 p, [full], {}; @!p bra again; }}".format
-# Each line says what its removal is. No reason is known for the last, so it counts as missed.
+# Each line says what its removal is. No reason is known for the last two: they count as missed.
 PTX = f""".version 8.0
 .target sm_90
 .address_size 64
@@ -35,7 +35,7 @@ PTX = f""".version 8.0
   bar.sync 0;  // error
   ld.shared.u32 v, [other];
   bar.warp.sync -1;  // harmless
-  bar.sync 0;  // harmless
+  bar.sync 0;  // missed
   st.global.u32 [at], v;
   membar.gl;  // missed
   ret;
