@@ -2,17 +2,24 @@
 
 import copy
 import io
+import pickle
 
 import numpy as np
 import pytest
 import torch
+from torch.nn import attention
 
 
 def test_what_is_computed_stays_where_it_was():
     gpu, host = torch.ones(4, device="cuda"), torch.ones(4)
     for tensor in (gpu, host):
         results = tensor * 2, tensor.half(), torch.cat([tensor, tensor]), tensor.sort().values
-        made = torch.zeros_like(tensor), tensor.new_ones(2), copy.deepcopy(tensor)
+        made = (
+            torch.zeros_like(tensor),
+            tensor.new_ones(2),
+            torch.from_dlpack(tensor),
+            copy.deepcopy(tensor),
+        )
         assert {each.device for each in (*results, *made)} == {tensor.device}
     assert (gpu.is_cuda, gpu.is_cpu, host.is_cuda, host.is_cpu) == (True, False, False, True)
     assert (gpu * host.sum()).is_cuda and host.type_as(gpu).is_cuda
@@ -112,6 +119,20 @@ def test_dlpack_tells_where_a_tensor_is():
     assert gpu.__dlpack_device__() == (2, 0) and np.from_dlpack(host).sum() == 4
     with pytest.raises((BufferError, RuntimeError), match="device"):
         np.from_dlpack(gpu)
+    back = torch.from_dlpack(capsule := torch.to_dlpack(gpu))
+    assert back.is_cuda and back.data_ptr() == gpu.data_ptr()
+    with pytest.raises(BufferError, match="used already"):
+        torch.from_dlpack(capsule)
+
+
+def test_attention_with_a_backend_of_the_gpu():
+    x = torch.ones(1, 1, 2, 8, device="cuda")
+    with attention.sdpa_kernel(attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert torch.equal(torch.nn.functional.scaled_dot_product_attention(x, x, x), x)
+
+
+def test_factories_can_be_sent_to_another_process():
+    assert pickle.loads(pickle.dumps(torch.empty)) is torch.empty
 
 
 def test_streams_and_graphs():

@@ -232,6 +232,14 @@ def test_a_benchmark_runs_once():
     assert len(times) == 3 and all(map(math.isnan, times)) and torch.equal(x, y)
 
 
+def test_the_binding_of_cublas():
+    blas = triton._C.libtriton.nvidia.cublas.CublasLt(torch.empty(1024, device="cuda"))
+    a, b, out = (torch.ones(rows, 3, device="cuda").half() for rows in (2, 3, 2))
+    blas.matmul(a, b.triu(), out)
+    blas.gemm(a, b, out.clone(), out, 2.0, -1.0)
+    assert out.tolist() == [[3, 4, 5]] * 2
+
+
 def test_the_card():
     driver = triton.runtime.driver.active
     found, card = driver.utils.get_device_properties(0), torch.cuda.get_device_properties(0)

@@ -30,3 +30,9 @@ def replace_for_program(owner: Any, name: str, stand_in: Callable[..., Any]) -> 
         return (stand_in if is_program() else real)(*args, **options)
 
     setattr(owner, name, either)
+
+
+def publish(name: str, function: Callable[..., Any]) -> None:
+    """Replaces a function of `torch`, where `pickle` will find it."""
+    function.__module__, function.__name__, function.__qualname__ = "torch", name, name
+    setattr(sys.modules["torch"], name, function)

@@ -10,7 +10,7 @@ from torch.utils import dlpack
 
 from tilewright.standins.memory import MEMORY
 from tilewright.standins.pytorch.callers import is_program
-from tilewright.standins.pytorch.placement import is_on_gpu, storage_of
+from tilewright.standins.pytorch.placement import is_on_gpu, place, storage_of
 
 _DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}
 """Where DLPack's structs have the type of the device, by the name of their capsule."""
@@ -35,7 +35,7 @@ def lend(tensor: Any, is_blank: bool = False) -> None:
 def install() -> None:
     tensor = torch.Tensor
     data_ptr, export, device = tensor.data_ptr, tensor.__dlpack__, tensor.__dlpack_device__
-    to_dlpack = dlpack.to_dlpack
+    to_dlpack, from_dlpack = dlpack.to_dlpack, dlpack.from_dlpack
 
     def address(own: Any) -> int:
         found = data_ptr(own)
@@ -56,6 +56,16 @@ def install() -> None:
         made = to_dlpack(own, **options)
         return _as_on_gpu(made) if is_program() and is_on_gpu(own) else made
 
+    def imported(source: Any, **options: Any) -> Any:
+        if isinstance(source, torch.Tensor):
+            return place(from_dlpack(source, **options), is_on_gpu(source))
+        made = source.__dlpack__() if hasattr(source, "__dlpack__") else source
+        device = _device_type(made)
+        if on_gpu := device.value == _CUDA:
+            device.value = dlpack.DLDeviceType.kDLCPU
+        return place(from_dlpack(made, **options), on_gpu)
+
+    torch.from_dlpack = dlpack.from_dlpack = imported
     tensor.data_ptr, tensor.__dlpack__ = address, exported
     tensor.__dlpack_device__ = lambda own: (
         (_CUDA, 0) if is_program() and is_on_gpu(own) else device(own)
@@ -64,6 +74,11 @@ def install() -> None:
 
 
 def _as_on_gpu(capsule: Any) -> Any:
-    name = _capsule_name(capsule)
-    ctypes.c_int.from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name]).value = _CUDA
+    _device_type(capsule).value = _CUDA
     return capsule
+
+
+def _device_type(capsule: Any) -> ctypes.c_int:
+    if (name := _capsule_name(capsule)) not in _DEVICE_OFFSET:
+        raise BufferError("the capsule is not DLPack's, or has been used already")
+    return ctypes.c_int.from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSET[name])

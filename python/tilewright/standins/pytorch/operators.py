@@ -23,6 +23,8 @@ def install() -> None:
     _gpu_kernels_on_host()
     _wide_products()
     block_scales.install()
+    # A program that asks for one of the GPU's kernels for attention gets the plain one.
+    torch._C._set_sdp_use_math = lambda enabled: None
     # Compiled for the host, a function would not launch the kernels that it calls.
     replace_for_program(torch, "compile", _uncompiled)
 

@@ -11,7 +11,12 @@ from torch.jit import _builtins
 from torch.utils import _device
 
 from tilewright.standins.pytorch import exchange
-from tilewright.standins.pytorch.callers import calling_package, is_program, replace_for_program
+from tilewright.standins.pytorch.callers import (
+    calling_package,
+    is_program,
+    publish,
+    replace_for_program,
+)
 from tilewright.standins.pytorch.placement import (
     DISGUISED,
     GPU,
@@ -31,13 +36,13 @@ def install() -> None:
     for name in makers & set(dir(torch)) | {n for n in dir(torch) if n.endswith("_like")}:
         real = getattr(torch, name)
         wrap = _converter if name in _CONVERTERS else _factory
-        setattr(torch, name, wrap(real))
+        publish(name, wrap(real))
         if operator := _builtins._find_builtin(real):  # TorchScript knows functions by identity.
             _builtins._register_builtin(getattr(torch, name), operator)
     for name in _NEW:
         setattr(tensor, name, _factory(getattr(tensor, name)))
     from_numpy = torch.from_numpy
-    torch.from_numpy = lambda array: place(from_numpy(array), False)
+    publish("from_numpy", lambda array: place(from_numpy(array), False))
     replace_for_program(torch, "get_default_device", _default_device)
     torch.serialization.register_package(0, lambda storage: None, _restore)
 
@@ -78,14 +83,17 @@ def _restore(storage: Any, location: str) -> Any:
 
 
 def _factory(make: Callable[..., Any]) -> Callable[..., Any]:
-    follows_first = make.__name__.endswith("_like") or make.__name__ in _NEW
+    follows_first = make.__name__.endswith("_like") or make.__name__ in (*_NEW, "tensor")
     is_blank = "empty" in make.__name__
 
     @functools.wraps(make)
     def wrapper(*args: Any, **options: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return make(*args, **options)
         caller, device = calling_package(), options.get("device")
-        if device is None and follows_first:
-            on_gpu = is_on_gpu(args[0] if args else options["input"])
+        first = args[0] if args else options.get("input")
+        if device is None and follows_first and isinstance(first, torch.Tensor):
+            on_gpu = is_on_gpu(first)
         else:
             on_gpu = names_gpu(_default_device() if device is None else device)
         options.pop("pin_memory", None)

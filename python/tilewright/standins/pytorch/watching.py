@@ -35,6 +35,8 @@ class _Watch(torch.overrides.TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
+        if torch.compiler.is_dynamo_compiling():  # As PyTorch's own `flex_attention` is.
+            return function(*args, **options)
         if names_gpu(options.get("device")):
             result = placement.place(function(*args, **options | {"device": DISGUISED}), True)
         else:

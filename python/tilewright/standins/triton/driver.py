@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import triton
+from triton._C import libtriton
 from triton.backends.nvidia import driver as nvidia
 from triton.backends.nvidia.compiler import CUDABackend
 
@@ -21,6 +22,7 @@ def install() -> None:
     CUDABackend.make_cubin = lambda backend, ptx, *_: ptx.encode()
     # So these kernels need entries of their own in Triton's cache.
     CUDABackend.hash = lambda backend, real=CUDABackend.hash: f"{real(backend)}-tilewright"
+    libtriton.nvidia.cublas.CublasLt = Blas
     nvidia.CudaDriver.is_active = staticmethod(lambda: True)
     nvidia.CudaDriver.__new__ = lambda cls: object.__new__(Driver)
     triton.runtime.driver._default = triton.runtime.driver._active = Driver()
@@ -109,6 +111,19 @@ class Utils:
         pixels, channels = box
         window = lower[::-1], upper[::-1], channels, pixels, steps[::-1]
         return tma.encode_im2col(*tensor, *window, swizzle=swizzle, fill=fill)
+
+
+class Blas:
+    """Triton's binding of cuBLAS, which gives its tests their expected results."""
+
+    def __init__(self, workspace: Any) -> None:
+        pass
+
+    def matmul(self, a: Any, b: Any, out: Any) -> None:
+        out.copy_(a.float() @ b.float().T)
+
+    def gemm(self, a: Any, b: Any, c: Any, out: Any, alpha: float, beta: float) -> None:
+        out.copy_(c.float().addmm(a.float(), b.float().T, alpha=alpha, beta=beta))
 
 
 def _innermost_first(

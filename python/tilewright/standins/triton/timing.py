@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +16,7 @@ from tilewright.standins.triton.launcher import trial
 
 def install() -> None:
     for name in [name for name in vars(testing) if name.startswith("do_bench")]:
-        setattr(testing, name, _run_once)
+        setattr(testing, name, _untimed(getattr(testing, name)))
     bench = Autotuner._bench
 
     def try_config(tuner: Any, *args: Any, config: Any, **options: Any) -> Any:
@@ -35,8 +37,13 @@ def _tie(launch: Callable[[], object], quantiles: Sequence[float]) -> list[float
     return [1.0 for _ in quantiles]
 
 
-def _run_once(fn: Callable[[], object], *args: Any, **options: Any) -> Any:
-    fn()
-    if len(quantiles := options.get("quantiles") or ()) > 1:
-        return [math.nan for _ in quantiles]
-    return [math.nan] if options.get("return_mode") == "all" else math.nan
+def _untimed(benchmark: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(benchmark)
+    def run_once(*args: Any, **options: Any) -> Any:
+        given = inspect.signature(benchmark).bind(*args, **options).arguments
+        given["fn"]()
+        if len(quantiles := given.get("quantiles") or ()) > 1:
+            return [math.nan for _ in quantiles]
+        return [math.nan] if given.get("return_mode") == "all" else math.nan
+
+    return run_once
