@@ -146,11 +146,12 @@ class _Stretch:
     awaited: list[Touch] = field(default_factory=list)
     signals: bool = False
     learns: bool = False
+    waits: bool = False
     fences: bool = False
 
     @property
     def is_empty(self) -> bool:
-        return not (self.touches or self.awaited or self.signals)
+        return not (self.touches or self.awaited or self.signals or self.waits)
 
     @property
     def has_news(self) -> bool:
@@ -231,6 +232,7 @@ def _stretches(op: Op, events: list[Event], team: int, covers) -> Iterator[list[
                 signals = False  # Every thread takes part for itself.
             else:
                 signals = bool(_SIGNAL.match(opcode) and opcode != "bar.warp.sync")
+            stretch.waits |= bool(event.phase)
             stretch.signals |= signals
             stretch.learns |= signals and not _ONLY_TELLS.match(opcode)
     for parts in spans.values():
