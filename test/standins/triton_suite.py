@@ -102,7 +102,8 @@ def gather(addresses, out):
 
 def test_pointers_stored_in_a_tensor():
     rows = [torch.full((32,), float(n), device="cuda") for n in (1, 2, 3)]
-    table = torch.tensor([row.data_ptr() for row in rows], device="cuda")
+    addresses = rows[0].untyped_storage().data_ptr(), rows[1].data_ptr(), rows[2].data_ptr()
+    table = torch.tensor(addresses, device="cuda")
     gather[(3,)](table, out := torch.empty(3, device="cuda"))
     assert out.tolist() == [32, 64, 96]
     del rows[1]
@@ -183,6 +184,9 @@ def test_dependent_launch():
         twice(between, WAIT=False, launch_pdl=True)
     with failing("griddepcontrol.wait"):
         twice(WAIT=False, launch_pdl=True)
+    # An autotuned kernel does not overlap its own trials.
+    tuner = triton.autotune([triton.Config({"WAIT": waits}) for waits in (False, True)], [])
+    tuner(relay)[(1,)](*torch.ones(2, 128, device="cuda"), launch_pdl=True)
 
 
 @triton.jit

@@ -45,7 +45,7 @@ class Loan(Allocation):
     def __init__(self, owners: list[_Owner], name: str, blank_item_bytes: int = 0) -> None:
         low = min(owner.address for owner in owners)
         size = max(owner.address + owner.size_bytes for owner in owners) - low
-        data = np.frombuffer((ctypes.c_uint8 * size).from_address(low), np.uint8)
+        data = np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(low)), np.uint8)
         super().__init__(data, name=name, is_written=not blank_item_bytes)
         self.owners, self._item_bytes = owners, blank_item_bytes
         if blank_item_bytes:

@@ -9,7 +9,7 @@ import torch
 from torch.utils import dlpack
 
 from tilewright.standins.memory import MEMORY
-from tilewright.standins.pytorch.callers import is_program
+from tilewright.standins.pytorch.callers import is_program, replace_for_program
 from tilewright.standins.pytorch.placement import is_on_gpu, place, storage_of
 
 _DEVICE_OFFSET = {b"dltensor": 8, b"dltensor_versioned": 40}
@@ -65,6 +65,12 @@ def install() -> None:
             device.value = dlpack.DLDeviceType.kDLCPU
         return place(from_dlpack(made, **options), on_gpu)
 
+    def storage_address(own: Any) -> int:
+        if own.device.type == "cpu":
+            MEMORY.lend(own, "a tensor's storage")
+        return own.data_ptr()
+
+    replace_for_program(torch.UntypedStorage, "data_ptr", storage_address)
     torch.from_dlpack = dlpack.from_dlpack = imported
     tensor.data_ptr, tensor.__dlpack__ = address, exported
     tensor.__dlpack_device__ = lambda own: (

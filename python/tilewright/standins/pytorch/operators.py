@@ -49,11 +49,12 @@ def _autocast_on_host() -> None:
 
     torch.autocast.__init__ = init
     is_enabled, get_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
-    for name, stand_in in {
+    answers: dict[str, Callable[..., Any]] = {
         "is_autocast_enabled": lambda device_type="cuda": is_enabled(_host(device_type)),
         "get_autocast_dtype": lambda device_type: get_dtype(_host(device_type)),
         "get_autocast_gpu_dtype": lambda: get_dtype("cpu"),
-    }.items():
+    }
+    for name, stand_in in answers.items():
         replace_for_program(torch, name, stand_in)
     for name in ("custom_fwd", "custom_bwd"):
         setattr(torch.amp, name, _for_host(getattr(torch.amp, name)))

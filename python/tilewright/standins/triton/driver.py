@@ -107,10 +107,11 @@ class Utils:
         upper: Sequence[int],
         steps: Sequence[int],
     ) -> bytes:
-        tensor = data_type, address, *_innermost_first(shape, strides, item_bytes)
-        pixels, channels = box
-        window = lower[::-1], upper[::-1], channels, pixels, steps[::-1]
-        return tma.encode_im2col(*tensor, *window, swizzle=swizzle, fill=fill)
+        dims, strides_bytes = _innermost_first(shape, strides, item_bytes)
+        window = lower[::-1], upper[::-1], box[1], box[0], steps[::-1]
+        return tma.encode_im2col(
+            data_type, address, dims, strides_bytes, *window, swizzle=swizzle, fill=fill
+        )
 
 
 class Blas:

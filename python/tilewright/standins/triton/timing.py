@@ -11,6 +11,7 @@ from typing import Any
 from triton import testing
 from triton.runtime.autotuner import Autotuner
 
+from tilewright.sim import stream
 from tilewright.standins.triton.launcher import trial
 
 
@@ -20,11 +21,12 @@ def install() -> None:
     bench = Autotuner._bench
 
     def try_config(tuner: Any, *args: Any, config: Any, **options: Any) -> Any:
-        token = trial.set(str(config))
+        token, running = trial.set(str(config)), list(stream.running())
         try:
             return bench(tuner, *args, config=config, **options)
         finally:
             trial.reset(token)
+            stream.running()[:] = running  # Each config overlaps what the chosen one will.
 
     Autotuner._bench, Autotuner.do_bench = try_config, staticmethod(_tie)
     # Timings on disk would spare configs their check.
