@@ -58,6 +58,7 @@ Node joinLeaves(const Node &a, const Node &b) {
     }
   }
   decltype(a->phases) phases;
+  phases.reserve(a->phases.size() + b->phases.size());
   std::merge(a->phases.begin(), a->phases.end(), b->phases.begin(), b->phases.end(),
              std::back_inserter(phases));
   auto isSameBarrier = [](auto x, auto y) { return x.first == y.first; };
@@ -72,7 +73,27 @@ Node joinLeaves(const Node &a, const Node &b) {
   return leaf;
 }
 
-/// Gives one of the two itself if it covers the other.
+/// A barrier's address, or a negative number for its name.
+int64_t numberOf(nb::handle barrier) {
+  if (PyLong_Check(barrier.ptr()))
+    return integer(barrier);
+  static PyObject *numbers = PyDict_New();
+  nb::int_ next(~PyDict_Size(numbers));
+  PyObject *number = PyDict_SetDefault(numbers, barrier.ptr(), next.ptr());
+  if (!number)
+    throw nb::python_error();
+  return integer(number);
+}
+
+const Clock &asClock(nb::handle clock) { return nb::cast<const Clock &>(clock); }
+
+/// Threads that hold one object share their work, so a clock that did not change stays the same.
+nb::object orSame(nb::handle clock, Node root) {
+  return root == asClock(clock).root ? nb::borrow(clock) : nb::cast(Clock{std::move(root)});
+}
+
+} // namespace
+
 Node join(const Node &a, const Node &b) {
   if (!a || !b || a == b)
     return a ? a : b;
@@ -129,8 +150,8 @@ Node rearrange(const Node &node, const std::string &sources) {
   return result;
 }
 
-Clock clockOf(uint64_t serial, nb::handle threads, int32_t time, uint32_t reached, nb::handle own,
-              uint32_t kept) {
+Clock Clock::of(uint64_t serial, nb::handle threads, int32_t time, uint32_t reached, nb::handle own,
+                uint32_t kept) {
   Array rows = Array::of(own, NPY_INT32);
   require(rows.rank() == 2 && rows.extent(0) <= 32, "expected a row for each plane");
   auto leaf = newNode(serial);
@@ -147,9 +168,9 @@ Clock clockOf(uint64_t serial, nb::handle threads, int32_t time, uint32_t reache
   for (size_t plane = 0; plane < leaf->planes.size(); ++plane) {
     const int32_t *row = rows.data<int32_t>() + plane * width;
     int32_t any = 0;
-    if (kept >> plane & 1)
-      for (int thread = 0; thread < width; ++thread)
-        any |= row[thread];
+    if ((kept & ~reached) >> plane & 1 && members.count)
+      for (int64_t at = members.index[0], last = members.index[members.count - 1]; at <= last; ++at)
+        any |= row[at];
     if (reached >> plane & 1)
       leaf->planes[plane] = now;
     else if (any)
@@ -157,27 +178,6 @@ Clock clockOf(uint64_t serial, nb::handle threads, int32_t time, uint32_t reache
   }
   return {leaf};
 }
-
-/// A barrier's address, or a negative number for its name.
-int64_t numberOf(nb::handle barrier) {
-  if (PyLong_Check(barrier.ptr()))
-    return integer(barrier);
-  static PyObject *numbers = PyDict_New();
-  nb::int_ next(~PyDict_Size(numbers));
-  PyObject *number = PyDict_SetDefault(numbers, barrier.ptr(), next.ptr());
-  if (!number)
-    throw nb::python_error();
-  return integer(number);
-}
-
-const Clock &asClock(nb::handle clock) { return nb::cast<const Clock &>(clock); }
-
-/// Threads that hold one object share their work, so a clock that did not change stays the same.
-nb::object orSame(nb::handle clock, Node root) {
-  return root == asClock(clock).root ? nb::borrow(clock) : nb::cast(Clock{std::move(root)});
-}
-
-} // namespace
 
 const ClockNode *Clock::find(uint64_t serial) const {
   const ClockNode *node = root.get();
@@ -198,7 +198,7 @@ bool Clock::knowsPhase(nb::tuple key, int64_t time) const {
 void bindClock(nb::module_ &module) {
   nb::class_<Clock>(module, "Clock")
       .def(nb::init<>())
-      .def_static("of", clockOf)
+      .def_static("of", Clock::of)
       .def("join",
            [](nb::handle self, nb::handle other) {
              Node root = join(asClock(self).root, asClock(other).root);

@@ -41,7 +41,14 @@ struct ClockNode {
   mutable unsigned joins = 0;
 };
 
+/// Gives one of the two itself if it covers the other.
+ClockNode::Pointer join(const ClockNode::Pointer &a, const ClockNode::Pointer &b);
+ClockNode::Pointer rearrange(const ClockNode::Pointer &node, const std::string &sources);
+
 struct Clock {
+  static Clock of(uint64_t serial, nb::handle threads, int32_t time, uint32_t reached,
+                  nb::handle own, uint32_t kept);
+
   /// What is known of a block, if anything.
   const ClockNode *find(uint64_t serial) const;
   bool knowsPhase(nb::tuple barrier, int64_t time) const;

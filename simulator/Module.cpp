@@ -8,6 +8,7 @@ void bindClock(nb::module_ &module);
 void bindHalfProducts(nb::module_ &module);
 void bindInstructions(nb::module_ &module);
 void bindOrder(nb::module_ &module);
+void bindPartition(nb::module_ &module);
 void bindProducts(nb::module_ &module);
 void bindRegisters(nb::module_ &module);
 void bindRows(nb::module_ &module);
@@ -25,6 +26,7 @@ NB_MODULE(_core, module) {
   bindHalfProducts(module);
   bindInstructions(module);
   bindOrder(module);
+  bindPartition(module);
   bindProducts(module);
   bindRegisters(module);
   bindRows(module);

@@ -1,7 +1,6 @@
 // What a clock knows of an execution of an instruction, and whether two accesses are ordered.
 
-#include "Clock.h"
-#include "Objects.h"
+#include "Partition.h"
 
 #include <algorithm>
 #include <limits>
@@ -12,24 +11,28 @@ namespace {
 
 constexpr int kNoPlane = -1;
 
-/// A byte for each thread.
-using Flags = std::array<uint8_t, kMaxThreads>;
-
-void addBits(uint8_t *flags, nb::handle bits, int width) {
-  nb::bytes each(ATTR(bits, to_bytes)(width, "little"));
-  const char *given = each.c_str();
-  for (int thread = 0; thread < width; ++thread)
-    flags[thread] |= given[thread];
+/// The lanes of a warp for which `test` holds.
+template <class Test> uint32_t lanesWhere(int warp, Test test) {
+  static constexpr auto kBits = [] {
+    std::array<uint32_t, kWarpThreads> bits = {};
+    for (int lane = 0; lane < kWarpThreads; ++lane)
+      bits[lane] = 1u << lane;
+    return bits;
+  }();
+  uint32_t lanes = 0;
+  for (int lane = 0; lane < kWarpThreads; ++lane)
+    lanes |= -uint32_t(test(warp * kWarpThreads + lane)) & kBits[lane];
+  return lanes;
 }
 
 /// An `Actor`.
 class Actor {
 public:
   explicit Actor(nb::handle actor)
-      : block(ATTR(actor, block)), threads(ATTR(actor, threads)),
-        mask(Array::of(ATTR(threads, mask), NPY_BOOL)), width(mask.size()),
-        isCollective(isTrue(ATTR(actor, collective))), completion(ATTR(actor, completion)),
-        serial(integer(ATTR(block, serial))), time(integer(ATTR(actor, time))) {
+      : block(ATTR(actor, block)), threads(ATTR(actor, threads)), members(threads),
+        width(integer(ATTR(threads, width))), isCollective(isTrue(ATTR(actor, collective))),
+        completion(ATTR(actor, completion)), serial(integer(ATTR(block, serial))),
+        time(integer(ATTR(actor, time))) {
     require(width <= kMaxThreads && width % kWarpThreads == 0, "no block is so wide");
     if (nb::object times = completion.is_none() ? nb::none() : ATTR(completion, waits);
         !times.is_none()) {
@@ -40,56 +43,54 @@ public:
     }
   }
 
-  /// Adds the threads that the clock knows to have reached the instruction, or their `ends`.
-  void addReached(uint8_t *__restrict known, const Clock &clock, int plane,
-                  const int32_t *ends = nullptr) const {
+  /// The threads of its warps that the clock knows to have reached the instruction, or their
+  /// `ends`.
+  ThreadSet reached(const Clock &clock, int plane, const int32_t *ends = nullptr) const {
     const ClockNode *leaf = clock.find(serial);
+    ThreadSet known;
     if (!leaf || leaf->width != width || !leaf->planes.at(plane))
-      return;
-    const int32_t *times = leaf->planes[plane].get();
-    for (int first = 0; first < width; first += kWarpThreads) {
-      uint8_t lanes[kWarpThreads], any = 0;
-      if (ends)
-        for (int lane = 0; lane < kWarpThreads; ++lane)
-          any |= lanes[lane] = times[first + lane] >= ends[first + lane];
-      else
-        for (int lane = 0; lane < kWarpThreads; ++lane)
-          any |= lanes[lane] = times[first + lane] >= time;
-      any &= isCollective;
-      for (int lane = 0; lane < kWarpThreads; ++lane)
-        known[first + lane] |= lanes[lane] | any;
-    }
+      return known;
+    const int32_t *times = leaf->planes[plane].get(), start = time;
+    for (int warp = 0; warp < width / kWarpThreads; ++warp)
+      if (members.warps[warp]) {
+        uint32_t lanes = ends ? lanesWhere(warp, [=](int at) { return times[at] >= ends[at]; })
+                              : lanesWhere(warp, [=](int at) { return times[at] >= start; });
+        known.warps[warp] = isCollective && lanes ? ~0u : lanes;
+      }
+    return known;
   }
 
-  /// Adds the threads whose part the clock knows to be over.
-  void addFinished(uint8_t *known, const Clock &clock, int plane, int donePlane) const {
+  /// The threads whose part the clock knows to be over.
+  ThreadSet finished(const Clock &clock, int plane, int donePlane) const {
     if (completion.is_none())
-      return addReached(known, clock, plane);
-    if (waits)
-      addReached(known, clock, plane, waits);
+      return reached(clock, plane);
+    ThreadSet known = waits ? reached(clock, plane, waits) : ThreadSet();
     if (donePlane != kNoPlane)
-      addReached(known, clock, donePlane);
+      known = known | reached(clock, donePlane);
     for (nb::handle each : nb::list(ATTR(completion, signals))) {
       nb::tuple signal(each);
       if (!clock.knowsPhase(nb::tuple(signal[1]), integer(signal[2])))
         continue;
-      if (nb::handle(signal[0]).is(ATTR(threads, bits)))
-        std::transform(known, known + width, mask.data(), known, std::bit_or<uint8_t>());
-      else
-        addBits(known, signal[0], width);
+      bool isAll = nb::handle(signal[0]).is(ATTR(threads, bits));
+      known = known | (isAll ? members : ThreadSet(ATTR(threads, subset)(signal[0])));
     }
+    return known;
+  }
+
+  nb::object bitsOf(const ThreadSet &set) const {
+    return ATTR(set == members ? threads : set.toThreads(threads), bits);
   }
 
   /// Whether a thread knows without being told that its part is over, and has fenced since.
   bool isOverInOwnView(int64_t thread, const int32_t *fences) const {
-    if (!mask.data()[thread] || (!completion.is_none() && !waits))
+    if (!members.has(thread) || (!completion.is_none() && !waits))
       return false;
     int32_t end = waits ? waits[thread] : time;
     return fences ? fences[thread] >= end : end < std::numeric_limits<int32_t>::max();
   }
 
   const nb::object block, threads;
-  const Array mask;
+  const ThreadSet members;
   const int width;
   const bool isCollective;
 
@@ -154,42 +155,30 @@ template <class Test> bool anyOverlap(const Touches &first, const Touches &secon
   return false;
 }
 
-bool isOrdered(nb::handle earlier, nb::handle later, nb::list clocks, int plane, int donePlane,
-               nb::handle own, int ownPlane, bool byWarp) {
+bool isOrdered(nb::handle earlier, nb::handle later, const Partition &knowledge, int plane,
+               int donePlane, nb::handle own, int ownPlane, bool byWarp) {
   Actor first(ATTR(earlier, actor));
-  int width = first.width;
-  const uint8_t *members = first.mask.data();
-  // For each clock that lacks some of the earlier threads, those that it knows.
-  std::vector<Flags> partial;
-  std::array<int16_t, kMaxThreads> partOf;
-  for (nb::handle each : clocks) {
-    nb::tuple part(each);
-    Flags known;
-    std::memset(known.data(), 0, width);
-    first.addFinished(known.data(), nb::cast<const Clock &>(part[1]), plane, donePlane);
-    uint8_t lacks = 0;
-    for (int thread = 0; thread < width; ++thread)
-      lacks |= members[thread] & ~known[thread];
-    if (!lacks)
-      continue;
-    if (partial.empty())
-      partOf.fill(-1);
-    Members holders = membersOf(part[0], kMaxThreads);
-    for (int i = 0; i < holders.count; ++i)
-      partOf[holders.index[i]] = partial.size();
-    partial.push_back(known);
-  }
-  if (partial.empty())
-    return true;
   nb::object second = ATTR(later, actor);
+  ThreadSet askers(ATTR(second, threads));
+  int width = first.width;
+  // Later threads, and the earlier ones that they do not know of.
+  std::vector<std::pair<ThreadSet, ThreadSet>> lacks;
+  for (const Partition::Part &part : knowledge.parts)
+    if (ThreadSet holders = part.threads & askers)
+      if (ThreadSet missing = first.members - first.finished(*part.clock, plane, donePlane))
+        lacks.emplace_back(holders, missing);
+  if (lacks.empty())
+    return true;
   bool isSameBlock = ATTR(second, block).is(first.block);
   int shift = byWarp || first.isCollective || isTrue(ATTR(second, collective)) ? 5 : 0;
   const int32_t *fences = isSameBlock ? fencesOf(own, ownPlane, width) : nullptr;
   Touches before(earlier), after(later);
   return !anyOverlap(before, after, [&](int64_t row, int64_t laterRow) {
     return after.anyLane(laterRow, kMaxThreads, [&](int64_t b) {
-      return partOf[b] >= 0 && before.anyLane(row, width, [&](int64_t a) {
-        return members[a] && !partial[partOf[b]][a] &&
+      auto lack =
+          std::find_if(lacks.begin(), lacks.end(), [&](auto &it) { return it.first.has(b); });
+      return lack != lacks.end() && before.anyLane(row, width, [&](int64_t a) {
+        return lack->second.has(a) &&
                !(isSameBlock && a >> shift == b >> shift && first.isOverInOwnView(a, fences));
       });
     });
@@ -198,8 +187,8 @@ bool isOrdered(nb::handle earlier, nb::handle later, nb::list clocks, int plane,
 
 /// Leaves out the earlier accesses of the same block that are ordered in `plane`, and in
 /// `proxyPlane` too unless they used the async proxy themselves.
-nb::list unsettled(nb::list rivals, nb::handle later, nb::list clocks, nb::handle own, int plane,
-                   int proxyPlane) {
+nb::list unsettled(nb::list rivals, nb::handle later, const Partition &knowledge, nb::handle own,
+                   int plane, int proxyPlane) {
   nb::object second = ATTR(later, actor), block = ATTR(second, block);
   nb::list left;
   for (nb::handle earlier : rivals) {
@@ -207,7 +196,7 @@ nb::list unsettled(nb::list rivals, nb::handle later, nb::list clocks, nb::handl
     bool hasPlane = !completion.is_none() && !ATTR(completion, plane).is_none();
     auto holdsIn = [&](int each, int ownPlane) {
       int donePlane = hasPlane ? integer(ATTR(first, done_plane)(each)) : kNoPlane;
-      return isOrdered(earlier, later, clocks, each, donePlane, own, ownPlane, false);
+      return isOrdered(earlier, later, knowledge, each, donePlane, own, ownPlane, false);
     };
     if (first.is(second))
       continue;
@@ -230,17 +219,6 @@ void keepEarliest(nb::handle given, nb::handle threads, int32_t now) {
     each[members.index[i]] = std::min(each[members.index[i]], now);
 }
 
-/// The set that `add` makes. Mostly it is the actor's own, which exists already.
-template <class Add> nb::object setOf(nb::handle object, Add add) {
-  Actor actor(object);
-  Flags known;
-  std::memset(known.data(), 0, actor.width);
-  add(actor, known.data());
-  if (!std::memcmp(known.data(), actor.mask.data(), actor.width))
-    return ATTR(actor.threads, bits);
-  return toBits(known.data(), actor.width);
-}
-
 } // namespace
 
 void bindOrder(nb::module_ &module) {
@@ -248,19 +226,21 @@ void bindOrder(nb::module_ &module) {
   module.def("unsettled", unsettled);
   module.def("keep_earliest", keepEarliest);
   module.def("issued", [](nb::handle object, const Clock &clock, int plane) {
-    return setOf(object, [&](auto &actor, auto known) { actor.addReached(known, clock, plane); });
+    Actor actor(object);
+    return actor.bitsOf(actor.reached(clock, plane));
   });
   module.def("finished", [](nb::handle object, const Clock &clock, int plane, int donePlane) {
-    return setOf(object, [&](auto &actor, auto known) {
-      actor.addFinished(known, clock, plane, donePlane);
-    });
+    Actor actor(object);
+    return actor.bitsOf(actor.finished(clock, plane, donePlane));
   });
   module.def("finished_in_own_view", [](nb::handle object, nb::handle own, int plane) {
-    return setOf(object, [&](auto &actor, auto known) {
-      const int32_t *fences = fencesOf(own, plane, actor.width);
-      for (int thread = 0; thread < actor.width; ++thread)
-        known[thread] = actor.isOverInOwnView(thread, fences);
-    });
+    Actor actor(object);
+    const int32_t *fences = fencesOf(own, plane, actor.width);
+    ThreadSet known;
+    for (int thread = 0; thread < actor.width; ++thread)
+      known.warps[thread / kWarpThreads] |= uint32_t(actor.isOverInOwnView(thread, fences))
+                                            << thread % kWarpThreads;
+    return actor.bitsOf(known);
   });
 }
 

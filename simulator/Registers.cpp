@@ -1,5 +1,7 @@
 #include "Registers.h"
 
+#include "ThreadSet.h"
+
 #include <algorithm>
 
 namespace tilewright::sim {
@@ -111,18 +113,34 @@ nb::object uniform(const Registers &registers, nb::handle operand, nb::handle th
   if (!members.count || kind == 'f' || Registers::marksIn(place.row, members) & place.ownMarks())
     return nb::none();
   bool differ = false;
-  withUnsigned(place.sizeBytes, [&](auto zero) {
-    auto at = [&](int i) {
-      return *reinterpret_cast<decltype(zero) *>(place.row.values +
-                                                 members.index[i] * place.row.sizeBytes);
-    };
+  if (members.isRun() && place.sizeBytes == place.row.sizeBytes) {
+    const uint8_t *first = place.row.values + members.index[0] * place.sizeBytes;
+    differ = std::memcmp(first, first + place.sizeBytes, (members.count - 1) * place.sizeBytes);
+  } else {
     for (int i = 1; i < members.count; ++i)
-      differ |= at(i) != at(0);
-  });
+      differ |= place.integerAt(members.index[i]) != place.integerAt(members.index[0]);
+  }
   if (differ)
     return nb::none();
   int64_t value = place.integerAt(members.index[0]) ^ isTrue(ATTR(operand, negated));
   return kind == 'i' ? nb::int_(value) : nb::int_(uint64_t(value));
+}
+
+nb::object where(const Registers &registers, nb::handle predicate, nb::handle threads) {
+  Place place(registers, predicate);
+  Members members = membersOf(threads, registers.width);
+  if (Registers::marksIn(place.row, members) & 1)
+    return nb::none();
+  ThreadSet all(threads), chosen;
+  uint32_t flip = isTrue(ATTR(predicate, negated)) ? ~0u : 0;
+  for (int warp = 0; warp < registers.width / kWarpThreads; ++warp) {
+    const uint8_t *values = place.row.values + warp * kWarpThreads * place.row.sizeBytes;
+    uint32_t lanes = 0;
+    for (int lane = 0; all.warps[warp] && lane < kWarpThreads; ++lane)
+      lanes |= uint32_t(values[lane * place.row.sizeBytes] != 0) << lane;
+    chosen.warps[warp] = (lanes ^ flip) & all.warps[warp];
+  }
+  return chosen == all ? nb::borrow(threads) : chosen.toThreads(threads);
 }
 
 nb::object addresses(const Registers &registers, nb::handle operand, int64_t offset,
@@ -288,6 +306,7 @@ void bindRegisters(nb::module_ &module) {
       .def("read", read)
       .def("write", write)
       .def("uniform", uniform)
+      .def("where", where)
       .def("addresses", addresses)
       .def("gather", gather<false>)
       .def("gather_bytes", gather<true>)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
-from tilewright.sim.check.clocks import BarrierKey
+from tilewright.sim.check.clocks import BarrierKey, View
 from tilewright.sim.check.events import Access, Actor
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Op
@@ -27,6 +27,8 @@ class Registers:
         """Gives defined values to some threads, one for each."""
     def uniform(self, operand: Operand, threads: Threads) -> int | None:
         """An integer operand, if it is defined and the same in all the threads."""
+    def where(self, predicate: Operand, threads: Threads) -> Threads | None:
+        """Those of the threads in which a predicate holds, if it is defined in all."""
     def addresses(self, base: Operand, offset: int, threads: Threads) -> Array: ...
     def gather(self, vector: Vector, threads: Threads) -> Array:
         """The vector's values, shaped (threads, elements)."""
@@ -113,13 +115,30 @@ class Clock:
     def knows_phase(self, barrier: BarrierKey, time: int) -> bool: ...
     def knows_block(self, serial: int) -> bool: ...
 
+class Partition:
+    """Threads, divided by their views. It never changes: its methods give new ones."""
+
+    def __init__(self, parts: list[tuple[Threads, View]]) -> None: ...
+    def split(self, threads: Threads) -> list[tuple[int, View]]: ...
+    def changed(self, threads: Threads, change: Callable[[View], View]) -> Partition: ...
+    def acquired(self, threads: Threads, clock: Clock) -> Partition: ...
+    def adopted(self, threads: Threads, clock: Clock) -> Partition: ...
+    def with_warps_synced(
+        self, threads: Threads, serial: int, time: int, reached: int, own: Array
+    ) -> Partition:
+        """Each warp adopts all that its lanes know, and a `Clock.of` themselves."""
+    def joined(self, threads: Threads, clock: Clock, sources: bytes) -> Clock:
+        """Joins the clock with those of the threads, `rearranged` if there are `sources`."""
+    def ignorant(self, threads: Threads, barrier: BarrierKey, time: int) -> int:
+        """The threads that do not know of a barrier's phase."""
+
 def issued(actor: Actor, clock: Clock, plane: int) -> int: ...
 def finished(actor: Actor, clock: Clock, plane: int, done_plane: int) -> int: ...
 def finished_in_own_view(actor: Actor, own: Array, fence_plane: int) -> int: ...
 def is_ordered(
     earlier: Access,
     later: Access,
-    knowers: list[tuple[Threads, Clock]],
+    knowledge: Partition,
     plane: int,
     done_plane: int,
     own: Array,
@@ -131,7 +150,7 @@ def is_ordered(
 def unsettled(
     rivals: list[Access],
     later: Access,
-    knowers: list[tuple[Threads, Clock]],
+    knowledge: Partition,
     own: Array,
     plane: int,
     proxy_plane: int,

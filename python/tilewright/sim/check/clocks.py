@@ -108,53 +108,28 @@ class View(NamedTuple):
     # What the relaxed cluster barriers so far would have told, had they released.
     unreleased: Clock = EMPTY
 
-    def knowing(self, clock: Clock) -> View:
-        return self if clock is self.clock else tuple.__new__(View, (clock, *self[1:]))
-
-
-_NOTHING = View()
-
-
-def _adoption(views: list[tuple[int, View]], clock: Clock) -> Callable[[View], View]:
-    """Threads pool what they observed too, so that a fence after their barrier acquires it."""
-    observed = _NOTHING.observed
-    for _, view in views:
-        if view.observed != observed:
-            observed = tuple(map(Clock.join, observed, view.observed))
-    if observed is _NOTHING.observed:
-        return lambda view: view.knowing(clock)
-    return lambda view: view._replace(clock=clock, observed=observed)
-
 
 class BlockClocks:
     """The clocks of one block's threads."""
 
     def __init__(self, serial: int, width: int, start: int) -> None:
         self._serial, self._width = serial, width
-        self._parts: dict[View, int] = {View(): span(0, width)}
-        self._knowers: dict[Threads, list[tuple[Threads, Clock]]] = {}
+        self.knowledge = _core.Partition([(threads_of(span(0, width), width), View())])
+        self._has_observed = False
         self.own = np.zeros((len(Plane), width), np.int32)
         self.own[Plane.MBARRIER_INIT] = start
         self._fence_times = np.zeros((len(Scope), width), np.int32)
         self._has_fenced = [0] * len(Scope)
         # For sets of threads: when their lanes last ran an instruction as one, and what each knew.
-        self._meetings: dict[int, tuple[int, dict[View, int]]] = {}
+        self._meetings: dict[int, tuple[int, _core.Partition]] = {}
 
     def views(self, bits: int) -> list[tuple[int, View]]:
         """Splits a set of threads by what they know."""
-        return [(own, view) for view, part in self._parts.items() if (own := part & bits)]
-
-    def knowers(self, threads: Threads) -> list[tuple[Threads, Clock]]:
-        """Splits threads by their clocks. Most accesses ask this, so the answer is kept."""
-        if (known := self._knowers.get(threads)) is None:
-            parts = self.views(threads.bits)
-            known = [(threads_of(bits, self._width), view.clock) for bits, view in parts]
-            self._knowers[threads] = known
-        return known
+        return self.knowledge.split(threads_of(bits, self._width))
 
     def converge(self, bits: int, now: int) -> None:
         """Notes that in each warp these lanes meet. To PTX that orders no memory."""
-        self._meetings[bits] = now, self._parts
+        self._meetings[bits] = now, self.knowledge
 
     def converged_since(self, time: int) -> int:
         """The threads of the warps that have met, with all their lanes, since then."""
@@ -169,50 +144,38 @@ class BlockClocks:
         for part, view in self.views(bits):
             for warp in threads_of(part, self._width).groups(WARP_THREADS):
                 clock, lanes = view.clock, widen(warp.bits, self._width, WARP_THREADS)
-                for met, (_, parts) in self._meetings.items():
-                    for other, knowers in parts.items() if not warp.bits & ~met else ():
-                        clock = clock.join(other.clock) if knowers & met & lanes else clock
+                for met, (_, then) in self._meetings.items():
+                    if not warp.bits & ~met:
+                        clock = then.joined(warp.subset(met & lanes), clock, b"")
                 yield warp.bits, view._replace(clock=clock)
 
     def update(self, bits: int, change: Callable[[View], View]) -> None:
-        parts: dict[View, int] = {}
-        for view, part in self._parts.items():
-            inside = part & bits
-            if inside != part:
-                rest = part ^ inside if inside else part
-                parts[view] = parts[view] | rest if view in parts else rest
-            if inside:
-                changed = change(view)
-                parts[changed] = parts.get(changed, 0) | inside
-        self._parts, self._knowers = parts, {}
+        self.knowledge = self.knowledge.changed(threads_of(bits, self._width), change)
 
     def acquire(self, bits: int, clock: Clock) -> None:
         if clock is not EMPTY:
-            self.update(bits, lambda view: view.knowing(view.clock.join(clock)))
+            self.knowledge = self.knowledge.acquired(threads_of(bits, self._width), clock)
 
     def adopt(self, bits: int, clock: Clock) -> None:
-        """Acquires a clock to which these threads have just released, so that they share it."""
-        self.update(bits, _adoption(self.views(bits), clock))
+        """Acquires a clock to which these threads have just released, so that they share it.
+
+        They pool what they observed too, so that a fence after the barrier acquires it.
+        """
+        if self._has_observed:
+            observed = View().observed
+            for _, view in self.views(bits):
+                observed = tuple(map(Clock.join, observed, view.observed))
+            self.update(bits, lambda view: view._replace(observed=observed))
+        self.knowledge = self.knowledge.adopted(threads_of(bits, self._width), clock)
 
     def sync_warps(self, threads: Threads, now: int) -> None:
-        """A barrier within each of these whole warps, as `release` and `adopt` would make it."""
-        parts, others = dict[View, int](), ~threads.bits
-        split: dict[Threads, list[tuple[int, View]]] = {}
-        warps = {warp.warps: warp for warp in threads.groups(WARP_THREADS)}
-        for view, part in self._parts.items():
-            if rest := part & others:
-                parts[view] = rest
-            for lanes in threads_of(part & threads.bits, self._width).groups(WARP_THREADS):
-                split.setdefault(warps[lanes.warps], []).append((lanes.bits, view))
-        for warp, views in split.items():
-            clock = Clock.of(self._serial, warp, now, _ORDERINGS, self.own, _ALL)
-            for _, view in views:
-                clock = view.clock.join(clock)
-            adopted = _adoption(views, clock)
-            for bits, view in views:
-                changed = adopted(view)
-                parts[changed] = parts.get(changed, 0) | bits
-        self._parts, self._knowers = parts, {}
+        """A barrier within each of these whole warps."""
+        if self._has_observed:
+            for warp in threads.groups(WARP_THREADS):
+                self.adopt(warp.bits, self.release(warp, now))
+        else:
+            own = self._serial, now, _ORDERINGS, self.own
+            self.knowledge = self.knowledge.with_warps_synced(threads, *own)
 
     def pass_relaxed_barrier(self, bits: int, unreleased: Clock) -> None:
         self.update(bits, lambda view: view._replace(unreleased=unreleased))
@@ -220,8 +183,7 @@ class BlockClocks:
     def release(self, threads: Threads, now: int) -> Clock:
         """Everything that these threads have done or know of."""
         clock = Clock.of(self._serial, threads, now, _ORDERINGS, self.own, _ALL)
-        for _, known in self.knowers(threads):
-            clock = known.join(clock)
+        clock = self.knowledge.joined(threads, clock, b"")
         # A lane also speaks for what others did, and fenced, before they last met it.
         if others := threads.neighbours:
             for met, (time, _) in self._meetings.items():
@@ -250,9 +212,7 @@ class BlockClocks:
     def cause(self, threads: Threads, now: int) -> Clock:
         """What anything that these threads set off comes after, with no promise about memory."""
         clock = Clock.of(self._serial, threads, now, _REACHED, self.own, 0)
-        for _, known in self.knowers(threads):
-            clock = without_writes(known).join(clock)
-        return clock
+        return self.knowledge.joined(threads, clock, _WITHOUT_WRITES)
 
     def completed(self, threads: Threads, plane: Plane, now: int) -> Clock:
         """What an arrival tells that waited for these threads' asynchronous work."""
@@ -265,6 +225,7 @@ class BlockClocks:
             return view._replace(observed=tuple(seen))
 
         if clock is not EMPTY:
+            self._has_observed = True
             self.update(bits, change)
 
     def acquire_fence(self, threads: Threads, scope: Scope) -> None:
@@ -297,4 +258,4 @@ class BlockClocks:
         for plane in planes:
             self.stamp(threads, plane, now)
         sources = _fenced(*planes)
-        self.update(threads.bits, lambda view: view.knowing(view.clock.rearranged(sources)))
+        self.update(threads.bits, lambda view: view._replace(clock=view.clock.rearranged(sources)))

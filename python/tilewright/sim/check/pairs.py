@@ -111,17 +111,16 @@ class Pair:
     def unfinished(self, plane: Plane, clock: Callable[[View], Clock] | None = None) -> Gap | None:
         """`clock` picks what counts as known, if that is not a view's own clock."""
         first, threads, clocks = self.earlier.actor, self.later.actor.threads, self.block.clocks
+        knowledge = clocks.knowledge
         if clock or self.views:
-            knowers = [
-                (threads_of(bits, threads.width), clock(view) if clock else view.clock)
-                for bits, view in (self.views or clocks.views)(threads.bits)
-            ]
-        else:
-            knowers = clocks.knowers(threads)
+            parts = (self.views or clocks.views)(threads.bits)
+            knowledge = _core.Partition(
+                [(threads.subset(bits), View(clock(it)) if clock else it) for bits, it in parts]
+            )
         own, fences = clocks.own, -1 if clock else fence_plane(plane)
         done = first.done_plane(plane)
         if _core.is_ordered(
-            self.earlier, self.later, knowers, plane, done, own, fences, self.by_warp
+            self.earlier, self.later, knowledge, plane, done, own, fences, self.by_warp
         ):
             return None
         return Gap(

@@ -61,8 +61,7 @@ def _in_doubt(block: Block, region: Region, later: Access, rivals: list[Access])
     if region.space == "tensor" or actor.unit is Unit.TENSOR_MAP or ".nc" in actor.op.opcode:
         return rivals
     proxy = _PROXY_PLANES[region.space] if actor.unit.uses_async_proxy else -1
-    knowers = clocks.knowers(actor.threads)
-    return _core.unsettled(rivals, later, knowers, clocks.own, Plane.ORDERED, proxy)
+    return _core.unsettled(rivals, later, clocks.knowledge, clocks.own, Plane.ORDERED, proxy)
 
 
 def _report_race(pair: Pair, gap: Gap, unchanged: Array | None) -> None:

@@ -72,10 +72,13 @@ def _strides(map: Descriptor) -> tuple[int, ...]:
     return (map.interleave_bytes, *map.strides_bytes)
 
 
-def _rows(map: Descriptor, start: int, rows: int, inside: Array, offsets: Array) -> Box:
-    """Rows that begin at the element `start` of the innermost dimension."""
+def _rows(
+    map: Descriptor, start: int, rows: int, inside: Array, offsets: Array, corner: int = 0
+) -> Box:
+    """Rows at `offsets` from `corner`, that begin at element `start` of the innermost dimension."""
+    corner = map.address + (corner if len(offsets) else 0)
     if size := map.interleave_bytes:
-        return Box(map, rows, size, inside, offsets + map.address, 0, size)
+        return Box(map, rows, size, inside, offsets + corner, 0, size)
     bits = map.element.bits
     align = 128 * bits // 8 if map.element.padded_bytes else CHUNK_BYTES
     if start * bits % (8 * align):
@@ -85,7 +88,7 @@ def _rows(map: Descriptor, start: int, rows: int, inside: Array, offsets: Array)
         )
         raise Refused(message, "misaligned")
     first, last = max(-start, 0) * bits // 8, min(map.box[0], map.shape[0] - start) * bits // 8
-    addresses = offsets + (map.address + start * bits // 8)
+    addresses = offsets + (corner + start * bits // 8)
     return Box(map, rows, map.box[0] * bits // 8, inside, addresses, first, last)
 
 
@@ -100,7 +103,7 @@ def _tile(map: Descriptor, at: Sequence[int]) -> Box:
         axes.append((count, *taken, step * strides[axis]))
         corner += start * strides[axis]
     rows, inside, offsets = _lattice(*axes)
-    return _rows(map, at[0], rows, inside, offsets + ((corner + 2**63) % 2**64 - 2**63))
+    return _rows(map, at[0], rows, inside, offsets, corner)
 
 
 @functools.lru_cache(maxsize=256)

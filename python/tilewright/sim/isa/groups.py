@@ -21,7 +21,10 @@ class Groups(Generic[_Work]):
 
     def commit(self, threads: Threads) -> None:
         self._committed.append((threads.bits, self._open))
-        self._open = [(b & ~threads.bits, work) for b, work in self._open if b & ~threads.bits]
+        others = ~threads.bits
+        self._open = [
+            (rest, work) for b, work in self._open if b is not threads.bits and (rest := b & others)
+        ]
 
     def wait(self, threads: Threads, allowed: int) -> list[tuple[int, _Work]]:
         """Retires all but each thread's newest `allowed` groups, and gives the work in them."""
@@ -31,9 +34,10 @@ class Groups(Generic[_Work]):
         retired, kept = [], []
         for bits, members in reversed(self._committed):
             done = bits & have_newer[allowed]
-            retired += [(b & done, work) for b, work in members if b & done]
-            if bits & ~done:
-                kept.append((bits & ~done, members))
+            if done:
+                retired += [(both, work) for b, work in members if (both := b & done)]
+            if done != bits:
+                kept.append((bits ^ done, members))
             for n in range(allowed, 0, -1):
                 have_newer[n] |= have_newer[n - 1] & bits
         self._committed = kept[::-1]

@@ -72,4 +72,4 @@ def _operand_rows(
     layout: Layout, matrix: MatrixDescriptor, rank: int, threads: Threads
 ) -> access.Rows:
     addresses = chunks(matrix, layout.lines, layout.line_bytes, layout.is_k_major)
-    return _chunk_rows(addresses, rank, threads)
+    return _chunk_rows(addresses, rank, threads).with_runs()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
+from typing import TYPE_CHECKING
 
 from tilewright.sim.isa.converge import whole_groups
 from tilewright.sim.isa.decoder import Decoder, rule
@@ -12,6 +14,9 @@ from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Step
 from tilewright.sim.machine.threads import Threads
 from tilewright.sim.ptx.syntax import Number
+
+if TYPE_CHECKING:
+    from tilewright.sim.program import Program
 
 _COUNTS = range(24, 257, 8)
 _WARPS = WARPGROUP_THREADS // WARP_THREADS
@@ -24,15 +29,20 @@ def _registers_at_launch(block: Block) -> int:
         threads = math.prod(bound) * math.prod(directives.get("minnctapersm", ()))
         limits.append(min(SM_REGISTERS // max(threads, 1), _COUNTS[-1]) // 8 * 8)
     limits += [-(-count // 8) * 8 for count in directives.get("maxnreg", ())]
+    return min(min(limits, default=0), _largest_increase(block.program))
+
+
+@functools.lru_cache(maxsize=8)
+def _largest_increase(program: Program) -> int:
     increases = [
         int(term.value)
-        for function in block.program.symbols.functions
+        for function in program.symbols.functions
         for instruction in function.body
         if instruction.opcode.startswith("setmaxnreg") and ".inc" in instruction.opcode
         for term in instruction.operands
         if isinstance(term, Number)
     ]
-    return min(min(limits, default=0), max(increases, default=_COUNTS[-1]))
+    return max(increases, default=_COUNTS[-1])
 
 
 class _Pool:

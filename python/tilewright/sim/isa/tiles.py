@@ -66,12 +66,19 @@ def _in_global(box: Box, thread: Threads, first: int, last: int) -> access.Rows:
 
 def _in_shared(box: Box, space: str, address: int, thread: Threads) -> tuple[access.Rows, Array]:
     """The box's bytes in shared memory, and which half chunk of the box each 8 of them are."""
-    map, phase = box.map, address % _SWIZZLE_PERIOD_BYTES
-    rows, row_bytes = box.rows, box.row_bytes * map.element.shared_bits // map.element.bits
+    map = box.map
+    row_bytes = box.row_bytes * map.element.shared_bits // map.element.bits
     # A row that is shorter than the swizzle's span still takes up a whole span.
     pitch = map.interleave_bytes or map.swizzle_bytes or row_bytes
     swizzle = map.swizzle_bytes, map.atom_bytes, map.flips_halves
-    starts, width, order = _arrangement(phase, rows, row_bytes, pitch, *swizzle)
+    return _shared_rows(space, address, thread, (box.rows, row_bytes, pitch, *swizzle))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_rows(
+    space: str, address: int, thread: Threads, shape: tuple[int, int, int, int, int, bool]
+) -> tuple[access.Rows, Array]:
+    starts, width, order = _arrangement(address % _SWIZZLE_PERIOD_BYTES, *shape)
     align = _SHARED_ALIGN_BYTES if len(starts) == 1 or address % _SHARED_ALIGN_BYTES else width
     return access.Rows.shared_by(space, starts + address, width, thread.index, align), order
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,8 @@ class Rows:
     width: int
     lanes: Array
     align_bytes: int
+    # The same bytes in fewer and longer rows, which are quicker to check.
+    runs: Rows | None = None
 
     @staticmethod
     def per_thread(space: str, addresses: Array, width: int, threads: Threads) -> Rows:
@@ -42,6 +45,14 @@ class Rows:
         """Rows that are all touched on behalf of all of `threads`."""
         lanes = np.ndarray((len(addresses), len(threads)), threads.dtype, threads, 0, (0, 8))
         return Rows(space, addresses, width, lanes, align)
+
+    def with_runs(self) -> Rows:
+        """For rows that are all touched on behalf of the same threads, and are used many times."""
+        starts, width = np.unique(self.addresses), self.width
+        while len(starts) % 2 == 0 and np.array_equal(starts[::2] + width, starts[1::2]):
+            starts, width = starts[::2], 2 * width
+        runs = Rows(self.space, starts.copy(), width, self.lanes[: len(starts)], 1)
+        return dataclasses.replace(self, runs=runs)
 
 
 @dataclass(slots=True)
@@ -57,7 +68,15 @@ class Piece:
 
 def load(block: Block, actor: Actor, rows: Rows) -> tuple[Array, Undefined | None]:
     """Reads bytes shaped (rows, width). A row that is out of bounds reads as zero."""
-    return read_pieces(block, actor, rows, locate(block, actor, rows, Effect.READ))
+    pieces = locate(block, actor, rows, Effect.READ)
+    if rows.runs is None or len(pieces) != 1 or (piece := pieces[0]).chosen is not _ALL:
+        return read_pieces(block, actor, rows, pieces)
+    starts = rows.runs.addresses + (piece.starts.item(0) - rows.addresses.item(0))
+    races.check(
+        block, piece.region, Access(actor, Effect.READ, starts, rows.runs.width, rows.runs.lanes)
+    )
+    data = _core.take_rows(piece.region.data, piece.starts, piece.width)
+    return data, undefined_in(block, actor, piece)
 
 
 def read_pieces(

@@ -106,7 +106,7 @@ class NamedBarriers:
                 message = f"the lanes of a warp reach barrier {number} at different instructions"
                 report("divergence", message, "use barrier.sync without .aligned")
         key, time = (block.identity.serial, f"bar {number}"), self._completed_at.get(number, 0)
-        if not all(clock.knows_phase(key, time) for _, clock in block.clocks.knowers(threads)):
+        if block.clocks.knowledge.ignorant(threads, key, time):
             message = f"this arrival at barrier {number} could be counted in its previous use"
             help = "check the thread count, or give each group of warps its own barrier id"
             report("barrier-reuse", message, help)

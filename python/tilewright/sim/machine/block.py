@@ -36,7 +36,7 @@ CONVERGENCE = "convergence"
 _GUARDS = "decides whether an instruction runs"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Waiter:
     """Threads stopped at `op`. If they are `polling`, they go on once nothing else can."""
 
@@ -55,7 +55,7 @@ class Block:
         self.program, count = machine.program, machine.shape.block_threads
         self.width = -(-count // WARP_THREADS) * WARP_THREADS
         self.threads = threads_of(span(0, count), self.width)
-        self.live, self._nobody = self.threads.bits, threads_of(0, self.width)
+        self.live = self.threads.bits
         self.registers = Registers(self.program.registers, self.width)
         self.clocks = BlockClocks(identity.serial, self.width, machine.tick())
         self.lending = Lending(self)
@@ -104,9 +104,9 @@ class Block:
 
     def state(self, kind: Callable[[Block], _State]) -> _State:
         """The block's one instance of the state that a family of instructions keeps."""
-        if kind not in self._states:
-            self._states[kind] = kind(self)
-        state: _State = self._states[kind]
+        state: _State | None = self._states.get(kind)
+        if state is None:
+            state = self._states[kind] = kind(self)
         return state
 
     # Running
@@ -154,7 +154,8 @@ class Block:
                 break
         self.steps += pc - self._first
         self.machine.steps += pc - self._first
-        self.resume(pc, threads.bits & ~left)
+        if left is not threads.bits:
+            self.resume(pc, threads.bits & ~left if left else threads.bits)
 
     def _run_stretch(self, pc: int, stretch: Stretch, threads: Threads) -> None:
         if stretch.watched:
@@ -165,14 +166,12 @@ class Block:
         self.op = self.program.ops[stretch.end - 1]
 
     def _guarded(self, guard: Operand, threads: Threads) -> Threads:
-        value = self.registers.uniform(guard, threads)
-        if value is None:
-            return threads.where(self.defined(guard, threads, _GUARDS))
-        return threads if value else self._nobody
+        chosen = self.registers.where(guard, threads)
+        return chosen or threads.where(self.defined(guard, threads, _GUARDS))
 
     def resume(self, pc: int, bits: int) -> None:
         if bits:
-            self.ready[pc] = self.ready.get(pc, 0) | bits
+            self.ready[pc] = self.ready[pc] | bits if pc in self.ready else bits
 
     def wait(
         self,

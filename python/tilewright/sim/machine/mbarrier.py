@@ -131,8 +131,7 @@ class Mbarrier:
             block.report("mbarrier-phase", message, threads, help=help)
 
     def _ignorant(self, block: Block, threads: Threads, time: int) -> int:
-        knowers = block.clocks.knowers(threads)
-        return sum([part.bits for part, clock in knowers if not clock.knows_phase(self.key, time)])
+        return block.clocks.knowledge.ignorant(threads, self.key, time)
 
     def observe(self, threads: Threads, scope: Scope, acquires: bool, by_parity: bool) -> None:
         """Gives threads whose wait has passed what the last phase released."""

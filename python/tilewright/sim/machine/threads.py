@@ -37,15 +37,20 @@ class Threads:
     width: int
     mask: Array
     index: Array
-    # Every bit of each member's byte, and the complement of that.
+    # Every bit of each member's byte.
     wide: int
-    others: int
     # Picks the members from a row: a slice where they are consecutive, which costs no copy.
     select: slice | Array
+    # A bit for each thread, for the native core.
+    packed: bytes
 
     @property
     def first(self) -> int:
         return int(self.index[0])
+
+    def subset(self, bits: int) -> Threads:
+        """Another set of the same block."""
+        return threads_of(bits, self.width)
 
     def where(self, condition: Array) -> Threads:
         """The members for which a condition, given for all threads of the block, holds."""
@@ -102,10 +107,11 @@ class Threads:
 def threads_of(bits: int, width: int) -> Threads:
     mask = to_bytes(bits, width).view(np.bool_)
     index = np.flatnonzero(mask)
-    others = (span(0, width) ^ bits) * 255
     is_run = len(index) > 0 and index[-1] - index[0] == len(index) - 1
     select = slice(int(index[0]), int(index[-1]) + 1) if is_run else index
-    return Threads(bits, width, mask, index, bits * 255, others, select)
+    return Threads(
+        bits, width, mask, index, bits * 255, select, np.packbits(mask, bitorder="little").tobytes()
+    )
 
 
 @functools.lru_cache(maxsize=4096)
