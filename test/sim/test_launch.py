@@ -1,5 +1,6 @@
 """Arguments, launch shapes, tensor maps and reports."""
 
+import gc
 import json
 import re
 
@@ -180,3 +181,10 @@ def test_values_of_the_wrong_size_or_kind(value, options, words):
 def test_a_tensor_map_of_the_wrong_kinds(box, swizzle):
     with pytest.raises(LaunchError, match="must be"):
         sim.TensorMap(np.zeros((8, 8), np.float32), box, swizzle)
+
+
+def test_a_launch_leaves_the_garbage_collector_as_it_was():
+    before = gc.get_threshold()
+    with pytest.raises(sim.PtxError):
+        run("add.u32 r0;")
+    assert run("").ok and gc.get_threshold() == before

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from tilewright.errors import LaunchError
-from tilewright.sim import arguments, coverage, limits, program, recorder, saving, stream
+from tilewright.sim import arguments, collector, coverage, limits, program, recorder, saving, stream
 from tilewright.sim.allocations import Allocation, Allocations
 from tilewright.sim.check.findings import Findings
 from tilewright.sim.fresh import Fresh
@@ -35,6 +35,7 @@ from tilewright.sim.sampling import Sampler
 from tilewright.sim.variables import Variables
 
 
+@collector.running_seldom()
 def run(
     ptx: str | bytes,
     args: Sequence[object] | bytes,
