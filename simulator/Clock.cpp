@@ -1,5 +1,7 @@
 #include "Clock.h"
 
+#include "Targets.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -31,7 +33,7 @@ Node withChildren(const Node &node, Node low, Node high) {
 
 uint64_t above(uint64_t bits, uint64_t branch) { return bits & ~(branch | (branch - 1)); }
 
-Times joinTimes(const Times &a, const Times &b, int width) {
+ALSO_FOR_AVX2 Times joinTimes(const Times &a, const Times &b, int width) {
   if (!a || !b || a == b)
     return a ? a : b;
   const int32_t *x = a.get(), *y = b.get();

@@ -2,12 +2,7 @@
 
 #include "Halves.h"
 #include "Registers.h"
-
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
-#else
-#define ALSO_FOR_AVX2
-#endif
+#include "Targets.h"
 
 namespace tilewright::sim {
 namespace {
@@ -100,10 +95,13 @@ ALSO_FOR_AVX2 void multiplyWarp(const Factor &a, const Factor &b, int warp, int 
     float results[4][kWarpThreads];
     for (int column = 0; column < 2; ++column) {
       Quads sums[2][4] = {};
+      const float *rows[4];
+      for (int lane = 0; lane < 4; ++lane)
+        rows[lane] = b.row(warp, group, 2 * lane + column);
       for (int i = 0; i < k; ++i)
 #pragma GCC unroll 4
         for (int lane = 0; lane < 4; ++lane) {
-          float right = b.row(warp, group, 2 * lane + column)[b.along[i]];
+          float right = rows[lane][b.along[i]];
           sums[0][lane] += left[i][0] * right;
           sums[1][lane] += left[i][1] * right;
         }

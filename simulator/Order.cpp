@@ -1,6 +1,6 @@
 // What a clock knows of an execution of an instruction, and whether two accesses are ordered.
 
-#include "Partition.h"
+#include "Order.h"
 
 #include <algorithm>
 #include <limits>
@@ -8,8 +8,6 @@
 
 namespace tilewright::sim {
 namespace {
-
-constexpr int kNoPlane = -1;
 
 /// The lanes of a warp for which `test` holds.
 template <class Test> uint32_t lanesWhere(int warp, Test test) {
@@ -155,59 +153,6 @@ template <class Test> bool anyOverlap(const Touches &first, const Touches &secon
   return false;
 }
 
-bool isOrdered(nb::handle earlier, nb::handle later, const Partition &knowledge, int plane,
-               int donePlane, nb::handle own, int ownPlane, bool byWarp) {
-  Actor first(ATTR(earlier, actor));
-  nb::object second = ATTR(later, actor);
-  ThreadSet askers(ATTR(second, threads));
-  int width = first.width;
-  // Later threads, and the earlier ones that they do not know of.
-  std::vector<std::pair<ThreadSet, ThreadSet>> lacks;
-  for (const Partition::Part &part : knowledge.parts)
-    if (ThreadSet holders = part.threads & askers)
-      if (ThreadSet missing = first.members - first.finished(*part.clock, plane, donePlane))
-        lacks.emplace_back(holders, missing);
-  if (lacks.empty())
-    return true;
-  bool isSameBlock = ATTR(second, block).is(first.block);
-  int shift = byWarp || first.isCollective || isTrue(ATTR(second, collective)) ? 5 : 0;
-  const int32_t *fences = isSameBlock ? fencesOf(own, ownPlane, width) : nullptr;
-  Touches before(earlier), after(later);
-  return !anyOverlap(before, after, [&](int64_t row, int64_t laterRow) {
-    return after.anyLane(laterRow, kMaxThreads, [&](int64_t b) {
-      auto lack =
-          std::find_if(lacks.begin(), lacks.end(), [&](auto &it) { return it.first.has(b); });
-      return lack != lacks.end() && before.anyLane(row, width, [&](int64_t a) {
-        return lack->second.has(a) &&
-               !(isSameBlock && a >> shift == b >> shift && first.isOverInOwnView(a, fences));
-      });
-    });
-  });
-}
-
-/// Leaves out the earlier accesses of the same block that are ordered in `plane`, and in
-/// `proxyPlane` too unless they used the async proxy themselves.
-nb::list unsettled(nb::list rivals, nb::handle later, const Partition &knowledge, nb::handle own,
-                   int plane, int proxyPlane) {
-  nb::object second = ATTR(later, actor), block = ATTR(second, block);
-  nb::list left;
-  for (nb::handle earlier : rivals) {
-    nb::object first = ATTR(earlier, actor), completion = ATTR(first, completion);
-    bool hasPlane = !completion.is_none() && !ATTR(completion, plane).is_none();
-    auto holdsIn = [&](int each, int ownPlane) {
-      int donePlane = hasPlane ? integer(ATTR(first, done_plane)(each)) : kNoPlane;
-      return isOrdered(earlier, later, knowledge, each, donePlane, own, ownPlane, false);
-    };
-    if (first.is(second))
-      continue;
-    if (!ATTR(first, block).is(block) || !holdsIn(plane, kNoPlane) ||
-        !(proxyPlane == kNoPlane || isTrue(ATTR(ATTR(first, unit), uses_async_proxy)) ||
-          holdsIn(proxyPlane, proxyPlane)))
-      left.append(earlier);
-  }
-  return left;
-}
-
 /// For each thread of `threads`, keeps the earlier of its time and `now`.
 void keepEarliest(nb::handle given, nb::handle threads, int32_t now) {
   Array times(nb::borrow(given));
@@ -221,9 +166,43 @@ void keepEarliest(nb::handle given, nb::handle threads, int32_t now) {
 
 } // namespace
 
+Order orderOf(nb::handle earlier, nb::handle later, const Partition &knowledge, int plane,
+              int donePlane, nb::handle own, int ownPlane, bool byWarp) {
+  Actor first(ATTR(earlier, actor));
+  nb::object second = ATTR(later, actor);
+  ThreadSet askers(ATTR(second, threads));
+  int width = first.width;
+  // Later threads, and the earlier ones that they do not know of.
+  std::vector<std::pair<ThreadSet, ThreadSet>> lacks;
+  for (const Partition::Part &part : knowledge.parts)
+    if (ThreadSet holders = part.threads & askers)
+      if (ThreadSet missing = first.members - first.finished(*part.clock, plane, donePlane))
+        lacks.emplace_back(holders, missing);
+  if (lacks.empty())
+    return Order::Wholly;
+  bool isSameBlock = ATTR(second, block).is(first.block);
+  int shift = byWarp || first.isCollective || isTrue(ATTR(second, collective)) ? 5 : 0;
+  const int32_t *fences = isSameBlock ? fencesOf(own, ownPlane, width) : nullptr;
+  Touches before(earlier), after(later);
+  bool hasGap = anyOverlap(before, after, [&](int64_t row, int64_t laterRow) {
+    return after.anyLane(laterRow, kMaxThreads, [&](int64_t b) {
+      auto lack =
+          std::find_if(lacks.begin(), lacks.end(), [&](auto &it) { return it.first.has(b); });
+      return lack != lacks.end() && before.anyLane(row, width, [&](int64_t a) {
+        return lack->second.has(a) &&
+               !(isSameBlock && a >> shift == b >> shift && first.isOverInOwnView(a, fences));
+      });
+    });
+  });
+  return hasGap ? Order::Lacking : Order::ByRows;
+}
+
 void bindOrder(nb::module_ &module) {
-  module.def("is_ordered", isOrdered);
-  module.def("unsettled", unsettled);
+  module.def("is_ordered", [](nb::handle earlier, nb::handle later, const Partition &knowledge,
+                              int plane, int donePlane, nb::handle own, int ownPlane, bool byWarp) {
+    return orderOf(earlier, later, knowledge, plane, donePlane, own, ownPlane, byWarp) !=
+           Order::Lacking;
+  });
   module.def("keep_earliest", keepEarliest);
   module.def("issued", [](nb::handle object, const Clock &clock, int plane) {
     Actor actor(object);

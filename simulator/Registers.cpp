@@ -275,9 +275,12 @@ Registers::Registers(nb::handle sizesBytes, nb::handle constants, nb::handle bit
 uint8_t Registers::marksIn(const Row &row, Members threads) {
   uint8_t any = 0;
   if (threads.isRun()) {
+    // Mostly there are none, which the C library sees quickest.
+    static const uint8_t kNone[kMaxThreads] = {};
     const uint8_t *marks = row.marks + threads.index[0];
-    for (int i = 0; i < threads.count; ++i)
-      any |= marks[i];
+    if (std::memcmp(marks, kNone, threads.count))
+      for (int i = 0; i < threads.count; ++i)
+        any |= marks[i];
   } else {
     for (int i = 0; i < threads.count; ++i)
       any |= row.marks[threads.index[i]];

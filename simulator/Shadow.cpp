@@ -3,7 +3,7 @@
 // Bytes with the same past share one history. A page exists once it is touched. Each of its cells
 // covers as many bytes as every access so far has treated alike, and is split when one does not.
 
-#include "Objects.h"
+#include "Order.h"
 
 #include <algorithm>
 #include <memory>
@@ -18,9 +18,61 @@ constexpr size_t kMaxRepeatDistance = 32;
 
 /// An `Access`.
 struct Record {
-  nb::object access, op, block;
+  nb::object access, actor, block;
   /// The last search that met it.
   uint64_t seen = 0;
+  /// The threads of its block that know it to be over: at all, and for the async proxy too.
+  std::unique_ptr<std::array<ThreadSet, 2>> settledFor;
+};
+
+/// What a block knows as it makes an access, by which most rivals need no further look.
+class Filter {
+public:
+  /// `given` is None, or holds the knowledge, `own`, a plane and a proxy's plane or none.
+  Filter(const Record &later, nb::handle given) : later(later), given(given) {}
+
+  /// Whether an access of the same block is ordered, and fenced unless it used the async proxy.
+  bool settles(Record &earlier) {
+    if (given.is_none() || !earlier.block.is(later.block))
+      return false;
+    if (earlier.actor.is(later.actor))
+      return true;
+    if (!knowledge) {
+      nb::tuple items(given);
+      knowledge = &nb::cast<const Partition &>(items[0]);
+      own = items[1];
+      plane = integer(items[2]);
+      proxyPlane = integer(items[3]);
+      threads = ThreadSet(ATTR(later.actor, threads));
+    }
+    bool isAsync = proxyPlane != kNoPlane;
+    if (earlier.settledFor && !(threads - (*earlier.settledFor)[isAsync]))
+      return true;
+    Order order = orderIn(earlier, plane, kNoPlane);
+    if (isAsync && !isTrue(ATTR(ATTR(earlier.actor, unit), uses_async_proxy)))
+      order = std::min(order, orderIn(earlier, proxyPlane, proxyPlane));
+    if (order == Order::Wholly) {
+      if (!earlier.settledFor)
+        earlier.settledFor = std::make_unique<std::array<ThreadSet, 2>>();
+      (*earlier.settledFor)[isAsync] = (*earlier.settledFor)[isAsync] | threads;
+    }
+    return order != Order::Lacking;
+  }
+
+private:
+  Order orderIn(const Record &earlier, int each, int ownPlane) const {
+    nb::object completion = ATTR(earlier.actor, completion);
+    bool hasPlane = !completion.is_none() && !ATTR(completion, plane).is_none();
+    int donePlane = hasPlane ? integer(ATTR(earlier.actor, done_plane)(each)) : kNoPlane;
+    return orderOf(earlier.access, later.access, *knowledge, each, donePlane, own, ownPlane);
+  }
+
+  const Record &later;
+  nb::handle given;
+  const Partition *knowledge = nullptr;
+  nb::object own;
+  int plane, proxyPlane;
+  ThreadSet threads;
 };
 
 /// A list of accesses, newest first, whose tail other lists may share.
@@ -72,7 +124,7 @@ List withoutRepeat(const List &head, const Record &record) {
   for (const Link *link = head.get(); link && newer.size() < kMaxRepeatDistance;
        link = link->rest.get()) {
     const Record &earlier = *link->record;
-    if (earlier.op.is(record.op) && earlier.block.is(record.block) &&
+    if (earlier.block.is(record.block) && ATTR(earlier.actor, op).is(ATTR(record.actor, op)) &&
         isTrue(ATTR(record.access, repeats)(earlier.access))) {
       List rest = link->rest;
       for (auto kept = newer.rbegin(); kept != newer.rend(); ++kept)
@@ -95,14 +147,15 @@ class Shadow {
 public:
   explicit Shadow(int64_t sizeBytes) : sizeBytes(sizeBytes) {}
 
-  nb::list add(nb::handle access, bool writes, bool isStrong, bool isUpdate, bool checksScopes) {
+  nb::list add(nb::handle access, bool writes, bool isStrong, bool isUpdate, bool checksScopes,
+               nb::handle known) {
     Array starts = Array::of(ATTR(access, starts), NPY_INT64);
     int64_t width = integer(ATTR(access, width));
     nb::object actor = ATTR(access, actor);
     auto record = std::make_shared<Record>(
-        Record{nb::borrow(access), ATTR(actor, op), ATTR(actor, block), ++searches});
+        Record{nb::borrow(access), actor, ATTR(actor, block), ++searches, nullptr});
     std::vector<uint32_t> before = findHistories(starts, width);
-    nb::list rivals = findRivals(before, *record, writes, isStrong, checksScopes);
+    nb::list rivals = findRivals(before, *record, writes, isStrong, checksScopes, known);
     for (uint32_t old : before) {
       bool isPlainWrite = writes && !isUpdate;
       uint32_t successor;
@@ -191,10 +244,11 @@ private:
   }
 
   nb::list findRivals(const std::vector<uint32_t> &before, const Record &later, bool writes,
-                      bool isStrong, bool checksScopes) const {
+                      bool isStrong, bool checksScopes, nb::handle known) const {
     nb::list rivals;
+    Filter filter(later, known);
     auto meet = [&](Record &record) {
-      if (std::exchange(record.seen, searches) != searches)
+      if (std::exchange(record.seen, searches) != searches && !filter.settles(record))
         rivals.append(record.access);
     };
     auto walk = [&](Link *link) {
@@ -254,9 +308,11 @@ private:
 } // namespace
 
 void bindShadow(nb::module_ &module) {
+  using namespace nb::literals;
   nb::class_<Shadow>(module, "Shadow")
       .def(nb::init<int64_t>())
-      .def("add", &Shadow::add)
+      .def("add", &Shadow::add, "access"_a, "writes"_a, "is_strong"_a, "is_update"_a,
+           "checks_scopes"_a, "known"_a.none())
       .def("last_write", &Shadow::lastWrite)
       .def("has_rival", &Shadow::hasRival);
 }

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from tilewright.sim.check.clocks import BarrierKey, View
 from tilewright.sim.check.events import Access, Actor
+from tilewright.sim.check.shadow import Known
 from tilewright.sim.machine.block import Block
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Operand, Origin, Undefined, Vector
@@ -147,22 +148,18 @@ def is_ordered(
 ) -> bool:
     """Whether each later thread knows that all which shared a byte with it have finished."""
 
-def unsettled(
-    rivals: list[Access],
-    later: Access,
-    knowledge: Partition,
-    own: Array,
-    plane: int,
-    proxy_plane: int,
-) -> list[Access]:
-    """Leaves out the block's own accesses that are ordered, and fenced if `proxy_plane` is one."""
-
 def keep_earliest(times: Array, threads: Threads, now: int) -> None: ...
 
 class Shadow:
     def __init__(self, size_bytes: int) -> None: ...
     def add(
-        self, access: Access, writes: bool, is_strong: bool, is_update: bool, checks_scopes: bool
+        self,
+        access: Access,
+        writes: bool,
+        is_strong: bool,
+        is_update: bool,
+        checks_scopes: bool,
+        known: Known | None,
     ) -> list[Access]:
         """Gives the access's rivals. Two strong ones are rivals only if their scopes differ."""
     def last_write(self, offset: int) -> Access | None: ...

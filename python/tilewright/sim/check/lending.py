@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MAX_PENDING = 1024
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Loan:
     """Registers that `actor` reads, or writes, until the threads in `bits` wait for it."""
 
@@ -183,7 +183,8 @@ class Lending:
                 self.report(loan, min(clash, key=lambda r: r.id), "read", threads)
             if not is_chained and (clash := written & loan.registers):
                 self.report(loan, min(clash, key=lambda r: r.id), "write", threads)
-        return [self.lend(actor, part, part is written) for part in (written, read) if part]
+        loans = [self.lend(actor, written, True)]
+        return [*loans, self.lend(actor, read, False)] if read else loans
 
     def _check_fenced(self, used: Sequence[frozenset[Register]], threads: Threads) -> None:
         """Checks that a wgmma.fence stands between a wgmma and earlier writes of its registers."""

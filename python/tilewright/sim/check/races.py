@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING
 
-from tilewright.sim import _core
 from tilewright.sim.check import extents, tensormaps, volatile
 from tilewright.sim.check.advice import TENSOR_HANDOFF, advice
 from tilewright.sim.check.clocks import Plane
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 
 _QUEUED_UNITS = {Unit.TENSOR_MMA, Unit.TENSOR_COPY}
 _PROXY_PLANES = {"shared": Plane.ASYNC_SHARED, "global": Plane.ASYNC_GLOBAL}
+# To look up the member of an enum takes as long as a call.
+_ORDERED, _TENSOR_MAP = Plane.ORDERED, Unit.TENSOR_MAP
 _UNORDERED = "is not ordered after"
 
 
@@ -40,8 +41,12 @@ def check(block: Block, region: Region, later: Access, unchanged: Array | None =
             later = volatile.as_weak(later)
     elif region.space == "global" and block.machine.prerequisites.running:
         block.machine.prerequisites.check(block, region, later)
-    rivals = region.shadow.record(later)
-    for earlier in rivals and _in_doubt(block, region, later, rivals):
+    known, unit = None, later.actor.unit
+    # Other than these, no access breaks a rule with one that is plainly ordered and fenced.
+    if region.space != "tensor" and unit is not _TENSOR_MAP and ".nc" not in op.opcode:
+        proxy = _PROXY_PLANES[region.space] if unit.uses_async_proxy else -1
+        known = block.clocks.knowledge, block.clocks.own, _ORDERED, proxy
+    for earlier in region.shadow.record(later, known):
         if earlier.actor is later.actor:
             continue
         pair = Pair(block, region, earlier, later)
@@ -53,15 +58,6 @@ def check(block: Block, region: Region, later: Access, unchanged: Array | None =
             _report_race(pair, gap, unchanged)
         else:
             _check_fences(pair)
-
-
-def _in_doubt(block: Block, region: Region, later: Access, rivals: list[Access]) -> list[Access]:
-    """Leaves out most of the rivals that break no rule: those plainly ordered and fenced."""
-    actor, clocks = later.actor, block.clocks
-    if region.space == "tensor" or actor.unit is Unit.TENSOR_MAP or ".nc" in actor.op.opcode:
-        return rivals
-    proxy = _PROXY_PLANES[region.space] if actor.unit.uses_async_proxy else -1
-    return _core.unsettled(rivals, later, clocks.knowledge, clocks.own, Plane.ORDERED, proxy)
 
 
 def _report_race(pair: Pair, gap: Gap, unchanged: Array | None) -> None:

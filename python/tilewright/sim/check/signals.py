@@ -49,8 +49,9 @@ class Signals:
             for domain in domains
         }
         for start in np.unique(piece.starts).tolist():
-            before = cells.get(start, {}) if continues else {}
-            cells[start] = before | {d: c.join(before.get(d, EMPTY)) for d, c in clocks.items()}
+            left = cells[start] = cells.get(start, {}) if continues else {}
+            for domain, clock in clocks.items():
+                left[domain] = clock.join(left.get(domain, EMPTY))
 
     def receive(self, block: Block, actor: Actor, piece: Piece, acquires: bool) -> None:
         """Notes a strong read."""

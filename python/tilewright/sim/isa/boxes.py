@@ -93,17 +93,27 @@ def _rows(
 
 
 def _tile(map: Descriptor, at: Sequence[int]) -> Box:
-    strides, corner, axes = _strides(map), 0, []
-    for axis in reversed(range(0 if map.interleave_bytes else 1, map.rank)):
-        step, start = map.element_strides[axis], at[axis]
-        count = -(-map.box[axis] // step)
-        if map.interleave_bytes and axis == map.rank - 2:
-            count = 1
-        taken = max(-(start // step), 0), min(count, -((start - map.shape[axis]) // step))
-        axes.append((count, *taken, step * strides[axis]))
-        corner += start * strides[axis]
+    corner, axes = 0, []
+    for axis, count, step, stride, size in _axes(map):
+        start = at[axis]
+        first, last = -(start // step), -((start - size) // step)
+        axes.append(
+            (count, first if first > 0 else 0, last if last < count else count, step * stride)
+        )
+        corner += start * stride
     rows, inside, offsets = _lattice(*axes)
     return _rows(map, at[0], rows, inside, offsets, corner)
+
+
+@functools.lru_cache(maxsize=64)
+def _axes(map: Descriptor) -> list[tuple[int, int, int, int, int]]:
+    """For each axis of a tile's rows: its number, rows, step, stride and size in the tensor."""
+    axes = []
+    for axis in reversed(range(0 if map.interleave_bytes else 1, map.rank)):
+        step = map.element_strides[axis]
+        count = 1 if map.interleave_bytes and axis == map.rank - 2 else -(-map.box[axis] // step)
+        axes.append((axis, count, step, _strides(map)[axis], map.shape[axis]))
+    return axes
 
 
 @functools.lru_cache(maxsize=256)

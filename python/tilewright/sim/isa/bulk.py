@@ -52,6 +52,8 @@ class _BulkGroups:
 
 def _each_thread(action: Callable[[Block, Threads], None]) -> Step:
     def step(block: Block, threads: Threads) -> None:
+        if len(threads.index) == 1:
+            return action(block, threads)
         opcode = block.op.opcode
         is_idempotent = ".bulk_group" in opcode and ".reduce" not in opcode
         for issuers in _alike(block, threads) if is_idempotent else threads.groups(1):
@@ -63,7 +65,7 @@ def _each_thread(action: Callable[[Block, Threads], None]) -> Step:
 def _alike(block: Block, threads: Threads) -> list[Threads]:
     """Splits threads by all their operands. The same store by many of them is as good as one."""
     parts = [threads]
-    for register in block.op.reads if len(threads.index) > 1 else ():
+    for register in block.op.reads:
         values = block.registers.read(Operand.of(register, unsigned(register.size_bytes)))
         parts = [part for whole in parts for _, part in by_value(whole, values[whole.select])]
     return parts

@@ -50,17 +50,17 @@ def _converging(action: Action, mask: Operand | None = None) -> Action:
 def whole_groups(size: int, action: Action) -> Step:
     """The step of an .aligned instruction, which whole warps or warpgroups must run together."""
     name = "warpgroup" if size == WARPGROUP_THREADS else "warp"
-    action = _converging(action)
 
     def step(block: Block, threads: Threads) -> int | None:
         if size in threads.whole_sizes:
+            block.clocks.converge(threads.bits, block.machine.now)
             return action(block, threads)
         needed = widen(threads.bits, block.width, size)
         if needed & ~block.live or needed.bit_count() % size:
             message = f"all {size} threads of a {name} must run this, but some do not exist"
             block.halt("divergence", f"{message} or have exited", threads)
         early = widen(needed & ~threads.bits, block.width, size) & threads.bits
-        return _run_or_hold(block, threads, early, f"the {name}", action)
+        return _run_or_hold(block, threads, early, f"the {name}", _converging(action))
 
     return step
 

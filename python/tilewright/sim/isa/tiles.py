@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tilewright.sim import _core
 from tilewright.sim.check.events import Actor, Effect, Unit
 from tilewright.sim.check.findings import Halt
 from tilewright.sim.isa.boxes import Box
@@ -27,6 +28,8 @@ _SWIZZLE_PERIOD_BYTES = 1024
 
 _TF32_NAN = 0x7FFFE000
 
+# Where each chunk, or half of one, starts in the box, and how many bytes it has.
+_Order = tuple[Array, int]
 Writer = Callable[[access.Rows, Array, Undefined | None], object]
 
 
@@ -64,8 +67,8 @@ def _in_global(box: Box, thread: Threads, first: int, last: int) -> access.Rows:
     return access.Rows.shared_by("global", addresses, max(last - first, 1), thread.index, 1)
 
 
-def _in_shared(box: Box, space: str, address: int, thread: Threads) -> tuple[access.Rows, Array]:
-    """The box's bytes in shared memory, and which half chunk of the box each 8 of them are."""
+def _in_shared(box: Box, space: str, address: int, thread: Threads) -> tuple[access.Rows, _Order]:
+    """The box's bytes in shared memory, and where in the box they are from."""
     map = box.map
     row_bytes = box.row_bytes * map.element.shared_bits // map.element.bits
     # A row that is shorter than the swizzle's span still takes up a whole span.
@@ -77,22 +80,25 @@ def _in_shared(box: Box, space: str, address: int, thread: Threads) -> tuple[acc
 @functools.lru_cache(maxsize=1024)
 def _shared_rows(
     space: str, address: int, thread: Threads, shape: tuple[int, int, int, int, int, bool]
-) -> tuple[access.Rows, Array]:
+) -> tuple[access.Rows, _Order]:
     starts, width, order = _arrangement(address % _SWIZZLE_PERIOD_BYTES, *shape)
     align = _SHARED_ALIGN_BYTES if len(starts) == 1 or address % _SHARED_ALIGN_BYTES else width
-    return access.Rows.shared_by(space, starts + address, width, thread.index, align), order
+    rows = access.Rows.shared_by(space, starts + address, width, thread.index, align)
+    return rows.with_runs(), order
 
 
 @functools.lru_cache(maxsize=256)
 def _arrangement(
     phase: int, rows: int, row_bytes: int, pitch: int, span: int, atom: int, flips: bool
-) -> tuple[Array, int, Array]:
+) -> tuple[Array, int, _Order]:
     plain = (np.arange(rows)[:, None] * pitch + np.arange(0, row_bytes, CHUNK_BYTES)).ravel()
     offsets = swizzled(phase + plain, span, atom_bytes=atom) - phase
-    halves = np.arange(2 * len(plain)).reshape(-1, 2) ^ ((phase + plain[:, None]) >> 7 & flips)
+    size = CHUNK_BYTES >> flips
+    parts = np.arange(0, CHUNK_BYTES * len(plain), size).reshape(len(plain), -1)
+    parts ^= ((phase + plain[:, None]) >> 7 & flips) * size
     if offsets.min() == 0 and offsets.max() + CHUNK_BYTES == rows * row_bytes:
-        return np.zeros(1, np.int64), rows * row_bytes, halves[np.argsort(offsets)].ravel()
-    return offsets, CHUNK_BYTES, halves.ravel()
+        return np.zeros(1, np.int64), rows * row_bytes, (parts[np.argsort(offsets)].ravel(), size)
+    return offsets, CHUNK_BYTES, (parts.ravel(), size)
 
 
 def read_global(block: Block, actor: Actor, box: Box) -> tuple[Array, Undefined | None]:
@@ -145,7 +151,7 @@ def write_shared(
     rows, order = _in_shared(box, *place, actor.threads)
 
     def arranged(part: Array) -> Array:
-        return part.view(np.uint64).take(order).view(part.dtype).reshape(-1, rows.width)
+        return _core.take_rows(part.reshape(-1), *order).reshape(-1, rows.width)
 
     flags = undefined and Undefined(arranged(undefined.bytes), undefined.origin)
     access.store(block, actor, rows, arranged(data), flags)
@@ -158,9 +164,8 @@ def read_shared(
     rows, order = _in_shared(box, "shared", address, actor.threads)
 
     def arranged(part: Array) -> Array:
-        halves = np.empty(len(order), np.uint64)
-        halves[order] = part.view(np.uint64).ravel()
-        result = halves.view(np.uint8).reshape(box.rows, -1)
+        result = np.empty((box.rows, part.size // box.rows), np.uint8)
+        _core.put_rows(result.reshape(-1), order[0], part.reshape(-1, order[1]))
         if not box.map.element.padded_bytes:
             return result
         # Unlike a load, a store of 6-bit elements has a byte for each.

@@ -21,10 +21,13 @@ if TYPE_CHECKING:
     from tilewright.sim.machine.block import Block
 
 _ALL = slice(None)
+_MAX_LOCATED = 1024
+# To look up the member of an enum takes as long as a call.
+_READ, _WRITE, _THREAD = Effect.READ, Effect.WRITE, Unit.THREAD
 _SHARED_SLOT, _LOCAL_SLOT = (SPACE_BASE[space] >> SLOT_BITS for space in ("shared", "local"))
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Rows:
     """Rows of `width` bytes at addresses in a state space, each on behalf of a row of `lanes`."""
 
@@ -33,7 +36,8 @@ class Rows:
     width: int
     lanes: Array
     align_bytes: int
-    # The same bytes in fewer and longer rows, which are quicker to check.
+    # For rows in shared memory that are used again and again: the same bytes in fewer and longer
+    # rows, which are quicker to check.
     runs: Rows | None = None
 
     @staticmethod
@@ -47,7 +51,7 @@ class Rows:
         return Rows(space, addresses, width, lanes, align)
 
     def with_runs(self) -> Rows:
-        """For rows that are all touched on behalf of the same threads, and are used many times."""
+        """For rows that are all touched on behalf of the same threads."""
         starts, width = np.unique(self.addresses), self.width
         while len(starts) % 2 == 0 and np.array_equal(starts[::2] + width, starts[1::2]):
             starts, width = starts[::2], 2 * width
@@ -68,15 +72,38 @@ class Piece:
 
 def load(block: Block, actor: Actor, rows: Rows) -> tuple[Array, Undefined | None]:
     """Reads bytes shaped (rows, width). A row that is out of bounds reads as zero."""
-    pieces = locate(block, actor, rows, Effect.READ)
-    if rows.runs is None or len(pieces) != 1 or (piece := pieces[0]).chosen is not _ALL:
-        return read_pieces(block, actor, rows, pieces)
-    starts = rows.runs.addresses + (piece.starts.item(0) - rows.addresses.item(0))
-    races.check(
-        block, piece.region, Access(actor, Effect.READ, starts, rows.runs.width, rows.runs.lanes)
-    )
+    if rows.runs is None or not (found := _located_before(block, actor, rows, rows.runs)):
+        return read_pieces(block, actor, rows, locate(block, actor, rows, _READ))
+    piece, runs = found
+    races.check(block, runs.region, Access(actor, _READ, runs.starts, runs.width, runs.lanes))
     data = _core.take_rows(piece.region.data, piece.starts, piece.width)
+    if runs.region.reuse is None and _is_written(runs):
+        return data, None
     return data, undefined_in(block, actor, piece)
+
+
+def _located_before(
+    block: Block, actor: Actor, rows: Rows, runs: Rows
+) -> tuple[Piece, Piece] | None:
+    """The pieces of some rows and of their runs, if all lie in the block's own shared memory."""
+    if found := block.located.get(rows):
+        lifetime.visit(block, actor, block)
+        return found
+    window, base = block.shared, SPACE_BASE[rows.space]
+    low, last, shift = window.low - base, window.high - rows.width - base, base - window.origin
+    starts = _core.offsets_within(rows.addresses, low, last, rows.align_bytes, shift)
+    if starts is None:
+        return None
+    coarse = Piece(window.region, _ALL, runs.addresses + shift, runs.width, runs.lanes)
+    if len(block.located) > _MAX_LOCATED:
+        block.located.clear()
+    found = block.located[rows] = _piece(block, actor, rows, window, _ALL, starts), coarse
+    return found
+
+
+def _is_written(piece: Piece) -> bool:
+    assert piece.region.undefined is not None
+    return _core.rows_are_all(piece.region.undefined, piece.starts, piece.width, False)
 
 
 def read_pieces(
@@ -97,7 +124,8 @@ def store(
     block: Block, actor: Actor, rows: Rows, data: Array, undefined: Undefined | None = None
 ) -> list[Piece]:
     """Writes bytes shaped (rows, width). A row that is out of bounds is dropped."""
-    pieces = locate(block, actor, rows, Effect.WRITE)
+    found = rows.runs and _located_before(block, actor, rows, rows.runs)
+    pieces = [found[0]] if found else locate(block, actor, rows, _WRITE)
     for piece in pieces:
         part = data if piece.chosen is _ALL else data[piece.chosen]
         write(block, actor, piece, part, undefined and undefined.rows(piece.chosen))
@@ -105,7 +133,7 @@ def store(
 
 
 def read(block: Block, actor: Actor, piece: Piece) -> tuple[Array, Undefined | None]:
-    note(block, actor, piece, Effect.READ)
+    note(block, actor, piece, _READ)
     data = _core.take_rows(piece.region.data, piece.starts, piece.width)
     return data, undefined_in(block, actor, piece)
 
@@ -121,7 +149,7 @@ def undefined_in(
     stale = region.reuse and region.reuse.stale(
         actor.op, piece.starts, piece.width, effect is not Effect.READ
     )
-    if stale is None and _core.rows_are_all(region.undefined, piece.starts, piece.width, False):
+    if stale is None and _is_written(piece):
         return None
     flags = _core.take_rows(region.undefined, piece.starts, piece.width)
     if stale is not None:
@@ -173,14 +201,14 @@ def write(
         block.machine.journal.keep(region, piece.starts, piece.width)
     if len(data) != len(piece.starts):
         data = np.broadcast_to(data, (len(piece.starts), piece.width))
-    if actor.unit is Unit.THREAD and actor.scope is None and region.shadow is not None:
+    if actor.unit is _THREAD and actor.scope is None and region.shadow is not None:
         unchanged, collides = _core.put_rows_and_compare(region.data, piece.starts, data)
         if collides:
             _check_collisions(block, actor, piece, data, undefined)
     else:
         _core.put_rows(region.data, piece.starts, data)
     mark(block, actor, piece, undefined)
-    effect = Effect.WRITE if actor.scope is None else Effect.UPDATE
+    effect = _WRITE if actor.scope is None else Effect.UPDATE
     origin = undefined.origin if undefined else None
     access = Access(actor, effect, piece.starts, piece.width, piece.lanes, origin)
     races.check(block, region, access, unchanged)

@@ -22,11 +22,11 @@ from tilewright.sim.limits import RESERVED_SHARED_BYTES, WARP_THREADS
 from tilewright.sim.machine.memory import RANK_SHIFT, SPACE_BASE, Region, Window
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.registers import Operand, Origin, Registers
-from tilewright.sim.machine.stretch import Stretch
 from tilewright.sim.machine.threads import Threads, span, threads_of
 from tilewright.sim.ptx.types import Array
 
 if TYPE_CHECKING:
+    from tilewright.sim.machine.access import Piece, Rows
     from tilewright.sim.machine.scheduler import Cluster, Machine
 
 _State = TypeVar("_State")
@@ -61,6 +61,8 @@ class Block:
         self.lending = Lending(self)
         self.local_names: dict[range, Callable[[int], str]] = {}
         self.shared, self.local = self._shared_window(), self._local_window()
+        # Where rows that are used again and again lie in the shared memory.
+        self.located: dict[Rows, tuple[Piece, Piece]] = {}
         self.ready = {self.program.start: self.live}
         self.waiting: dict[Hashable, list[Waiter]] = {}
         self.op = self.program.ops[self.program.start]
@@ -119,10 +121,10 @@ class Block:
 
     def run(self) -> None:
         """Runs threads until all wait or have exited, or the block's turn is over."""
-        ready, ranks = self.ready, self.program.ranks
+        ready, rank = self.ready, self.program.ranks.__getitem__
         end = self.steps + _STEPS_PER_TURN
         while ready and self.steps < end:
-            pc = min(ready, key=ranks.__getitem__)
+            pc = min(ready, key=rank)
             threads = threads_of(ready.pop(pc), self.width)
             self._run_straight(pc, threads)
             if self.steps > self.machine.step_limit:
@@ -138,9 +140,13 @@ class Block:
         left, ran = 0, self.machine.trail.ran
         while True:
             if stretch := stretches[pc]:
-                self._run_stretch(pc, stretch, threads)
-                ran[pc : stretch.end] = b"\1" * (stretch.end - pc)
-                pc = stretch.end
+                if stretch.watched:
+                    self.lending.touch(stretch.watched, stretch.named, threads)
+                if doubts := stretch.code.run(self.registers, threads):
+                    self._report_guards(pc, doubts)
+                if not ran[pc]:
+                    ran[pc : stretch.end] = b"\1" * (stretch.end - pc)
+                pc, self.op = stretch.end, ops[stretch.end - 1]
             else:
                 self.op = op = ops[pc]
                 active = threads if op.guard is None else self._guarded(op.guard, threads)
@@ -157,13 +163,10 @@ class Block:
         if left is not threads.bits:
             self.resume(pc, threads.bits & ~left if left else threads.bits)
 
-    def _run_stretch(self, pc: int, stretch: Stretch, threads: Threads) -> None:
-        if stretch.watched:
-            self.lending.touch(stretch.watched, stretch.named, threads)
-        for place, bits, origin in stretch.code.run(self.registers, threads) or ():
+    def _report_guards(self, pc: int, doubts: list[tuple[int, int, Origin | int]]) -> None:
+        for place, bits, origin in doubts:
             self.op = self.program.ops[pc + place]
             self.report_undefined(_GUARDS, self.registers.as_origin(origin), self.subset(bits))
-        self.op = self.program.ops[stretch.end - 1]
 
     def _guarded(self, guard: Operand, threads: Threads) -> Threads:
         chosen = self.registers.where(guard, threads)

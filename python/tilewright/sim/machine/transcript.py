@@ -20,7 +20,7 @@ from tilewright.sim.allocations import Allocations
 from tilewright.sim.check.doubts import Doubts
 from tilewright.sim.check.events import Access, Actor, Effect
 from tilewright.sim.check.findings import Findings, Witness, key_at, key_of
-from tilewright.sim.check.shadow import Shadow
+from tilewright.sim.check.shadow import Known, Shadow
 from tilewright.sim.machine.journal import Journal
 from tilewright.sim.machine.memory import Region
 from tilewright.sim.machine.op import Op
@@ -145,9 +145,9 @@ class _LoggingShadow(Shadow):
         super().__init__(size_bytes)
         self._number, self._log = number, log
 
-    def record(self, access: Access) -> list[Access]:
+    def record(self, access: Access, known: Known | None = None) -> list[Access]:
         self._log.append((self._number, access))
-        return super().record(access)
+        return super().record(access, known)
 
 
 class _CopyOnWrite(Journal):

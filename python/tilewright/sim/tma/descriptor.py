@@ -43,7 +43,10 @@ class Descriptor:
     l2_promotion: int = 0
     corners: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
-    @property
+    def __hash__(self) -> int:
+        return self.address
+
+    @functools.cached_property
     def rank(self) -> int:
         return len(self.shape)
 
