@@ -75,7 +75,7 @@ COPIES = """mad.wide.u32 d0, lane, 4, arg0; ld.global.b32 r0, [d0]; add.u32 r1, 
 setp.eq.u32 p0, warp, 0; @p0 st.global.b32 [d0], r1;"""
 OUT = "mad.wide.u32 d1, tid, 4, arg1; st.global.b32 [d1], r2;"
 BRANCH = """mad.wide.u32 d1, tid, 4, arg1; mov.b32 r2, 1; setp.lt.u32 p1, r0, 9;
-@p1 bra small; mov.b32 r2, 2; small:"""
+@p1 bra small; ld.param.b32 r2, [param0]; small:"""
 THROUGH_SHARED = """mad.lo.u32 r3, tid, 4, smem; st.shared.b32 [r3], r1; bar.sync 0;
 mad.lo.u32 r3, lane, 4, smem; ld.shared.b32 r2, [r3 + {}];"""
 
@@ -89,6 +89,7 @@ mad.lo.u32 r3, lane, 4, smem; ld.shared.b32 r2, [r3 + {}];"""
         (THROUGH_SHARED.format(128) + OUT, ["data-race"]),
         (BRANCH + "@p0 st.global.b32 [d1], r2;", ["dropped-load"]),
         (BRANCH + "st.global.b32 [d1], r2;", ["data-race"]),
+        (BRANCH.replace("small:", "st.global.b32 [d1], 1; small:"), ["data-race"]),
         ("mov.b32 r2, r1;" + OUT, ["data-race"]),
         ("setp.eq.u32 p1, r0, 99; @p1 ret;", ["data-race"]),
         ("ld.global.b32 r2, [d0];" + OUT, ["data-race", "dropped-load"]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import heapq
 
 import numpy as np
@@ -15,9 +16,6 @@ from tilewright.sim.machine.threads import Threads
 from tilewright.sim.program import Program
 from tilewright.sim.ptx.types import Array, unsigned
 
-# The most instructions that a branch may span and still count as arithmetic.
-_MAX_DETOUR = 256
-
 
 def poisoned(program: Program, racers: dict[int, int]) -> Program:
     """What these threads load at these ops is undefined, so that a use of it is reported."""
@@ -25,8 +23,7 @@ def poisoned(program: Program, racers: dict[int, int]) -> Program:
     def change(op: Op) -> Op:
         if op.index in racers:
             return _poisoning(op, racers[op.index])
-        detour = _detour(program, op) if op.guard else None
-        return _skipping(op, *detour) if detour else op
+        return _skipping(program, op) if op.guard and _has_no_effect(op) else op
 
     return program.altered(change)
 
@@ -42,13 +39,19 @@ def _poisoning(load: Op, bits: int) -> Op:
     return dataclasses.replace(load, step=step)
 
 
+def _has_no_effect(op: Op) -> bool:
+    family = op.opcode.partition(".")[0]
+    if family in ("bra", "ld"):
+        return True
+    return bool(op.writes) and not (op.pointers or op.lent or family in ("call", "bar", "barrier"))
+
+
 def _detour(program: Program, first: Op) -> tuple[int, set[Register]] | None:
-    """If a guard decides only over arithmetic: where its paths meet, and what they write."""
+    """If a guard decides only what registers hold: where its paths meet, and those registers."""
     frontier, seen, written = [(0, first.index)], {first.index}, set[Register]()
-    while frontier and len(seen) < _MAX_DETOUR:
+    while frontier:
         op = program.ops[heapq.heappop(frontier)[1]]
-        is_arithmetic = op.writes and not op.pointers and not op.lent and ".sync" not in op.opcode
-        if op.opcode.startswith(("call", "bar")) or not (is_arithmetic or op.opcode[:3] == "bra"):
+        if not _has_no_effect(op):
             return None
         written.update(op.writes)
         for index in {*op.jumps, *[op.index + 1] * op.falls_through} - seen:
@@ -59,18 +62,21 @@ def _detour(program: Program, first: Op) -> tuple[int, set[Register]] | None:
     return None
 
 
-def _skipping(op: Op, end: int, written: set[Register]) -> Op:
+def _skipping(program: Program, op: Op) -> Op:
     """Maths functions branch on their argument. That is no use of it, unless the result is used."""
-    guard = op.guard
+    guard, find_detour = op.guard, functools.cache(lambda: _detour(program, op))
     assert guard is not None
 
     def step(block: Block, threads: Threads) -> int:
         registers = block.registers
         if unsure := registers.undefined_threads(guard, threads):
-            origin = registers.origin(guard)
-            for register in written:
-                registers.mark(register.id, unsure * 255, origin)
-            block.resume(end, unsure)
+            if detour := find_detour():
+                for register in detour[1]:
+                    registers.mark(register.id, unsure * 255, registers.origin(guard))
+                block.resume(detour[0], unsure)
+            else:
+                block.defined(guard, threads, "decides whether an instruction runs")
+                unsure = 0
         active = block.subset(threads.bits & ~unsure).where(registers.read(guard))
         return unsure | (op.step(block, active) or 0 if active.bits else 0)
 
