@@ -188,7 +188,7 @@ FROM_REGISTERS = mma(a="{r4, r4, r4, r4}")
         ([mma(), DONE, retire()], ["missing-fence"]),
         ([ARRIVE, mma(), DONE, retire(), "neg.f32 r0, r0;", mma(), DONE, retire()],
          ["missing-fence"]),
-        ([ARRIVE, mma(), DONE, retire(), USE, ANEW, DONE, retire()], ["missing-fence"]),
+        ([ARRIVE, mma(), DONE, retire(), USE, ANEW, DONE, retire()], ["missing-fence?"]),
         ([ARRIVE, mma(), DONE, retire(), USE, ARRIVE, ANEW, DONE, retire()], []),
         ([ARRIVE, "neg.f32 r0, r0;", mma(), DONE, retire()], ["missing-fence?"]),
         ([ARRIVE, FROM_REGISTERS, DONE, "add.u32 r8, r4, 1;", retire()], []),

@@ -93,7 +93,7 @@ _WARNINGS: dict[Kind, dict[str, str]] = {
         "cluster-scope": "Data goes to another block by an arrive or a wait at CTA scope.",
         "tcgen05-fence": "A barrier between tcgen05 operations has no tcgen05 fences around it.",
         "tcgen05-wait": "The result of a tcgen05.ld is used before tcgen05.wait::ld.",
-        "late-wgmma-fence": "A register is written after wgmma.fence, so ptxas adds another.",
+        "late-wgmma-fence": "A register is used after wgmma.fence, so ptxas adds another.",
     },
     "out-of-bounds": {
         "tensor-column": "An operand in tensor memory is at an even column, no multiple of 4.",

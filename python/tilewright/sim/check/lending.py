@@ -174,7 +174,7 @@ class Lending:
             # Whatever their names in PTX, ptxas gives the new results the registers of the old.
             message = "no wgmma.fence stands between this wgmma and the use of the last result"
             help = "run wgmma.fence before each new chain of wgmmas"
-            self._block.report("wgmma-fence", message, threads, help=help)
+            self._block.report("late-wgmma-fence", message, threads, help=help)
         for loan in self.loans:
             is_chained = loan.is_written and loan.actor.pipeline == actor.pipeline
             if (is_chained and not read) or not loan.bits & threads.bits:
