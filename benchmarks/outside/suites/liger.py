@@ -14,11 +14,18 @@ _TRITONS = ("3.6.0", "3.9.0")
 _FILES = {
     "norms": "dyt fused_add_rms_norm group_norm layer_norm modulated_rms_norm poly_norm rms_norm",
     "losses": "cross_entropy fused_ce_tvd fused_linear_cross_entropy fused_linear_jsd "
-    "fused_linear_kl_div grpo_loss jsd kl_div selective_log_softmax_strides tvd",
+    "fused_linear_kl_div jsd kl_div selective_log_softmax_strides tvd",
+    "grpo": "grpo_loss",
     "activations": "embedding geglu relu_squared softmax sparsemax swiglu",
     "attention": "attn_res fused_neighborhood_attention llama4_rope multi_token_attention "
     "qwen2vl_mrope rope rope_strided",
     "products": "fused_moe mhc mlp mm_int8int2",
+}
+_KNOWN_ERRORS = {
+    "grpo": {
+        "data-race": "in place, every warp of the backward kernel reads and uses the chosen logit, "
+        "which one thread overwrites with no barrier between"
+    }
 }
 _LARGEST = 3_000_000
 _LEFT_OUT = (
@@ -46,7 +53,12 @@ def _command(triton: str, files: str, cache: Cache) -> Command:
 
 
 PROGRAMS = [
-    Program(f"liger/triton-{triton}/{group}", "sm_90a", partial(_command, triton, files))
+    Program(
+        f"liger/triton-{triton}/{group}",
+        "sm_90a",
+        partial(_command, triton, files),
+        _KNOWN_ERRORS.get(group, {}),
+    )
     for triton in _TRITONS
     for group, files in _FILES.items()
 ]
