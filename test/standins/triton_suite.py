@@ -220,7 +220,7 @@ def tuned(*blocks):
     return triton.autotune([triton.Config({"BLOCK": n}) for n in blocks], ["n"], cache_results=True)
 
 
-def test_autotuning_checks_each_config_and_keeps_the_first():
+def test_autotuning_checks_each_config_and_keeps_the_first(monkeypatch):
     x, y = torch.ones(320, device="cuda"), torch.ones(320, device="cuda")
     kernel = tuned(128, 256)(accumulate)
     kernel[lambda meta: (triton.cdiv(320, meta["BLOCK"]),)](x, y, 320)
@@ -228,6 +228,11 @@ def test_autotuning_checks_each_config_and_keeps_the_first():
     # The grid suits only the first.
     with failing(r"(?s)out-of-bounds.*BLOCK: 256"):
         tuned(128, 256)(accumulate)[(2,)](x, y, 512)
+    monkeypatch.setenv("TILEWRIGHT_TRITON_CONFIGS", "1")
+    tuned(128, 256)(accumulate)[(2,)](x, y, 512)
+    monkeypatch.setenv("TILEWRIGHT_TRITON_CONFIGS", "0")
+    with failing("must be a positive integer"):
+        kernel[(3,)](x, y, 320)
 
 
 def test_a_benchmark_runs_once():

@@ -49,6 +49,7 @@ def _command(triton: str, files: str, cache: Cache) -> Command:
     path = [cache.packages(f"triton=={triton}"), Path(__file__).parents[1] / "plugins"]
     # Kernels that start a block for each SM take less time with few.
     variables = {"TRITON_CACHE_DIR": str(cache.root / "triton"), "TILEWRIGHT_SIM_SMS": "4"}
+    variables["TILEWRIGHT_TRITON_CONFIGS"] = "2"
     return Command(words, path, variables, source)
 
 
