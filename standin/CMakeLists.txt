@@ -1,7 +1,7 @@
 # The library that stands in for CUDA's driver and runtime. It exports every function that their
 # headers declare, so that one which is not simulated fails by name.
 get_directory_property(folders DIRECTORY "${PROJECT_SOURCE_DIR}/launcher" DEFINITION nvidia_root)
-find_path(cuda_include cuda_runtime_api.h PATHS ${folders} NO_DEFAULT_PATH REQUIRED)
+find_path(cuda_include cuda_runtime_api.h PATHS ${folders} NO_DEFAULT_PATH NO_CACHE REQUIRED)
 
 # What nvcc's own code calls, and what CUDA 12 had besides.
 set(names __cudaGetKernel __cudaInitModule __cudaLaunchKernel __cudaLaunchKernel_ptsz

@@ -11,6 +11,7 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 using standin::Registration;
@@ -74,15 +75,18 @@ void startServer() {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, sockets[1], kServerSocket);
-  // With -m, a file in the program's folder could take the place of a module.
-  const char *code = "import sys; sys.path[:] = filter(None, sys.path);"
-                     "from tilewright.standins.cuda.server import serve; serve()";
+  // It forks, or a program that waits for all its children would wait for ever. And no file in the
+  // program's folder may take the place of a module.
+  const char *code = "import os, sys; program = os.getppid(); os.fork() and os._exit(0);"
+                     "sys.path[:] = filter(None, sys.path);"
+                     "from tilewright.standins.cuda.server import serve; serve(program)";
   char *words[] = {python, (char *)"-c", (char *)code, nullptr};
   pid_t child;
   if (posix_spawn(&child, python, &actions, nullptr, words, environ))
     fail("cannot start the simulator");
   posix_spawn_file_actions_destroy(&actions);
   close(sockets[1]);
+  waitpid(child, nullptr, 0);
   server = sockets[0], client = getpid();
 }
 

@@ -43,7 +43,7 @@ def check(monkeypatch):
 
     def run(*words):
         command = ["tilewright", "check", "--json", "--sm-count", "4", *words]
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         return done.returncode, json.loads(done.stdout), done.stderr
 
     return run
@@ -126,3 +126,15 @@ def test_code_that_cannot_be_checked_is_refused(tmp_path):
         images.entries(b"text")
     with pytest.raises(Failure, match="cut short"):
         images.entries((tmp_path / "k.fatbin").read_bytes()[:40])
+
+
+def test_the_card_follows_an_executable_and_a_forked_child_gets_its_own(tmp_path, check):
+    (tmp_path / "k.cu").write_text("""
+        #include <sys/wait.h>
+        #include <unistd.h>
+        __global__ void k() {}
+        int main() { cudaFree(0); fork(); k<<<1, 1>>>(); while (wait(0) > 0); }
+    """)
+    nvcc("-arch=compute_100a", tmp_path / "k.cu", "-o", tmp_path / "k")
+    status, report, output = check(tmp_path / "k")
+    assert (status, len(report["launches"])) == (0, 2), output

@@ -48,7 +48,8 @@ class Mirrors(Memory):
 
     @contextlib.contextmanager
     def launch(self, undo: bool = False) -> Iterator[None]:
-        self._before = before = {}
+        before: dict[Block, Array] = {}
+        self._before = before
         try:
             with super().launch(undo):
                 yield

@@ -69,7 +69,7 @@ def read(process: Process, address: int) -> list[list[Entry]]:
         if version != _LINKED_WRAPPER:
             return read(process, binary)
         # Linked device code is a cubin, and comes with a list of what was linked.
-        units = []
+        units: list[list[Entry]] = []
         while part := process.get(parts + 8 * len(units), "P")[0]:
             units.append(read(process, part)[0])
         return units

@@ -83,7 +83,8 @@ class Local(Process):
         offset = address % mmap.PAGESIZE
         if size_bytes >> 62 or self._sync(address - offset, size_bytes + offset, 0):
             raise _unmapped(address, size_bytes)
-        return np.frombuffer((ctypes.c_uint8 * size_bytes).from_address(address), np.uint8)
+        data = (ctypes.c_uint8 * size_bytes).from_address(address)
+        return np.frombuffer(memoryview(data), np.uint8)
 
     def write(self, address: int, data: Array) -> None:
         self.read(address, len(data))[:] = data
@@ -104,8 +105,9 @@ class Local(Process):
 class Remote(Process):
     """The process at the other end of a socket, which serves requests while it waits in a call."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket, self.folder = connection, Path(f"/proc/{os.getppid()}/cwd")
+    def __init__(self, connection: socket.socket, process_id: int) -> None:
+        self._socket, self.folder = connection, Path(f"/proc/{process_id}/cwd")
+        self._server = os.getpid()
 
     def next_call(self) -> bytes:
         return self._receive(CALL.size).tobytes()
@@ -133,6 +135,8 @@ class Remote(Process):
         self._ask(_UNMAP, address, size_bytes)
 
     def _ask(self, *words: int) -> int:
+        if os.getpid() != self._server:  # The launch then does this worker's blocks itself.
+            raise ConnectionError("a forked worker cannot share the socket")
         self._socket.sendall(_REQUEST.pack(*(*words, 0, 0, 0)[:5]))
         return int(self._receive(8).view(np.uint64)[0])
 

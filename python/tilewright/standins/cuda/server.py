@@ -31,12 +31,12 @@ _RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
 _turns = threading.RLock()
 
 
-def serve() -> None:
+def serve(program: int) -> None:
     """Until the program at the other end of the socket ends."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # A pipe of the program's would never end while this process held it.
     os.closerange(_SOCKET + 1, os.sysconf("SC_OPEN_MAX"))
-    process = Remote(socket.socket(fileno=_SOCKET))
+    process = Remote(socket.socket(fileno=_SOCKET), program)
     session = Session(process, Heap(process, Mirrors(process)))
     with contextlib.suppress(ConnectionError):
         while True:
