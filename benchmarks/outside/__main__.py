@@ -6,6 +6,8 @@ Run it as `python -m benchmarks.outside`. It needs no GPU. Each module of `suite
 
 import argparse
 import collections
+import contextlib
+import ctypes
 import dataclasses
 import importlib
 import json
@@ -21,6 +23,8 @@ from pathlib import Path
 
 from . import mutants, suites
 from .programs import Cache, Program, Unavailable
+
+_SET_CHILD_SUBREAPER = 36
 
 
 def all_programs() -> list[Program]:
@@ -86,6 +90,11 @@ def mutate(folder: Path, count: int, seed: int) -> list[mutants.Outcome]:
 
 
 def _children_seconds() -> float:
+    """A C++ program's simulator outlives it by a moment, and is then this process's child."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 

@@ -42,7 +42,8 @@ def _cutlass(example: str, target: str, sm_count: int, sizes: str, cache: Cache)
     root = cache.packages(_CUTLASS) / "cutlass_library/source"
     flags = [f"-I{root / each}" for each in ("include", "tools/util/include", "examples/common")]
     program = _built(cache, root / "examples" / example, target, flags)
-    words = [program, *sizes.split(), "--iterations=0"]
+    # With beta, the epilogue loads C too.
+    words = [program, *sizes.split(), "--beta=1", "--iterations=0"]
     return Command(words, environment={"TILEWRIGHT_SIM_SMS": str(sm_count)})
 
 

@@ -14,6 +14,7 @@
 #endif
 
 #include <cstdio>
+#include <cstring>
 #include <random>
 #include <vector>
 
@@ -22,11 +23,20 @@ constexpr unsigned M = 512, N = 384, K = 1024, kBlocks = 2, kTile = 128, kStages
 constexpr auto kMajor = cute::UMMA::Major::K;
 constexpr auto kType = deep_gemm::GemmType::Normal;
 
+__global__ void copy(int4 *to, const int4 *from, size_t count) {
+  for (size_t i = threadIdx.x; i < count; i += blockDim.x)
+    to[i] = from[i];
+}
+
+// A kernel writes each input, as in a model, so that the dependent launch has something to await.
 template <typename T> T *onDevice(const std::vector<T> &values) {
-  T *array;
-  cudaMalloc(&array, values.size() * sizeof(T));
-  cudaMemcpy(array, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice);
-  return array;
+  const size_t count = (values.size() * sizeof(T) + sizeof(int4) - 1) / sizeof(int4);
+  int4 *staged, *array;
+  cudaMallocHost(&staged, count * sizeof(int4));
+  cudaMalloc(&array, count * sizeof(int4));
+  memcpy(staged, values.data(), values.size() * sizeof(T));
+  copy<<<1, 1024>>>(array, staged, count);
+  return reinterpret_cast<T *>(array);
 }
 
 template <typename T>
