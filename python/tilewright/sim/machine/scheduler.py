@@ -139,7 +139,12 @@ class Machine:
         queue = itertools.chain(list(itertools.islice(clusters, room)), clusters)
         upcoming, stalls, idleness = next(queue, None), 0, _Idleness()
         while self._resident or upcoming is not None:
+            finished = self.blocks_finished
             if self._take_turns(on_progress):
+                if self.shuffle and self.blocks_finished != finished:
+                    # Those that waited for it get a look more, as they pause at what they see.
+                    # Else clusters would start faster than a chain ends, and all would poll.
+                    stalls = -1
                 continue
             if not self._resident and self.is_enough():
                 return
