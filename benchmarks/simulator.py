@@ -83,9 +83,7 @@ def main() -> int:
     # From here on no launch has workers, whose time this process would not count.
     os.sched_setaffinity(0, {min(cores)})
     is_quick, alone = on_one_core(), seconds(long, time.perf_counter)
-    print(
-        f"GEMM 8192x512x1024 by the clock: {alone:.2f} s on one core, {shared:.2f} s on {len(cores)}"
-    )
+    print(f"GEMM 8192x512x1024, elapsed: {alone:.2f} s on 1 core, {shared:.2f} s on {len(cores)}")
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"peak memory, with both compilers loaded: {peak_bytes >> 20} MiB")
     return int(peak_bytes > _MAX_BYTES or not is_quick)

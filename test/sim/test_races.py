@@ -235,3 +235,17 @@ def test_data_for_a_peer_needs_cluster_scope_on_both_sides(release, acquire, exp
     mbarrier.arrive{release}.shared::cluster.b64 _, [r1];
     {wait("smem", 0, acquire)} add.u32 r2, smem, r0; ld.shared.b32 r3, [r2 + 8];"""
     assert kinds(run(body, **PAIR)) == expected
+
+
+@pytest.mark.parametrize(("careless", "expected"), [(-1, []), (37, ["race"])])
+def test_a_lock_orders_each_block_after_all_before_it(careless, expected):
+    """Each block reads what all earlier ones wrote, so its clock needs every one of them."""
+    body = f"""again: @first atom.acquire.gpu.cas.b32 r0, [arg0], 0, 1; @!first mov.b32 r0, 0;
+    setp.ne.u32 p0, r0, 0; @p0 bra again; bar.sync 0; fence.proxy.async;
+    setp.lt.u32 p1, tid, block; mad.wide.u32 d0, tid, 4, arg1; @p1 ld.u32 r1, [d0];
+    setp.eq.u32 p2, block, {careless}; bar.sync 0; @p2 bra early; bra store;
+    early: @first st.release.gpu.b32 [arg0], 0;
+    store: mad.wide.u32 d0, block, 4, arg1; @first st.u32 [d0], block; bar.sync 0; @p2 ret;
+    @first st.release.gpu.b32 [arg0], 0;"""
+    arrays = np.zeros(1, np.uint32), np.zeros(64, np.uint32)
+    assert kinds(run(body, *arrays, grid=64, orders=1)) == expected

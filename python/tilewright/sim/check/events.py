@@ -119,8 +119,7 @@ class Actor:
 
     def done_plane(self, plane: Plane) -> int:
         """Where clocks tell that such work is over as `plane` requires, or -1 if they do not."""
-        done = self.completion and self.completion.plane
-        if done is None:
+        if self.completion is None or (done := self.completion.plane) is None:
             return -1
         is_fenced = plane == Plane.ASYNC_SHARED and done is Plane.CP_ASYNC_DONE
         return Plane.CP_ASYNC_FENCED if is_fenced else done

@@ -32,7 +32,7 @@ OPERATIONS: dict[str, Function] = {
     "inc": lambda old, bound: np.where(old >= bound, 0, old + 1),
     "dec": lambda old, bound: np.where((old == 0) | (old > bound), bound, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: np.asarray(np.where(old == expected, new, old)),
 }
 
 

@@ -146,9 +146,9 @@ def undefined_in(
         return _check_written(block, actor, piece, region.fresh, effect)
     if region.undefined is None:
         return None
-    stale = region.reuse and region.reuse.stale(
-        actor.op, piece.starts, piece.width, effect is not Effect.READ
-    )
+    stale = None
+    if region.reuse is not None:
+        stale = region.reuse.stale(actor.op, piece.starts, piece.width, effect is not _READ)
     if stale is None and _is_written(piece):
         return None
     flags = _core.take_rows(region.undefined, piece.starts, piece.width)
