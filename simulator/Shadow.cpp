@@ -118,6 +118,16 @@ struct Page {
   }
 };
 
+/// The first cell after those that have the same history as `cell`.
+uint32_t *endOfRun(uint32_t *cell, uint32_t *last) {
+  constexpr int kStride = 32;
+  while (last - cell > kStride && cell[0] == cell[kStride] &&
+         !std::memcmp(cell, cell + 1, kStride * sizeof *cell))
+    cell += kStride;
+  uint32_t history = *cell;
+  return std::find_if(cell + 1, last, [=](uint32_t other) { return other != history; });
+}
+
 /// The list without an earlier round of a loop, for which the new access can stand.
 List withoutRepeat(const List &head, const Record &record) {
   std::vector<const Link *> newer;
@@ -170,8 +180,8 @@ public:
     for (const Span &span : spans) {
       for (uint32_t *cell = span.first; cell != span.last;) {
         uint32_t old = *cell, successor = histories[old].successor, *start = cell;
-        for (; cell != span.last && *cell == old; ++cell)
-          *cell = successor;
+        cell = endOfRun(cell, span.last);
+        std::fill(start, cell, successor);
         histories[old].bytes -= (cell - start) << span.shift;
         histories[successor].bytes += (cell - start) << span.shift;
       }
@@ -234,7 +244,7 @@ private:
     std::vector<uint32_t> found;
     uint32_t previous = ~0u;
     for (const Span &span : spans)
-      for (const uint32_t *cell = span.first; cell != span.last; ++cell)
+      for (uint32_t *cell = span.first; cell != span.last; cell = endOfRun(cell, span.last))
         if (*cell != previous &&
             std::exchange(histories[previous = *cell].seen, searches) != searches)
           found.push_back(previous);
