@@ -3,7 +3,6 @@
 #include "Targets.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace tilewright::sim {
 namespace {

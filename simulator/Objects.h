@@ -16,6 +16,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 // An attribute of an object, by a name that is hashed only once.

@@ -9,10 +9,10 @@ nb::object knowing(const Partition::Part &part, const ClockNode::Pointer &root) 
     return part.view;
   PyObject *view = part.view.ptr();
   nb::object clock = nb::cast(Clock{root});
-  nb::object copy = owned(Py_TYPE(view)->tp_alloc(Py_TYPE(view), PyTuple_GET_SIZE(view)));
+  nb::object items = owned(PyTuple_New(PyTuple_GET_SIZE(view)));
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(view); ++i)
-    PyTuple_SET_ITEM(copy.ptr(), i, Py_NewRef(i ? PyTuple_GET_ITEM(view, i) : clock.ptr()));
-  return copy;
+    PyTuple_SET_ITEM(items.ptr(), i, Py_NewRef(i ? PyTuple_GET_ITEM(view, i) : clock.ptr()));
+  return owned(PyTuple_Type.tp_new(Py_TYPE(view), nb::make_tuple(items).ptr(), nullptr));
 }
 
 bool agreeBesideClocks(nb::handle a, nb::handle b) {

@@ -31,6 +31,7 @@ def played(monkeypatch):
         return play(self, *args) and not clusters.append(self.cluster[0])
 
     monkeypatch.setattr(workers, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(workers, "LEAST_CLUSTER_SECONDS", 0)
     monkeypatch.setattr(transcript.Transcript, "play", spy)
     return clusters
 

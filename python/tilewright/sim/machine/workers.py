@@ -6,6 +6,7 @@ the workers and goes on alone, so nothing that happens to a worker can change a 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import faulthandler
 import gc
@@ -32,10 +33,14 @@ if TYPE_CHECKING:
 # Forking takes some hundredths of a second for each worker. They start once a launch has run this
 # long, and each must have as much to do.
 LEAST_SECONDS = 0.25
+# To make and play a transcript takes a fifth of a millisecond at the least.
+LEAST_CLUSTER_SECONDS = 0.0005
 # A lock that another thread held at the fork is never released in a worker. One that takes this
 # much longer than the clusters before the fork is given up.
 _PATIENCE_SECONDS, _PATIENCE_FACTOR = 10, 50
 _POLL_SECONDS = 0.25
+# A message costs as much as a small cluster does, so it holds all those of this long.
+_BATCH_SECONDS = 0.02
 
 
 def available_cores() -> int:
@@ -59,18 +64,22 @@ class Workers:
         self._is_over = most == 1
         self._regions: list[Region] = []
         self._children: list[tuple[int, Connection]] = []
+        self._received = collections.defaultdict[int, collections.deque[Transcript]](
+            collections.deque
+        )
         # The clusters that the launch took over from them.
-        self.played = 0
+        self._played = 0
 
     def play(self, machine: Machine, cluster: Dim3, on_progress: Callable[[], None]) -> bool:
         """Is offered each cluster while no other is running. Says whether that one is done."""
         if self._is_over or not (self._children or self._fork(machine)):
             return False
-        transcript = self._receive(
-            self._children[self.played % len(self._children)][1], on_progress
-        )
+        turn = self._played % len(self._children)
+        if not self._received[turn]:
+            self._received[turn].extend(self._receive(self._children[turn][1], on_progress))
+        transcript = self._received[turn].popleft() if self._received[turn] else None
         if transcript and transcript.cluster == cluster and transcript.play(machine, self._regions):
-            self.played += 1
+            self._played += 1
             return True
         self.close()
         return False
@@ -95,7 +104,12 @@ class Workers:
             count -= 1
         self._regions = machine.windows.regions()
         self._patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * spent / done
-        if count < 2 or machine.is_serial or not _are_plain(machine.windows):
+        if (
+            count < 2
+            or spent / done < LEAST_CLUSTER_SECONDS
+            or machine.is_serial
+            or not _are_plain(machine.windows)
+        ):
             self.close()
             return False
         try:
@@ -121,9 +135,7 @@ class Workers:
             finally:
                 os._exit(1)
 
-    def _receive(
-        self, connection: Connection, on_progress: Callable[[], None]
-    ) -> Transcript | None:
+    def _receive(self, connection: Connection, on_progress: Callable[[], None]) -> list[Transcript]:
         for _ in range(math.ceil(self._patience / _POLL_SECONDS)):
             if connection.poll(_POLL_SECONDS):
                 try:
@@ -131,7 +143,7 @@ class Workers:
                 except (EOFError, OSError):
                     break
             on_progress()
-        return None
+        return []
 
 
 def _serve(transcriber: Transcriber, clusters: Iterable[Dim3], connection: Connection) -> NoReturn:
@@ -141,8 +153,15 @@ def _serve(transcriber: Transcriber, clusters: Iterable[Dim3], connection: Conne
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
-    for cluster in clusters:
-        connection.send_bytes(pickle.dumps(transcriber.run(cluster), pickle.HIGHEST_PROTOCOL))
+    batch, due = [], 0.0
+    try:
+        for cluster in clusters:
+            batch.append(transcriber.run(cluster))
+            if time.monotonic() >= due:
+                connection.send_bytes(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+                batch, due = [], time.monotonic() + _BATCH_SECONDS
+    finally:
+        connection.send_bytes(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
     os._exit(0)
 
 
