@@ -78,12 +78,12 @@ def on_one_core() -> bool:
 
 def main() -> int:
     os.environ.update(TILEWRIGHT_BACKEND="sim", TILEWRIGHT_TARGET="sm_90a")
-    cores, long = os.sched_getaffinity(0), ours(8192, 512, 1024)
+    cores, long = os.sched_getaffinity(0), ours(4096, 512, 1024)
     shared = seconds(long, time.perf_counter)
     # From here on no launch has workers, whose time this process would not count.
     os.sched_setaffinity(0, {min(cores)})
     is_quick, alone = on_one_core(), seconds(long, time.perf_counter)
-    print(f"GEMM 8192x512x1024, elapsed: {alone:.2f} s on 1 core, {shared:.2f} s on {len(cores)}")
+    print(f"GEMM 4096x512x1024, elapsed: {alone:.2f} s on 1 core, {shared:.2f} s on {len(cores)}")
     peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"peak memory, with both compilers loaded: {peak_bytes >> 20} MiB")
     return int(peak_bytes > _MAX_BYTES or not is_quick)

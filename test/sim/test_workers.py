@@ -31,6 +31,7 @@ def played(monkeypatch):
         return play(self, *args) and not clusters.append(self.cluster[0])
 
     monkeypatch.setattr(workers, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(workers, "TRIAL_SECONDS", float("inf"))
     monkeypatch.setattr(workers, "LEAST_CLUSTER_SECONDS", 0)
     monkeypatch.setattr(transcript.Transcript, "play", spy)
     return clusters
@@ -115,6 +116,11 @@ def test_a_worker_that_dies_or_hangs_is_given_up(played, monkeypatch, fault):
         transcript.Transcriber, "run", lambda self, at: fault() if at[0] == 1 else run(self, at)
     )
     assert (outcome(ADD, 2), played) == (outcome(ADD, 1), [])
+
+
+def test_workers_that_fall_behind_are_ended(played, monkeypatch):
+    monkeypatch.setattr(workers.Workers, "_are_behind", lambda self, machine: len(played) == 4)
+    assert (outcome(ADD, 2), played) == (outcome(ADD, 1), [1, 2, 3, 4])
 
 
 def test_a_thread_may_launch_and_no_process_is_left(played, monkeypatch):

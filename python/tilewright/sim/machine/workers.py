@@ -35,6 +35,9 @@ if TYPE_CHECKING:
 LEAST_SECONDS = 0.25
 # To make and play a transcript takes a fifth of a millisecond at the least.
 LEAST_CLUSTER_SECONDS = 0.0005
+# After this long they must be ahead of what the launch managed alone. They are not if the cores
+# are busy, or if a kernel does little but access global memory, which the launch must follow.
+TRIAL_SECONDS = 1.0
 # A lock that another thread held at the fork is never released in a worker. One that takes this
 # much longer than the clusters before the fork is given up.
 _PATIENCE_SECONDS, _PATIENCE_FACTOR = 10, 50
@@ -62,6 +65,8 @@ class Workers:
         self._clusters, self._total, self._most = clusters, total, most
         self._start, self._patience = time.thread_time(), 0.0
         self._is_over = most == 1
+        # When the launch began, and when and after how many steps it forked.
+        self._began, self._forked = time.monotonic(), (0.0, 0)
         self._regions: list[Region] = []
         self._children: list[tuple[int, Connection]] = []
         self._received = collections.defaultdict[int, collections.deque[Transcript]](
@@ -80,6 +85,8 @@ class Workers:
         transcript = self._received[turn].popleft() if self._received[turn] else None
         if transcript and transcript.cluster == cluster and transcript.play(machine, self._regions):
             self._played += 1
+            if self._are_behind(machine):
+                self.close()
             return True
         self.close()
         return False
@@ -92,6 +99,12 @@ class Workers:
                 os.waitpid(pid, 0)
             connection.close()
         self._children = []
+
+    def _are_behind(self, machine: Machine) -> bool:
+        then, steps = self._forked
+        seconds, alone = time.monotonic() - then, steps / (then - self._began)
+        is_judged = seconds > TRIAL_SECONDS and not self._played % len(self._children)
+        return is_judged and machine.steps - steps < alone * seconds
 
     def _fork(self, machine: Machine) -> bool:
         """Starts the workers, if the launch has proved long."""
@@ -112,6 +125,7 @@ class Workers:
         ):
             self.close()
             return False
+        self._forked = time.monotonic(), machine.steps
         try:
             for number in range(count):
                 self._children.append(self._fork_one(machine, number, done + number, count))
