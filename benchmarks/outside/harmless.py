@@ -6,6 +6,7 @@ verdict. A mutant that has no such reason counts as one that matters.
 
 import collections
 import functools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ _SIGNAL = re.compile(
     r"|tcgen05\.commit|.*\.(acquire|release|acq_rel|relaxed|volatile)\b|atom|red\b"
 )
 _ONLY_TELLS = re.compile(r"mbarrier\.arrive(?!.*expect_tx)|tcgen05\.commit|bar(rier)?\.arrive")
+# If every thread does this, none speaks for another.
+_FOR_ITSELF = re.compile(r"(barrier\.cluster|mbarrier\.arrive)(?!.*(relaxed|expect_tx))")
 _REPEATED = "the same fence stands beside it, with no access or signal between"
 
 
@@ -70,6 +73,10 @@ class _Run:
     def accesses_after(self, time: int) -> list[Touch]:
         events = (event for block in self.trace.blocks.values() for event in block)
         return [touch for event in events if event.time > time for touch in event.accesses]
+
+    def holds_block(self, barrier: Op) -> bool:
+        threads, count = math.prod(self.launch.options["block"]), self.text(barrier).split(",")[1:]
+        return ".warp." not in barrier.opcode and "".join(count).strip() in ("", str(threads))
 
     def text(self, op: Op) -> str:
         return self._lines[op.ptx_line - 1].partition(op.opcode)[2].partition(";")[0].strip()
@@ -146,12 +153,12 @@ class _Stretch:
     awaited: list[Touch] = field(default_factory=list)
     signals: bool = False
     learns: bool = False
-    waits: bool = False
+    uses_barrier: bool = False
     fences: bool = False
 
     @property
     def is_empty(self) -> bool:
-        return not (self.touches or self.awaited or self.signals or self.waits)
+        return not (self.touches or self.awaited or self.signals or self.uses_barrier)
 
     @property
     def has_news(self) -> bool:
@@ -175,8 +182,7 @@ def _idle_barrier(run: _Run) -> str | None:
     def covers(op: Op) -> bool:
         """Whether it holds up at least the same threads."""
         if op.opcode == "bar.warp.sync" or _BARRIER.match(op.opcode):
-            is_whole = op.opcode != "bar.warp.sync" and "," not in run.text(op)
-            return is_warp or is_whole or run.text(op) == run.text(run.op)
+            return is_warp or run.holds_block(op) or run.text(op) == run.text(run.op)
         return False
 
     for events in run.trace.blocks.values():
@@ -192,16 +198,17 @@ def _idle_barrier(run: _Run) -> str | None:
         size = WARP_THREADS if is_warp else max(members.bit_length(), 1)
         for first in range(0, members.bit_length(), size):
             team = members & ((1 << size) - 1 << first)
-            for stretches in _stretches(run.op, events, team, covers):
+            for stretches in _stretches(run, events, team, covers):
                 for at, later in enumerate(stretches):
                     if any(earlier.leads_to(later, size) for earlier in stretches[:at]):
                         return None
     return "between the barriers around it, no two threads touch one byte across it or signal"
 
 
-def _stretches(op: Op, events: list[Event], team: int, covers) -> Iterator[list[_Stretch]]:
+def _stretches(run: _Run, events: list[Event], team: int, covers) -> Iterator[list[_Stretch]]:
     """For each span between two covering barriers, its parts between the executions of `op`."""
-    places = {team: (0, 0)} if team else {}
+    op, places = run.op, {team: (0, 0)} if team else {}
+    is_block = run.holds_block(op)
     spans = collections.defaultdict(lambda: collections.defaultdict(_Stretch))
     events = [event for event in events if event.bits & team]
     waiters = collections.defaultdict(int)
@@ -228,11 +235,13 @@ def _stretches(op: Op, events: list[Event], team: int, covers) -> Iterator[list[
             stretch.fences |= opcode.startswith("fence.proxy.async")
             if event.phase:  # A wait that they all make tells none more than the others.
                 signals = bool(team & ~waiters[event.phase])
-            elif opcode.startswith("barrier.cluster") and ".relaxed" not in opcode:
-                signals = False  # Every thread takes part for itself.
+            elif is_block and re.match(r"(atom|red)\..*global", opcode):
+                signals = run.trace.blocks_share_data
+            elif _FOR_ITSELF.match(opcode) and not team & ~event.bits:
+                signals, stretch.uses_barrier = False, True
             else:
                 signals = bool(_SIGNAL.match(opcode) and opcode != "bar.warp.sync")
-            stretch.waits |= bool(event.phase)
+            stretch.uses_barrier |= bool(event.phase)
             stretch.signals |= signals
             stretch.learns |= signals and not _ONLY_TELLS.match(opcode)
     for parts in spans.values():
@@ -280,12 +289,25 @@ def _idle_proxy_fence(run: _Run) -> str | None:
     def is_async(touch: Touch) -> bool:
         return touch[1].actor.unit.uses_async_proxy
 
+    # The accesses whose own threads run another such fence before they signal.
+    fenced = set()
+    for events in run.trace.blocks.values():
+        will_fence = 0
+        for event in reversed(events):
+            if event.op is not run.op and event.op.opcode == run.op.opcode:
+                will_fence |= event.bits
+            elif _SIGNAL.match(event.op.opcode) or event.op.opcode.startswith("cp."):
+                will_fence &= ~event.bits
+            elif not event.bits & ~will_fence:
+                fenced.add(event)
+
     def reason(before: list[Event], fence: Event, after: list[Event]) -> str | None:
         if _is_repeated(before, fence) or _is_repeated(after, fence):
             return _REPEATED
-        generic = [touch for event in before for touch in event.accesses if not is_async(touch)]
+        earlier = (event for event in before if event not in fenced)
+        generic = [touch for event in earlier for touch in event.accesses if not is_async(touch)]
         if not _conflict(generic, list(filter(is_async, run.accesses_after(fence.time)))):
-            return "no later asynchronous access conflicts with an ordinary one before it"
+            return "no later asynchronous access conflicts with an unfenced one before it"
         return None
 
     return _joined(reason(*each) for each in run.executions())

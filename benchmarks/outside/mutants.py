@@ -24,7 +24,8 @@ _REMOVABLE = (
 )
 _INSTRUCTION = re.compile(rf"//[^\n]*|(?<![\w.])(@!?[%\w]+\s+)?({_REMOVABLE})\s*([^;]*);")
 _NO_VERDICT = ("too-many-errors", "unsupported")
-VERDICTS = ERROR, HARMLESS, WARNING, MISSED = "error", "harmless", "warning", "missed"
+_QUICK_BYTES = 1 << 20
+ERROR, HARMLESS, WARNING, MISSED = "error", "harmless", "warning", "missed"
 
 
 @dataclass(frozen=True)
@@ -118,12 +119,12 @@ def _findings(replay: Replay) -> set[tuple[str, str, frozenset[int]]]:
 
 
 def mutate(folder: Path, count: int, seed: int) -> list[Outcome]:
-    """A uniform sample of the instructions that ran. A kernel's largest launch stands for it."""
-    paths, largest = sorted(folder.glob("*.launch")), {}
-    for path in sorted(paths, key=lambda path: path.stat().st_size):
+    """A uniform sample of the instructions that ran. One launch stands for each kernel."""
+    paths, chosen = sorted(folder.glob("*.launch")), {}
+    for path in sorted(paths, key=_fitness):
         launch = sim.SavedLaunch(path)
-        largest[launch.options["entry"], launch.ptx] = path
-    pool = [(path, each) for (_, ptx), path in sorted(largest.items()) for each in removals(ptx)]
+        chosen[launch.options["entry"], launch.ptx] = path
+    pool = [(path, each) for (_, ptx), path in sorted(chosen.items()) for each in removals(ptx)]
     random.Random(seed).shuffle(pool)
 
     @functools.lru_cache(maxsize=8)
@@ -137,6 +138,12 @@ def mutate(folder: Path, count: int, seed: int) -> list[Outcome]:
     return sorted(outcomes, key=lambda each: (each.launch, each.line))
 
 
+def _fitness(path: Path) -> int:
+    """The largest launch that is still quick, or else the smallest."""
+    size = path.stat().st_size
+    return size if size <= _QUICK_BYTES else -size
+
+
 def _before(path: Path, paths: Sequence[Path]) -> Path | None:
     """A file's name starts with its process and its number."""
     process = path.name.partition("-")[0]
@@ -146,7 +153,7 @@ def _before(path: Path, paths: Sequence[Path]) -> Path | None:
 def summary(outcomes: Sequence[Outcome]) -> str:
     counts = collections.Counter(each.verdict for each in outcomes)
     matter = len(outcomes) - counts[HARMLESS]
-    share = f" ({counts[ERROR] / matter:.0%})" if matter else ""
+    share = f" ({counts[ERROR] / matter:.1%})" if matter else ""
     return (
         f"{len(outcomes)} mutants, {counts[HARMLESS]} harmless; of the other {matter}, "
         f"{counts[ERROR]} errors{share}, {counts[WARNING]} warnings, {counts[MISSED]} missed"

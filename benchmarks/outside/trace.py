@@ -2,14 +2,18 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from unittest import mock
 
+import numpy as np
+
 from tilewright.sim import program
 from tilewright.sim.check import races
-from tilewright.sim.check.events import Access, Completion
+from tilewright.sim.check.events import Access, Completion, Effect
 from tilewright.sim.machine.mbarrier import Mbarrier
 from tilewright.sim.machine.op import Op
 from tilewright.sim.saved import Replay
@@ -42,6 +46,29 @@ class Trace:
 
     ops: list[Op] = field(default_factory=list)
     blocks: dict[int, list[Event]] = field(default_factory=lambda: collections.defaultdict(list))
+    global_regions: set[object] = field(default_factory=set)
+
+    @functools.cached_property
+    def blocks_share_data(self) -> bool:
+        """Whether two blocks touch a global byte that is written, and not by atomics alone."""
+        by_region = collections.defaultdict(list)
+        for event in itertools.chain.from_iterable(self.blocks.values()):
+            for region, access in event.accesses:
+                if region in self.global_regions:
+                    by_region[region].append(access)
+        return any(map(_is_shared, by_region.values()))
+
+
+def _is_shared(accesses: list[Access]) -> bool:
+    size = max(int(each.starts.max()) + each.width for each in accesses)
+    last, (is_common, is_written, is_plain) = np.full(size, -1), np.zeros((3, size), np.bool_)
+    for each in accesses:
+        at, block = (each.starts[:, None] + np.arange(each.width)).ravel(), each.actor.block.serial
+        is_common[at] |= (last[at] != -1) & (last[at] != block)
+        is_written[at] |= each.effect is not Effect.READ
+        is_plain[at] |= each.actor.scope is None
+        last[at] = block
+    return bool(np.any(is_common & is_written & is_plain))
 
 
 def record(run: Callable[[], Replay]) -> Trace:
@@ -71,6 +98,8 @@ def record(run: Callable[[], Replay]) -> Trace:
             is_noted = _RECORDED.match(actor.op.opcode) and events[-1].op is actor.op
             event = events[-1] if is_noted else note(block, actor.threads.bits)
             event.accesses.append((region, access))
+            if region.space == "global":
+                trace.global_regions.add(region)
             if actor.completion is not None:
                 in_flight[actor.completion].append((region, access))
         check(block, region, access, *rest)

@@ -51,7 +51,6 @@ class SavedLaunch:
         with self._reading(), np.load(path) as archive:
             self._arrays: dict[str, Array] = dict(archive)
             self._facts = json.loads(self._arrays["launch"].tobytes())
-            self._facts.setdefault("origins", self._facts.get("skews"))  # TEMPORARY
             if self._facts["format"] != FORMAT:
                 raise LaunchError(f"{path} was saved by another version of Tilewright")
             self.ptx: str = self._arrays["ptx"].tobytes().decode()
