@@ -153,6 +153,7 @@ class _Stretch:
     awaited: list[Touch] = field(default_factory=list)
     signals: bool = False
     learns: bool = False
+    initializes: bool = False
     uses_barrier: bool = False
     fences: bool = False
 
@@ -168,7 +169,9 @@ class _Stretch:
 
     def leads_to(self, later: "_Stretch", group: int) -> bool:
         """Whether `later` may rely on a barrier between them."""
-        if (self.learns and not later.is_empty) or (later.signals and self.has_news):
+        if (self.learns or self.initializes) and not later.is_empty:
+            return True
+        if (later.signals and self.has_news) or (later.initializes and not self.is_empty):
             return True
         if self.fences and any(each.actor.unit.uses_async_proxy for _, each in later.touches):
             return True
@@ -237,6 +240,8 @@ def _stretches(run: _Run, events: list[Event], team: int, covers) -> Iterator[li
                 signals = bool(team & ~waiters[event.phase])
             elif is_block and re.match(r"(atom|red)\..*global", opcode):
                 signals = run.trace.blocks_share_data
+            elif opcode.startswith(("mbarrier.init", "fence.mbarrier_init")):
+                signals, stretch.initializes = False, True
             elif _FOR_ITSELF.match(opcode) and not team & ~event.bits:
                 signals, stretch.uses_barrier = False, True
             else:
@@ -256,12 +261,13 @@ def _idle_group_wait(run: _Run) -> str | None:
 
     def waits_for_all(event: Event) -> bool:
         is_weaker = ".read" in event.op.opcode and ".read" not in run.op.opcode
+        is_weaker |= "::ld" in event.op.opcode
         return is_other_wait(event) and run.text(event.op) in ("", "0") and not is_weaker
 
     def reason(before: list[Event], wait: Event, after: list[Event]) -> str | None:
         if not wait.awaits_any:
             return "nothing that it would wait for is pending"
-        if family in ("wgmma", "tcgen05"):
+        if family == "wgmma" or "::ld" in run.op.opcode:
             return None  # These hold registers too.
         for event in _own(after, wait):
             if waits_for_all(event):
@@ -270,7 +276,7 @@ def _idle_group_wait(run: _Run) -> str | None:
                 break
         is_settled = family == "cp.async" or any(map(waits_for_all, _own(after, wait)))
         if is_settled and not _conflict(wait.awaited, run.accesses_after(wait.time)):
-            return "nothing conflicts later with the copies that it awaits"
+            return "nothing conflicts later with what it awaits"
         return None
 
     return _joined(reason(*each) for each in run.executions())
@@ -315,7 +321,8 @@ def _idle_proxy_fence(run: _Run) -> str | None:
 
 def _idle_init_fence(run: _Run) -> str | None:
     def reason(before: list[Event], fence: Event, after: list[Event]) -> str | None:
-        if _is_repeated(before, fence) or _is_repeated(after, fence):
+        later = [event for event in after if not event.op.opcode.startswith("mbarrier.init")]
+        if _is_repeated(before, fence) or _is_repeated(later, fence):
             return _REPEATED
         if not run.has_clusters:
             return "it releases to the cluster, and the block has no peers"

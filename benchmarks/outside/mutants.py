@@ -109,9 +109,9 @@ class Subject:
         return trace.record(lambda: self.launch.run(orders=1, workers=1))
 
 
-def _findings(replay: Replay) -> set[tuple[str, str, frozenset[int]]]:
+def _findings(replay: Replay) -> set[tuple[str, str, tuple[int, ...]]]:
     return {
-        (each.severity, each.rule, frozenset(site.ptx_line for site in each.sites))
+        (each.severity, each.rule, tuple(site.ptx_line for site in each.sites))
         for finding in replay.report.findings
         for each in finding.unfolded()
         if each.rule not in _NO_VERDICT
