@@ -42,6 +42,7 @@ def why_harmless(op: Op, trace: Trace, launch: SavedLaunch) -> str | None:
     for pattern, reason in (
         (r"mbarrier", _idle_mbarrier_wait),
         (r"bar(rier)?(\.cta|\.warp)?\.sync", _idle_barrier),
+        (r"tcgen05\.wait::ld", _idle_load_wait),
         (_GROUP_WAIT, _idle_group_wait),
         (r"fence\.proxy\.async", _idle_proxy_fence),
         (r"fence\.mbarrier_init", _idle_init_fence),
@@ -267,8 +268,8 @@ def _idle_group_wait(run: _Run) -> str | None:
     def reason(before: list[Event], wait: Event, after: list[Event]) -> str | None:
         if not wait.awaits_any:
             return "nothing that it would wait for is pending"
-        if family == "wgmma" or "::ld" in run.op.opcode:
-            return None  # These hold registers too.
+        if family == "wgmma":
+            return None  # It holds registers too.
         for event in _own(after, wait):
             if waits_for_all(event):
                 return "another wait for everything follows, before any access or signal"
@@ -366,6 +367,26 @@ def _idle_wgmma_fence(run: _Run) -> str | None:
                 else:
                     touched.update(op.writes, shapes.keys() & op.reads)
     return "since the fence before it, only wgmmas of one shape have used those registers"
+
+
+def _idle_load_wait(run: _Run) -> str | None:
+    """An instruction that reads a load's result waits for that load."""
+    for events in run.trace.blocks.values():
+        for thread in {event.bits & -event.bits for event in events if event.op is run.op}:
+            pending: list[set[object]] = []
+            for op in _path(run.trace.ops, [event for event in events if event.bits & thread]):
+                if op is run.op and pending:
+                    return None
+                if op.opcode == run.op.opcode:
+                    pending = []
+                elif op.opcode.startswith("tcgen05.ld"):
+                    pending.append(set(op.writes))
+                elif op.is_move:
+                    for each in pending:
+                        each.update(() if each.isdisjoint(op.reads) else op.writes)
+                else:
+                    pending = [each for each in pending if each.isdisjoint(op.reads)]
+    return "every load that it would wait for has been awaited or used"
 
 
 def _path(ops: list[Op], events: list[Event]) -> Iterator[Op]:

@@ -26,6 +26,8 @@ _INSTRUCTION = re.compile(rf"//[^\n]*|(?<![\w.])(@!?[%\w]+\s+)?({_REMOVABLE})\s*
 _NO_VERDICT = ("too-many-errors", "unsupported")
 _QUICK_BYTES = 1 << 20
 ERROR, HARMLESS, WARNING, MISSED = "error", "harmless", "warning", "missed"
+# The hardware or ptxas makes the wait or the fence that these miss, and libraries rely on it.
+_TOLERATED = {"exit-before-store", "late-wgmma-fence", "tcgen05-wait"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Outcome:
     opcode: str
     found: str
     reason: str
+
+    @property
+    def is_tolerated(self) -> bool:
+        return self.verdict == WARNING and set(self.found.split(", ")) <= _TOLERATED
 
 
 def removals(ptx: str) -> Iterator[Removal]:
@@ -152,9 +158,11 @@ def _before(path: Path, paths: Sequence[Path]) -> Path | None:
 
 def summary(outcomes: Sequence[Outcome]) -> str:
     counts = collections.Counter(each.verdict for each in outcomes)
-    matter = len(outcomes) - counts[HARMLESS]
-    share = f" ({counts[ERROR] / matter:.1%})" if matter else ""
+    matter, errors = len(outcomes) - counts[HARMLESS], counts[ERROR]
+    tolerated = sum(each.is_tolerated for each in outcomes)
+    shares = [f"{errors / n:.1%}" if n else "none" for n in (matter, matter - tolerated)]
     return (
-        f"{len(outcomes)} mutants, {counts[HARMLESS]} harmless; of the other {matter}, "
-        f"{counts[ERROR]} errors{share}, {counts[WARNING]} warnings, {counts[MISSED]} missed"
+        f"{len(outcomes)} mutants: {counts[HARMLESS]} harmless, {errors} errors, {tolerated} "
+        f"tolerated, {counts[WARNING] - tolerated} other warnings, {counts[MISSED]} missed; "
+        f"errors are {shares[0]} of those that matter, or {shares[1]} without the tolerated"
     )
