@@ -31,7 +31,7 @@ def test_a_fault_on_the_path_of_a_contended_lock():
     setp.eq.u32 p0, r0, 0; @p0 bra held; ld.global.b32 r1, [arg1]; bra spin;
     held: ld.global.b32 r1, [arg1]; add.u32 r1, r1, 1; st.global.b32 [arg1], r1;
     atom.release.gpu.global.exch.b32 r0, [arg0], 0;"""
-    for orders, expected in (1, []), (3, ["data-race"]):
+    for orders, expected in (2, []), (None, ["data-race"]):
         total = np.zeros(1, np.uint32)
         assert rules(run(body, np.zeros(1, np.uint32), total, grid=4, orders=orders)) == expected
         assert total[0] == 4
@@ -66,7 +66,7 @@ def test_other_orders_leave_no_trace():
     fresh = sim.Fresh("out", out)
     body = """@!first ret; atom.global.add.u32 r0, [arg1], 1; mad.lo.u32 r0, block, 2, r0;
     mad.wide.u32 d0, r0, 4, arg0; st.global.b32 [d0], 7;"""
-    assert run(body, out, np.zeros(1, np.uint32), grid=2, fresh=[fresh]).launches[0].orders == 3
+    assert run(body, out, np.zeros(1, np.uint32), grid=2, fresh=[fresh]).launches[0].orders == 2
     assert out.tolist() == [7, 0, 0, 7, 0, 0, 0, 0]
     assert (fresh.written[::4] == (out == 7)).all()
 

@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run this block and the rest of its cluster; may be repeated")  # fmt: skip
     add("--step-limit", type=_positive, metavar="N", help="the instructions that a block may run")
     add("--orders", type=_positive, metavar="N",
-        help="the orders of blocks and atomics to try where they matter (default 3)")  # fmt: skip
+        help="the orders of blocks and atomics to try where they matter (2 or 3)")  # fmt: skip
     add("--workers", type=_positive, metavar="N",
         help="the most processes that share a long launch (default one a core)")  # fmt: skip
     add("--keep-going", action="store_true", help="a launch with an error does not raise")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import tilewright
 from tilewright.sim.report import Finding, Report, Site, SourceLine, plain_name
 from tilewright.sim.rules import RULES
 from tilewright.sim.summary import coverage_lines, launch_lines
@@ -44,7 +44,7 @@ def log(report: Report, subject: str, notes: Sequence[str], status: int) -> dict
     }
     run = {
         "tool": {
-            "driver": {"name": "Tilewright", "version": tilewright.__version__, "rules": rules}
+            "driver": {"name": "Tilewright", "version": version("tilewright"), "rules": rules}
         },
         "originalUriBaseIds": {"%SRCROOT%": {"uri": root.as_uri().rstrip("/") + "/"}},
         "invocations": [invocation],

@@ -50,7 +50,7 @@ def run(
     blocks: Iterable[Dims] | None = None,
     step_limit: int = limits.DEFAULT_STEP_LIMIT,
     budget: int | None = None,
-    orders: int = limits.DEFAULT_ORDERS,
+    orders: int | None = None,
     workers: int | None = None,
     dependent: bool | None = None,
     labels: Sequence[Label] = (),
@@ -78,6 +78,7 @@ def run(
         step_limit: The instructions that one block may run before it counts as endless.
         budget: Runs only a sample of a grid that would take more steps than this.
         orders: In how many orders of blocks and atomics to run a kernel that can tell them apart.
+            By default two, and three if its threads can wait for a value in memory.
         workers: The most processes that share a long launch. By default, one for each core.
         dependent: Whether it may start before the last launch ends. By default, if it waits for it.
         labels: Names for memory, used in findings.
@@ -127,7 +128,8 @@ def run(
     if blocks is None and budget is None:
         check_whole_grid(kernel.entry.name, shape.grid)
     chosen = None if blocks is None else _chosen_clusters(shape, blocks)
-    step_limit, orders = _count("step_limit", step_limit), _count("orders", orders)
+    step_limit = _count("step_limit", step_limit)
+    orders = None if orders is None else _count("orders", orders)
     budget = None if budget is None else _count("budget", budget)
     workers = None if workers is None else _count("workers", workers)
 

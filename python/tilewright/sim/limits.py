@@ -28,7 +28,6 @@ MAX_BLOCKS = 1 << 20
 DEFAULT_STEP_LIMIT = 2_000_000
 # How often threads that count their tries may poll, while no memory changes, before it is deadlock.
 MAX_IDLE_ROUNDS = 20_000
-DEFAULT_ORDERS = 3
 # A run that overwrites more than this cannot be undone, so it is the only one.
 MAX_JOURNAL_BYTES = 1 << 29
 MAX_FINDINGS = 100

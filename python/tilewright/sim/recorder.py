@@ -55,7 +55,7 @@ def recording(
 def chosen_blocks(given: Iterable[Dims] | None) -> Iterable[Dims] | None:
     """The blocks that a run is limited to."""
     policy = spool.policy()
-    chosen = [*(each.blocks for each in _steering()), policy and policy.blocks]
+    chosen = [*(each.blocks for each in _steering()), policy.blocks if policy else None]
     return next((each for each in chosen if each is not None), given)
 
 

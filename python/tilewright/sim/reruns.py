@@ -6,11 +6,13 @@ The results of the launch stay those of its first run.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from tilewright.sim import trials
 from tilewright.sim.check.doubts import Doubt
 from tilewright.sim.check.findings import Findings, Halt, Witness, key_at, key_of
+from tilewright.sim.flow.polling import comes_again
 from tilewright.sim.machine.op import Op
 from tilewright.sim.machine.scheduler import Machine
 from tilewright.sim.machine.shuffle import Shuffle
@@ -20,6 +22,7 @@ from tilewright.sim.rules import RULES
 
 Rerun = Callable[[Program, Findings, Shuffle | None, set[Dim3] | None], Machine]
 
+_LOCKING = re.compile(r"\.(cas|exch)\b")
 _MAX_LOAD_TRIALS = 4
 _DROPPED = "the threads that race drop what they read, with this input; "
 _ROUNDED = (
@@ -50,14 +53,15 @@ class _Notes(Findings):
 class Reruns:
     def __init__(self, first: Machine, rerun: Rerun) -> None:
         self._first, self._rerun, self._is_undone = first, rerun, False
+        self._has_spun = first.has_spun
         self._judged: set[Hashable] = set()
 
-    def finish(self, orders: int) -> int:
+    def finish(self, orders: int | None) -> int:
         """Adds what further runs find to the first one's findings. Gives how many orders ran."""
         first, tried = self._first, 1
         try:
             self._judge(first, "")
-            while tried < orders and self._may_differ():
+            while tried < (orders or self._orders_needed()) and self._may_differ():
                 tried += 1
                 self._try_order(tried)
         except Halt:
@@ -66,6 +70,16 @@ class Reruns:
             if self._is_undone:
                 first.journal.swap()
         return tried
+
+    def _orders_needed(self) -> int:
+        """The third order makes blocks contend, which takes a kernel in which they can wait."""
+        program, ran = self._first.program, self._first.trail.ran
+        can_wait = self._has_spun or any(
+            _LOCKING.search(op.opcode) or comes_again(op, program.ops)
+            for op in program.ordered_reads
+            if ran[op.index]
+        )
+        return 3 if can_wait else 2
 
     def _may_differ(self) -> bool:
         """Whether a thread has used a value that depends on who came first."""
@@ -103,7 +117,9 @@ class Reruns:
         if not self._is_undone:
             self._first.journal.swap()
             self._is_undone = True
-        return self._rerun(program, notes, Shuffle(order) if order > 1 else None, only)
+        machine = self._rerun(program, notes, Shuffle(order) if order > 1 else None, only)
+        self._has_spun |= machine.has_spun
+        return machine
 
     def _judge(self, machine: Machine, where: str) -> None:
         doubts = {key: each for key, each in machine.doubts.items() if key not in self._judged}

@@ -138,7 +138,7 @@ class _Saver:
             if holder and holder.address == holder.array.ctypes.data and high <= holder.end:
                 blocks.append((holder.address, high, self.keep_allocation(holder)))
             else:
-                data = np.frombuffer((ctypes.c_uint8 * (high - low)).from_address(low), np.uint8)
+                data = np.ctypeslib.as_array((ctypes.c_uint8 * (high - low)).from_address(low))
                 blocks.append((low, high, self._keep_block(data)))
         described = []
         for view, (low, high) in zip(views, bounds, strict=True):

@@ -39,10 +39,10 @@ def _is_flag(load: Op, ops: Sequence[Op], users: Mapping[Register, list[Op]]) ->
             fresh = [each for each in op.writes if each not in reached]
             reached.update(fresh)
             pending += fresh
-    return steers and (not (is_data or pending) or _comes_again(load, ops))
+    return steers and (not (is_data or pending) or comes_again(load, ops))
 
 
-def _comes_again(load: Op, ops: Sequence[Op]) -> bool:
+def comes_again(load: Op, ops: Sequence[Op]) -> bool:
     """Whether a path with no effect leads to the same load. A first round may be peeled."""
     seen: set[int] = set()
     pending, base = [load.index + 1], load.pointers[0][1]

@@ -50,5 +50,7 @@ def yield_if_spinning(block: Block, threads: Threads, seen: bytes) -> int:
         takes_turns = block.machine.shape.cooperative
         if not (takes_turns or (shuffle and shuffle.pauses(block.identity.serial))):
             return 0
+    else:
+        block.machine.has_spun = True
     reason = "another thread to change the value that is read here"
     return block.wait("memory", threads.bits, lambda: reason, polling=True)

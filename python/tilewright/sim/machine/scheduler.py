@@ -85,6 +85,8 @@ class Machine:
     journal: Journal = field(default_factory=Journal)
     contacts: Contacts = field(default_factory=Contacts)
     shuffle: Shuffle | None = None
+    # Whether a thread read a value in memory twice, waiting for it to change.
+    has_spun: bool = False
     prints: bool = True
     workers: Workers | None = None
     # Whether a block has done what other blocks, or their order, could have a part in.
