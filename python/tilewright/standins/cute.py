@@ -37,8 +37,11 @@ def install(compiler: Any) -> None:
     # Both are part of the key of the DSL's cache, so it gives us no image without PTX.
     os.environ["CUTE_DSL_LIBS"] = os.pathsep.join([str(_RUNTIME), *kept])
     os.environ.setdefault("CUTE_DSL_LINEINFO", "1")
+    llvm = importlib.import_module("cutlass._mlir.dialects.llvm")
+    if not hasattr(llvm, "ArrayType"):
+        raise Error("this CuTe DSL is too old to be checked: install nvidia-cutlass-dsl>=4.9")
     _keep_ptx(compiler.Compiler)
-    _locate_assembly(importlib.import_module("cutlass._mlir.dialects.llvm"))
+    _locate_assembly(llvm)
     _raise_findings(importlib.import_module("cutlass.base_dsl.common"))
 
 
@@ -108,6 +111,7 @@ def _is_dump(path: Path, stem: Path) -> bool:
 
 def _embed(module: Any, ptx: bytes) -> None:
     ir = importlib.import_module("cutlass._mlir.ir")
+    llvm = importlib.import_module("cutlass._mlir.dialects.llvm")
     for op in module.body.operations:
         if op.operation.name == "llvm.mlir.global" and "value" in op.attributes:
             value = op.attributes["value"]
@@ -117,7 +121,7 @@ def _embed(module: Any, ptx: bytes) -> None:
                 if (start := image.find(b"\x7fELF")) > 0:
                     images.register(image[start:], ptx.decode(errors="replace"))
                 image = with_ptx(image, ptx)
-                array = ir.Type.parse(f"!llvm.array<{len(image)} x i8>")
+                array = llvm.ArrayType.get(ir.IntegerType.get_signless(8), len(image))
                 op.attributes["value"] = ir.StringAttr.get(image)
                 op.attributes["global_type"] = ir.TypeAttr.get(array)
 
