@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import re
 from contextlib import contextmanager
 from unittest import mock
 
+from tilewright import sim
 from tilewright.sim import isa, program
 
 _EVENTS = {
@@ -41,6 +43,7 @@ def tracing():
     with (
         mock.patch.object(isa, "decode", traced),
         mock.patch.object(program, "load", program.load.__wrapped__),
+        mock.patch.object(sim, "run", functools.partial(sim.run, orders=1, workers=1)),
     ):
         yield traces
 

@@ -12,11 +12,12 @@ from tilewright.standins.cuda import images
 from tilewright.standins.cuda.errors import Failure
 
 HERE = Path(__file__).parent
+TOOLKIT = ptxas.executable().parent.parent
+LIBRARIES = next(TOOLKIT.glob("lib*/libcudart_static.a")).parent
 
 
 def nvcc(*words):
-    toolkit = ptxas.executable().parent.parent
-    subprocess.run([toolkit / "bin/nvcc", f"-L{toolkit}/lib", *words], check=True)
+    subprocess.run([TOOLKIT / "bin/nvcc", f"-L{LIBRARIES}", *words], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +28,8 @@ def built(tmp_path_factory):
     nvcc(*options, "-c", HERE / "program.cu", "-o", folder / "program.o")
 
     def link(name, *options):
-        toolkit = ptxas.executable().parent.parent
         options = options or ["-l:libcudart_static.a"]
-        libraries = [f"-L{toolkit}/lib", f"-Wl,-rpath,{toolkit}/lib", *options, "-ldl", "-lrt"]
+        libraries = [f"-L{LIBRARIES}", f"-Wl,-rpath,{LIBRARIES}", *options, "-ldl", "-lrt"]
         command = ["c++", "-pthread", folder / "program.o", *libraries, "-o", folder / name]
         subprocess.run(command, check=True)
         return folder / name
