@@ -1,8 +1,10 @@
-"""What every test shares: a cache, verified passes, the `gpu` marker and the `launch` fixture."""
+"""What every test shares: a cache, verified passes, the markers and the `launch` fixture."""
 
+import collections
 import cProfile
 import gc
 import os
+import re
 import sys
 import tempfile
 
@@ -18,6 +20,26 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["TILEWRIGHT_CACHE_DIR"] = cache.name
     os.environ["TILEWRIGHT_VERIFY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the cases that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("slow") or driver.devices():
+        return
+    kept = collections.Counter()
+    for item in (each for each in items if not each.get_closest_marker("gpu")):
+        test = item.nodeid.partition("[")[0]
+        if any(_is_slow(item, kept[test], *m.args, **m.kwargs) for m in item.iter_markers("slow")):
+            item.add_marker(pytest.mark.skip("slow: runs with --slow, or where there is a GPU"))
+        else:
+            kept[test] += 1
+
+
+def _is_slow(item, earlier_cases, pattern="", after=0):
+    return earlier_cases >= after and bool(re.search(pattern, item.name))
 
 
 def pytest_collection_finish():

@@ -67,6 +67,7 @@ def test_grouped_matmul(launched):
 
 
 @pytest.mark.parametrize("size, causal", [(64, False), (128, True), (256, True)])
+@pytest.mark.slow(after=1)
 def test_attention_and_its_gradients(launched, size, causal):
     (q, d_out), (k, v) = normal(2, 1, 1, 136, size), normal(2, 1, 1, 300, size)
     weights = weights_of(q, k, causal)

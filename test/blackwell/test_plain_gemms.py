@@ -92,6 +92,7 @@ def check(launch, kernel, m, n, k, dtype="float16", flips=(False, False)):
     ],
     ids=str,
 )
+@pytest.mark.slow(after=5)
 def test_shapes_types_and_transposes(launch, tile, dtype, flips, threads, instruction):
     sizes = tile[0] + 16, tile[1] + 48 - tile[1] % 16, 4 * tile[2] + 16
     kernel = gemm(*sizes, tile, dtype, flips, threads)

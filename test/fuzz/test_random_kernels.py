@@ -51,6 +51,7 @@ HANDSHAKE = """\
 
 
 @pytest.mark.parametrize("seed, target", CASES)
+@pytest.mark.slow(after=12)
 def test_a_random_kernel_agrees_with_numpy(seed, target):
     fault = find_fault(source := generate(seed, target), target)
     assert fault is None, f"{source}\n{fault.details}"

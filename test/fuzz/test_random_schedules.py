@@ -105,6 +105,7 @@ def evaluate(program, a, b, counts):
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow(after=8)
 def test_agrees_with_numpy(launch, monkeypatch, seed, target):
     monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "2")
     rng, data = random.Random(seed), np.random.default_rng(seed)

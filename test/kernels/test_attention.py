@@ -93,6 +93,7 @@ def expected(q, k, v, mask):
     ],
     ids=str,
 )
+@pytest.mark.slow(after=3)
 def test_matches_numpy(launch, monkeypatch, length, size, mask, options):
     monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "2")
     q, k, v = np.random.default_rng(0).standard_normal((3, 2, length, size)).astype(np.float16)

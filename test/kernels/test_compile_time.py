@@ -53,6 +53,7 @@ def kernel_of(five_statements, count):
 
 
 @pytest.mark.parametrize("statements", [moves, products, exchanges])
+@pytest.mark.slow(after=1)
 def test_a_hundred_statements_take_at_most_twelve_times_the_work_of_ten(
     statements, count_calls, tmp_path, monkeypatch
 ):

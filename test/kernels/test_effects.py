@@ -215,6 +215,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("name", EDITS)
+@pytest.mark.slow(after=5)
 def test_an_effect_on_the_side_keeps_the_schedule(launch, name):
     kernel = gemm(**EDITS[name])
     assert lost(kernel) == set()

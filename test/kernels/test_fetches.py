@@ -198,6 +198,7 @@ def check(launch, loop, rows, target="sm_90a", x=X, fetches=True):
 
 
 @pytest.mark.parametrize("load", LOADS, ids=lambda load: load.__name__)
+@pytest.mark.slow(after=6)
 def test_a_load_runs_ahead(launch, load):
     rows, instruction = LOADS[load]
     ptx = check(launch, loop_of(load), rows).get_kernel_source()

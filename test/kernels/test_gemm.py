@@ -73,6 +73,7 @@ def check_configuration(launch, dtype, flips, width, threads, stages):
 
 
 @pytest.mark.parametrize("configuration", SAMPLE, ids=str)
+@pytest.mark.slow(after=6)
 def test_sample_of_configurations(launch, configuration):
     check_configuration(launch, *configuration)
 
@@ -90,6 +91,7 @@ def test_persistent_blocks_take_several_tiles_of_even_and_odd_grids(launch, monk
 
 
 @pytest.mark.parametrize("panel", [0, 2])
+@pytest.mark.slow(after=1)
 def test_dynamic_sizes(launch, monkeypatch, panel):
     monkeypatch.setenv("TILEWRIGHT_SIM_SMS", "2")
     kernel = gemm(T.dynamic("m"), T.dynamic("n"), T.dynamic("k"), panel=panel)

@@ -140,6 +140,7 @@ def swaps_a_pair(cells, x, at, n, i, j):
         keeps_the_top_two,
     ],
 )
+@pytest.mark.slow(after=8)
 def test_other_updates(launch, step, space, dtype):
     agrees_with_the_serial_loop(launch, step, space, dtype)
 

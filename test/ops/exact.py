@@ -5,10 +5,6 @@ import pytest
 torch = pytest.importorskip("torch")
 
 every_target = pytest.mark.parametrize("target", ["sm_90a", "sm_80", "sm_100a"], indirect=True)
-# Ampere's kernels of these run on any GPU, and Blackwell's nowhere but in the simulator.
-every_target_if_quick = pytest.mark.parametrize(
-    "target", ["sm_90a", pytest.param("sm_80", marks=pytest.mark.gpu), "sm_100a"], indirect=True
-)
 
 
 def case(*values, gpu=False, id=None):

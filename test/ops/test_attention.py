@@ -67,6 +67,7 @@ def test_forward(normal, assert_close, batch, heads, kv_heads, queries, keys, si
 
 
 @pytest.mark.parametrize(SHAPES, CASES)
+@pytest.mark.slow(after=2)
 def test_backward(normal, assert_close, batch, heads, kv_heads, queries, keys, size, causal, dtype):
     q, d_out = normal(2, batch, heads, queries, size, dtype=dtype)
     k, v = normal(2, batch, kv_heads, keys, size, dtype=dtype)
@@ -84,6 +85,7 @@ def test_backward(normal, assert_close, batch, heads, kv_heads, queries, keys, s
         (64, False, "float16"),
     ],
 )
+@pytest.mark.slow(after=2)
 def test_forward_with_the_tiles_of_a_large_problem(
     monkeypatch, normal, assert_close, size, causal, dtype
 ):
@@ -126,6 +128,7 @@ def test_no_queries(normal):
         case(1, 8, 1, 4, 30001, 96, True, "float16", gpu=True),
     ],
 )
+@pytest.mark.slow(after=2)
 def test_few_queries(
     normal, assert_close, batch, heads, kv_heads, queries, keys, size, causal, dtype
 ):
@@ -149,6 +152,7 @@ def test_decoding_reads_nothing_beyond_each_length(normal, assert_close):
     "heads, queries, lengths",
     [case(16, 1, [140, 3]), case(40, 2, [70]), case(128, 1, [4096, 1, 3001], gpu=True)],
 )
+@pytest.mark.slow(after=1)
 def test_latent_decoding(normal, assert_close, heads, queries, lengths):
     q = normal(len(lengths), heads, queries, 576, dtype="bfloat16")
     cache = normal(len(lengths), max(lengths), 576, dtype="bfloat16")

@@ -16,9 +16,10 @@ from .exact import (
     band,
     case,
     every_target,
-    every_target_if_quick,
     torch,
 )
+
+pytestmark = pytest.mark.slow("sm_80|sm_100a")
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def check_packed(tensor, ends, key_ends, size, causal, window):
     assert_near_with_gradients(ours, reference, inputs)
 
 
-@every_target_if_quick
+@every_target
 def test_packed_sequences_with_empty_ones_and_a_tail(tensor):
     check_packed(tensor, [0, 5, 5, 150, 170, 175], [0, 9, 20, 280, 290, 290], 64, True, None)
 
@@ -101,6 +102,7 @@ def test_long_packed_sequences(tensor, size, causal, window):
 
 
 @pytest.mark.parametrize("tokens", [case(300), case(70_000, gpu=True)])
+@pytest.mark.slow
 def test_gradients_of_packed_sequences_in_sections_of_heads(monkeypatch, tensor, tokens):
     """The long tiles come last, and the second section has a head less than the first."""
     monkeypatch.setattr(attention_backward, "_SECTION_BLOCKS", tw.cdiv(tokens, 128) * 3 // 2)
@@ -123,7 +125,8 @@ def left_padding(tensor, pads, keys):
     return (tensor(torch.arange(keys)) >= tensor(pads)[:, None])[:, None, None]
 
 
-@every_target_if_quick
+@every_target
+@pytest.mark.slow
 def test_a_padding_mask_and_a_bias(tensor):
     mask = left_padding(tensor, [0, 135], 160)
     assert_near_with_gradients(
@@ -182,7 +185,7 @@ def check_functions(tensor, ends, size):
     return mask
 
 
-@every_target_if_quick
+@every_target
 def test_users_functions_and_the_blocks_that_they_leave(tensor):
     mask = check_functions(tensor, [0, 256, 270], 64)
     assert mask.by_queries.shape[:2] == (1, 1)
@@ -195,6 +198,7 @@ def test_users_functions_on_long_sequences(tensor, size):
     check_functions(tensor, [0, 700, 701, 829, 2900, 5000], size)
 
 
+@pytest.mark.slow
 def test_dead_blocks_are_not_read_and_a_function_is_followed_as_it_changes(tensor):
     (q, k, v), limit = heads(tensor, 20, 300), 0
     v[:, :, 128:] = torch.nan
@@ -208,7 +212,7 @@ def test_dead_blocks_are_not_read_and_a_function_is_followed_as_it_changes(tenso
         assert_near(tw.ops.attention(q, k, v, mask=is_early), expected)
 
 
-@every_target_if_quick
+@every_target
 def test_dropout_drops_the_same_weights_in_both_passes(tensor):
     q, k, v = heads(tensor, 70, 64)
     options = {"dropout": 0.25, "seed": 2**40 + 5}
@@ -239,6 +243,7 @@ def test_dropout_follows_pytorchs_generator(tensor):
     [case("sm_90a", 1), case("sm_90a", 30000), case("sm_80", 30000), case("sm_100a", 30000)],
     indirect=["target"],
 )
+@pytest.mark.slow(after=1)
 def test_a_deterministic_backward_pass_is_right_beside_huge_hidden_keys(
     tensor, deterministic, masked
 ):

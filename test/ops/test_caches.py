@@ -9,6 +9,8 @@ import tilewright as tw
 from . import exact
 from .exact import assert_near, assert_near_with_gradients, band, case, every_target, torch
 
+pytestmark = pytest.mark.slow("sm_80|sm_100a")
+
 FP8 = torch.float8_e4m3fn
 
 
@@ -51,6 +53,7 @@ def test_decoding_with_skewed_lengths(tensor):
 
 
 @every_target
+@pytest.mark.slow
 def test_prefill_beside_decoding_from_an_fp8_cache(tensor):
     lengths, counts = [150, 300, 9, 40], [70, 1, 0, 3]
     table, k, v = paged(tensor, lengths, 32, (2, 64), (2, 48), dtype=FP8)
@@ -84,6 +87,7 @@ def test_decoding_from_an_fp8_cache(tensor, size, value_size, dtype):
 
 
 @pytest.mark.parametrize("page_size", [1, 24, 256])
+@pytest.mark.slow(after=1)
 def test_page_sizes_and_many_sequences(tensor, page_size):
     lengths = [300, *[3] * 69] if page_size == 24 else [300, 70]
     table, k, v = paged(tensor, lengths, page_size, (1, 64), (1, 64))
@@ -124,6 +128,7 @@ def test_large(tensor, page_size, dtype, counts, heads, kv_heads, size):
     ],
     indirect=["target"],
 )
+@pytest.mark.slow(after=1)
 def test_latent_decoding(tensor, heads, queries, page_size, dtype):
     lengths = [3, 200] if heads == 20 else [3, 2000, 4097, 64]
     table, cache = paged(tensor, lengths, page_size, (1, 576), dtype=dtype)
@@ -140,6 +145,7 @@ def test_latent_decoding(tensor, heads, queries, page_size, dtype):
 
 
 @pytest.mark.parametrize("page_size", [1, 16])
+@pytest.mark.slow(after=1)
 def test_ids_lengths_and_offsets_out_of_range_stay_inside_the_arrays(tensor, page_size):
     q, cache = tensor(9, 2, 64), tensor(3, page_size, 1, 64)
     table = tensor([[0, -1, 3, 2**32 + 1], [2**31 - 1, -(2**31), 1, 2], [0, 1, 2, 0]])
@@ -154,6 +160,7 @@ def test_ids_lengths_and_offsets_out_of_range_stay_inside_the_arrays(tensor, pag
 
 
 @pytest.mark.parametrize("kind", [case("prefill"), case("latent"), case("decode", gpu=True)])
+@pytest.mark.slow(after=1)
 def test_gradients(tensor, kind):
     lengths, size = [20, 5], 576 if kind == "latent" else 64
     counts = [3, 2] if kind == "prefill" else [1, 1]

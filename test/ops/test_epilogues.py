@@ -27,6 +27,7 @@ def ours(a, b, bias, residual, norm=None, **more):
 
 @every_target
 @pytest.mark.parametrize("m", [1, 70])
+@pytest.mark.slow(after=2)
 def test_norm_swiglu_and_residual(tensor, m):
     inputs = tensor(m, 136), tensor(172, 136) / 8, tensor(172), tensor(m, 86), tensor(136)
     assert_near(ours(*inputs, constant_b=True), gated(*inputs))

@@ -6,6 +6,8 @@ import tilewright as tw
 
 from .exact import assert_near, assert_near_with_gradients, case, every_target, torch
 
+pytestmark = pytest.mark.slow("sm_80|sm_100a")
+
 functional = torch.nn.functional
 TARGETS = "sm_90a", "sm_80", "sm_100a"
 
@@ -67,6 +69,7 @@ LARGE = [case("sm_90a", tokens, 40, 4, 1024, 768, gpu=True) for tokens in (1, 10
     [*(case(name, 70, 3, 2, 72, 40) for name in TARGETS), case("sm_90a", 3, 5, 2, 136, 72), *LARGE],
     indirect=["target"],
 )
+@pytest.mark.slow(after=1)
 def test_layer(tensor, tokens, count, top_k, size, inner):
     x, logits, *weights = model(tensor, tokens, count, size, inner)
     assert_near(tw.ops.moe(x, logits, *weights, top_k), layer(x, *routes(logits, top_k), *weights))

@@ -10,6 +10,8 @@ from tilewright.ops import tiling
 from . import exact
 from .exact import assert_near, assert_near_with_gradients, band, case, every_target, torch
 
+pytestmark = pytest.mark.slow("sm_80|sm_100a")
+
 
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch, target):
@@ -37,6 +39,7 @@ def test_scores_that_rise_by_any_amount(tensor):
 
 
 @pytest.mark.parametrize("is_deterministic", [False, True])
+@pytest.mark.slow(after=1)
 def test_gradients_with_a_window_a_softcap_and_sinks(tensor, is_deterministic):
     options = {"softcap": 40.0}
     torch.use_deterministic_algorithms(is_deterministic)
@@ -83,6 +86,7 @@ def test_a_single_key_gives_its_exact_value(tensor):
     assert torch.equal(tw.ops.attention(q, k, v, True, window=1), v)
 
 
+@pytest.mark.slow
 def test_rows_that_see_nothing_until_late_or_at_all(tensor):
     q, k, v = heads(tensor, 20, 400)
     mask = tensor(torch.arange(400) >= torch.arange(20)[:, None] * 25)

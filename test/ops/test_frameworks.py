@@ -110,6 +110,7 @@ def test_what_attention_keeps_for_its_gradient_has_the_shape_that_is_traced():
     torch.library.opcheck(operator, args, test_utils="test_faketensor")
 
 
+@pytest.mark.slow
 def test_compile_traces_caches_experts_losses_and_users_functions():
     def everything(q, cache, table, lengths, x, weight, labels):
         out, lse = tw.ops.attention(q, q, q, score=halved, window=4, causal=True, return_lse=True)
@@ -138,6 +139,7 @@ def test_autocast_gives_products_and_attention_its_type():
     assert torch.equal(attended, tw.ops.attention(q, q, q))
 
 
+@pytest.mark.slow
 def test_the_scales_of_a_cache_count_in_its_gradients():
     q, k, v = (x.requires_grad_() for x in tensors((1, 2, 1, 64), (1, 1, 8, 64), (1, 1, 8, 64)))
     scaled = tw.ops.decode(q, k, v, k_scale=0.5, v_scale=torch.tensor([2.0], device=DEVICE))
@@ -146,6 +148,7 @@ def test_the_scales_of_a_cache_count_in_its_gradients():
     torch.testing.assert_close(got, expected)
 
 
+@pytest.mark.slow
 def test_the_transformer_example(capsys):
     with torch.cuda.stream(torch.cuda.Stream() if DEVICE == "cuda" else None):
         runpy.run_path(Path(__file__).parents[2] / "examples/transformer_block.py")["main"]()

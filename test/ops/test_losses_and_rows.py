@@ -6,6 +6,8 @@ import tilewright as tw
 
 from .exact import assert_near, assert_near_with_gradients, case, torch
 
+pytestmark = pytest.mark.slow("sm_80|sm_100a")
+
 functional = torch.nn.functional
 TARGETS = "sm_90a", "sm_80", "sm_100a"
 
@@ -20,6 +22,7 @@ TARGETS = "sm_90a", "sm_80", "sm_100a"
     ],
     indirect=["target"],
 )
+@pytest.mark.slow(after=1)
 def test_cross_entropy(monkeypatch, tensor, tokens, classes, size, reduction, softcap):
     monkeypatch.setattr("tilewright.ops.library.losses.CHUNK_BYTES", tokens * classes)
     targets = tensor(torch.arange(tokens).view(2, -1) * 37 % classes)

@@ -64,6 +64,7 @@ def checkpoint(tensor, kind, n, k, group, dtype):
     ],
     indirect=["target"],
 )
+@pytest.mark.slow(after=3)
 def test_products(tensor, kind, m, n, k, group, dtype):
     dtype = getattr(torch, dtype)
     weight, numbers = checkpoint(tensor, kind, n, k, group, dtype)

@@ -97,6 +97,7 @@ def every_tile():
 
 
 @pytest.mark.parametrize("tiles", list(every_tile()))
+@pytest.mark.slow(after=4)
 def test_product_tiles(monkeypatch, normal, assert_close, tiles):
     monkeypatch.setattr(product_tiling, "fastest", lambda *_: tiles)
     a, b, bias = normal(tiles.m + 3, 136), normal(tiles.n + 8, 136), normal(tiles.n + 8)

@@ -64,6 +64,7 @@ def test_left_padding(ours, eager):
     assert_close(logits[PADDING == 1], expected[PADDING == 1])
 
 
+@pytest.mark.slow
 def test_static_cache(ours, eager):
     cache = transformers.StaticCache(ours.config, max_cache_len=16)
     steps = [ours(part, past_key_values=cache).logits for part in TOKENS.split([8, 3, 1], 1)]
@@ -103,6 +104,7 @@ def test_refusal(ours, given, message):
         ours(TOKENS, **given)
 
 
+@pytest.mark.slow
 def test_generation_example(eager):
     """The first sequence moves on to a page that does not follow its last one."""
     example = runpy.run_path(str(EXAMPLE))

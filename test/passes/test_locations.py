@@ -33,6 +33,7 @@ def ptx_of(source, steps):
         ("attention", "sm_100a"),
     ],
 )
+@pytest.mark.slow(after=2)
 def test_a_kernel_without_locations_gives_the_same_ptx(name, target):
     sizes = (4096, 4096, 4096) if name.startswith("gemm") else (32, 4096)
     kernel = tw.compile(EDITS[name].build(*sizes), target=target)

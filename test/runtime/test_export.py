@@ -44,6 +44,7 @@ def softmax(tmp_path_factory):
 
 
 @pytest.mark.parametrize("part", ["kernels", "operators", "stored"])
+@pytest.mark.slow("operators")
 def test_results_and_refusals(tmp_path, part):
     if part == "stored" and platform.machine() != "x86_64":
         pytest.skip("the stored files are for x86-64")

@@ -444,6 +444,7 @@ def test_a_result_that_can_carry_no_history_is_refused():
     assert leaf.tolist() == [2] * 4
 
 
+@pytest.mark.slow
 def test_attention_s_quick_way_to_autograd_gives_what_the_general_one_does(device):
     q, k, v = (torch.randn(1, 1, 20, 16, device=device).half().requires_grad_() for _ in range(3))
     quick = tw.ops.attention(q, k, v, True, scale=0.5)

@@ -121,6 +121,7 @@ def rows(make, pick):
 
 
 @pytest.mark.parametrize("case", [products, caches, rows])
+@pytest.mark.slow("caches")
 def test_operators_launch_the_same_by_routes_and_by_python(
     fake_driver, fake_cupy, monkeypatch, case
 ):

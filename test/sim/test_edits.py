@@ -119,6 +119,7 @@ MAY_DIFFER = {
 
 
 @pytest.mark.parametrize("name", [name for name in EDITS if name != unedited(name)])
+@pytest.mark.slow(after=12)
 def test_an_edit_keeps_the_schedule(name):
     edited, plain = schedule_of(name), schedule_of(unedited(name))
     free = {field: getattr(edited, field) for field in MAY_DIFFER.get(name, ())}

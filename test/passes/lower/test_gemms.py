@@ -76,6 +76,7 @@ def sum_type(type):
         *(("mma", "f16", (21, 13, 19), 96, t, r) for t in ("", "ab") for r in (False, True)),
     ],
 )
+@pytest.mark.slow(after=12)
 def test_products(run_ir, via, type, mnk, threads, transposes, in_registers):
     (m, n, k), rng = mnk, np.random.default_rng(0)
     a, b = rng.integers(-3, 4, (m, k)), rng.integers(-3, 4, (k, n))
