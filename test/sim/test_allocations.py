@@ -38,6 +38,12 @@ def test_a_tuple_is_laid_out_as_a_struct():
     assert "byte 28 of argument 0.2, which has 28 bytes" in message
 
 
+def test_the_fields_of_a_kernel_s_only_parameter_need_no_tuple():
+    x, y = np.arange(8, dtype=np.int32), np.zeros(8, np.int32)
+    assert sim.run(ADD, [np.int8(1), x, y, 3], grid=1, block=8).ok
+    assert y.tolist() == (x + 3).tolist()
+
+
 def test_an_overrun_and_a_removed_allocation_are_out_of_bounds():
     x = sim.Allocation(np.arange(9, dtype=np.int32), 0x1000, "x")
     y = sim.Allocation(np.zeros(8, np.int32), 0x7000_0000, "y")

@@ -98,6 +98,8 @@ def bind(
     parameters = symbols.parameters
     if isinstance(args, bytes):
         args = _split(symbols, args)
+    elif len(args) > len(parameters) == 1 and parameters[0].variable.count != 1:
+        args = [tuple(args)]  # The fields of the kernel's one struct.
     if len(args) != len(parameters):
         types = ", ".join(_spelling(parameter.variable) for parameter in parameters)
         takes = f"{symbols.kernel.name} takes {len(parameters)} arguments ({types})"
