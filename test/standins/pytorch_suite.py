@@ -131,6 +131,12 @@ def test_attention_with_a_backend_of_the_gpu():
         assert torch.equal(torch.nn.functional.scaled_dot_product_attention(x, x, x), x)
 
 
+def test_log_softmax_rounds_only_its_result():
+    x = torch.randn(4, 3000, device="cuda").bfloat16()
+    result = torch.log_softmax(x, -1)
+    assert result.is_cuda and torch.equal(result, torch.log_softmax(x.float(), -1).bfloat16())
+
+
 def test_factories_can_be_sent_to_another_process():
     assert pickle.loads(pickle.dumps(torch.empty)) is torch.empty
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ def install() -> None:
     _autocast_on_host()
     _gpu_kernels_on_host()
     _wide_products()
+    _wide_log_softmax()
     block_scales.install()
     # A program that asks for one of the GPU's kernels for attention gets the plain one.
     torch._C._set_sdp_use_math = lambda enabled: None
@@ -108,3 +110,17 @@ def _wide(product: Callable[..., Any], *args: Any, out: Any = None, **options: A
     *tensors, dtype = args
     result = product(*(tensor.float() for tensor in tensors), **options).to(dtype)
     return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def _wide_log_softmax() -> None:
+    """The CPU's kernel rounds a row's sum to the narrow type, which spoils tests' references."""
+
+    def log_softmax(scores: Any, dim: int, half_to_float: bool) -> Any:
+        wide = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        result = torch.ops.aten._log_softmax.out(wide, dim, False, out=wide.new_empty(0))
+        return result if half_to_float else result.to(scores.dtype)
+
+    _libraries.append(torch.library.Library("aten", "IMPL"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That a kernel is replaced.
+        _libraries[-1].impl("_log_softmax", log_softmax, "CPU")
