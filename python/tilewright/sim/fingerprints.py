@@ -82,6 +82,6 @@ def _ordinals(program: Program) -> dict[str, dict[object, int]]:
     """Where the source cannot be read, an instruction is the kernel's n-th of its family."""
     families: dict[str, dict[object, int]] = collections.defaultdict(dict)
     for op in program.ops:
-        seen = families[op.opcode.partition(".")[0]]
+        seen = families[op.family]
         seen.setdefault(op.source or op.ptx_line, len(seen))
     return families

@@ -40,10 +40,11 @@ def _poisoning(load: Op, bits: int) -> Op:
 
 
 def _has_no_effect(op: Op) -> bool:
-    family = op.opcode.partition(".")[0]
-    if family in ("bra", "ld"):
+    if op.family in ("bra", "ld"):
         return True
-    return bool(op.writes) and not (op.pointers or op.lent or family in ("call", "bar", "barrier"))
+    return bool(op.writes) and not (
+        op.pointers or op.lent or op.family in ("call", "bar", "barrier")
+    )
 
 
 def _detour(program: Program, first: Op) -> tuple[int, set[Register]] | None:
@@ -54,7 +55,7 @@ def _detour(program: Program, first: Op) -> tuple[int, set[Register]] | None:
         if not _has_no_effect(op):
             return None
         written.update(op.writes)
-        for index in {*op.jumps, *[op.index + 1] * op.falls_through} - seen:
+        for index in set(op.successors) - seen:
             seen.add(index)
             heapq.heappush(frontier, (program.ranks[index], index))
         if len(frontier) == 1:
@@ -85,10 +86,10 @@ def _skipping(program: Program, op: Op) -> Op:
 
 def unfused(op: Op) -> Op:
     """With the product rounded first, every lane of a butterfly sum adds the same two numbers."""
-    name, type_name = op.opcode.partition(".")[0], op.opcode.rpartition(".")[2]
+    type_name = op.opcode.rpartition(".")[2]
     dtype = {"f16": "f2", "f16x2": "f2", "f32": "f4", "f32x2": "f4", "f64": "f8"}.get(type_name)
     registers = (*op.writes, *op.reads)
-    if name != "fma" or dtype is None or len({each.size_bytes for each in registers}) > 1:
+    if op.family != "fma" or dtype is None or len({each.size_bytes for each in registers}) > 1:
         return op
     bits = unsigned(registers[0].size_bytes)
 

@@ -27,14 +27,10 @@ def steered_by(program: Program, sources: Iterable[Op]) -> set[int]:
     return _controlled(program, _reached(program, [r.id for op in sources for r in op.writes]))
 
 
-def _family(op: Op) -> str:
-    return op.opcode.partition(".")[0]
-
-
 def _address(op: Op) -> list[int]:
-    if _family(op) in _STORES:
+    if op.family in _STORES:
         return [base.id for _, base, _ in op.pointers]
-    is_access = _family(op) in (*_LOADS, "cp", "index", "map")
+    is_access = op.family in (*_LOADS, "cp", "index", "map")
     return [register.id for register in op.reads] if is_access else []
 
 
@@ -48,7 +44,7 @@ def _reached(program: Program, sources: Collection[int | str]) -> set[int | str]
     flows: dict[object, list[object]] = collections.defaultdict(list)
     has_called = False
     for op in program.ops:
-        family = _family(op)
+        family = op.family
         inputs: list[object] = [register.id for register in op.reads]
         outputs: list[object] = [register.id for register in op.writes]
         has_called |= family == "call" and op.index >= program.start
@@ -83,9 +79,9 @@ def _controlled(program: Program, reached: Collection[int | str]) -> set[int]:
         if op.guard is None or op.guard.register.id not in reached:
             continue
         controlled.add(op.index)
-        if _family(op) in ("ret", "exit"):
+        if op.family in ("ret", "exit"):
             stretches.append((ranks[op.index], len(ranks)))
-        elif op.jumps and _family(op) != "call":
+        elif op.jumps and op.family != "call":
             ends = [ranks[op.index], *_next_ranks(program, op)]
             low, high = min(ends), max(ends)
             for inner in (in_order[n] for n in range(position + 1, len(in_order))):
@@ -104,5 +100,4 @@ def _controlled(program: Program, reached: Collection[int | str]) -> set[int]:
 
 
 def _next_ranks(program: Program, op: Op) -> list[int]:
-    following = [*op.jumps, *[op.index + 1] * op.falls_through]
-    return [program.ranks[index] for index in following if index < len(program.ops)]
+    return [program.ranks[index] for index in op.successors if index < len(program.ops)]

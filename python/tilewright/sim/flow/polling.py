@@ -53,6 +53,6 @@ def comes_again(load: Op, ops: Sequence[Op]) -> bool:
         op = ops[index]
         if (op.opcode, op.pointers) == (load.opcode, load.pointers):
             return True
-        if op.opcode.partition(".")[0] not in _EFFECTS and base not in op.writes:
-            pending += [*op.jumps, *[index + 1] * op.falls_through]
+        if op.family not in _EFFECTS and base not in op.writes:
+            pending += op.successors
     return False

@@ -78,7 +78,7 @@ def _either(first: _Value | None, second: _Value | None) -> _Value | None:
 
 
 def _result(op: Op, value: Callable[[Register], _Value | None]) -> _Value | None:
-    name, reads = op.opcode.partition(".")[0], op.reads
+    name, reads = op.family, op.reads
     if name == "selp":
         return _either(value(reads[0]), value(reads[1]))
     if name == "and" and any(r.constant is not None and not r.constant & _HIGH_BIT for r in reads):

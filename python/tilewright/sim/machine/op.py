@@ -38,6 +38,15 @@ class Op:
     pointers: tuple[tuple[str, Register, int], ...]
 
     @property
+    def family(self) -> str:
+        """The opcode without its modifiers."""
+        return self.opcode.partition(".")[0]
+
+    @property
+    def successors(self) -> tuple[int, ...]:
+        return (*self.jumps, self.index + 1) if self.falls_through else self.jumps
+
+    @property
     def place(self) -> object:
         """What findings are folded by."""
-        return (self.source, self.opcode.partition(".")[0]) if self.source else self.ptx_line
+        return (self.source, self.family) if self.source else self.ptx_line

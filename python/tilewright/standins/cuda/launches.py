@@ -148,7 +148,8 @@ def _available_shared(session: Session, out: int, function: int, blocks: Int) ->
 
 
 def _cluster(session: Session, kernel: Kernel, config: _Config) -> Dim3:
-    x, y, z = (max(_attributes(session, kernel)[key], 1) for key in _CLUSTER_SIZE)
+    values = _attributes(session, kernel)
+    x, y, z = (max(values[key], 1) for key in _CLUSTER_SIZE)
     return config.cluster or (x, y, z)
 
 
